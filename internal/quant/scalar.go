@@ -1,0 +1,61 @@
+package quant
+
+import (
+	"encoding/binary"
+	"math"
+)
+
+// F16ToF32 widens an IEEE 754 half-precision number, exactly.
+func F16ToF32(h uint16) float32 {
+	sign, rest := uint32(h&0x8000)<<16, uint32(h&0x7fff)
+	switch {
+	case rest >= 0x7c00: // infinity or NaN
+		return math.Float32frombits(sign | 0x7f800000 | rest<<13)
+	case rest < 0x400: // zero or subnormal
+		return math.Float32frombits(sign | math.Float32bits(float32(rest)*0x1p-24))
+	}
+	return math.Float32frombits(sign | (rest<<13 + (127-15)<<23))
+}
+
+// F32ToF16 rounds to the nearest half-precision number, ties to even.
+func F32ToF16(f float32) uint16 {
+	bits := math.Float32bits(f)
+	sign, rest := uint16(bits>>16)&0x8000, bits&0x7fffffff
+	switch {
+	case rest > 0x7f800000: // NaN
+		return sign | 0x7e00
+	case rest >= (127+16)<<23:
+		return sign | 0x7c00
+	case rest < (127-14)<<23:
+		// Floats near 0.5 are spaced as half subnormals are, so the sum rounds for us.
+		return sign | uint16(math.Float32bits(math.Float32frombits(rest)+0.5))
+	}
+	return sign | uint16((rest-(127-15)<<23+0xfff+rest>>13&1)>>13)
+}
+
+// BF16ToF32 widens a bfloat16 number, exactly.
+func BF16ToF32(b uint16) float32 { return math.Float32frombits(uint32(b) << 16) }
+
+// F32ToBF16 rounds to the nearest bfloat16 number, ties to even.
+func F32ToBF16(f float32) uint16 {
+	bits := math.Float32bits(f)
+	if bits&0x7fffffff > 0x7f800000 {
+		return uint16(bits>>16) | 0x40 // a NaN must not round to infinity
+	}
+	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
+}
+
+func half(b []byte) float32       { return F16ToF32(binary.LittleEndian.Uint16(b)) }
+func putHalf(b []byte, f float32) { binary.LittleEndian.PutUint16(b, F32ToF16(f)) }
+
+func decodeF32(dst []float32, b []byte) { dst[0] = math.Float32frombits(binary.LittleEndian.Uint32(b)) }
+func encodeF32(b []byte, src []float32) { binary.LittleEndian.PutUint32(b, math.Float32bits(src[0])) }
+
+func decodeF16(dst []float32, b []byte) { dst[0] = half(b) }
+func encodeF16(b []byte, src []float32) { putHalf(b, src[0]) }
+
+func decodeBF16(dst []float32, b []byte) { dst[0] = BF16ToF32(binary.LittleEndian.Uint16(b)) }
+func encodeBF16(b []byte, src []float32) { binary.LittleEndian.PutUint16(b, F32ToBF16(src[0])) }
+
+func decodeI32(dst []float32, b []byte) { dst[0] = float32(int32(binary.LittleEndian.Uint32(b))) }
+func encodeI32(b []byte, src []float32) { binary.LittleEndian.PutUint32(b, uint32(int32(src[0]))) }
