@@ -1,0 +1,99 @@
+package devices
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/weft/weft/graph"
+)
+
+// Device is a processor and its memory. Its methods, and those of its buffers
+// and programs, are safe for concurrent use.
+type Device interface {
+	// Info describes the device, with its free memory as of now.
+	Info() Info
+	// Alloc returns a buffer of zeros.
+	Alloc(size int64) (Buffer, error)
+	// Prepare readies g. Each of g's weights and state must be placed, by name,
+	// in a buffer of this device, and already hold its value.
+	Prepare(g *graph.Graph, placed map[string]Placement) (Program, error)
+	// Close frees all that the device holds.
+	Close() error
+}
+
+// Buffer is memory on a device. It always reads back as it was written, whatever
+// form the device keeps a weight in. Access outside it is an error.
+type Buffer interface {
+	io.ReaderAt
+	io.WriterAt
+	Size() int64
+	// Free releases the memory once no program is computing with it. After that,
+	// using the buffer or a program placed in it gives ErrFreed.
+	Free()
+}
+
+// Placement is where a densely packed tensor starts. The offset is a multiple
+// of [Alignment].
+type Placement struct {
+	Buffer Buffer
+	Offset int64
+}
+
+// Alignment divides the offset of every [Placement].
+const Alignment = 32
+
+// Program is a prepared graph.
+type Program interface {
+	// WorkSize is the device memory that the program holds, apart from its
+	// weights and state.
+	WorkSize() int64
+	// Compute runs the nodes in order with the given parameter values, skipping
+	// those that are empty, and calls ports for every input and output, empty or
+	// not. It returns ctx's error if ctx ends first. Calls take turns. While a
+	// port blocks, the device is free for other programs.
+	Compute(ctx context.Context, params []int64, ports Ports) error
+	// Free waits for a Compute in progress and releases the program's memory.
+	// After that, Compute gives ErrFreed.
+	Free()
+}
+
+// Ports carries a run's inputs and outputs, densely packed for the run's
+// extents. An error from it ends the run and is returned by Compute.
+type Ports interface {
+	// Receive returns an input's bytes, which stay valid until the run ends.
+	Receive(input *graph.Node) ([]byte, error)
+	// Send takes an output's bytes, which are valid only during the call.
+	Send(output *graph.Node, data []byte) error
+}
+
+// Errors that a device's errors match.
+var (
+	ErrOutOfMemory = errors.New("out of memory")
+	ErrFreed       = errors.New("its memory was freed")
+	ErrIndex       = errors.New("an index is out of range")
+	ErrUnsupported = errors.New("not supported by the device")
+	// ErrLost means that the device, and all that it held, can no longer be used.
+	ErrLost = errors.New("the device was lost")
+)
+
+// Info is what a device advertises.
+type Info struct {
+	Name        string `json:"name"` // unique on its machine: "cpu", "cuda:0"
+	Kind        string `json:"kind"` // "cpu", "cuda"
+	Description string `json:"description"`
+	// Tier names the kernels in use, such as "avx2" or "sm_90".
+	Tier       string `json:"tier"`
+	Threads    int    `json:"threads,omitempty"`
+	Memory     int64  `json:"memory_bytes"`
+	FreeMemory int64  `json:"free_memory_bytes"`
+	// Ops holds, for each operation of the graph.Compute family that the device
+	// runs, the types that its first operand may have.
+	Ops map[graph.Op][]graph.Type `json:"ops"`
+}
+
+// Supports reports whether the device can hold or compute n.
+func (i Info) Supports(n *graph.Node) bool {
+	return n.Op().Family() != graph.Compute || slices.Contains(i.Ops[n.Op()], n.Operands()[0].Type())
+}

@@ -1,0 +1,79 @@
+package graph
+
+import (
+	"errors"
+	"fmt"
+)
+
+// PageSize is the number of positions in one page of an attention cache.
+const PageSize = 64
+
+// The positions of attention's operands in [Node.Operands].
+const (
+	AttentionQueries = iota
+	AttentionKeys
+	AttentionValues
+	AttentionCache
+	AttentionPositions
+	AttentionSequences
+	AttentionPages
+)
+
+// Attention holds the operands and constants of [Builder.Attention].
+type Attention struct {
+	Queries      *Tensor // f32 [head size, heads, rows]
+	Keys, Values *Tensor // f32 [head size, kv heads, rows]; kv heads divides heads
+	Cache        *Tensor // made by Builder.Cache
+	Positions    *Tensor // i32 [rows]: each row's position in its sequence
+	Sequences    *Tensor // i32 [rows]: each row's row of Pages
+	Pages        *Tensor // i32 [pages per sequence, sequences]: pages of Cache
+	Scale        float32 // multiplies the scores
+	Window       int64   // if not 0, a row sees only this many latest positions
+}
+
+// Cache declares the state that [Builder.Attention] keeps keys and values in:
+// f16 [head size × PageSize, 2, kv heads, pages]. The order of the values within
+// a page is the device's own, and only attention can make sense of them.
+func (b *Builder) Cache(name string, headSize, kvHeads, pages int64) *Tensor {
+	return b.State(name, F16, Dim(headSize*PageSize), 2, Dim(kvHeads), Dim(pages))
+}
+
+// Attention is causal attention over a paged cache, so the rows of one run may
+// belong to different sequences. Position p of sequence s lives in slot
+// p % PageSize of page Pages[p / PageSize, s].
+//
+// First every row's key and value are rounded to f16 and stored at its position.
+// Then each query attends to its sequence's positions up to and including its
+// own, with head h reading kv head h / (heads / kv heads). The result has the
+// shape of the queries. Slots past a row's position have no effect, whatever
+// they hold. A position, a sequence, or a page that is read or written, that is
+// out of range fails the run.
+func (b *Builder) Attention(a Attention) *Tensor {
+	return b.Apply(OpAttention, Attrs{Scale: a.Scale, Window: a.Window},
+		a.Queries, a.Keys, a.Values, a.Cache, a.Positions, a.Sequences, a.Pages)
+}
+
+func inferAttention(n *Node) error {
+	in := n.operands
+	q, cache, pages := in[AttentionQueries], in[AttentionCache], in[AttentionPages]
+	size, heads, rows := q.shape[0], q.shape[1], q.shape[2]
+	kvHeads := in[AttentionKeys].shape[1]
+	n.typ, n.shape = F32, q.shape
+	switch {
+	case q.shape[3] != 1 || !size.fixed() || size > MaxHeadSize || !heads.fixed():
+		return fmt.Errorf("the queries must be [head size up to %d, heads, rows], not %s", MaxHeadSize, q.shape)
+	case !kvHeads.fixed() || heads%kvHeads != 0:
+		return fmt.Errorf("%s kv heads do not divide %s heads", kvHeads, heads)
+	case cache.op != OpState:
+		return fmt.Errorf("the cache must be state, not %s", cache)
+	case n.attrs.Window < 0 || n.attrs.Window > maxDim:
+		return fmt.Errorf("window is %d: it must be from 0 to %d", n.attrs.Window, maxDim)
+	}
+	return errors.Join(
+		expect("the keys", in[AttentionKeys], F32, size, kvHeads, rows),
+		expect("the values", in[AttentionValues], F32, size, kvHeads, rows),
+		expect("the cache", cache, F16, size*PageSize, 2, kvHeads, cache.shape[3]),
+		expect("the positions", in[AttentionPositions], I32, rows),
+		expect("the sequences", in[AttentionSequences], I32, rows),
+		expect("the pages", pages, I32, pages.shape[0], pages.shape[1]))
+}

@@ -1,0 +1,137 @@
+package graph
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Graph is a valid computation. It is immutable and safe for concurrent use.
+// Its nodes run in order, so a node that reads state sees every earlier write.
+type Graph struct {
+	params    []Param
+	nodes     []*Node
+	inputs    []*Node
+	outputs   []*Node
+	shrinking []*Node // those whose operands can be empty while they are not
+	named     map[string]*Node
+}
+
+// freeze makes a graph from copies of the nodes that keep accepts.
+func freeze(params []Param, nodes []*Node, keep func(*Node) bool) *Graph {
+	g := &Graph{params: slices.Clone(params), named: map[string]*Node{}}
+	copies := make([]*Node, len(nodes))
+	for i, original := range nodes {
+		if !keep(original) {
+			continue
+		}
+		n := new(*original)
+		copies[i] = n
+		n.index, n.root = len(g.nodes), copies[original.root.index]
+		n.operands = slices.Clone(n.operands)
+		for j, operand := range n.operands {
+			n.operands[j] = copies[operand.index]
+		}
+		g.register(n)
+	}
+	return g
+}
+
+func (g *Graph) register(n *Node) {
+	g.nodes = append(g.nodes, n)
+	if n.op == OpInput {
+		g.inputs = append(g.inputs, n)
+	}
+	if n.op == OpOutput {
+		g.outputs = append(g.outputs, n)
+	}
+	if n.name != "" && (n.op != OpOutput || g.named[n.name] == nil) {
+		g.named[n.name] = n
+	}
+	if n.dropsParam() {
+		g.shrinking = append(g.shrinking, n)
+	}
+}
+
+// Len is the number of nodes.
+func (g *Graph) Len() int { return len(g.nodes) }
+
+// Node returns the node at index i, or nil. A negative i counts from the end.
+func (g *Graph) Node(i int) *Node {
+	if i < 0 {
+		i += len(g.nodes)
+	}
+	if i < 0 || i >= len(g.nodes) {
+		return nil
+	}
+	return g.nodes[i]
+}
+
+// Nodes returns every node in order. The caller must not change the slice.
+func (g *Graph) Nodes() []*Node { return g.nodes }
+
+// Tensor returns the node with the given name, or nil.
+func (g *Graph) Tensor(name string) *Node { return g.named[name] }
+
+// Inputs returns the input nodes in order. The caller must not change the slice.
+func (g *Graph) Inputs() []*Node { return g.inputs }
+
+// Outputs returns the output nodes in order. The caller must not change the slice.
+func (g *Graph) Outputs() []*Node { return g.outputs }
+
+// Params returns the parameters. A run's values come in this order.
+func (g *Graph) Params() []Param { return slices.Clone(g.params) }
+
+// Copy returns an equal graph that shares no nodes with g.
+func (g *Graph) Copy() *Graph { return freeze(g.params, g.nodes, func(*Node) bool { return true }) }
+
+// Derive returns an empty builder with g's parameters, in which g's shapes are
+// valid; see [Builder.Import].
+func (g *Graph) Derive() *Builder {
+	b := NewBuilder()
+	b.params = slices.Clone(g.params)
+	return b
+}
+
+// View returns the nodes from index from up to but not including to, as a graph
+// of their own. Earlier results that they read become inputs, and their results
+// that later nodes read become outputs, under the node's name or else "#index".
+func (g *Graph) View(from, to int) (*Graph, error) {
+	if from < 0 || from >= to || to > len(g.nodes) {
+		return nil, fmt.Errorf("nodes %d to %d are not a range of the graph's %d", from, to, len(g.nodes))
+	}
+	b := g.Derive()
+	tensors := make([]*Tensor, to)
+	var tensorOf func(n *Node) *Tensor
+	tensorOf = func(n *Node) *Tensor {
+		switch {
+		case tensors[n.index] != nil:
+		case n.index < from && n.op.Family() != Leaf:
+			tensors[n.index] = b.Input(n.boundaryName(), n.typ, n.shape[:]...)
+		default:
+			operands := make([]*Tensor, len(n.operands))
+			for i, operand := range n.operands {
+				operands[i] = tensorOf(operand)
+			}
+			tensors[n.index] = b.Import(n, operands...)
+		}
+		return tensors[n.index]
+	}
+	for _, n := range g.nodes[from:to] {
+		tensorOf(n)
+	}
+	for _, later := range g.nodes[to:] {
+		for _, n := range later.operands {
+			if n.index >= from && n.index < to && n.op.Family() != Leaf && !b.outputs[n.boundaryName()] {
+				b.Output(n.boundaryName(), tensors[n.index])
+			}
+		}
+	}
+	return b.Build()
+}
+
+func (n *Node) boundaryName() string {
+	if n.name != "" {
+		return n.name
+	}
+	return fmt.Sprintf("#%d", n.index)
+}

@@ -1,0 +1,175 @@
+package graph
+
+import (
+	"maps"
+	"slices"
+)
+
+// Op is an operation's stable name.
+type Op string
+
+// The operations. The [Builder] or [Tensor] method of the same name defines each.
+const (
+	OpInput  Op = "input"
+	OpWeight Op = "weight"
+	OpState  Op = "state"
+	OpOutput Op = "output"
+
+	OpReshape Op = "reshape"
+	OpPermute Op = "permute"
+	OpSlice   Op = "slice"
+	OpView    Op = "view"
+
+	OpCopy    Op = "copy"
+	OpConcat  Op = "concat"
+	OpGetRows Op = "get_rows"
+	OpSetRows Op = "set_rows"
+	OpGather  Op = "gather"
+
+	OpAdd    Op = "add"
+	OpSub    Op = "sub"
+	OpMul    Op = "mul"
+	OpDiv    Op = "div"
+	OpScale  Op = "scale"
+	OpReLU   Op = "relu"
+	OpGELU   Op = "gelu"
+	OpSiLU   Op = "silu"
+	OpTanh   Op = "tanh"
+	OpSwiGLU Op = "swiglu"
+
+	OpSum       Op = "sum"
+	OpMean      Op = "mean"
+	OpLogSumExp Op = "logsumexp"
+	OpArgmax    Op = "argmax"
+	OpTopK      Op = "top_k"
+	OpSoftmax   Op = "softmax"
+	OpRMSNorm   Op = "rms_norm"
+	OpLayerNorm Op = "layer_norm"
+
+	OpMatMul    Op = "matmul"
+	OpRoPE      Op = "rope"
+	OpAttention Op = "attention"
+)
+
+// Attrs holds an operation's constants. [Op.Attributes] names those that an
+// operation reads, by the names in the tags; the others must be zero.
+type Attrs struct {
+	Type    Type    `msgpack:"type,omitempty"`
+	Shape   []Dim   `msgpack:"shape,omitempty"`
+	Strides []int64 `msgpack:"strides,omitempty"`
+	Offset  int64   `msgpack:"offset,omitempty"`
+	Order   []int   `msgpack:"order,omitempty"`
+	Axis    int     `msgpack:"axis,omitempty"`
+	Start   int64   `msgpack:"start,omitempty"`
+	Count   int64   `msgpack:"count,omitempty"`
+	Scale   float32 `msgpack:"scale,omitempty"`
+	Bias    float32 `msgpack:"bias,omitempty"`
+	Epsilon float32 `msgpack:"epsilon,omitempty"`
+	Halves  bool    `msgpack:"halves,omitempty"`
+	Window  int64   `msgpack:"window,omitempty"`
+}
+
+// Family groups operations that passes over a graph treat alike.
+type Family int
+
+// The families.
+const (
+	Leaf    Family = iota // has no operands: an input, a weight or state
+	Sink                  // an output
+	Alias                 // another look at its operand's memory; computes nothing
+	Compute               // needs a kernel
+)
+
+// layout is what an operation asks of its operands' strides. The builder copies
+// an operand that falls short.
+type layout int
+
+const (
+	contiguousRows layout = iota
+	anyStrides
+	dense
+)
+
+// opRule is one row of the op table.
+type opRule struct {
+	family   Family
+	min, max int // operands
+	attrs    []string
+	layout   layout
+	anyType  bool // the first operand may have any type, not only F32
+	writes   int  // 1 + the index of the operand changed in place
+	// infer checks the operands and sets the node's type and shape, and for an
+	// alias its root, offset and strides.
+	infer func(n *Node) error
+}
+
+func (r opRule) written() (int, bool) { return r.writes - 1, r.writes > 0 }
+
+func kernel(operands int, infer func(*Node) error, attrs ...string) opRule {
+	return opRule{family: Compute, min: operands, max: operands, infer: infer, attrs: attrs}
+}
+
+func alias(l layout, infer func(*Node) error, attrs ...string) opRule {
+	return opRule{family: Alias, min: 1, max: 1, layout: l, anyType: true, infer: infer, attrs: attrs}
+}
+
+func (r opRule) optional(n int) opRule    { r.max += n; return r }
+func (r opRule) ofAnyType() opRule        { r.anyType = true; return r }
+func (r opRule) strided() opRule          { r.layout = anyStrides; return r }
+func (r opRule) writing(index int) opRule { r.writes = index + 1; return r }
+
+var leaf = opRule{family: Leaf, infer: inferLeaf, attrs: []string{"type", "shape"}}
+
+var opTable = map[Op]opRule{
+	OpInput:  leaf,
+	OpWeight: leaf,
+	OpState:  leaf,
+	OpOutput: {family: Sink, min: 1, max: 1, layout: dense, anyType: true, infer: inferOutput},
+
+	OpReshape: alias(dense, inferReshape, "shape"),
+	OpPermute: alias(anyStrides, inferPermute, "order"),
+	OpSlice:   alias(anyStrides, inferSlice, "axis", "start", "count"),
+	OpView:    alias(dense, inferView, "shape", "strides", "offset"),
+
+	OpCopy:    kernel(1, inferCopy, "type").ofAnyType().strided(),
+	OpConcat:  kernel(2, inferConcat, "axis"),
+	OpGetRows: kernel(2, inferGetRows).ofAnyType(),
+	OpSetRows: kernel(3, inferSetRows).ofAnyType().writing(0),
+	OpGather:  kernel(2, inferGather),
+
+	OpAdd:    kernel(2, inferBroadcast),
+	OpSub:    kernel(2, inferBroadcast),
+	OpMul:    kernel(2, inferBroadcast),
+	OpDiv:    kernel(2, inferBroadcast),
+	OpScale:  kernel(1, inferSame, "scale", "bias"),
+	OpReLU:   kernel(1, inferSame),
+	OpGELU:   kernel(1, inferSame),
+	OpSiLU:   kernel(1, inferSame),
+	OpTanh:   kernel(1, inferSame),
+	OpSwiGLU: kernel(2, inferSame),
+
+	OpSum:       kernel(1, inferReduce(F32)),
+	OpMean:      kernel(1, inferReduce(F32)),
+	OpLogSumExp: kernel(1, inferReduce(F32)),
+	OpArgmax:    kernel(1, inferReduce(I32)),
+	OpTopK:      kernel(1, inferTopK, "count"),
+	OpSoftmax:   kernel(1, inferSame),
+	OpRMSNorm:   kernel(1, inferNorm, "epsilon").optional(1),
+	OpLayerNorm: kernel(1, inferNorm, "epsilon").optional(2),
+
+	OpMatMul:    kernel(2, inferMatMul).ofAnyType(),
+	OpRoPE:      kernel(3, inferRoPE, "halves"),
+	OpAttention: kernel(7, inferAttention, "scale", "window").writing(AttentionCache),
+}
+
+// Ops lists every operation, sorted by name.
+func Ops() []Op { return slices.Sorted(maps.Keys(opTable)) }
+
+// Family is the operation's family.
+func (o Op) Family() Family { return opTable[o].family }
+
+// Operands is the fewest and the most operands that the operation takes.
+func (o Op) Operands() (fewest, most int) { return opTable[o].min, opTable[o].max }
+
+// Attributes names the fields of [Attrs] that the operation reads.
+func (o Op) Attributes() []string { return slices.Clone(opTable[o].attrs) }
