@@ -1,0 +1,227 @@
+package tokenizer
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dlclark/regexp2/v2"
+	"golang.org/x/text/unicode/norm"
+)
+
+// tokenizerFile is the part of tokenizer.json that decides ids.
+type tokenizerFile struct {
+	Added []struct {
+		ID      int32
+		Content string
+		Special bool
+		edgeRules
+	} `json:"added_tokens"`
+	Normalizer    stage
+	PreTokenizer  stage `json:"pre_tokenizer"`
+	PostProcessor stage `json:"post_processor"`
+	Model         struct {
+		Type         string
+		Vocab        json.RawMessage // its shape depends on Type
+		Merges       mergeList
+		Unknown      string `json:"unk_token"`
+		ByteFallback bool   `json:"byte_fallback"`
+		IgnoreMerges bool   `json:"ignore_merges"`
+		WordPrefix   string `json:"continuing_subword_prefix"`
+		WordSuffix   string `json:"end_of_word_suffix"`
+	}
+}
+
+// stage is a normaliser, a pre-tokenizer or a post-processor. Type says which
+// of the other fields apply.
+type stage struct {
+	Type                                   string
+	Normalizers, Pretokenizers, Processors []stage
+
+	Prepend, Content, Replacement, Behavior string
+	Pattern                                 struct{ String, Regex string }
+	Invert                                  bool
+	IndividualDigits                        bool   `json:"individual_digits"`
+	PrependScheme                           string `json:"prepend_scheme"`
+	AddPrefixSpace                          *bool  `json:"add_prefix_space"`
+	UseRegex                                *bool  `json:"use_regex"`
+	Split                                   *bool
+
+	Single []struct{ SpecialToken struct{ ID string } }
+}
+
+// steps flattens sequences.
+func (st *stage) steps() []*stage {
+	if st.Type == "" {
+		return nil
+	}
+	if st.Type != "Sequence" {
+		return []*stage{st}
+	}
+	var steps []*stage
+	for _, inner := range slices.Concat(st.Normalizers, st.Pretokenizers, st.Processors) {
+		steps = append(steps, inner.steps()...)
+	}
+	return steps
+}
+
+// mergeList is written as "left right" strings, or as pairs.
+type mergeList []string
+
+func (m *mergeList) UnmarshalJSON(data []byte) error {
+	if !bytes.HasPrefix(bytes.TrimSpace(data[1:]), []byte("[")) {
+		return json.Unmarshal(data, (*[]string)(m))
+	}
+	var pairs [][2]string
+	err := json.Unmarshal(data, &pairs)
+	*m = make(mergeList, len(pairs))
+	for i, pair := range pairs {
+		(*m)[i] = pair[0] + " " + pair[1]
+	}
+	return err
+}
+
+func (f *tokenizerFile) tokenizer(cfg *folderConfig) (*Tokenizer, error) {
+	if f.Model.Type != "BPE" && (f.Model.Type != "" || f.Model.Merges == nil) {
+		return nil, fmt.Errorf("unsupported tokenizer model %q: weft reads BPE", f.Model.Type)
+	}
+	if f.Model.WordPrefix != "" || f.Model.WordSuffix != "" {
+		return nil, errors.New("BPE that marks where words end or continue is not supported")
+	}
+	s, err := f.scheme()
+	if err != nil {
+		return nil, err
+	}
+	v, err := f.vocab()
+	if err != nil {
+		return nil, err
+	}
+	f.frame(&v)
+	cfg.apply(&v)
+	edges := map[int32]edgeRules{}
+	for _, added := range f.Added {
+		edges[added.ID] = added.edgeRules
+	}
+	return build(v, s, edges)
+}
+
+func (f *tokenizerFile) vocab() (Vocab, error) {
+	var ids map[string]int32
+	if err := json.Unmarshal(f.Model.Vocab, &ids); err != nil {
+		return Vocab{}, fmt.Errorf("the vocabulary: %w", err)
+	}
+	v := Vocab{Merges: f.Model.Merges, BOS: None, EOS: None}
+	var err error
+	set := func(id int32, spelling string, kind Kind) {
+		if id < 0 || id >= maxTokens {
+			err = fmt.Errorf("token %q has id %d, outside 0 to %d", spelling, id, maxTokens-1)
+			return
+		}
+		for len(v.Tokens) <= int(id) {
+			v.Tokens, v.Kinds = append(v.Tokens, ""), append(v.Kinds, Unused)
+		}
+		if _, isByte := spelledByte(spelling); isByte && f.Model.ByteFallback {
+			kind = Byte
+		} else if spelling != "" && spelling == f.Model.Unknown {
+			kind = Unknown
+		}
+		v.Tokens[id], v.Kinds[id] = spelling, kind
+	}
+	for spelling, id := range ids {
+		set(id, spelling, Normal)
+	}
+	for _, added := range f.Added {
+		if added.Special {
+			set(added.ID, added.Content, Control)
+		} else {
+			set(added.ID, added.Content, UserDefined)
+		}
+	}
+	return v, err
+}
+
+// frame takes BOS and EOS from the tokens that the post-processor puts round a text.
+func (f *tokenizerFile) frame(v *Vocab) {
+	for _, st := range f.PostProcessor.steps() {
+		if len(st.Single) < 2 {
+			continue
+		}
+		if name := st.Single[0].SpecialToken.ID; name != "" {
+			v.BOS, v.AddBOS = int32(slices.Index(v.Tokens, name)), true
+		}
+		if name := st.Single[len(st.Single)-1].SpecialToken.ID; name != "" {
+			v.EOS, v.AddEOS = int32(slices.Index(v.Tokens, name)), true
+		}
+	}
+}
+
+func (f *tokenizerFile) scheme() (scheme, error) {
+	s := scheme{wholeWords: f.Model.IgnoreMerges}
+	for _, st := range f.Normalizer.steps() {
+		if err := s.addNormalizer(st); err != nil {
+			return s, err
+		}
+	}
+	for _, st := range f.PreTokenizer.steps() {
+		if err := s.addPreTokenizer(st); err != nil {
+			return s, err
+		}
+	}
+	marksSpaces := func(st *stage) bool { return st.Type == "Replace" || st.Type == "Metaspace" }
+	if s.byteLevel == slices.ContainsFunc(append(f.Normalizer.steps(), f.PreTokenizer.steps()...), marksSpaces) {
+		return s, errors.New("the tokenizer is neither byte-level BPE nor in SentencePiece's style, the two that weft reads")
+	}
+	return s, nil
+}
+
+var normalForms = map[string]norm.Form{"NFC": norm.NFC, "NFD": norm.NFD, "NFKC": norm.NFKC, "NFKD": norm.NFKD}
+
+func (s *scheme) addNormalizer(st *stage) error {
+	form, isForm := normalForms[st.Type]
+	switch {
+	case isForm:
+		s.forms = append(s.forms, form)
+	case st.Type == "Prepend" && st.Prepend == spaceMark:
+		s.prefix = prefixEach
+	case st.Type == "Replace" && st.Pattern.String == " " && st.Content == spaceMark:
+		// Done for every vocabulary that is not byte-level.
+	default:
+		return fmt.Errorf("unsupported normalizer %q: use a GGUF file of the model", st.Type)
+	}
+	return nil
+}
+
+func (s *scheme) addPreTokenizer(st *stage) error {
+	unlessFalse := func(b *bool) bool { return b == nil || *b }
+	switch {
+	case st.Type == "ByteLevel":
+		s.byteLevel = true
+		if unlessFalse(st.AddPrefixSpace) {
+			s.prefix = prefixEachIfMissing
+		}
+		if unlessFalse(st.UseRegex) {
+			return s.splitBy(gpt2Pattern)
+		}
+	case st.Type == "Metaspace" && st.Replacement == spaceMark:
+		if st.PrependScheme == "first" {
+			s.prefix = prefixFirstIfMissing
+		} else if st.PrependScheme != "never" && unlessFalse(st.AddPrefixSpace) {
+			s.prefix = prefixEachIfMissing
+		}
+		if unlessFalse(st.Split) {
+			return s.splitBy(markedWordPattern)
+		}
+	case st.Type == "Digits" && st.IndividualDigits:
+		return s.splitBy(digitPattern)
+	case st.Type == "Digits":
+		return s.splitBy(digitPattern + "+")
+	// Converted tiktoken patterns remove what they do not match, and match everything.
+	case st.Type == "Split" && (st.Behavior == "Isolated" || st.Behavior == "Removed" && st.Invert):
+		return s.splitBy(st.Pattern.Regex + regexp2.Escape(st.Pattern.String))
+	default:
+		return fmt.Errorf("unsupported pre-tokenizer %q: use a GGUF file of the model", st.Type)
+	}
+	return nil
+}
