@@ -10,7 +10,8 @@ import (
 	"github.com/weft/weft/graph"
 )
 
-// format describes one type. Its functions each handle a single block.
+// format describes one type. Its functions take a single block or, for a type
+// that is not quantised, any number of values.
 type format struct {
 	decode func(dst []float32, block []byte)
 	encode func(block []byte, src []float32) // nil if weft only reads the type
@@ -37,6 +38,10 @@ var formats = [256]format{
 // Decode fills dst, which is a whole number of blocks long, from the start of src.
 func Decode(t graph.Type, dst []float32, src []byte) {
 	decode, n, size := formats[t].decode, int(t.BlockLen()), int(t.BlockBytes())
+	if !t.Quantized() {
+		decode(dst, src)
+		return
+	}
 	for ; len(dst) > 0; dst, src = dst[n:], src[size:] {
 		decode(dst[:n], src[:size])
 	}
@@ -55,6 +60,9 @@ func Encode(t graph.Type, dst []byte, src []float32) error {
 		return fmt.Errorf("%d values are not whole %s blocks of %d", len(src), t, n)
 	case len(dst) < len(src)/n*size:
 		return fmt.Errorf("%d values of %s do not fit in %d bytes", len(src), t, len(dst))
+	case !t.Quantized():
+		encode(dst, src)
+		return nil
 	}
 	for ; len(src) > 0; dst, src = dst[size:], src[n:] {
 		encode(dst[:size], src[:n])

@@ -48,14 +48,50 @@ func F32ToBF16(f float32) uint16 {
 func half(b []byte) float32       { return F16ToF32(binary.LittleEndian.Uint16(b)) }
 func putHalf(b []byte, f float32) { binary.LittleEndian.PutUint16(b, F32ToF16(f)) }
 
-func decodeF32(dst []float32, b []byte) { dst[0] = math.Float32frombits(binary.LittleEndian.Uint32(b)) }
-func encodeF32(b []byte, src []float32) { binary.LittleEndian.PutUint32(b, math.Float32bits(src[0])) }
+func decodeF32(dst []float32, src []byte) {
+	for i := range dst {
+		dst[i] = math.Float32frombits(binary.LittleEndian.Uint32(src[4*i:]))
+	}
+}
 
-func decodeF16(dst []float32, b []byte) { dst[0] = half(b) }
-func encodeF16(b []byte, src []float32) { putHalf(b, src[0]) }
+func encodeF32(dst []byte, src []float32) {
+	for i, x := range src {
+		binary.LittleEndian.PutUint32(dst[4*i:], math.Float32bits(x))
+	}
+}
 
-func decodeBF16(dst []float32, b []byte) { dst[0] = BF16ToF32(binary.LittleEndian.Uint16(b)) }
-func encodeBF16(b []byte, src []float32) { binary.LittleEndian.PutUint16(b, F32ToBF16(src[0])) }
+func decodeF16(dst []float32, src []byte) {
+	for i := range dst {
+		dst[i] = half(src[2*i:])
+	}
+}
 
-func decodeI32(dst []float32, b []byte) { dst[0] = float32(int32(binary.LittleEndian.Uint32(b))) }
-func encodeI32(b []byte, src []float32) { binary.LittleEndian.PutUint32(b, uint32(int32(src[0]))) }
+func encodeF16(dst []byte, src []float32) {
+	for i, x := range src {
+		putHalf(dst[2*i:], x)
+	}
+}
+
+func decodeBF16(dst []float32, src []byte) {
+	for i := range dst {
+		dst[i] = BF16ToF32(binary.LittleEndian.Uint16(src[2*i:]))
+	}
+}
+
+func encodeBF16(dst []byte, src []float32) {
+	for i, x := range src {
+		binary.LittleEndian.PutUint16(dst[2*i:], F32ToBF16(x))
+	}
+}
+
+func decodeI32(dst []float32, src []byte) {
+	for i := range dst {
+		dst[i] = float32(int32(binary.LittleEndian.Uint32(src[4*i:])))
+	}
+}
+
+func encodeI32(dst []byte, src []float32) {
+	for i, x := range src {
+		binary.LittleEndian.PutUint32(dst[4*i:], uint32(int32(x)))
+	}
+}
