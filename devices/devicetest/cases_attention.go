@@ -1,0 +1,116 @@
+package devicetest
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/weft/weft/graph"
+)
+
+// attending describes the runs of one attention node.
+type attending struct {
+	size, heads, kvHeads graph.Dim
+	window               int64
+	sharpness            float32 // multiplies the usual scale, if not 0
+	shuffled             bool    // rows come in no order
+	steps                [][]int // by run, then by sequence: how many rows it adds
+}
+
+func attentionScenarios() []*scenario {
+	short := [][]int{{21}, {1}, {47, 2}, {1, 1}}
+	return []*scenario{
+		attending{size: 64, heads: 2, kvHeads: 2, steps: [][]int{{1}, {62}, {1}, {1}, {0}, {63}, {1}, {2}}}.scenario("attention/page_boundaries"),
+		attending{size: 64, heads: 9, kvHeads: 3, steps: short}.scenario("attention/groups_of_3"),
+		attending{size: 128, heads: 8, kvHeads: 2, steps: short}.scenario("attention/groups_of_4"),
+		attending{size: 32, heads: 20, kvHeads: 1, steps: short}.scenario("attention/one_kv_head"),
+		attending{size: 64, heads: 2, kvHeads: 1, steps: [][]int{{150}, {150}, {1}, {150}, {70}, {1}, {3}}}.scenario("attention/long"),
+		attending{size: 128, heads: 1, kvHeads: 1, steps: [][]int{{140}, {130}, {1}, {1, 1}}}.scenario("attention/long_128"),
+		attending{size: 64, heads: 4, kvHeads: 2, steps: [][]int{{5, 70, 1}, {1, 1, 1}, {20, 0, 17, 3}, {1, 1, 1, 1}}}.scenario("attention/mixed_sequences"),
+		attending{size: 64, heads: 2, kvHeads: 1, shuffled: true, steps: [][]int{{30, 40}, {3, 30}, {1, 1}}}.scenario("attention/shuffled_rows"),
+		attending{size: 64, heads: 2, kvHeads: 1, window: 70, steps: [][]int{{69}, {1}, {1}, {140, 3}, {1, 1}}}.scenario("attention/window"),
+		attending{size: 128, heads: 2, kvHeads: 2, window: 1, steps: short}.scenario("attention/window_of_1"),
+		attending{size: 64, heads: 2, kvHeads: 1, sharpness: 40, steps: [][]int{{140}, {1}}}.scenario("attention/large_scores"),
+		attending{size: 1, heads: 2, kvHeads: 1, steps: short}.scenario("attention/size_1"),
+		attending{size: 37, heads: 3, kvHeads: 1, window: 9, steps: short}.scenario("attention/size_37"),
+		attending{size: 80, heads: 2, kvHeads: 2, steps: short}.scenario("attention/size_80"),
+		attending{size: 96, heads: 2, kvHeads: 1, steps: short}.scenario("attention/size_96"),
+		attending{size: 256, heads: 2, kvHeads: 1, steps: short}.scenario("attention/size_256"),
+		attending{size: graph.MaxHeadSize, heads: 1, kvHeads: 1, steps: short}.scenario("attention/size_512"),
+	}
+}
+
+// scenario slices the queries, keys and values from one tensor, as a fused
+// projection gives them.
+func (a attending) scenario(name string) *scenario {
+	return newScenario(name, func(s *scenario) {
+		op, rows := a.declare(s)
+		heads, kvHeads := int64(a.heads), int64(a.kvHeads)
+		x := s.floats(a.size, a.heads+2*a.kvHeads, rows)
+		op.Queries, op.Keys, op.Values = x.Slice(1, 0, heads), x.Slice(1, heads, kvHeads), x.Slice(1, heads+kvHeads, kvHeads)
+		s.out(s.Attention(op))
+	})
+}
+
+type place struct{ sequence, position int32 }
+
+// schedule lists each run's rows, and the length that each sequence reaches.
+func (a attending) schedule(rng *rand.Rand) (runs [][]place, lengths []int32) {
+	for _, step := range a.steps {
+		var rows []place
+		for sequence, count := range step {
+			if sequence == len(lengths) {
+				lengths = append(lengths, 0)
+			}
+			for range count {
+				rows = append(rows, place{int32(sequence), lengths[sequence]})
+				lengths[sequence]++
+			}
+		}
+		if a.shuffled {
+			rng.Shuffle(len(rows), func(i, j int) { rows[i], rows[j] = rows[j], rows[i] })
+		}
+		runs = append(runs, rows)
+	}
+	return runs, lengths
+}
+
+// declare makes all operands but the queries, keys and values. The cache starts
+// as NaN, its pages are used in no order, and unused entries of the table are −1.
+func (a attending) declare(s *scenario) (graph.Attention, graph.Dim) {
+	rng := s.random()
+	runs, lengths := a.schedule(rng)
+	var counts []int64
+	for _, rows := range runs {
+		counts = append(counts, int64(len(rows)))
+	}
+	rows := s.param(slices.Max(counts)+1, counts...)
+	width := int(slices.Max(lengths))/graph.PageSize + 2
+	pages := rng.Perm(width * len(lengths))
+	table := eachInt(func(_ *rand.Rand, _, i int) int32 {
+		if int32(i%width*graph.PageSize) >= lengths[i/width] {
+			return -1
+		}
+		return int32(pages[i])
+	})
+	blank := func(_ *rand.Rand, _ int, e graph.Extents) []byte { return poison(e.Bytes(graph.F16)) }
+	return graph.Attention{
+		Cache:     s.Cache(s.leaf(blank), int64(a.size), int64(a.kvHeads), int64(len(pages))),
+		Positions: s.input(graph.I32, eachInt(func(_ *rand.Rand, run, i int) int32 { return runs[run][i].position }), rows),
+		Sequences: s.input(graph.I32, eachInt(func(_ *rand.Rand, run, i int) int32 { return runs[run][i].sequence }), rows),
+		Pages:     s.input(graph.I32, table, graph.Dim(width), graph.Dim(len(lengths))),
+		Scale:     max(a.sharpness, 1) / float32(math.Sqrt(float64(a.size))),
+		Window:    a.window,
+	}, rows
+}
+
+func attentionLayer(s *scenario) {
+	op, rows := attending{size: 64, heads: 4, kvHeads: 2, steps: [][]int{{40}, {1}, {1}, {30, 2}, {1, 1}}}.declare(s)
+	h, frequencies := s.floats(256, rows).RMSNorm(s.weight(graph.F32, 256), 1e-5), s.frequencies(32)
+	project := func(heads graph.Dim) *graph.Tensor {
+		return s.MatMul(s.matrix(graph.F16, 256, 64*heads), h).Reshape(64, heads, rows)
+	}
+	op.Queries, op.Keys, op.Values = project(4), project(2), project(2)
+	op.Queries, op.Keys = op.Queries.RoPE(op.Positions, frequencies, true), op.Keys.RoPE(op.Positions, frequencies, true)
+	s.out(s.MatMul(s.matrix(graph.F16, 256, 32), s.Attention(op).Reshape(256, rows)))
+}
