@@ -1,0 +1,125 @@
+// Package store is a worker's cache of weights, named by content, and the
+// coordinator's memory of those names.
+//
+// Processes share a cache without locks. A file has one writer in its life: it
+// grows in partial/ under a name of its own, and moves to weights/ once its
+// BLAKE3 hash has been checked. Nothing is synced to disk, since a file that a
+// power cut has spoiled fails its checksums like any other damaged file.
+package store
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+)
+
+// layoutVersion is the folder that holds this layout. Another layout takes another.
+const layoutVersion = "v1"
+
+// Store is a cache folder. It is safe for concurrent use. A nil Store holds
+// nothing, and still verifies what it receives.
+type Store struct {
+	wholeDir, partialDir string
+	capBytes             int64
+
+	mu      sync.Mutex
+	room    int64 // what may be added before the folder is measured again
+	failure error
+}
+
+// Open opens or creates the cache in dir. Weights are added only while they fit
+// in capBytes, so with a cap of zero the cache can be read but does not grow.
+func Open(dir string, capBytes int64) (*Store, error) {
+	root := filepath.Join(dir, layoutVersion)
+	s := &Store{wholeDir: filepath.Join(root, "weights"), partialDir: filepath.Join(root, "partial"), capBytes: capBytes}
+	if err := s.makeDirs(); err != nil {
+		return nil, fmt.Errorf("the weight cache cannot be in %s: %w", dir, err)
+	}
+	return s, nil
+}
+
+func (s *Store) makeDirs() error {
+	if err := os.MkdirAll(s.wholeDir, 0o700); err != nil {
+		return err
+	}
+	return os.MkdirAll(s.partialDir, 0o700)
+}
+
+// Load copies what the cache holds of a weight into dst. If have is less than
+// size, Receive must supply the rest. The only errors are those of dst.
+func (s *Store) Load(hash Hash, size int64, dst io.WriterAt) (have int64, err error) {
+	if s == nil || size <= 0 {
+		return 0, nil
+	}
+	w := weight{hash, size}
+	deliver := func(chunk []byte, offset int64) error { return writeAt(dst, chunk, offset) }
+	if info, err := os.Stat(s.wholePath(hash)); err == nil {
+		if have, err = w.readFile(s.wholePath(hash), size, deliver); err != nil {
+			return 0, err
+		}
+		if have == size {
+			now := time.Now()
+			_ = os.Chtimes(s.wholePath(hash), now, now) // failing only hastens its eviction
+			return size, nil
+		}
+		// With another length it may be the request that is wrong; Receive will tell.
+		if info.Size() == storedBytes(size) {
+			_ = os.Remove(s.wholePath(hash))
+		}
+		have = 0
+	}
+	for _, path := range s.partialPaths(hash) {
+		// Never the last chunk: the hash of a partial file has yet to be checked.
+		good, err := w.readFile(path, size-1, deliver)
+		if err != nil {
+			return 0, err
+		}
+		have = max(have, good)
+	}
+	return have, nil
+}
+
+// TakeFailure returns and clears the latest reason why a weight was not kept,
+// such as a full disk. Such failures do not fail Receive, but deserve a warning.
+func (s *Store) TakeFailure() error {
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	failure := s.failure
+	s.failure = nil
+	return failure
+}
+
+func (s *Store) noteFailure(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.failure = fmt.Errorf("a weight was not cached: %w", err)
+}
+
+func (s *Store) wholePath(hash Hash) string { return filepath.Join(s.wholeDir, hash.String()) }
+
+func (s *Store) partialPaths(hash Hash) []string {
+	var paths []string
+	files, _ := os.ReadDir(s.partialDir) // unreadable is as good as empty
+	for _, file := range files {
+		if strings.HasPrefix(file.Name(), hash.String()) {
+			paths = append(paths, filepath.Join(s.partialDir, file.Name()))
+		}
+	}
+	return paths
+}
+
+// removePartials removes a weight's partial files, but for the one at keep.
+func (s *Store) removePartials(hash Hash, keep string) {
+	for _, path := range s.partialPaths(hash) {
+		if path != keep {
+			_ = os.Remove(path) // else eviction gets it
+		}
+	}
+}
