@@ -1,0 +1,106 @@
+// Package hub fetches models from the Hugging Face Hub into the standard cache,
+// which it shares with huggingface_hub.
+package hub
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// The kinds of failure that a caller can advise on.
+var (
+	ErrNoNetwork = errors.New("the hub cannot be reached")
+	ErrNotFound  = errors.New("not found on the hub")
+	ErrGated     = errors.New("the hub refuses access")
+)
+
+// Client is one hub and one cache. It is safe for concurrent use.
+type Client struct {
+	endpoint *url.URL
+	cacheDir string
+	offline  bool
+	stall    time.Duration // the longest silence from a server
+	backoff  time.Duration // the first pause between attempts
+	http     *http.Client
+}
+
+// FromEnv returns a client set up by the variables that huggingface_hub reads.
+func FromEnv() (*Client, error) {
+	endpoint, err := url.Parse(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"))
+	if err != nil || endpoint.Host == "" || endpoint.Scheme != "https" && endpoint.Scheme != "http" {
+		return nil, errors.New("HF_ENDPOINT is not a web address: set it to one such as https://huggingface.co")
+	}
+	home := pathFromEnv("HF_HOME")
+	if home == "" {
+		home = inside(cmp.Or(pathFromEnv("XDG_CACHE_HOME"), inside(userHome(), ".cache")), "huggingface")
+	}
+	cacheDir := cmp.Or(pathFromEnv("HF_HUB_CACHE"), pathFromEnv("HUGGINGFACE_HUB_CACHE"), inside(home, "hub"))
+	if cacheDir == "" {
+		return nil, errors.New("there is no home folder to keep models in: set HF_HOME")
+	}
+	token := strings.TrimSpace(cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN")))
+	if token == "" {
+		saved, _ := os.ReadFile(cmp.Or(pathFromEnv("HF_TOKEN_PATH"), inside(home, "token"))) // most users have none
+		token = strings.TrimSpace(strings.TrimPrefix(string(saved), "\ufeff"))
+	}
+	seconds, _ := strconv.ParseInt(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT"), 10, 32)
+	if seconds <= 0 {
+		seconds = 30
+	}
+	return &Client{
+		endpoint: endpoint,
+		cacheDir: cacheDir,
+		offline:  slices.Contains([]string{"1", "on", "yes", "true"}, strings.ToLower(os.Getenv("HF_HUB_OFFLINE"))),
+		stall:    time.Duration(seconds) * time.Second,
+		backoff:  500 * time.Millisecond,
+		http:     &http.Client{Transport: authorizer{endpoint, token}},
+	}, nil
+}
+
+func userHome() string {
+	home, _ := os.UserHomeDir()
+	return home
+}
+
+func pathFromEnv(name string) string {
+	if rest, ok := strings.CutPrefix(os.Getenv(name), "~/"); ok {
+		return inside(userHome(), rest)
+	}
+	return os.Getenv(name)
+}
+
+// inside joins dir and name, but an unknown dir stays unknown.
+func inside(dir, name string) string {
+	if dir == "" {
+		return ""
+	}
+	return filepath.Join(dir, name)
+}
+
+var namePattern = regexp.MustCompile(`^(?:(?:https://)?(?:huggingface\.co|hf\.co)/)?(\w[\w.-]{0,95}/\w[\w.-]{0,95})(?::([\w./-]+))?$`)
+
+// IsName reports whether s has the form owner/repo or owner/repo:TAG. So does
+// many a relative path: look for a file of that name first.
+func IsName(s string) bool {
+	_, _, err := parseName(s)
+	return err == nil
+}
+
+func parseName(s string) (repo, tag string, err error) {
+	m := namePattern.FindStringSubmatch(s)
+	if m == nil || strings.Contains(m[1], "..") || strings.Contains(m[1], "--") ||
+		m[2] == "" && (strings.HasSuffix(s, ".gguf") || strings.HasSuffix(s, ".safetensors")) {
+		return "", "", fmt.Errorf("%q is not a model's name: write owner/repo or owner/repo:Q4_K_M", s)
+	}
+	return m[1], m[2], nil
+}

@@ -1,0 +1,298 @@
+package hub
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/weft/weft/graph"
+)
+
+var weights = bytes.Repeat([]byte("0123456789"), 100)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newClient(t *testing.T) *Client {
+	t.Helper()
+	c, err := FromEnv()
+	must(t, err)
+	c.backoff = time.Millisecond
+	return c
+}
+
+func fetchModel(ctx context.Context, c *Client, name string) (string, error) {
+	m, err := c.Resolve(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	return c.Download(ctx, m, nil)
+}
+
+func expectWeights(t *testing.T, c *Client, name string) {
+	t.Helper()
+	path, err := fetchModel(t.Context(), c, name)
+	if got, _ := os.ReadFile(path); err != nil || !bytes.Equal(got, weights) {
+		t.Errorf("got %d bytes, %v", len(got), err)
+	}
+}
+
+func TestAFolderArrivesInTheStandardLayout(t *testing.T) {
+	h, c := newFakeHub(t, folderFiles()), newClient(t)
+	m, err := c.Resolve(t.Context(), "o/r")
+	must(t, err)
+	size := int64(len(h.files["model.safetensors"]))
+	if written, _ := os.ReadDir(h.cache); len(written) != 0 || m.Cached() || m.MissingBytes() != size+7 {
+		t.Errorf("resolving wrote %v and found %+v", written, m.Files)
+	}
+	if plain, off := m.WeightBytes(graph.F32), m.WeightBytes(graph.Q8_0)-(size-16384+128*34); plain != size || off < -1 || off > 1 {
+		t.Errorf("the weights take %d bytes, and the estimate for Q8_0 is off by %d", plain, off)
+	}
+	var last [2]int64
+	dir, err := c.Download(t.Context(), m, func(done, total int64) { last = [2]int64{done, total} })
+	must(t, err)
+	repo := filepath.Join(h.cache, "models--o--r")
+	ref, _ := os.ReadFile(filepath.Join(repo, "refs", "main"))
+	files, _ := os.ReadDir(dir)
+	if dir != filepath.Join(repo, "snapshots", commit) || string(ref) != commit || len(files) != 4 || last != [2]int64{size + 7, size + 7} {
+		t.Errorf("got %s with %v, ref %q and progress %v", dir, files, ref, last)
+	}
+	if target, err := os.Readlink(filepath.Join(dir, "model.safetensors")); err == nil &&
+		filepath.ToSlash(target) != "../../blobs/"+sha256Of(h.files["model.safetensors"]) {
+		t.Errorf("the link leads to %s", target)
+	}
+}
+
+func TestACachedModelNeedsNoNetwork(t *testing.T) {
+	h, c := newFakeHub(t, folderFiles()), newClient(t)
+	want, err := fetchModel(t.Context(), c, "o/r")
+	must(t, err)
+	for _, maker := range []string{"weft", "huggingface_hub"} {
+		h.heal()
+		if got, err := fetchModel(t.Context(), c, "o/r"); got != want || err != nil || len(h.heal()) != 0 {
+			t.Errorf("a cache by %s gave %s, %v, or was not enough", maker, got, err)
+		}
+		must(t, os.RemoveAll(repoCache{h.cache, "o/r"}.path(listingDir)))
+	}
+}
+
+func TestFetchingOneTagDoesNotChangeTheDefault(t *testing.T) {
+	newFakeHub(t, map[string][]byte{"m-Q2_K.gguf": []byte("small"), "sub dir/m #1%-Q8_0.gguf": weights})
+	_, err := fetchModel(t.Context(), newClient(t), "o/r:q2_k")
+	must(t, err)
+	expectWeights(t, newClient(t), "o/r")
+}
+
+func TestFilesAreChosenByTag(t *testing.T) {
+	const ggufs = "mmproj-F16.gguf m.Q4_K_M.gguf m-Q4_K_S.gguf m-q4_0_4_4.gguf m-BF16.gguf m-UD-Q4_K_XL.gguf m-IQ4_XS-imat.gguf odd.gguf " +
+		"Q8_0/m-Q8_0-00002-of-00002.gguf Q8_0/m-Q8_0-00001-of-00002.gguf m-Q6_K-00001-of-00002.gguf"
+	const shards = "model-00001-of-00002.safetensors model-00002-of-00002.safetensors"
+	for _, c := range []struct{ files, tag, want string }{
+		{ggufs, "", "m.Q4_K_M.gguf"},
+		{ggufs, "q4_k_s", "m-Q4_K_S.gguf"},
+		{ggufs, "ODD.gguf", "odd.gguf"},
+		{ggufs, "Q8_0", "Q8_0/m-Q8_0-00001-of-00002.gguf Q8_0/m-Q8_0-00002-of-00002.gguf"},
+		{ggufs, "F16", "no F16, only BF16, IQ4_XS, Q4_0_4_4, Q4_K_M, Q4_K_S, Q8_0, UD-Q4_K_XL, odd.gguf"},
+		{"odd.gguf config.json", "", "odd.gguf"},
+		{"m-Q2_K.gguf m-Q3_K_S.gguf", "", "one of Q2_K, Q3_K_S"},
+		{shards + " config.json tokenizer.json model.safetensors.index.json m-F16.gguf", "", "config.json tokenizer.json model.safetensors.index.json " + shards},
+		{"model.safetensors config.json", "", "no tokenizer.json: look for a GGUF conversion of the model"},
+		{"model.safetensors", "Q8_0", "as it loads)"},
+		{"pytorch_model.bin model-00001-of-00002.safetensors", "", "a conversion of the model"},
+	} {
+		var files []File
+		for name := range strings.FieldsSeq(c.files) {
+			files = append(files, File{Name: name})
+		}
+		chosen, err := choose(files, c.tag)
+		var names []string
+		for _, f := range chosen {
+			names = append(names, f.Name)
+		}
+		if got := strings.Join(names, " "); got != c.want && (err == nil || !strings.HasSuffix(err.Error(), c.want)) {
+			t.Errorf("tag %q gave %q, %v, want %q", c.tag, got, err, c.want)
+		}
+	}
+}
+
+func TestNamesAreToldFromPaths(t *testing.T) {
+	for name, want := range map[string]bool{
+		"o/r": true, "o/r-1.5B:Q4_K_M": true, "https://huggingface.co/o/r": true, "hf.co/o/r:m.gguf": true,
+		"r": false, "./r": false, "../r": false, "/o/r": false, "a/b/c": false, "o/m.gguf": false, "o/r:": false, `C:\o/r`: false, "o/r\n": false,
+	} {
+		if IsName(name) != want {
+			t.Errorf("IsName(%q) is not %t", name, want)
+		}
+	}
+}
+
+func TestTheTokenGoesOnlyToTheHub(t *testing.T) {
+	h := newFakeHub(t, map[string][]byte{"m.gguf": weights})
+	must(t, os.WriteFile(filepath.Join(os.Getenv("HF_HOME"), "token"), []byte("made-up\r\n"), 0o600))
+	expectWeights(t, newClient(t), "o/r")
+	requests := h.heal()
+	for _, r := range requests {
+		if r.storage && r.token != "" || !r.storage && r.token != "Bearer made-up" {
+			t.Errorf("got %+v", r)
+		}
+	}
+	if storageRanges(requests) == "" {
+		t.Error("there was no redirect")
+	}
+}
+
+func TestACancelledDownloadResumes(t *testing.T) {
+	h, c := newFakeHub(t, map[string][]byte{"m.gguf": weights}), newClient(t)
+	h.on("/m.gguf", func(w http.ResponseWriter, r *http.Request) {
+		_, _ = w.Write(weights[:300])
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+	})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	m, err := c.Resolve(ctx, "o/r")
+	must(t, err)
+	if _, err := c.Download(ctx, m, func(int64, int64) { cancel() }); !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v", err)
+	}
+	h.heal()
+	expectWeights(t, c, "o/r")
+	if got := storageRanges(h.heal()); got != "300-" {
+		t.Errorf("asked for %s", got)
+	}
+}
+
+func TestAConnectionThatKeepsBreakingStillFinishes(t *testing.T) {
+	h := newFakeHub(t, map[string][]byte{"m.gguf": weights})
+	h.on("/m.gguf", func(w http.ResponseWriter, r *http.Request) {
+		var from int
+		_, _ = fmt.Sscanf(r.Header.Get("Range"), "bytes=%d-", &from)
+		w.Header().Set("Content-Range", fmt.Sprintf("bytes %d-999/1000", from))
+		w.Header().Set("Content-Length", fmt.Sprint(1000-from))
+		w.WriteHeader(http.StatusPartialContent)
+		_, _ = w.Write(weights[from : from+100])
+	})
+	expectWeights(t, newClient(t), "o/r")
+}
+
+func TestABadLeftoverIsFetchedAgain(t *testing.T) {
+	for _, c := range []struct {
+		suffix   string
+		leftover []byte
+		ranges   string
+	}{
+		{".incomplete", []byte("wrong"), "5- 0-"},
+		{".incomplete", make([]byte, 2000), "0-"},
+		{".incomplete", weights, ""},
+		{"", weights[:5], "0-"},
+	} {
+		h := newFakeHub(t, map[string][]byte{"m.gguf": weights})
+		must(t, replaceWith(repoCache{h.cache, "o/r"}.path("blobs", sha256Of(weights)+c.suffix), c.leftover))
+		expectWeights(t, newClient(t), "o/r")
+		if got := storageRanges(h.heal()); got != c.ranges {
+			t.Errorf("asked for %q, want %q", got, c.ranges)
+		}
+	}
+}
+
+func TestClientsAtOnceDownloadOnce(t *testing.T) {
+	h := newFakeHub(t, map[string][]byte{"m.gguf": weights})
+	h.on("/m.gguf", func(w http.ResponseWriter, _ *http.Request) {
+		time.Sleep(50 * time.Millisecond)
+		_, _ = w.Write(weights)
+	})
+	var clients sync.WaitGroup
+	for range 3 {
+		c := newClient(t)
+		clients.Go(func() { expectWeights(t, c, "o/r") })
+	}
+	clients.Wait()
+	if got := storageRanges(h.heal()); got != "0-" {
+		t.Errorf("asked for %s", got)
+	}
+}
+
+func TestFailuresHaveAKindAndPoisonNothing(t *testing.T) {
+	answer := func(status int, code, body string) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("X-Error-Code", code)
+			w.WriteHeader(status)
+			_, _ = io.WriteString(w, body)
+		}
+	}
+	stall := func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/m.gguf" {
+			_ = http.NewResponseController(w).Flush()
+		}
+		<-r.Context().Done()
+	}
+	for name, c := range map[string]struct {
+		path    string
+		respond http.HandlerFunc
+		want    error
+	}{
+		"no repository":  {"/api", answer(401, "", ""), ErrNotFound},
+		"gated":          {"/o/r/resolve", answer(401, "GatedRepo", ""), ErrGated},
+		"hidden digests": {"/api/models/o/r/tree", answer(200, "", `[{"type":"file","path":"m.gguf","lfs":{"oid":"****"}}]`), ErrGated},
+		"login page":     {"/api", answer(200, "", "<html>"), ErrNoNetwork},
+		"outage":         {"/m.gguf", answer(503, "", ""), ErrNoNetwork},
+		"silence":        {"/api", stall, ErrNoNetwork},
+		"stalled body":   {"/m.gguf", stall, ErrNoNetwork},
+		"short file":     {"/m.gguf", answer(200, "", "012"), ErrNoNetwork},
+		"long file":      {"/m.gguf", answer(200, "", string(weights)+"x"), errCorrupt},
+		"wrong file":     {"/m.gguf", answer(200, "", strings.Repeat("x", 1000)), errCorrupt},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h, client := newFakeHub(t, map[string][]byte{"m.gguf": weights}), newClient(t)
+			if strings.HasPrefix(name, "silence") || strings.HasPrefix(name, "stalled") {
+				client.stall = 50 * time.Millisecond
+			}
+			h.on(c.path, c.respond)
+			if _, err := fetchModel(t.Context(), client, "o/r"); !errors.Is(err, c.want) || !strings.HasPrefix(err.Error(), "o/r: ") {
+				t.Errorf("got %v, want %v", err, c.want)
+			}
+			h.heal()
+			expectWeights(t, newClient(t), "o/r")
+		})
+	}
+}
+
+func TestOfflineModeSendsNothing(t *testing.T) {
+	h := newFakeHub(t, folderFiles())
+	t.Setenv("HF_HUB_OFFLINE", "True")
+	if _, err := fetchModel(t.Context(), newClient(t), "o/r"); !errors.Is(err, ErrNoNetwork) || len(h.heal()) != 0 {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestNamesFromTheServerCannotLeaveTheCache(t *testing.T) {
+	file := func(path, digest string) string {
+		return fmt.Sprintf(`[{"type":"file","path":%q,"size":1000,"oid":%q}]`, path, digest)
+	}
+	for _, c := range [][2]string{
+		{"tree", file("../../../m.gguf", sha256Of(weights))},
+		{"tree", file("/m.gguf", sha256Of(weights))},
+		{"tree", file(`..\m.gguf`, sha256Of(weights))},
+		{"tree", file("m.gguf", "../../escaped")},
+		{"revision", `{"sha":"../../escaped"}`},
+	} {
+		h := newFakeHub(t, map[string][]byte{"m.gguf": weights})
+		h.on("/api/models/o/r/"+c[0], func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, c[1]) })
+		if m, err := newClient(t).Resolve(t.Context(), "o/r"); err == nil {
+			t.Errorf("%s gave %+v", c[1], m.Files)
+		}
+	}
+}
