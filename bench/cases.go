@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/weft/weft/internal/suggest"
+)
+
+// A benchCase is one arrangement of processes, the same for both engines.
+type benchCase struct {
+	name    string
+	workers int  // llama.cpp runs one worker in its own process, and more as rpc-servers
+	apart   bool // each worker has its own share of the cores, like separate machines
+	targets []target
+}
+
+// A target is the least ratio of weft's rate to llama.cpp's.
+type target struct {
+	phase phase
+	ratio float64
+}
+
+var cases = []benchCase{
+	{name: "one-worker", workers: 1, targets: []target{{decode, 0.85}, {prefill, 0.7}}},
+	{name: "two-workers", workers: 2, targets: []target{{decode, 1}}},
+	{name: "two-workers-apart", workers: 2, apart: true, targets: []target{{decode, 1}}},
+}
+
+// The memory limits: a worker's against its weights and state, and the coordinator's heap.
+const (
+	workerMemoryFactor = 1.15
+	workerMemorySlack  = 100e6
+	heapLimit          = 200e6
+)
+
+type phase string
+
+const (
+	prefill phase = "prefill"
+	decode  phase = "decode"
+)
+
+func caseNames() []string {
+	var names []string
+	for _, c := range cases {
+		names = append(names, c.name)
+	}
+	return names
+}
+
+func selectCases(names []string, cores int) ([]benchCase, error) {
+	var selected []benchCase
+	for _, name := range names {
+		i := slices.Index(caseNames(), name)
+		if i < 0 {
+			return nil, fmt.Errorf("unknown case %q: %s", name, suggest.Hint(name, caseNames()))
+		}
+		if c := cases[i]; c.apart && cores < c.workers {
+			return nil, fmt.Errorf("case %s needs %d --cores", name, c.workers)
+		}
+		selected = append(selected, cases[i])
+	}
+	return selected, nil
+}
+
+// A trial is a case on one model.
+type trial struct {
+	benchCase
+	model string
+	cores []int
+	work  workload
+}
+
+func (t trial) modelName() string { return strings.TrimSuffix(filepath.Base(t.model), ".gguf") }
+
+func (t trial) measures(p phase) bool {
+	return slices.ContainsFunc(t.targets, func(goal target) bool { return goal.phase == p })
+}
+
+func (t trial) workerCores(i int) []int {
+	if !t.apart {
+		return t.cores
+	}
+	share := len(t.cores) / t.workers
+	return t.cores[i*share : (i+1)*share]
+}
+
+// An engine starts its processes, runs a trial once, and stops them.
+type engine interface {
+	fmt.Stringer
+	measure(ctx context.Context, t trial) (sample, error)
+}
+
+// A sample is one run. Its JSON names are those of `coordinator bench --json`.
+type sample struct {
+	Prefill     float64 `json:"prefill_tokens_per_second,omitempty"`
+	Decode      float64 `json:"decode_tokens_per_second"`
+	LoadSeconds float64 `json:"load_seconds,omitempty"`
+	WeightBytes int64   `json:"weight_bytes,omitempty"`
+	StateBytes  int64   `json:"state_bytes,omitempty"`
+	SentBytes   int64   `json:"sent_bytes,omitempty"`
+	HeapPeak    int64   `json:"heap_peak_bytes,omitempty"`
+	WorkersPeak int64   `json:"workers_peak_bytes,omitempty"` // peak resident memory, summed over the workers
+}
+
+func (s sample) rate(p phase) float64 {
+	if p == prefill {
+		return s.Prefill
+	}
+	return s.Decode
+}

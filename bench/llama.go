@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// llama is the peer: llama.cpp's programs in a folder.
+type llama struct{ bin string }
+
+func (llama) String() string { return "llama.cpp" }
+
+func (l llama) measure(ctx context.Context, t trial) (s sample, err error) {
+	var running servers
+	defer running.stop(&err)
+
+	prompt := 0
+	if t.measures(prefill) {
+		prompt = t.work.PromptTokens
+	}
+	// Flash attention wins on some models and CPUs and loses on others, so both are run.
+	args := []string{
+		"-m", t.model, "-o", "json", "-r", "1", "-fa", "0,1",
+		"-p", strconv.Itoa(prompt), "-n", strconv.Itoa(t.work.DecodeTokens), "-d", strconv.Itoa(t.work.Depth),
+	}
+	if t.workers == 1 {
+		args = append(args, "-t", strconv.Itoa(len(t.cores)), "-ngl", "0", "-dev", "none")
+	} else {
+		addresses := make([]string, t.workers)
+		for i := range addresses {
+			if addresses[i], err = l.startServer(ctx, &running, t.workerCores(i)); err != nil {
+				return s, err
+			}
+		}
+		// The client only looks up embeddings; more threads would spin on the servers' cores.
+		args = append(args, "-t", "1", "-ngl", "999", "-rpc", strings.Join(addresses, ","))
+	}
+	out, err := output(pinned(ctx, t.cores, filepath.Join(l.bin, "llama-bench"), args...))
+	if err != nil {
+		return s, err
+	}
+	return bestRates(out)
+}
+
+func (l llama) startServer(ctx context.Context, running *servers, cores []int) (string, error) {
+	address, err := freeAddress(ctx)
+	if err != nil {
+		return "", err
+	}
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return "", err
+	}
+	cmd := pinned(ctx, cores, filepath.Join(l.bin, "rpc-server"), "-H", host, "-p", port, "-d", "CPU", "-t", strconv.Itoa(len(cores)))
+	// By default an idle server's OpenMP threads spin on the busy one's cores,
+	// which can halve the rate. The caller's own value comes later, and so wins.
+	cmd.Env = append([]string{"GOMP_SPINCOUNT=3000"}, os.Environ()...)
+	if err := running.start(cmd); err != nil {
+		return "", err
+	}
+	return address, await(ctx, func() error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+}
+
+// bestRates takes the fastest result for each phase from llama-bench's JSON.
+func bestRates(out []byte) (sample, error) {
+	var results []struct {
+		Generated int     `json:"n_gen"`
+		Rate      float64 `json:"avg_ts"`
+	}
+	if err := json.Unmarshal(out, &results); err != nil {
+		return sample{}, fmt.Errorf("llama-bench's output: %w", err)
+	}
+	var s sample
+	for _, r := range results {
+		if r.Generated > 0 {
+			s.Decode = max(s.Decode, r.Rate)
+		} else {
+			s.Prefill = max(s.Prefill, r.Rate)
+		}
+	}
+	if s.Decode == 0 {
+		return s, errors.New("llama-bench reported no decode rate")
+	}
+	return s, nil
+}

@@ -1,0 +1,149 @@
+// Bench runs weft and llama.cpp in alternation, on the same cores and the same
+// files, and holds weft's medians to targets. It needs Linux and taskset.
+//
+//	go run ./bench --llama-bin ~/llama.cpp/build/bin --model real-Q8_0.gguf
+//
+// The tables go to standard output as Markdown. A missed target is exit 1.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/pflag"
+)
+
+type options struct {
+	llamaBin, weftBin string
+	modelDir          string
+	generate, models  []string
+	cases             []string
+	cores             []int
+	rounds            int
+	work              workload
+	jsonPath          string
+}
+
+// A workload is what one run asks of either engine.
+type workload struct {
+	PromptTokens int `json:"prompt_tokens"`
+	DecodeTokens int `json:"decode_tokens"`
+	Depth        int `json:"depth"`
+}
+
+func main() {
+	log.SetFlags(0)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, parseFlags())
+	stop()
+	if err != nil {
+		log.Fatal("bench: ", err)
+	}
+}
+
+func parseFlags() options {
+	var o options
+	pflag.StringVar(&o.llamaBin, "llama-bin", os.Getenv("LLAMA_BIN"), "`folder` with llama-bench and rpc-server, built for this CPU with RPC on (or $LLAMA_BIN)")
+	pflag.StringVar(&o.weftBin, "weft-bin", "", "`folder` with coordinator and worker (default: build this checkout)")
+	pflag.StringVar(&o.modelDir, "model-dir", "", "`folder` that keeps the generated models (default: in the user's cache)")
+	pflag.StringSliceVar(&o.generate, "generate", []string{"Q8_0", "Q4_0", "Q4_K_M"}, "`mixes` of the generated Llama-3.2-1B model to run; empty for none")
+	pflag.StringArrayVar(&o.models, "model", nil, "a GGUF `file` to run as well; may be repeated")
+	pflag.StringSliceVar(&o.cases, "case", []string{"one-worker", "two-workers"}, "`cases` to run, of "+strings.Join(caseNames(), ", "))
+	pflag.IntSliceVar(&o.cores, "cores", []int{0, 1}, "the `CPUs` that every process is held to, with a thread for each")
+	pflag.IntVar(&o.rounds, "rounds", 3, "runs of each engine for each figure")
+	pflag.IntVar(&o.work.PromptTokens, "prompt-tokens", 128, "tokens to prefill")
+	pflag.IntVar(&o.work.DecodeTokens, "max-tokens", 32, "tokens to decode")
+	pflag.IntVar(&o.work.Depth, "depth", 0, "tokens already in the cache")
+	pflag.StringVar(&o.jsonPath, "json", "", "also write every sample to this `file`")
+	pflag.Parse()
+	return o
+}
+
+func (o options) check() error {
+	switch {
+	case runtime.GOOS != "linux":
+		return errors.New("it needs Linux, for taskset and /proc")
+	case o.llamaBin == "":
+		return errors.New("give --llama-bin, the folder of a llama.cpp built with -DGGML_NATIVE=ON -DGGML_RPC=ON")
+	case o.rounds < 1 || o.work.PromptTokens < 1 || o.work.DecodeTokens < 1 || o.work.Depth < 0:
+		return errors.New("--rounds, --prompt-tokens and --max-tokens must be at least 1, and --depth at least 0")
+	case len(o.generate)+len(o.models) == 0 || len(o.cases) == 0:
+		return errors.New("there is nothing to run: give a --case, and a --model or --generate")
+	}
+	for _, path := range append([]string{filepath.Join(o.llamaBin, "llama-bench")}, o.models...) {
+		if _, err := os.Stat(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func run(ctx context.Context, o options) error {
+	if err := o.check(); err != nil {
+		return err
+	}
+	selected, err := selectCases(o.cases, len(o.cores))
+	if err != nil {
+		return err
+	}
+	scratch, err := os.MkdirTemp("", "weft-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	ours, err := newWeft(ctx, o.weftBin, scratch)
+	if err != nil {
+		return err
+	}
+	models, err := generateModels(o.modelDir, o.generate)
+	if err != nil {
+		return err
+	}
+
+	rep := report{Version: 1, CPU: cpuName(), Cores: o.cores, Rounds: o.rounds, Workload: o.work}
+	for _, model := range append(models, o.models...) {
+		for _, c := range selected {
+			t := trial{benchCase: c, model: model, cores: o.cores, work: o.work}
+			weftRuns, peerRuns, err := alternate(ctx, t, o.rounds, ours, llama{o.llamaBin})
+			if err != nil {
+				// What was measured before the failure is still worth having.
+				return errors.Join(fmt.Errorf("%s, %s: %w", t.modelName(), c.name, err), rep.write(o.jsonPath))
+			}
+			rep.add(t, weftRuns, peerRuns)
+		}
+	}
+	if err := rep.write(o.jsonPath); err != nil {
+		return err
+	}
+	if n := rep.missed(); n > 0 {
+		return fmt.Errorf("targets missed: %d", n)
+	}
+	return nil
+}
+
+// alternate swaps which engine goes first each round, so that drift in the
+// machine's speed falls on both.
+func alternate(ctx context.Context, t trial, rounds int, ours, peer engine) (weftRuns, peerRuns []sample, err error) {
+	engines := [2]engine{ours, peer}
+	var runs [2][]sample
+	for round := range rounds {
+		for turn := range engines {
+			i := (round + turn) % len(engines)
+			s, err := engines[i].measure(ctx, t)
+			if err != nil {
+				return nil, nil, err
+			}
+			log.Printf("%s, %s, round %d: %s prefill %.1f, decode %.1f", t.modelName(), t.name, round+1, engines[i], s.Prefill, s.Decode)
+			runs[i] = append(runs[i], s)
+		}
+	}
+	return runs[0], runs[1], nil
+}
