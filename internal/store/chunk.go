@@ -51,7 +51,7 @@ type chunkFunc func(chunk []byte, offset int64) error
 func (w weight) readFile(path string, limit int64, use chunkFunc) (good int64, err error) {
 	file, openErr := os.Open(path)
 	if openErr != nil {
-		return 0, nil //nolint:nilerr // an unreadable file is a miss
+		return 0, nil // an unreadable file is a miss
 	}
 	defer file.Close()
 	buffer := takeBuffer()

@@ -279,7 +279,10 @@ func BenchmarkLoad(b *testing.B) {
 		})
 	}
 	run("copy", func() error { _, err := dst.WriteAt(w.data, 0); return err })
-	run("cold", func() error { return s.Receive(w.hash, w.size, 0, bytes.NewReader(w.data), dst) })
+	run("cold", func() error {
+		_, err := s.Prune(0)
+		return errors.Join(err, s.Receive(w.hash, w.size, 0, bytes.NewReader(w.data), dst))
+	})
 	run("warm", func() error {
 		if have, err := s.Load(w.hash, w.size, dst); have != w.size {
 			return errors.Join(err, errors.New("not cached"))

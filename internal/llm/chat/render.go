@@ -66,7 +66,7 @@ func simplify(source string) string {
 		tag := source[span[0]:span[1]]
 		text(source[done:span[0]], tag)
 		body := tag[2 : len(tag)-2]
-		if body != "" && strings.Contains("-+", body[:1]) {
+		if body != "" && (body[0] == '-' || body[0] == '+') {
 			body = body[1:]
 		}
 		body = jinjaEscape.ReplaceAllStringFunc(strings.TrimRight(body, "-+"), expandEscape)

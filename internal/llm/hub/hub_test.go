@@ -42,9 +42,9 @@ func fetchModel(ctx context.Context, c *Client, name string) (string, error) {
 	return c.Download(ctx, m, nil)
 }
 
-func expectWeights(t *testing.T, c *Client, name string) {
+func expectWeights(t *testing.T, c *Client) {
 	t.Helper()
-	path, err := fetchModel(t.Context(), c, name)
+	path, err := fetchModel(t.Context(), c, "o/r")
 	if got, _ := os.ReadFile(path); err != nil || !bytes.Equal(got, weights) {
 		t.Errorf("got %d bytes, %v", len(got), err)
 	}
@@ -93,7 +93,7 @@ func TestFetchingOneTagDoesNotChangeTheDefault(t *testing.T) {
 	newFakeHub(t, map[string][]byte{"m-Q2_K.gguf": []byte("small"), "sub dir/m #1%-Q8_0.gguf": weights})
 	_, err := fetchModel(t.Context(), newClient(t), "o/r:q2_k")
 	must(t, err)
-	expectWeights(t, newClient(t), "o/r")
+	expectWeights(t, newClient(t))
 }
 
 func TestFilesAreChosenByTag(t *testing.T) {
@@ -142,7 +142,7 @@ func TestNamesAreToldFromPaths(t *testing.T) {
 func TestTheTokenGoesOnlyToTheHub(t *testing.T) {
 	h := newFakeHub(t, map[string][]byte{"m.gguf": weights})
 	must(t, os.WriteFile(filepath.Join(os.Getenv("HF_HOME"), "token"), []byte("made-up\r\n"), 0o600))
-	expectWeights(t, newClient(t), "o/r")
+	expectWeights(t, newClient(t))
 	requests := h.heal()
 	for _, r := range requests {
 		if r.storage && r.token != "" || !r.storage && r.token != "Bearer made-up" {
@@ -169,7 +169,7 @@ func TestACancelledDownloadResumes(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	h.heal()
-	expectWeights(t, c, "o/r")
+	expectWeights(t, c)
 	if got := storageRanges(h.heal()); got != "300-" {
 		t.Errorf("asked for %s", got)
 	}
@@ -185,7 +185,7 @@ func TestAConnectionThatKeepsBreakingStillFinishes(t *testing.T) {
 		w.WriteHeader(http.StatusPartialContent)
 		_, _ = w.Write(weights[from : from+100])
 	})
-	expectWeights(t, newClient(t), "o/r")
+	expectWeights(t, newClient(t))
 }
 
 func TestABadLeftoverIsFetchedAgain(t *testing.T) {
@@ -201,7 +201,7 @@ func TestABadLeftoverIsFetchedAgain(t *testing.T) {
 	} {
 		h := newFakeHub(t, map[string][]byte{"m.gguf": weights})
 		must(t, replaceWith(repoCache{h.cache, "o/r"}.path("blobs", sha256Of(weights)+c.suffix), c.leftover))
-		expectWeights(t, newClient(t), "o/r")
+		expectWeights(t, newClient(t))
 		if got := storageRanges(h.heal()); got != c.ranges {
 			t.Errorf("asked for %q, want %q", got, c.ranges)
 		}
@@ -217,7 +217,7 @@ func TestClientsAtOnceDownloadOnce(t *testing.T) {
 	var clients sync.WaitGroup
 	for range 3 {
 		c := newClient(t)
-		clients.Go(func() { expectWeights(t, c, "o/r") })
+		clients.Go(func() { expectWeights(t, c) })
 	}
 	clients.Wait()
 	if got := storageRanges(h.heal()); got != "0-" {
@@ -265,7 +265,7 @@ func TestFailuresHaveAKindAndPoisonNothing(t *testing.T) {
 				t.Errorf("got %v, want %v", err, c.want)
 			}
 			h.heal()
-			expectWeights(t, newClient(t), "o/r")
+			expectWeights(t, newClient(t))
 		})
 	}
 }

@@ -1,14 +1,16 @@
 package tokenizer
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"github.com/weft/weft/internal/gguf/tensorfile"
 )
 
 // maxFileBytes is several times the largest tokenizer.json in use.
@@ -17,9 +19,9 @@ const maxFileBytes = 256 << 20
 // FromFolder reads a Hugging Face model's tokenizer.json, and the files beside
 // it that name its special tokens and its chat template.
 func FromFolder(dir string) (*Tokenizer, error) {
-	var file tokenizerFile
 	path := filepath.Join(dir, "tokenizer.json")
-	if err := readJSON(path, &file); errors.Is(err, fs.ErrNotExist) {
+	text, err := readText(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s has no tokenizer.json: fetch it from the model's repository, or use a GGUF file of the model", dir)
 	} else if err != nil {
 		return nil, err
@@ -27,6 +29,10 @@ func FromFolder(dir string) (*Tokenizer, error) {
 	cfg, err := readFolderConfig(dir)
 	if err != nil {
 		return nil, err
+	}
+	file, err := parseTokenizerFile(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not valid (%w): download it again", path, err)
 	}
 	t, err := file.tokenizer(cfg)
 	if err != nil {
@@ -49,7 +55,7 @@ type folderConfig struct {
 func readFolderConfig(dir string) (*folderConfig, error) {
 	cfg := &folderConfig{}
 	for _, name := range []string{"special_tokens_map.json", "chat_template.json", "tokenizer_config.json"} {
-		if err := optional(readJSON(filepath.Join(dir, name), cfg)); err != nil {
+		if err := optional(tensorfile.ReadJSON(filepath.Join(dir, name), cfg)); err != nil {
 			return nil, err
 		}
 	}
@@ -58,7 +64,7 @@ func readFolderConfig(dir string) (*folderConfig, error) {
 			BOS idList `json:"bos_token_id"`
 			EOS idList `json:"eos_token_id"`
 		}
-		if err := optional(readJSON(filepath.Join(dir, name), &ids)); err != nil {
+		if err := optional(tensorfile.ReadJSON(filepath.Join(dir, name), &ids)); err != nil {
 			return nil, err
 		}
 		cfg.bosIDs, cfg.eosIDs = append(cfg.bosIDs, ids.BOS...), append(cfg.eosIDs, ids.EOS...)
@@ -135,28 +141,17 @@ func optional(err error) error {
 	return err
 }
 
-func readText(path string) ([]byte, error) {
-	info, err := os.Stat(path)
+func readText(path string) (string, error) {
+	file, err := tensorfile.Open(path)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
-		return nil, fmt.Errorf("%s is not a plain file of at most %d MiB", path, maxFileBytes>>20)
+	defer file.Close()
+	if file.Size > maxFileBytes {
+		return "", fmt.Errorf("%s has %d bytes, and the limit is %d", path, file.Size, maxFileBytes)
 	}
-	data, err := os.ReadFile(path)
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
-}
-
-func readJSON[T any](path string, into *T) error {
-	data, err := readText(path)
-	if err != nil {
-		return err
-	}
-	if bytes.HasPrefix(data, []byte("version https://git-lfs")) {
-		return fmt.Errorf("%s is a Git LFS pointer and not the file itself: run `git lfs pull` in its folder", path)
-	}
-	if err := json.Unmarshal(data, into); err != nil {
-		return fmt.Errorf("%s is damaged or cut off, so fetch it again: %w", path, err)
-	}
-	return nil
+	var text strings.Builder
+	text.Grow(int(file.Size))
+	_, err = io.CopyN(&text, file, file.Size)
+	return strings.TrimPrefix(text.String(), "\ufeff"), err
 }

@@ -92,6 +92,8 @@ func TestBadFoldersAreRefusedByName(t *testing.T) {
 		`normalizer "Lowercase`: tokenizerJSON(`"normalizer":{"type":"Lowercase"}`, `"merges":[]`),
 		`pre-tokenizer "Bert"`:  tokenizerJSON(`"pre_tokenizer":{"type":"Bert"}`, `"merges":[]`),
 		"neither byte-level":    tokenizerJSON(`"normalizer":null`, `"merges":[]`),
+		"merge 2 is not a pair": tokenizerJSON(byteLevel, `"merges":["a b",7]`),
+		"not valid":             good[:len(good)-150],
 		"has id 2000000000":     strings.Replace(good, `"a":4`, `"a":2000000000`, 1),
 	} {
 		files := map[string]string{}
@@ -103,4 +105,23 @@ func TestBadFoldersAreRefusedByName(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+func FuzzTokenizerJSON(f *testing.F) {
+	f.Add(tokenizerJSON(byteLevel, `"merges":[["a","b"],"b a"]`))
+	f.Fuzz(func(t *testing.T, text string) {
+		file, err := parseTokenizerFile(text)
+		if err != nil {
+			return
+		}
+		tok, err := file.tokenizer(&folderConfig{})
+		if err != nil {
+			return
+		}
+		for _, id := range tok.Encode("ab <s> bb é", Options{AddSpecial: true, ParseSpecial: true}) {
+			if id < 0 || int(id) >= tok.Len() {
+				t.Fatalf("id %d is outside the vocabulary", id)
+			}
+		}
+	})
 }

@@ -1,13 +1,14 @@
 package tokenizer
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/dlclark/regexp2/v2"
+	"github.com/tidwall/gjson"
 	"golang.org/x/text/unicode/norm"
 )
 
@@ -24,14 +25,14 @@ type tokenizerFile struct {
 	PostProcessor stage `json:"post_processor"`
 	Model         struct {
 		Type         string
-		Vocab        json.RawMessage // its shape depends on Type
-		Merges       mergeList
 		Unknown      string `json:"unk_token"`
 		ByteFallback bool   `json:"byte_fallback"`
 		IgnoreMerges bool   `json:"ignore_merges"`
 		WordPrefix   string `json:"continuing_subword_prefix"`
 		WordSuffix   string `json:"end_of_word_suffix"`
 	}
+
+	tokens, merges gjson.Result
 }
 
 // stage is a normaliser, a pre-tokenizer or a post-processor. Type says which
@@ -67,24 +68,50 @@ func (st *stage) steps() []*stage {
 	return steps
 }
 
-// mergeList is written as "left right" strings, or as pairs.
-type mergeList []string
+// parseTokenizerFile cuts the two long lists out for gjson, which reads them
+// in place and several times faster than encoding/json does.
+func parseTokenizerFile(text string) (*tokenizerFile, error) {
+	f := &tokenizerFile{}
+	var rest strings.Builder
+	done := 0
+	gjson.Get(text, "model").ForEach(func(key, value gjson.Result) bool {
+		switch key.Str {
+		case "vocab":
+			f.tokens = value
+		case "merges":
+			f.merges = value
+		default:
+			return true
+		}
+		if value.Index >= done && value.Index+len(value.Raw) <= len(text) {
+			rest.WriteString(text[done:value.Index] + "null")
+			done = value.Index + len(value.Raw)
+		}
+		return true
+	})
+	return f, json.Unmarshal([]byte(rest.String()+text[done:]), f)
+}
 
-func (m *mergeList) UnmarshalJSON(data []byte) error {
-	if !bytes.HasPrefix(bytes.TrimSpace(data[1:]), []byte("[")) {
-		return json.Unmarshal(data, (*[]string)(m))
+// mergeList reads merges written as "left right", or as pairs.
+func (f *tokenizerFile) mergeList() (merges []string, err error) {
+	var parts []string
+	collect := func(_, part gjson.Result) bool {
+		parts = append(parts, part.Str)
+		return true
 	}
-	var pairs [][2]string
-	err := json.Unmarshal(data, &pairs)
-	*m = make(mergeList, len(pairs))
-	for i, pair := range pairs {
-		(*m)[i] = pair[0] + " " + pair[1]
-	}
-	return err
+	f.merges.ForEach(func(_, merge gjson.Result) bool {
+		parts = parts[:0]
+		merge.ForEach(collect)
+		if merges = append(merges, strings.Join(parts, " ")); !strings.Contains(merges[len(merges)-1], " ") {
+			err = fmt.Errorf("merge %d is not a pair", len(merges))
+		}
+		return err == nil
+	})
+	return merges, err
 }
 
 func (f *tokenizerFile) tokenizer(cfg *folderConfig) (*Tokenizer, error) {
-	if f.Model.Type != "BPE" && (f.Model.Type != "" || f.Model.Merges == nil) {
+	if f.Model.Type != "BPE" && (f.Model.Type != "" || !f.merges.Exists()) {
 		return nil, fmt.Errorf("unsupported tokenizer model %q: weft reads BPE", f.Model.Type)
 	}
 	if f.Model.WordPrefix != "" || f.Model.WordSuffix != "" {
@@ -108,13 +135,9 @@ func (f *tokenizerFile) tokenizer(cfg *folderConfig) (*Tokenizer, error) {
 }
 
 func (f *tokenizerFile) vocab() (Vocab, error) {
-	var ids map[string]int32
-	if err := json.Unmarshal(f.Model.Vocab, &ids); err != nil {
-		return Vocab{}, fmt.Errorf("the vocabulary: %w", err)
-	}
-	v := Vocab{Merges: f.Model.Merges, BOS: None, EOS: None}
-	var err error
-	set := func(id int32, spelling string, kind Kind) {
+	merges, err := f.mergeList()
+	v := Vocab{Merges: merges, BOS: None, EOS: None}
+	set := func(id int64, spelling string, kind Kind) {
 		if id < 0 || id >= maxTokens {
 			err = fmt.Errorf("token %q has id %d, outside 0 to %d", spelling, id, maxTokens-1)
 			return
@@ -129,14 +152,19 @@ func (f *tokenizerFile) vocab() (Vocab, error) {
 		}
 		v.Tokens[id], v.Kinds[id] = spelling, kind
 	}
-	for spelling, id := range ids {
-		set(id, spelling, Normal)
-	}
+	f.tokens.ForEach(func(spelling, id gjson.Result) bool {
+		if id.Type != gjson.Number {
+			err = fmt.Errorf("token %q has no id", spelling.Str)
+			return false
+		}
+		set(id.Int(), spelling.Str, Normal)
+		return true
+	})
 	for _, added := range f.Added {
 		if added.Special {
-			set(added.ID, added.Content, Control)
+			set(int64(added.ID), added.Content, Control)
 		} else {
-			set(added.ID, added.Content, UserDefined)
+			set(int64(added.ID), added.Content, UserDefined)
 		}
 	}
 	return v, err
