@@ -1,0 +1,163 @@
+package split
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/graph"
+)
+
+// restrict finds the devices that each task may run on.
+func (p *planner) restrict() error {
+	pins, err := p.pinsByNode()
+	if err != nil {
+		return err
+	}
+	type kernel struct {
+		op  graph.Op
+		typ graph.Type
+	}
+	capable, places := map[kernel][]int{}, map[string][]int{}
+	for _, task := range p.tasks {
+		k := kernel{task.Op(), task.Operands()[0].Type()}
+		if capable[k] == nil {
+			capable[k] = p.where(func(d Device) bool { return d.Supports(task) })
+		}
+		if len(capable[k]) == 0 {
+			return fmt.Errorf("%s on %s data is %w on any worker", task, k.typ, devices.ErrUnsupported)
+		}
+		p.allowed[task.Index()] = capable[k]
+		for _, owner := range slices.AppendSeq([]*graph.Node{task}, p.residents(task)) {
+			place := pins[owner.Index()]
+			if place == "" {
+				continue
+			}
+			if places[place] == nil {
+				places[place] = p.resolve(place)
+			}
+			if err := p.pin(task, owner, place, places[place]); err != nil {
+				return err
+			}
+		}
+	}
+	return p.tieWriters()
+}
+
+func (p *planner) pin(task, owner *graph.Node, place string, set []int) error {
+	if len(set) == 0 {
+		return fmt.Errorf("%s is pinned to %q, which is not in the cluster (%s): start that worker, or change the pin",
+			owner, place, p.names(p.all))
+	}
+	i := task.Index()
+	both := intersect(p.allowed[i], set)
+	if len(both) == 0 {
+		return fmt.Errorf("%s is pinned to %q, but %s can run only on %s: change the pin", owner, place, task, p.names(p.allowed[i]))
+	}
+	p.allowed[i], p.pinned[i] = both, place
+	return nil
+}
+
+func (p *planner) pinsByNode() ([]string, error) {
+	pins := make([]string, p.graph.Len())
+	for i, n := range p.graph.Nodes() {
+		pins[i] = n.Pin()
+	}
+	for _, pin := range slices.Backward(p.opts.Pins) {
+		matches := 0
+		for i, n := range p.graph.Nodes() {
+			ok, err := path.Match(pin.Pattern, n.Name())
+			if err != nil {
+				return nil, fmt.Errorf("the pattern %q: %w", pin.Pattern, err)
+			}
+			if ok && n.Name() != "" {
+				pins[i] = pin.Place
+				matches++
+			}
+		}
+		if matches == 0 {
+			return nil, fmt.Errorf("the pattern %q matches no tensor: it must match a whole name, with * for any text", pin.Pattern)
+		}
+	}
+	return pins, nil
+}
+
+// resolve lists the devices that a place stands for.
+func (p *planner) resolve(place string) []int {
+	var workers []string
+	for _, d := range p.table {
+		if !slices.Contains(workers, d.Worker) {
+			workers = append(workers, d.Worker)
+		}
+	}
+	onWorker := func(d Device, name string) bool {
+		return strings.EqualFold(d.Worker, name) || name == "#"+strconv.Itoa(slices.Index(workers, d.Worker))
+	}
+	isDevice := func(d Device, name string) bool {
+		return strings.EqualFold(d.Name, name) || strings.EqualFold(d.Kind, name)
+	}
+	if worker, device, both := strings.Cut(place, "/"); both {
+		return p.where(func(d Device) bool { return onWorker(d, worker) && isDevice(d, device) })
+	}
+	return p.where(func(d Device) bool { return onWorker(d, place) || isDevice(d, place) })
+}
+
+func (p *planner) where(keep func(Device) bool) []int {
+	return slices.DeleteFunc(slices.Clone(p.all), func(d int) bool { return !keep(p.table[d]) })
+}
+
+func intersect(a, b []int) []int {
+	return slices.DeleteFunc(slices.Clone(a), func(d int) bool { return !slices.Contains(b, d) })
+}
+
+// tieWriters gives one leader to tasks that must share a device: all that touch
+// the same state, and a task with the copy that it changes in place.
+func (p *planner) tieWriters() error {
+	for _, task := range p.tasks {
+		p.leader[task.Index()] = task
+	}
+	for _, task := range p.tasks {
+		for r := range p.residents(task) {
+			if r.Op() == graph.OpState {
+				p.tie(task, p.readers[r.Index()][0])
+			}
+		}
+		if written := task.Written(); written != nil && isTask(p.base[written.Index()]) {
+			p.tie(task, p.base[written.Index()])
+		}
+	}
+	for _, task := range p.tasks {
+		leader := p.leaderOf(task)
+		if leader == task {
+			continue
+		}
+		i, first := task.Index(), leader.Index()
+		if p.allowed[first] = intersect(p.allowed[first], p.allowed[i]); len(p.allowed[first]) == 0 {
+			return fmt.Errorf("%s and %s use the same state, and no device may run both: change their pins", leader, task)
+		}
+		if p.pinned[first] == "" {
+			p.pinned[first] = p.pinned[i]
+		}
+	}
+	return nil
+}
+
+func (p *planner) tie(a, b *graph.Node) {
+	a, b = p.leaderOf(a), p.leaderOf(b)
+	if a.Index() < b.Index() {
+		a, b = b, a
+	}
+	p.leader[a.Index()] = b
+}
+
+func (p *planner) leaderOf(task *graph.Node) *graph.Node {
+	leader := task
+	for p.leader[leader.Index()] != leader {
+		leader = p.leader[leader.Index()]
+	}
+	p.leader[task.Index()] = leader
+	return leader
+}

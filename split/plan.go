@@ -1,0 +1,127 @@
+package split
+
+import (
+	"errors"
+
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/graph"
+)
+
+// Device is a row of the table that a plan is made from. The plan may use all of
+// its FreeMemory.
+type Device struct {
+	devices.Info
+	Worker string
+	// Bandwidth is how fast it reads weights, in bytes a second; 0 if not known.
+	Bandwidth float64
+	// Reserve is the memory that it needs for a program besides the arena.
+	Reserve int64
+}
+
+// String is the device's full name, as a pin would give it.
+func (d Device) String() string { return d.Worker + "/" + d.Name }
+
+// Pin sends the tensors whose names match a pattern to a place.
+type Pin struct {
+	Pattern string // as in path.Match
+	Place   string // as in graph.Builder.On
+}
+
+// Options adjust planning.
+type Options struct {
+	// Spread uses every worker, not the fewest that fit.
+	Spread bool
+	// Pins override the graph's own. The first that matches a name wins.
+	Pins []Pin
+	// Keep is an earlier plan of the same graph. Weights and state on devices
+	// that are still in the table stay there, if the rest then fits.
+	Keep *Plan
+}
+
+// Plan says what each device runs and what passes between them.
+type Plan struct {
+	// Splits are in an order that respects their dependencies.
+	Splits []Split
+	// Parts has an entry for each device in use, in the order of first use.
+	Parts     []Part
+	Transfers []Transfer
+
+	homes map[int]string // a device's full name, by the index of a node that uses weights or state
+}
+
+// Split is a run of nodes on one device that waits only at its start. Splits on
+// different devices run at once unless one needs the other.
+type Split struct {
+	Part   int
+	Nodes  []*graph.Node // of the graph that was planned
+	Needs  []int         // the splits whose results it receives
+	Reason string
+}
+
+// Part is all that one device does: its splits, joined into one graph whose
+// inputs and outputs are the ends of transfers.
+type Part struct {
+	Device                                Device
+	Graph                                 *graph.Graph
+	WeightBytes, StateBytes, ScratchBytes int64
+}
+
+// Bytes is the memory that the part needs.
+func (p Part) Bytes() int64 { return p.WeightBytes + p.StateBytes + p.ScratchBytes }
+
+// Caller stands for whoever runs the graph, at either end of a [Transfer].
+const Caller = -1
+
+// Transfer is a tensor that leaves or enters a device in every run.
+type Transfer struct {
+	Name string      // of the output and the inputs that carry it
+	Node *graph.Node // of the graph that was planned
+	From int         // a part, or Caller if Node is an input
+	To   []int       // parts, or Caller if Node is an output
+}
+
+// New plans g over the devices in table. Pins such as "#1" count workers in the
+// order of their first rows.
+func New(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
+	if len(table) == 0 {
+		return nil, errors.New("there are no devices to run on: start a worker")
+	}
+	plan, err := attempt(g, table, opts)
+	if _, short := errors.AsType[*FitError](err); short && opts.Keep != nil {
+		opts.Keep = nil
+		return attempt(g, table, opts)
+	}
+	return plan, err
+}
+
+func attempt(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
+	p := newPlanner(g, table, opts)
+	if err := p.restrict(); err != nil {
+		return nil, err
+	}
+	if err := p.placeAnchors(); err != nil {
+		return nil, err
+	}
+	p.placeRest()
+	plan, err := p.emit()
+	if err != nil {
+		return nil, err
+	}
+	for _, part := range plan.Parts {
+		if part.Bytes() > part.Device.FreeMemory {
+			return nil, &FitError{Need: part.Bytes(), Devices: []Device{part.Device}}
+		}
+	}
+	return plan, nil
+}
+
+// DOT draws g, which must be the graph that was planned, with a box per split.
+func (p *Plan) DOT(g *graph.Graph) string {
+	labels := make([]string, g.Len())
+	for i, s := range p.Splits {
+		for _, n := range s.Nodes {
+			labels[n.Index()] = splitLabel(i, p.Parts[s.Part].Device)
+		}
+	}
+	return g.DOT(func(n *graph.Node) string { return labels[n.Index()] })
+}
