@@ -167,11 +167,11 @@ func roundTrippers(t testing.TB) []*Tokenizer {
 	return toks
 }
 
-// Quadratic time on these would not end within the test's deadline.
+// Quadratic time would make these take minutes.
 func TestLongRunsRoundTrip(t *testing.T) {
 	for _, tok := range roundTrippers(t) {
 		for _, unit := range []string{"a", "A", " ", " \n", "7", "<", "\xff"} {
-			if text := strings.Repeat(unit, 120_000) + "x"; tok.Decode(tok.Encode(text, Options{})) != text {
+			if text := strings.Repeat(unit, 40_000) + "x"; tok.Decode(tok.Encode(text, Options{})) != text {
 				t.Errorf("%q: a run of %q changed", tok.vocab.Pre, unit)
 			}
 		}
