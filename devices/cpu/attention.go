@@ -1,0 +1,210 @@
+package cpu
+
+import (
+	"github.com/weft/weft/graph"
+)
+
+// A page of the cache holds, for each kv head, the keys as [head size][slot] and
+// then the values as [slot][head size]. Scores and outputs are then both sums of
+// whole rows of the page, with no sums across a vector.
+
+const (
+	// segmentLen is the run of absolute positions that one softmax covers. The
+	// segments of a query merge in order, wherever each was computed.
+	segmentLen = 4 * graph.PageSize
+	// tileQueries is the most queries that share a pass over keys and values.
+	tileQueries = 24
+	// maxPartials bounds the floats that hold segments computed apart.
+	maxPartials = 1 << 22
+)
+
+// attention splits its work into tiles. A tile is the queries of one kv head in
+// a stretch, which is neighbouring rows that continue one sequence.
+type attention struct {
+	*program
+	out, queries, keys, values, cache tensor
+	positions, sequences, pages       tensor
+
+	scale     float32
+	window    int // 0 if there is none
+	size      int // of a head
+	group     int // heads for each kv head
+	tileHeads int
+	room      int // floats for partials
+
+	// The run in progress, in the work buffer.
+	position, sequence []int32
+	stretches          []int32   // the first row of each, and then the number of rows
+	partials           []float32 // by tile, segment and query
+	segments           int       // the most that a tile has
+	longest            int       // the most rows that a stretch has
+}
+
+func compileAttention(c *compiler, n *graph.Node) kernel {
+	k := &attention{
+		program:   c.program,
+		out:       c.tensor(n),
+		queries:   c.operand(n, graph.AttentionQueries),
+		keys:      c.operand(n, graph.AttentionKeys),
+		values:    c.operand(n, graph.AttentionValues),
+		cache:     c.operand(n, graph.AttentionCache),
+		positions: c.operand(n, graph.AttentionPositions),
+		sequences: c.operand(n, graph.AttentionSequences),
+		pages:     c.operand(n, graph.AttentionPages),
+		scale:     n.Attrs().Scale,
+		window:    int(n.Attrs().Window),
+	}
+	heads, rows := k.out.most(1), k.out.most(2)
+	k.size, k.group = k.out.most(0), heads/k.keys.most(1)
+	k.tileHeads = ceilDiv(k.group, ceilDiv(k.group, tileQueries))
+	segments := ceilDiv(k.pages.most(0)*graph.PageSize, segmentLen)
+	k.room = min(min(heads*min(rows, tileQueries)*k.partialLen(), maxPartials)*segments, maxPartials)
+	c.needWork(wholeLines(4*(3*rows+1)) + 4*k.room)
+	return k
+}
+
+func (k *attention) run() error {
+	if err := k.readRows(); err != nil {
+		return err
+	}
+	rows := len(k.position)
+	if err := k.spread((*storing)(k), k.keys.n[1], float64(rows*k.size)); err != nil {
+		return err
+	}
+	seen := k.findStretches()
+	tiles, queries := k.keys.n[1]*k.headBlocks()*(len(k.stretches)-1), k.longest*k.tileHeads
+	cost := float64(seen) / float64(len(k.stretches)-1) * float64(k.size) * (4*byteCost + 2*productCost*float64(queries))
+
+	// With too few tiles to keep the threads level, each segment is a unit.
+	threads := len(k.device.scratch)
+	if k.segments == 1 || threads == 1 || tiles >= 16*threads || tiles*k.segments*queries*k.partialLen() > k.room {
+		return k.spread(k, tiles, cost+callCost)
+	}
+	if err := k.spread((*segmenting)(k), tiles*k.segments, cost/float64(k.segments)); err != nil {
+		return err
+	}
+	return k.spread((*merging)(k), tiles, float64(k.segments*queries)*3*callCost)
+}
+
+func (k *attention) readRows() (err error) {
+	rows, ints := k.out.n[2], as[int32](k.work)
+	if k.position, err = checkedCopy(ints, k.positions.ints(first), "position", k.pages.n[0]*graph.PageSize); err != nil {
+		return err
+	}
+	k.stretches, k.partials = ints[2*rows:][:0], as[float32](k.work[wholeLines(4*(3*rows+1)):])
+	k.sequence, err = checkedCopy(ints[rows:], k.sequences.ints(first), "sequence", k.pages.n[1])
+	return err
+}
+
+// findStretches returns the number of positions that they see, all told.
+func (k *attention) findStretches() (seen int) {
+	k.segments, k.longest = 0, 0
+	for row, end := 0, 0; row < len(k.position); row = end {
+		for end++; end < min(row+tileQueries/k.tileHeads, len(k.position)); end++ {
+			if k.sequence[end] != k.sequence[row] || k.position[end]-1 != k.position[end-1] {
+				break
+			}
+		}
+		from, to := k.oldest(int(k.position[row])), int(k.position[end-1])
+		k.stretches = append(k.stretches, int32(row))
+		k.segments, k.longest = max(k.segments, to/segmentLen-from/segmentLen+1), max(k.longest, end-row)
+		seen += to + 1 - from
+	}
+	k.stretches = append(k.stretches, int32(len(k.position)))
+	return seen
+}
+
+// oldest is the first position that a query sees.
+func (k *attention) oldest(position int) int {
+	if k.window == 0 {
+		return 0
+	}
+	return max(position+1-k.window, 0)
+}
+
+func (k *attention) headBlocks() int { return ceilDiv(k.group, k.tileHeads) }
+
+// page returns a kv head's keys and then values in one page of a sequence, or
+// nil after failing the task.
+func (k *attention) page(sequence int32, index, kvHead int) []uint16 {
+	page := k.pages.ints(coordinates{i1: int(sequence)})[index]
+	if !k.inRange("page", page, k.cache.n[3]) {
+		return nil
+	}
+	return as[uint16](k.cache.from(coordinates{0, kvHead, int(page)}))[:2*graph.PageSize*k.size]
+}
+
+// storing is the task of writing each kv head's new keys and values.
+type storing attention
+
+func (st *storing) Do(thread, from, to int) {
+	k := (*attention)(st)
+	key := as[uint16](k.device.scratch[thread].gathered[:])[:k.size]
+	for head := from; head < to; head++ {
+		for row, position := range k.position {
+			page := k.page(k.sequence[row], int(position)/graph.PageSize, head)
+			if page == nil {
+				return
+			}
+			at, slot := coordinates{i1: head, i2: row}, int(position)%graph.PageSize
+			k.vector.ToF16(key, k.keys.floats(at))
+			for i, half := range key {
+				page[i*graph.PageSize+slot] = half
+			}
+			k.vector.ToF16(page[(graph.PageSize+slot)*k.size:][:k.size], k.values.floats(at))
+		}
+	}
+}
+
+// Do computes whole tiles.
+func (k *attention) Do(thread, from, to int) {
+	s := &k.device.scratch[thread].attention
+	for unit := from; unit < to; unit++ {
+		t := k.tile(unit, s)
+		t.loadQueries()
+		for segment := t.from / segmentLen; segment*segmentLen < t.to; segment++ {
+			if !t.attend(segment, s.partials[:]) || k.ctx.Err() != nil {
+				return
+			}
+			t.merge(segment, s.partials[:])
+		}
+		t.finish()
+	}
+}
+
+// slot is where the partials of one segment of a tile wait to be merged.
+func (k *attention) slot(unit int) []float32 {
+	size := k.longest * k.tileHeads * k.partialLen()
+	return k.partials[unit*size:][:size]
+}
+
+// segmenting is the task of computing each segment of each tile.
+type segmenting attention
+
+func (sg *segmenting) Do(thread, from, to int) {
+	k := (*attention)(sg)
+	var t tile
+	for unit := from; unit < to; unit++ {
+		if unit == from || unit%k.segments == 0 {
+			t = k.tile(unit/k.segments, &k.device.scratch[thread].attention)
+			t.loadQueries()
+		}
+		if segment := t.from/segmentLen + unit%k.segments; segment*segmentLen < t.to && !t.attend(segment, k.slot(unit)) {
+			return
+		}
+	}
+}
+
+// merging is the task of finishing the tiles after segmenting.
+type merging attention
+
+func (m *merging) Do(thread, from, to int) {
+	k := (*attention)(m)
+	for unit := from; unit < to; unit++ {
+		t := k.tile(unit, &k.device.scratch[thread].attention)
+		for i, segment := 0, t.from/segmentLen; segment*segmentLen < t.to; i, segment = i+1, segment+1 {
+			t.merge(segment, k.slot(unit*k.segments+i))
+		}
+		t.finish()
+	}
+}

@@ -1,0 +1,183 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/weft/weft/devices/cpu/internal/vector"
+	"github.com/weft/weft/graph"
+)
+
+// A partial is one query's softmax over some positions: the weighted sum of the
+// values, then the greatest score and the sum of the weights, padded to a line.
+const partialExtra = cacheLine / 4
+
+func (k *attention) partialLen() int { return k.size + partialExtra }
+
+// scoreStride is no power of two, so that rows do not share sets of the cache.
+const scoreStride = segmentLen + cacheLine/4
+
+type attentionScratch struct {
+	scores           [tileQueries * scoreStride]float32
+	queries          [tileQueries * graph.MaxHeadSize]float32
+	partials, totals [tileQueries * (graph.MaxHeadSize + partialExtra)]float32
+	product          vector.Product
+}
+
+// tile numbers its queries by row, and within a row by head.
+type tile struct {
+	*attention
+	s           *attentionScratch
+	kvHead      int
+	head, heads int
+	row, rows   int
+	from, to    int // the positions that any row sees
+	start       int // the position of the first row
+}
+
+// tile puts the stretches of one kv head together, as they read the same pages.
+// The late ones, which see the most, go first.
+func (k *attention) tile(unit int, s *attentionScratch) tile {
+	stretches, blocks := len(k.stretches)-1, k.headBlocks()
+	stretch, block := stretches-1-unit%stretches, unit/stretches
+	t := tile{attention: k, s: s, kvHead: block / blocks, row: int(k.stretches[stretch])}
+	inGroup := block % blocks * k.tileHeads
+	t.head, t.heads = t.kvHead*k.group+inGroup, min(k.tileHeads, k.group-inGroup)
+	t.rows, t.start = int(k.stretches[stretch+1])-t.row, int(k.position[t.row])
+	t.from, t.to = k.oldest(t.start), t.start+t.rows
+	return t
+}
+
+// visible narrows a range of positions to those that a row sees.
+func (t *tile) visible(row, from, to int) (int, int) {
+	return max(from, t.oldest(t.start+row)), min(to, t.start+row+1)
+}
+
+func (t *tile) loadQueries() {
+	dst := t.s.queries[:]
+	for row := range t.rows {
+		for head := range t.heads {
+			t.vector.Normalize(dst[:t.size], t.queries.floats(coordinates{i1: t.head + head, i2: t.row + row}), 0, t.scale)
+			dst = dst[t.size:]
+		}
+	}
+}
+
+// attend computes each query's partial for one segment, unless a page is bad.
+func (t *tile) attend(segment int, partials []float32) bool {
+	const perSegment = segmentLen / graph.PageSize
+	base, half := segment*segmentLen, graph.PageSize*t.size
+	from, to := max(t.from, base), min(t.to, base+segmentLen)
+	low, high := (from-base)/graph.PageSize, ceilDiv(to-base, graph.PageSize)
+
+	// The page after the last is only there to be prefetched.
+	var pages [perSegment + 1][]uint16
+	for i := low; i <= high; i++ {
+		index := min(segment*perSegment+i, (t.to-1)/graph.PageSize)
+		if pages[i] = t.page(t.sequence[t.row], index, t.kvHead); pages[i] == nil {
+			return false
+		}
+	}
+	for i := low; i < high; i++ {
+		ahead := &pages[i+1][0]
+		if i+1 == high {
+			ahead = &pages[low][half]
+		}
+		t.score(pages[i], i*graph.PageSize, min(to-base-i*graph.PageSize, graph.PageSize), ahead)
+	}
+	t.weigh(base, partials)
+	for i := low; i < high; i++ {
+		ahead := &pages[i+1][half]
+		if i+1 == high {
+			ahead = &pages[high][0]
+		}
+		t.mix(pages[i][half:], base+i*graph.PageSize, partials, ahead)
+	}
+	return true
+}
+
+// score fills a page's columns of the scores. Those that a row does not see may
+// get anything.
+func (t *tile) score(keys []uint16, column, slots int, ahead *uint16) {
+	t.s.product = vector.Product{
+		Out: &t.s.scores[column], OutStride: scoreStride, Fresh: true,
+		A: &t.s.queries[0], AStride: t.size,
+		B: &keys[0], BStride: graph.PageSize, Ahead: ahead,
+		Depth: t.size, Cols: ceilDiv(slots, vector.ProductStep) * vector.ProductStep,
+	}
+	t.vector.Multiply(&t.s.product, t.rows*t.heads)
+}
+
+// weigh turns scores into weights, and starts the partials.
+func (t *tile) weigh(base int, partials []float32) {
+	clear(partials[:t.rows*t.heads*t.partialLen()])
+	for row := range t.rows {
+		from, to := t.visible(row, base, base+segmentLen)
+		for q := row * t.heads; q < (row+1)*t.heads && from < to; q++ {
+			scores, stats := t.s.scores[q*scoreStride:][from-base:to-base], partials[q*t.partialLen()+t.size:]
+			stats[0] = max(t.vector.Max(scores), -math.MaxFloat32)
+			stats[1] = t.vector.ExpSum(scores, scores, stats[0])
+		}
+	}
+}
+
+// mix adds a page's weighted values to the partials. The rows go together over
+// the slots that all of them see. No row touches another slot, which may hold NaN.
+func (t *tile) mix(values []uint16, start int, partials []float32, ahead *uint16) {
+	add := func(row, rows, from, to int) {
+		if from >= to {
+			return
+		}
+		q := row * t.heads
+		t.s.product = vector.Product{
+			Out: &partials[q*t.partialLen()], OutStride: t.partialLen(),
+			A: &t.s.scores[q*scoreStride+from%segmentLen], AStride: scoreStride,
+			B: &values[(from-start)*t.size], BStride: t.size, Ahead: ahead,
+			Depth: to - from, Cols: t.size,
+		}
+		t.vector.Multiply(&t.s.product, rows*t.heads)
+	}
+	end := start + graph.PageSize
+	sharedFrom, _ := t.visible(t.rows-1, start, end)
+	_, sharedTo := t.visible(0, start, end)
+	sharedTo = max(sharedTo, sharedFrom)
+	for row := 0; row < t.rows && sharedFrom > start; row++ {
+		from, to := t.visible(row, start, min(sharedFrom, end))
+		add(row, 1, from, to)
+	}
+	add(0, t.rows, sharedFrom, sharedTo)
+	for row := 0; row < t.rows && sharedTo < end; row++ {
+		from, to := t.visible(row, sharedTo, end)
+		add(row, 1, from, to)
+	}
+}
+
+// merge folds one segment's partials into the totals.
+func (t *tile) merge(segment int, partials []float32) {
+	n, size := t.partialLen(), t.size
+	for row := range t.rows {
+		from, to := t.visible(row, segment*segmentLen, (segment+1)*segmentLen)
+		for q := row * t.heads; q < (row+1)*t.heads && from < to; q++ {
+			total, part := t.s.totals[q*n:][:n], partials[q*n:][:n]
+			if from == t.oldest(t.start+row) {
+				copy(total, part)
+				continue
+			}
+			keep, add := float32(1), float32(math.Exp(-math.Abs(float64(total[size]-part[size]))))
+			if part[size] > total[size] {
+				keep, add, total[size] = add, keep, part[size]
+			}
+			t.vector.Blend(total[:size], total, part, keep, add)
+			total[size+1] = total[size+1]*keep + part[size+1]*add
+		}
+	}
+}
+
+func (t *tile) finish() {
+	total := t.s.totals[:]
+	for row := range t.rows {
+		for head := range t.heads {
+			t.vector.Normalize(t.out.floats(coordinates{i1: t.head + head, i2: t.row + row}), total, 0, 1/total[t.size+1])
+			total = total[t.partialLen():]
+		}
+	}
+}

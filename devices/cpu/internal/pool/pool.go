@@ -1,0 +1,232 @@
+// Package pool spreads ranges of work over persistent threads.
+//
+// The caller leads: it publishes a count of units, works on them like any
+// helper, and waits only for units that others have claimed. A helper that is
+// asleep or descheduled therefore delays nobody, and there is no barrier that
+// every thread must reach.
+package pool
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Task is work in independent units.
+type Task interface {
+	// Do works on the units from from up to to. Calls that run at once have
+	// different thread numbers.
+	Do(thread, from, to int)
+}
+
+// Times in nanoseconds that shape a task's chunks.
+const (
+	worthSharing  = 3000 // less work than this is over before a helper has seen it
+	shortestChunk = 1000
+	longestChunk  = 8e6 // bounds the delay of an abort
+)
+
+const (
+	selfishSpin = 20 * time.Microsecond  // after this a helper offers its core to others
+	idleSpin    = 100 * time.Microsecond // after this it sleeps, if the pool is not busy
+	busySpin    = time.Millisecond       // and after this in any case
+	leaderSpin  = 100 * time.Microsecond
+)
+
+// padding keeps fields off each other's cache lines, which CPUs fetch in pairs.
+type padding [128]byte
+
+// Pool is a set of helper threads. One goroutine at a time may call Run.
+type Pool struct {
+	_           padding
+	unclaimed   atomic.Int64
+	least, most atomic.Int64 // units in a chunk
+	unfinished  atomic.Int64
+	// Only a thread that holds unfinished units may read task and units.
+	task  Task
+	units int64
+	_     padding
+
+	threads      int
+	crowded      bool // the threads cannot all run at once
+	busy, closed atomic.Bool
+	sleepers     atomic.Int64
+	leaderAsleep atomic.Bool
+	wake, finish chan struct{}
+	helpers      sync.WaitGroup
+}
+
+// New starts a pool in which the caller of Run is one of the threads.
+func New(threads int) *Pool {
+	p := &Pool{
+		threads: threads,
+		crowded: threads > runtime.GOMAXPROCS(0),
+		wake:    make(chan struct{}, threads),
+		finish:  make(chan struct{}, 1),
+	}
+	for thread := 1; thread < threads; thread++ {
+		p.helpers.Go(func() { p.help(thread) })
+	}
+	return p
+}
+
+// Close ends the helpers. Run must not be in progress or follow.
+func (p *Pool) Close() {
+	p.closed.Store(true)
+	for range p.threads {
+		select {
+		case p.wake <- struct{}{}:
+		default:
+		}
+	}
+	p.helpers.Wait()
+}
+
+// SetBusy tells whether more tasks are coming, so that helpers should stay awake.
+func (p *Pool) SetBusy(busy bool) { p.busy.Store(busy) }
+
+// Run does a task whose units take about cost nanoseconds each, on as many
+// threads as pay off. If ctx ends, it may leave units undone and return its error.
+func (p *Pool) Run(ctx context.Context, task Task, units int, cost float64) error {
+	if float64(units)*cost < worthSharing || units == 1 {
+		task.Do(0, 0, units)
+		return nil
+	}
+	cost = max(cost, 1)
+	least := int64(shortestChunk/cost) + 1
+	p.task, p.units = task, int64(units)
+	p.least.Store(least)
+	p.most.Store(int64(longestChunk/cost) + 1)
+	p.unfinished.Store(p.units)
+	p.unclaimed.Store(p.units)
+	if asleep := p.sleepers.Load(); asleep > 0 {
+		p.rouse(min(p.units/least, int64(p.threads)) - (int64(p.threads) - asleep))
+	}
+
+	var done int64
+	var err error
+	for n := p.work(0); n > 0; n = p.work(0) {
+		done += n
+		if err = ctx.Err(); err != nil {
+			done += p.unclaimed.Swap(0)
+		}
+	}
+	if p.unfinished.Add(-done) > 0 {
+		p.await(leaderSpin + time.Duration(min(cost, float64(busySpin))))
+	}
+	return err
+}
+
+// work does one chunk and returns its units, or 0 if none are left. Chunks
+// start long, for streaming, and shrink so that the threads finish together.
+func (p *Pool) work(thread int) int64 {
+	for {
+		left := p.unclaimed.Load()
+		if left == 0 {
+			return 0
+		}
+		n := min(max(left/int64(2*p.threads-1), p.least.Load()), p.most.Load(), left)
+		if p.unclaimed.CompareAndSwap(left, left-n) {
+			from := p.units - left
+			p.task.Do(thread, int(from), int(from+n))
+			return n
+		}
+	}
+}
+
+// await returns once the helpers have finished what they claimed.
+func (p *Pool) await(spin time.Duration) {
+	if p.finishesSoon() {
+		return
+	}
+	for start := time.Now(); !p.crowded && time.Since(start) < spin; {
+		if p.finishesSoon() {
+			return
+		}
+	}
+	for p.unfinished.Load() > 0 {
+		p.leaderAsleep.Store(true)
+		if p.unfinished.Load() > 0 || !p.leaderAsleep.Swap(false) {
+			<-p.finish
+		}
+	}
+}
+
+const spinsPerClockRead = 64
+
+func (p *Pool) finishesSoon() bool {
+	for range spinsPerClockRead {
+		if p.unfinished.Load() == 0 {
+			return true
+		}
+		relax()
+	}
+	return false
+}
+
+func (p *Pool) workComesSoon() bool {
+	for range spinsPerClockRead {
+		if p.unclaimed.Load() > 0 {
+			return true
+		}
+		relax()
+	}
+	return false
+}
+
+// rouse wakes up to n sleeping helpers.
+func (p *Pool) rouse(n int64) {
+	for n > 0 {
+		asleep := p.sleepers.Load()
+		if asleep == 0 {
+			return
+		}
+		if p.sleepers.CompareAndSwap(asleep, asleep-1) {
+			p.wake <- struct{}{}
+			n--
+		}
+	}
+}
+
+func (p *Pool) help(thread int) {
+	for !p.closed.Load() {
+		var done int64
+		for n := p.work(thread); n > 0; n = p.work(thread) {
+			done += n
+		}
+		if done > 0 && p.unfinished.Add(-done) == 0 && p.leaderAsleep.Load() && p.leaderAsleep.Swap(false) {
+			p.finish <- struct{}{}
+		}
+		if !p.spin() {
+			p.sleep()
+		}
+	}
+}
+
+// spin reports whether work came before it was time to sleep.
+func (p *Pool) spin() bool {
+	if p.workComesSoon() {
+		return true
+	}
+	for start := time.Now(); !p.workComesSoon(); {
+		switch waited := time.Since(start); {
+		case waited > busySpin, waited > idleSpin && !p.busy.Load():
+			return false
+		case p.crowded:
+			runtime.Gosched()
+		case waited > selfishSpin:
+			yieldCore()
+		}
+	}
+	return true
+}
+
+func (p *Pool) sleep() {
+	p.sleepers.Add(1)
+	if p.unclaimed.Load() > 0 { // published before the leader could see this sleeper
+		p.rouse(1)
+	}
+	<-p.wake
+}

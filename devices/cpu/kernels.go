@@ -1,0 +1,73 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/weft/weft/graph"
+)
+
+// kernel computes a node that is not empty. It runs on the thread that has the
+// turn, and shares out its work with [program.spread].
+type kernel interface{ run() error }
+
+// operation is what the device knows of an op.
+type operation struct {
+	types   []graph.Type // of the first operand
+	compile func(c *compiler, n *graph.Node) kernel
+}
+
+var (
+	onlyF32    = []graph.Type{graph.F32}
+	floatTypes = []graph.Type{graph.F32, graph.F16, graph.BF16}
+	notI32     = slices.DeleteFunc(graph.Types(), func(t graph.Type) bool { return t == graph.I32 })
+)
+
+var operations = map[graph.Op]operation{
+	graph.OpCopy:    {graph.Types(), compileCopy},
+	graph.OpConcat:  {onlyF32, compileConcat},
+	graph.OpGetRows: {notI32, compileGetRows},
+	graph.OpSetRows: {floatTypes, compileSetRows},
+	graph.OpGather:  {onlyF32, compileGather},
+
+	graph.OpAdd:    {onlyF32, compileElementwise},
+	graph.OpSub:    {onlyF32, compileElementwise},
+	graph.OpMul:    {onlyF32, compileElementwise},
+	graph.OpDiv:    {onlyF32, compileElementwise},
+	graph.OpScale:  {onlyF32, compileElementwise},
+	graph.OpReLU:   {onlyF32, compileElementwise},
+	graph.OpGELU:   {onlyF32, compileElementwise},
+	graph.OpSiLU:   {onlyF32, compileElementwise},
+	graph.OpTanh:   {onlyF32, compileElementwise},
+	graph.OpSwiGLU: {onlyF32, compileElementwise},
+
+	graph.OpSum:       {onlyF32, byRow(sumRow)},
+	graph.OpMean:      {onlyF32, byRow(meanRow)},
+	graph.OpLogSumExp: {onlyF32, byRow(logSumExpRow)},
+	graph.OpArgmax:    {onlyF32, byRow(topRow)},
+	graph.OpTopK:      {onlyF32, byRow(topRow)},
+	graph.OpSoftmax:   {onlyF32, byRow(softmaxRow)},
+	graph.OpRMSNorm:   {onlyF32, byRow(rmsNormRow)},
+	graph.OpLayerNorm: {onlyF32, byRow(layerNormRow)},
+
+	graph.OpMatMul:    {notI32, compileMatMul},
+	graph.OpRoPE:      {onlyF32, compileRoPE},
+	graph.OpAttention: {onlyF32, compileAttention},
+}
+
+func supportedOps() map[graph.Op][]graph.Type {
+	ops := make(map[graph.Op][]graph.Type, len(operations))
+	for op, o := range operations {
+		ops[op] = slices.Clone(o.types)
+	}
+	return ops
+}
+
+// Rough times in nanoseconds. They decide how many threads a node gets, and
+// never its result.
+const (
+	callCost    = 10    // to find a row and call a kernel
+	elementCost = 0.125 // to pass over one element
+	expCost     = 0.4
+	byteCost    = 0.06 // to stream a byte from main memory
+	productCost = 0.02 // to multiply and add
+)
