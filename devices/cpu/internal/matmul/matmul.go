@@ -1,4 +1,3 @@
-// Package matmul multiplies weight matrices by rows of activations.
 package matmul
 
 import (
@@ -6,7 +5,6 @@ import (
 
 	"github.com/weft/weft/devices/cpu/internal/tier"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
 )
 
 // RowStep is the granularity of ranges of weight rows: a range starts at a
@@ -26,59 +24,55 @@ type Input struct {
 	Rows, Stride int
 }
 
-// Format names a layout of prepared activations.
-type Format uint8
-
-// Float is F32 rows as they are, which need no preparing.
-const Float Format = 0
-
-// Scratch is one thread's working memory. The zero value is ready.
-type Scratch struct{ row [256]float32 }
-
 // Kernel multiplies weights of one type and layout.
-type Kernel struct{ typ graph.Type }
+type Kernel struct {
+	typ    graph.Type
+	packed bool
+	fast   *routines // nil on the generic tier
+}
 
-// For returns the kernel for weights of any type but I32.
-func For(_ tier.Tier, t graph.Type, _ bool) Kernel { return Kernel{t} }
-
-// Format is the layout of activations that k reads.
-func (k Kernel) Format() Format { return Float }
-
-// PreparedBytes is the size of one prepared row.
-func (k Kernel) PreparedBytes(cols int) int { return 4 * cols }
-
-// Prepare converts one row of activations.
-func (k Kernel) Prepare(dst []byte, row []float32) {
-	copy(dst, unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(row))), 4*len(row)))
+// For returns the kernel for weights of any type but I32. Packed weights are
+// those that Pack has rearranged on the same tier.
+func For(level tier.Tier, t graph.Type, packed bool) Kernel {
+	fast := routinesFor(level, t)
+	return Kernel{typ: t, packed: packed && fast != nil, fast: fast}
 }
 
 // Multiply sets out[i*outStride+j] to row j of w times row i of x, for from <= j < to.
 func (k Kernel) Multiply(out []float32, outStride int, w Matrix, from, to int, x Input, s *Scratch) {
-	for j := from; j < to; j++ {
-		for i := range x.Rows {
-			out[i*outStride+j] = 0
-		}
-		for c := 0; c < w.Cols; c += len(s.row) {
-			part := s.row[:min(len(s.row), w.Cols-c)]
-			quant.Decode(k.typ, part, w.Data[j*w.Stride+int(k.typ.RowBytes(int64(c))):])
-			for i := range x.Rows {
-				var sum float32
-				for n, v := range unsafe.Slice((*float32)(unsafe.Pointer(&x.Data[i*x.Stride+4*c])), len(part)) {
-					sum += v * part[n]
-				}
-				out[i*outStride+j] += sum
-			}
-		}
+	if from >= to || x.Rows == 0 {
+		return
 	}
+	// Assembly checks no bounds.
+	_ = out[(x.Rows-1)*outStride+to-1]
+	_ = w.Data[(to-1)*w.Stride+k.rowBytes(w.Cols)-1]
+	_ = x.Data[(x.Rows-1)*x.Stride+k.PreparedBytes(w.Cols)-1]
+
+	p := product{Kernel: k, out: out, outStride: outStride, w: w, x: x, scratch: s}
+	if k.fast == nil {
+		p.generic(from, to)
+		return
+	}
+	p.tiled(from, to)
 }
 
-// Pack rearranges rows of a dense matrix in place.
-func (k Kernel) Pack(w Matrix, from, to int, s *Scratch) {}
+// product is the operands of one call of Multiply.
+type product struct {
+	Kernel
+	out       []float32
+	outStride int
+	w         Matrix
+	x         Input
+	scratch   *Scratch
+}
 
-// Unpack undoes Pack.
-func (k Kernel) Unpack(w Matrix, from, to int, s *Scratch) {}
+func (k Kernel) blockLen() int         { return int(k.typ.BlockLen()) }
+func (k Kernel) blockBytes() int       { return int(k.typ.BlockBytes()) }
+func (k Kernel) rowBytes(cols int) int { return int(k.typ.RowBytes(int64(cols))) }
 
-// DecodeRow fills dst with a row of w.
-func (k Kernel) DecodeRow(dst []float32, w Matrix, row int) {
-	quant.Decode(k.typ, dst[:w.Cols], w.Data[row*w.Stride:])
+// view looks at the start of data as count values of type T.
+func view[T any](data []byte, count int) []T {
+	var one T
+	data = data[:count*int(unsafe.Sizeof(one))]
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), count)
 }

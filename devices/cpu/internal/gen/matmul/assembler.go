@@ -1,0 +1,202 @@
+package main
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/mmcloughlin/avo/attr"
+	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
+	op "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+const (
+	tileRows  = 16           // weight rows that are interleaved
+	lineBytes = 4 * tileRows // a line is four bytes from each, and one cache line
+)
+
+// isa is what the kernels need to know about an instruction set.
+type isa struct {
+	suffix      string
+	vectorBytes int
+	registers   int
+	// dotProduct is set if bytes multiply straight into 32-bit sums. Otherwise
+	// they go through 16-bit sums, which must be widened before they overflow.
+	dotProduct bool
+	// The activation rows in the register tile of a matrix-matrix kernel.
+	blockPanelRows, floatPanelRows int
+}
+
+var (
+	avx2   = isa{suffix: "AVX2", vectorBytes: 32, registers: 16, blockPanelRows: 4, floatPanelRows: 6}
+	avx512 = isa{suffix: "AVX512", vectorBytes: 64, registers: 32, dotProduct: true, blockPanelRows: 8, floatPanelRows: 8}
+)
+
+// assembler emits one file, and hides the width of a vector.
+type assembler struct {
+	*build.Context
+	isa
+	constants map[string]op.Mem
+	masks     map[byte]op.Op // held in registers by the current function
+}
+
+func newAssembler(set isa) *assembler {
+	return &assembler{Context: build.NewContext(), isa: set, constants: map[string]op.Mem{}}
+}
+
+func (a *assembler) begin(name, signature string) string {
+	a.Function(name)
+	a.Attributes(attr.NOSPLIT)
+	a.Pragma("noescape")
+	a.SignatureExpr(signature)
+	return name
+}
+
+func (a *assembler) end() {
+	a.VZEROUPPER()
+	a.RET()
+}
+
+// checkRegisters fails where avo, which knows 32 vector registers, used more than the CPU has.
+func (a *assembler) checkRegisters(file *ir.File) error {
+	for _, f := range file.Functions() {
+		for _, instruction := range f.Instructions() {
+			for _, r := range instruction.Registers() {
+				if r.Kind() == reg.KindVector && int(reg.ToPhysical(r).PhysicalIndex()) >= a.registers {
+					return fmt.Errorf("%s needs more than %d vector registers", f.Name, a.registers)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (a *assembler) argument(name string) reg.Register { return a.Load(a.Param(name), a.GP64()) }
+
+func (a *assembler) pointer(name string) op.Mem { return op.Mem{Base: a.argument(name)} }
+
+func (a *assembler) advance(p op.Mem, bytes int) { a.ADDQ(op.I32(bytes), p.Base) }
+
+// repeat runs body count times, which is at least once.
+func (a *assembler) repeat(label string, count reg.Register, body func()) {
+	a.Label(label)
+	body()
+	a.DECQ(count)
+	a.JNZ(op.LabelRef(label))
+}
+
+// vectorsPerLine is the number of vectors that cover a tile's rows.
+func (a *assembler) vectorsPerLine() int { return lineBytes / a.vectorBytes }
+
+// vectorOf is the address of vector v of a line.
+func (a *assembler) vectorOf(line op.Mem, v int) op.Mem { return line.Offset(v * a.vectorBytes) }
+
+func (a *assembler) vector() reg.VecVirtual {
+	if a.vectorBytes == 64 {
+		return a.ZMM()
+	}
+	return a.YMM()
+}
+
+// constant is a vector in memory that repeats a pattern.
+func (a *assembler) constant(pattern ...byte) op.Mem {
+	name := fmt.Sprintf("repeat%x", pattern)
+	if _, ok := a.constants[name]; !ok {
+		a.constants[name] = a.StaticGlobal(name)
+		a.DataAttributes(attr.RODATA | attr.NOPTR)
+		for word := range slices.Chunk(slices.Repeat(pattern, a.vectorBytes/len(pattern)), 8) {
+			a.AppendDatum(op.U64(binary.LittleEndian.Uint64(word)))
+		}
+	}
+	return a.constants[name]
+}
+
+func (a *assembler) constant16(n int) op.Mem { return a.constant(byte(n), byte(n>>8)) }
+
+func (a *assembler) constant32(n uint32) op.Mem {
+	return a.constant(binary.LittleEndian.AppendUint32(nil, n)...)
+}
+
+func (a *assembler) holdMasks(masks []byte) {
+	a.masks = map[byte]op.Op{}
+	for _, m := range masks {
+		a.masks[m] = a.load(a.constant(m))
+	}
+}
+
+// do returns the result of an instruction in a new vector.
+func (a *assembler) do(instruction func(...op.Op), operands ...op.Op) op.Op {
+	result := a.vector()
+	instruction(append(operands, result)...)
+	return result
+}
+
+// load returns x in a register.
+func (a *assembler) load(x op.Op) op.Op {
+	if op.IsRegister(x) {
+		return x
+	}
+	return a.do(a.VMOVUPS, x)
+}
+
+func (a *assembler) broadcast(x op.Mem) op.Op { return a.do(a.VBROADCASTSS, x) }
+
+func (a *assembler) zero() op.Op {
+	v := a.vector()
+	a.VXORPS(v, v, v)
+	return v
+}
+
+// bitwise applies an operation that is spelt differently at each width.
+func (a *assembler) bitwise(narrow func(x, y, z op.Op), wide func(...op.Op), x, y op.Op) op.Op {
+	if op.IsMem(y) {
+		x, y = y, a.load(x)
+	}
+	if a.vectorBytes == 64 {
+		return a.do(wide, x, y)
+	}
+	result := a.vector()
+	narrow(x, y, result)
+	return result
+}
+
+func (a *assembler) mask(m byte) op.Op {
+	if held, ok := a.masks[m]; ok {
+		return held
+	}
+	return a.constant(m)
+}
+
+func (a *assembler) and(x op.Op, m byte) op.Op { return a.bitwise(a.VPAND, a.VPANDD, x, a.mask(m)) }
+func (a *assembler) xor(x op.Op, m byte) op.Op { return a.bitwise(a.VPXOR, a.VPXORD, x, a.mask(m)) }
+func (a *assembler) or(x, y op.Op) op.Op       { return a.bitwise(a.VPOR, a.VPORD, x, y) }
+
+// bits shifts each byte of x left, or right if by is negative, and masks it.
+func (a *assembler) bits(x op.Op, by int, m byte) op.Op {
+	switch {
+	case by > 0:
+		x = a.do(a.VPSLLW, op.U8(by), a.load(x))
+	case by < 0:
+		x = a.do(a.VPSRLW, op.U8(-by), a.load(x))
+	}
+	return a.and(x, m)
+}
+
+// nibble is the low (0) or high (1) half of each byte.
+func (a *assembler) nibble(x op.Op, which int) op.Op { return a.bits(x, -4*which, 0x0f) }
+
+// zeroByte makes pick write a zero.
+const zeroByte = 0x80
+
+// pick rearranges the four bytes of each lane.
+func (a *assembler) pick(x op.Op, order ...byte) op.Op {
+	var pattern []byte
+	for lane := range byte(4) {
+		for _, from := range order {
+			pattern = append(pattern, from+4*lane)
+		}
+	}
+	return a.do(a.VPSHUFB, a.constant(pattern...), x)
+}

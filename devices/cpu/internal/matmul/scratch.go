@@ -1,0 +1,32 @@
+package matmul
+
+import "unsafe"
+
+const (
+	lineBytes  = 64       // a cache line, and four bytes from each row of a tile
+	panelBytes = 20 << 10 // leaves room for activations in an L1 cache of 32 KiB
+	batchRows  = 128      // activation rows whose share of a panel stays in the L2 cache
+)
+
+// Scratch is one thread's working memory. The zero value is ready.
+type Scratch struct {
+	memory [unsafe.Sizeof(buffers{}) + lineBytes]byte
+	tile   []byte // a copy of the tile that is being packed
+
+	// For the generic tier.
+	block  splitBlock
+	floats [256]float32
+}
+
+type buffers struct {
+	work    [32 * lineBytes]byte // for sums and group scales that fit in no register
+	panel   [panelBytes]byte
+	staged  [panelBytes]byte             // a stretch of a tile, packed on the way
+	partial [batchRows * RowStep]float32 // the results of a tile that lacks rows
+}
+
+// buffers start on a cache line.
+func (s *Scratch) buffers() *buffers {
+	skip := -uintptr(unsafe.Pointer(&s.memory)) % lineBytes
+	return (*buffers)(unsafe.Pointer(&s.memory[skip]))
+}

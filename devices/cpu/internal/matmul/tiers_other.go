@@ -1,0 +1,13 @@
+//go:build !amd64
+
+package matmul
+
+import (
+	"github.com/weft/weft/devices/cpu/internal/tier"
+	"github.com/weft/weft/graph"
+)
+
+func routinesFor(tier.Tier, graph.Type) *routines { return nil }
+
+// Without routines, nothing calls this.
+func prepareFast(Format, *byte, *float32, int) {}
