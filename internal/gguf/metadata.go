@@ -171,8 +171,9 @@ func decodeArray[T int32 | float32](v value, at func(value, int) (T, bool)) ([]T
 	if !v.array {
 		return nil, false
 	}
-	list, ok := make([]T, v.count), true
+	list := make([]T, v.count)
 	for i := range list {
+		var ok bool
 		if list[i], ok = at(v, i); !ok {
 			return nil, false
 		}

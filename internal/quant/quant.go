@@ -76,10 +76,14 @@ func Random(t graph.Type, dst []byte, rng *rand.Rand, magnitude float32) {
 	f, size := formats[t], int(t.BlockBytes())
 	if !t.Quantized() {
 		const uniformWidth = 3.4641016 // of a uniform distribution with deviation 1
-		value := make([]float32, 1)
-		for ; len(dst) >= size; dst = dst[size:] {
-			value[0] = (rng.Float32() - 0.5) * uniformWidth * magnitude
-			f.encode(dst, value)
+		batch := make([]float32, min(len(dst)/size, 256))
+		for len(dst) >= size {
+			batch = batch[:min(len(batch), len(dst)/size)]
+			for i := range batch {
+				batch[i] = (rng.Float32() - 0.5) * uniformWidth * magnitude
+			}
+			f.encode(dst, batch)
+			dst = dst[len(batch)*size:]
 		}
 		return
 	}

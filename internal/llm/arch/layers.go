@@ -12,11 +12,22 @@ type linear struct {
 }
 
 func (l linear) forward(p *pass, x *graph.Tensor) *graph.Tensor {
-	y := p.b.MatMul(l.Weight, x)
-	if l.Bias == nil {
-		return y
+	return project(p, x, l)[0]
+}
+
+// project applies each layer to x. The products come before any bias, since a
+// device can share its work on x only between products that are adjacent.
+func project(p *pass, x *graph.Tensor, layers ...linear) []*graph.Tensor {
+	ys := make([]*graph.Tensor, len(layers))
+	for i, l := range layers {
+		ys[i] = p.b.MatMul(l.Weight, x)
 	}
-	return y.Add(l.Bias)
+	for i, l := range layers {
+		if l.Bias != nil {
+			ys[i] = ys[i].Add(l.Bias)
+		}
+	}
+	return ys
 }
 
 type rmsNorm struct {

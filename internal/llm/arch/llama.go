@@ -41,8 +41,8 @@ type llamaAttention struct {
 }
 
 func (a llamaAttention) project(p *pass, x *graph.Tensor) (q, k, v *graph.Tensor) {
-	q, k, v = a.Query.forward(p, x), a.Key.forward(p, x), a.Value.forward(p, x)
-	return p.heads(q, p.Heads), p.heads(k, p.KVHeads), p.heads(v, p.KVHeads)
+	qkv := project(p, x, a.Query, a.Key, a.Value)
+	return p.heads(qkv[0], p.Heads), p.heads(qkv[1], p.KVHeads), p.heads(qkv[2], p.KVHeads)
 }
 
 func (a llamaAttention) forward(p *pass, x *graph.Tensor) *graph.Tensor {
@@ -57,5 +57,6 @@ type gatedFeedForward struct {
 }
 
 func (f gatedFeedForward) forward(p *pass, x *graph.Tensor) *graph.Tensor {
-	return f.Down.forward(p, f.Gate.forward(p, x).SwiGLU(f.Up.forward(p, x)))
+	gateUp := project(p, x, f.Gate, f.Up)
+	return f.Down.forward(p, gateUp[0].SwiGLU(gateUp[1]))
 }

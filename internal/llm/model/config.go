@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+
+	"github.com/weft/weft/graph"
 )
 
 // Config is a model's hyperparameters, whichever format they came from.
@@ -53,7 +55,7 @@ func (c Config) Window(layer int) int64 {
 
 const (
 	maxLayers  = 1024
-	maxHeadDim = 4096
+	maxHeadDim = graph.MaxHeadSize
 )
 
 // check bounds every size, so that later arithmetic on them is safe.

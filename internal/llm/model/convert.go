@@ -4,13 +4,14 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/quant"
 )
 
 // tileValues bounds how much of a tensor is converted at once.
-const tileValues = 256 << 10
+const tileValues = 512 << 10
 
 // derived is a source whose rows are computed, a tile at a time, from a file's tensor.
 type derived struct {
@@ -18,11 +19,14 @@ type derived struct {
 	transposed bool
 	typ        graph.Type
 	rowLen     int64
+	// unfinished is a transposed tile that a reader stopped inside. It took a
+	// read per row of the file, however few columns it has, so it is worth keeping.
+	unfinished atomic.Pointer[tile]
 }
 
 // transpose swaps the dimensions of an unquantised matrix.
 func transpose(t Tensor) Tensor {
-	source := derived{from: t, transposed: true, typ: t.Type, rowLen: t.Shape[1]}
+	source := &derived{from: t, transposed: true, typ: t.Type, rowLen: t.Shape[1]}
 	t.Shape, t.Source = []int64{t.Shape[1], t.Shape[0]}, source
 	return t
 }
@@ -32,16 +36,16 @@ func convert(t Tensor, to graph.Type) Tensor {
 	if t.Type == to {
 		return t
 	}
-	source, ok := t.Source.(derived)
+	source, ok := t.Source.(*derived)
 	if !ok {
-		source = derived{from: t, rowLen: t.Shape[0]}
+		source = &derived{from: t, rowLen: t.Shape[0]}
 	}
 	source.typ = to
 	t.Type, t.Source = to, source
 	return t
 }
 
-func (d derived) Origin() graph.Origin {
+func (d *derived) Origin() graph.Origin {
 	origin := d.from.Source.Origin()
 	origin.Transform = fmt.Sprintf("%s%v to %s", d.from.Type, d.from.Shape, d.typ)
 	if d.transposed {
@@ -52,36 +56,55 @@ func (d derived) Origin() graph.Origin {
 
 // tile is the working memory of one read.
 type tile struct {
+	start          int64 // the offset of encoded in the tensor
 	raw, encoded   []byte
 	values, column []float32
 }
 
 var tiles = sync.Pool{New: func() any { return new(tile) }}
 
-func (d derived) ReadAt(p []byte, off int64) (int, error) {
+func (d *derived) ReadAt(p []byte, off int64) (int, error) {
 	if off < 0 {
 		return 0, fmt.Errorf("tensor %q: negative offset %d", d.from.Name, off)
 	}
-	work, _ := tiles.Get().(*tile)
-	defer tiles.Put(work)
+	work := d.unfinished.Swap(nil)
+	if work == nil {
+		work, _ = tiles.Get().(*tile)
+		work.encoded = work.encoded[:0]
+	}
 	rowBytes, rows := d.typ.RowBytes(d.rowLen), d.from.Len()/d.rowLen
 	endRow := min(rows, (off+int64(len(p))+rowBytes-1)/rowBytes)
+	if d.transposed {
+		endRow = rows
+	}
 	done := 0
-	for done < len(p) {
-		first, skip := (off+int64(done))/rowBytes, (off+int64(done))%rowBytes
-		if first >= rows {
-			return done, io.EOF
+	for done < len(p) && off < rows*rowBytes {
+		if first := off / rowBytes; !work.holds(off) {
+			if err := d.fill(work, first, min(endRow-first, max(tileValues/d.rowLen, 1))); err != nil {
+				return done, err
+			}
 		}
-		if err := d.fill(work, first, min(endRow-first, max(tileValues/d.rowLen, 1))); err != nil {
-			return done, err
-		}
-		done += copy(p[done:], work.encoded[skip:])
+		n := copy(p[done:], work.encoded[off-work.start:])
+		done, off = done+n, off+int64(n)
+	}
+	if d.transposed && work.holds(off) {
+		d.unfinished.Store(work)
+	} else {
+		tiles.Put(work)
+	}
+	if done < len(p) {
+		return done, io.EOF
 	}
 	return done, nil
 }
 
+func (t *tile) holds(offset int64) bool {
+	return offset >= t.start && offset-t.start < int64(len(t.encoded))
+}
+
 // fill encodes count rows, from the first, into work.encoded.
-func (d derived) fill(work *tile, first, count int64) error {
+func (d *derived) fill(work *tile, first, count int64) error {
+	work.start = d.typ.RowBytes(first * d.rowLen)
 	resize(&work.values, count*d.rowLen)
 	resize(&work.encoded, d.typ.RowBytes(count*d.rowLen))
 	var err error
@@ -96,7 +119,7 @@ func (d derived) fill(work *tile, first, count int64) error {
 	return quant.Encode(d.typ, work.encoded, work.values)
 }
 
-func (d derived) readColumns(work *tile, first, count int64) error {
+func (d *derived) readColumns(work *tile, first, count int64) error {
 	resize(&work.column, count)
 	for row := range d.rowLen {
 		if err := d.readValues(work, work.column, row*d.from.Shape[0]+first); err != nil {
@@ -110,7 +133,7 @@ func (d derived) readColumns(work *tile, first, count int64) error {
 }
 
 // readValues decodes the file's elements, from the given index, into dst.
-func (d derived) readValues(work *tile, dst []float32, index int64) error {
+func (d *derived) readValues(work *tile, dst []float32, index int64) error {
 	resize(&work.raw, d.from.Type.RowBytes(int64(len(dst))))
 	if err := readFull(d.from.Source, work.raw, d.from.Type.RowBytes(index)); err != nil {
 		return err

@@ -201,7 +201,7 @@ func TestQuantizingSparesVectorsOddRowsAndTheLogits(t *testing.T) {
 }
 
 func TestAnyRangeOfAConvertedTensorEqualsThatRangeOfTheWhole(t *testing.T) {
-	const in, out = 96, 3000 // more than one tile
+	const in, out = 96, 6000 // more than one tile
 	values := make([]float32, in*out)
 	for i := range int64(in * out) {
 		values[i] = element(i)

@@ -1,0 +1,109 @@
+package generate
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/llm/arch"
+	"github.com/weft/weft/internal/llm/model"
+)
+
+func logSumExp(logits []float32) float64 {
+	var total float64
+	for _, logit := range logits {
+		total += math.Exp(float64(logit))
+	}
+	return math.Log(total)
+}
+
+// head gives what a graph would for tokens with these odds.
+func head(s Sampling, odds []float64) []graph.Data {
+	var logits, bestLogits []float32
+	var all []candidate
+	for id, o := range odds {
+		logits = append(logits, float32(math.Log(o)+3))
+		all = append(all, candidate{int32(id), logits[id]})
+	}
+	var best []int32
+	for _, c := range slices.SortedFunc(slices.Values(all), bestFirst)[:min(arch.Candidates, len(all))] {
+		best, bestLogits = append(best, c.id), append(bestLogits, c.logit)
+	}
+	outputs := []graph.Data{graph.Ints(best), graph.Floats(bestLogits), graph.Floats([]float32{float32(logSumExp(logits))}), {}}
+	if s.needsAllLogits() {
+		outputs[arch.OutputLogits] = graph.Floats(logits)
+	}
+	return outputs
+}
+
+func shares(t *testing.T, s Sampling, odds []float64) []float64 {
+	t.Helper()
+	const draws = 10000
+	outputs, sampler, got := head(s, odds), sampler{Sampling: s}, make([]float64, len(odds))
+	for position := range draws {
+		id, err := sampler.choose(outputs, position)
+		check(t, err)
+		got[id] += 1.0 / draws
+	}
+	return got
+}
+
+func TestTokensAreDrawnInTheFilteredProportions(t *testing.T) {
+	for s, want := range map[Sampling][]float64{
+		{}:                                   {0, 1, 0, 0},
+		{Temperature: 1e-300}:                {0, 1, 0, 0},
+		{Temperature: 1}:                     {0.1, 0.4, 0.2, 0.3},
+		{Temperature: 1, TopK: 40, TopP: 1}:  {0.1, 0.4, 0.2, 0.3},
+		{Temperature: 1, TopK: math.MaxInt}:  {0.1, 0.4, 0.2, 0.3},
+		{Temperature: 0.5}:                   {1. / 30, 16. / 30, 4. / 30, 9. / 30},
+		{Temperature: 1, TopK: 2}:            {0, 4. / 7, 0, 3. / 7},
+		{Temperature: 1, TopP: 0.75}:         {0, 4. / 9, 2. / 9, 3. / 9},
+		{Temperature: 1, TopP: 1e-9}:         {0, 1, 0, 0},
+		{Temperature: 1, TopK: 3, TopP: .75}: {0, 4. / 7, 0, 3. / 7},
+		{Temperature: 1, MinP: 0.4}:          {0, 4. / 9, 2. / 9, 3. / 9},
+		{Temperature: 1, TopK: 4, MinP: 1}:   {0, 1, 0, 0},
+		{Temperature: 0.5, MinP: 0.6}:        {0, 16. / 25, 0, 9. / 25},
+	} {
+		got := shares(t, s, []float64{1, 4, 2, 3})
+		if !slices.EqualFunc(got, want, func(a, b float64) bool { return math.Abs(a-b) < 0.02 && (a == 0) == (b == 0) }) {
+			t.Errorf("%+v draws %.3f, want %.3f", s, got, want)
+		}
+	}
+}
+
+func TestTopKBeyondTheCandidatesIsExact(t *testing.T) {
+	odds := make([]float64, 300)
+	for id := range odds {
+		odds[id] = float64(1000 + id*7%300)
+	}
+	for _, k := range []int{arch.Candidates, arch.Candidates + 1, 100} {
+		for id, share := range shares(t, Sampling{Temperature: 1, TopK: k}, odds) {
+			if want := odds[id] >= float64(1300-k); (share > 0) != want {
+				t.Fatalf("with top-k %d, token %d has the share %g", k, id, share)
+			}
+		}
+	}
+}
+
+func TestNoiseDependsOnTheSeedAndThePosition(t *testing.T) {
+	if draws := map[float64]bool{uniform(1, 2): true, uniform(2, 1): true, uniform(1, 1): true, uniform(2, 2): true}; len(draws) != 4 {
+		t.Errorf("got the draws %v", draws)
+	}
+}
+
+func TestLogitsThatAreNotNumbersAreAnError(t *testing.T) {
+	for _, s := range []Sampling{{}, {Temperature: 1}} {
+		if _, err := (&sampler{Sampling: s}).choose(head(s, []float64{1, math.NaN()}), 0); !errors.Is(err, errNotFinite) {
+			t.Errorf("%+v gave the error %v", s, err)
+		}
+	}
+}
+
+func TestAModelsSuggestionsReplaceOnlyTheirOwnDefaults(t *testing.T) {
+	got := DefaultSampling(model.Sampling{Temperature: new(0.0), TopK: new(20)})
+	if want := (Sampling{TopK: 20, TopP: 0.95, MinP: 0.05}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
