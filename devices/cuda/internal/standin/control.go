@@ -1,0 +1,55 @@
+//go:build cuda && linux && amd64
+
+package standin
+
+/*
+#cgo LDFLAGS: -ldl
+#include <dlfcn.h>
+#include <stdlib.h>
+
+static void* control(const char* name) { return dlsym(dlopen("libcuda.so.1", RTLD_NOW), name); }
+static void configure(const char* text) { ((void (*)(const char*))control("standin_configure"))(text); }
+static char* report() { return ((char* (*)())control("standin_report"))(); }
+*/
+import "C"
+
+import (
+	"os"
+	"strconv"
+	"strings"
+	"unsafe"
+)
+
+// Active reports whether this process was started with [Environ]. The functions
+// below need that.
+func Active() bool {
+	_, set := os.LookupEnv(settingsVariable)
+	return set
+}
+
+// Configure applies settings, which are words:
+//
+//	devices=2 arch=86 version=12040 memory=1000000 processors=4
+//	fail:cuMemAlloc=2@3         the fourth call from now returns error 2
+//	lose:cuStreamQuery=719      the next returns 719, and its context stays broken
+//	heal                        forget the errors that are still to come
+func Configure(settings string) {
+	text := C.CString(settings)
+	defer C.free(unsafe.Pointer(text))
+	C.configure(text)
+}
+
+// Report returns the stand-in's counts, and its complaints since the last call.
+// It counts calls ("cuMemAlloc"), launches that ran ("ran:sm_80:NAME"), what is
+// alive ("live:stream", "live:device_bytes") and errors to come ("injections").
+func Report() (counts map[string]int64, complaints string) {
+	text := C.report()
+	defer C.free(unsafe.Pointer(text))
+	lines, complaints, _ := strings.Cut(C.GoString(text), "\n\n")
+	counts = map[string]int64{}
+	for line := range strings.SplitSeq(lines, "\n") {
+		name, count, _ := strings.Cut(line, " ")
+		counts[name], _ = strconv.ParseInt(count, 10, 64) // the stand-in wrote it
+	}
+	return counts, complaints
+}
