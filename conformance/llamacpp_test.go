@@ -1,0 +1,56 @@
+//go:build conformance
+
+package conformance
+
+import (
+	"bytes"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"testing"
+)
+
+var finalEstimate = regexp.MustCompile(`Final estimate: PPL = ([\d.]+)`)
+
+func TestPerplexityIsWithinHalfAPercentOfLlamaCpp(t *testing.T) {
+	llamaPerplexity := filepath.Join(supplied(t, "LLAMA_BIN"), "llama-perplexity")
+	text := englishText(t)
+	for _, mix := range []string{"Q8_0", "Q4_0", "Q4_K_M"} {
+		t.Run(mix, func(t *testing.T) {
+			model := quantized(t, mix)
+			out, log, err := run(t.Context(), llamaPerplexity, "-m", model, "-f", text, "-c", "512", "-b", "512", "--no-escape", "--no-warmup")
+			must(t, err)
+			match := finalEstimate.FindSubmatch(append(out, log...))
+			if match == nil {
+				t.Fatalf("llama-perplexity gave no estimate:\n%s", log)
+			}
+			want, err := strconv.ParseFloat(string(match[1]), 64)
+			must(t, err)
+
+			got := coordinator[struct {
+				Perplexity float64 `json:"perplexity"`
+			}](t, "perplexity", "--model", model, "--text", text, "--context", "512", "--local", "1").Perplexity
+			percent := 100 * (got/want - 1)
+			t.Logf("weft %.4f, llama.cpp %.4f: %+.2f%%", got, want, percent)
+			if math.Abs(percent) > 0.5 {
+				t.Error("they differ by more than 0.5%")
+			}
+		})
+	}
+}
+
+// englishText saves about eight chunks of the cgo manual, which comes with every Go.
+func englishText(t *testing.T) string {
+	t.Helper()
+	const size = 17000
+	manual, _, err := run(t.Context(), "go", "doc", "cmd/cgo")
+	must(t, err)
+	if len(manual) < size {
+		t.Fatalf("go doc cmd/cgo gave only %d bytes", len(manual))
+	}
+	path := filepath.Join(t.TempDir(), "english.txt")
+	must(t, os.WriteFile(path, manual[:bytes.LastIndexByte(manual[:size], '\n')], 0o600))
+	return path
+}
