@@ -56,7 +56,7 @@ func dot(a, b []number) (value, variance float64) {
 	b = b[:len(a)]
 	for i, x := range a {
 		value += x.value * b[i].value
-		variance += square(x.value*b[i].slack + x.slack*math.Abs(b[i].value)*math.Copysign(1, x.value))
+		variance += square(x.value*b[i].slack) + square(x.slack*b[i].value)
 	}
 	return value, variance
 }
