@@ -501,8 +501,8 @@ loop2:
 	VFMADD213PS  constants<>+448(SB), Y1, Y3
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y1, Y3, Y1
-	VFMADD213PS  Y2, Y2, Y1
 	VADDPS       constants<>+448(SB), Y1, Y1
+	VFMADD213PS  constants<>+448(SB), Y2, Y1
 	VDIVPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
@@ -534,8 +534,8 @@ test3:
 	VFMADD213PS  constants<>+448(SB), Y2, Y4
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y2, Y4, Y2
-	VFMADD213PS  Y3, Y3, Y2
 	VADDPS       constants<>+448(SB), Y2, Y2
+	VFMADD213PS  constants<>+448(SB), Y3, Y2
 	VDIVPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -575,8 +575,8 @@ loop2:
 	VFMADD213PS  constants<>+448(SB), Y2, Y4
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y2, Y4, Y2
-	VFMADD213PS  Y3, Y3, Y2
 	VADDPS       constants<>+448(SB), Y2, Y2
+	VFMADD213PS  constants<>+448(SB), Y3, Y2
 	VDIVPS       Y2, Y0, Y0
 	VMULPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(SI*4)
@@ -610,8 +610,8 @@ test3:
 	VFMADD213PS  constants<>+448(SB), Y3, Y5
 	VPSLLD       $0x17, Y4, Y4
 	VMULPS       Y3, Y5, Y3
-	VFMADD213PS  Y4, Y4, Y3
 	VADDPS       constants<>+448(SB), Y3, Y3
+	VFMADD213PS  constants<>+448(SB), Y4, Y3
 	VDIVPS       Y3, Y1, Y1
 	VMULPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
@@ -653,8 +653,8 @@ loop2:
 	VFMADD213PS  constants<>+448(SB), Y1, Y3
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y1, Y3, Y1
-	VFMADD213PS  Y2, Y2, Y1
 	VADDPS       constants<>+448(SB), Y1, Y1
+	VFMADD213PS  constants<>+448(SB), Y2, Y1
 	VDIVPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
@@ -689,8 +689,8 @@ test3:
 	VFMADD213PS  constants<>+448(SB), Y2, Y4
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y2, Y4, Y2
-	VFMADD213PS  Y3, Y3, Y2
 	VADDPS       constants<>+448(SB), Y2, Y2
+	VFMADD213PS  constants<>+448(SB), Y3, Y2
 	VDIVPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -1969,10 +1969,10 @@ DATA constants<>+64(SB)/8, $0xbf800000bf800000
 DATA constants<>+72(SB)/8, $0xbf800000bf800000
 DATA constants<>+80(SB)/8, $0xbf800000bf800000
 DATA constants<>+88(SB)/8, $0xbf800000bf800000
-DATA constants<>+96(SB)/8, $0x42b0000042b00000
-DATA constants<>+104(SB)/8, $0x42b0000042b00000
-DATA constants<>+112(SB)/8, $0x42b0000042b00000
-DATA constants<>+120(SB)/8, $0x42b0000042b00000
+DATA constants<>+96(SB)/8, $0x42b2000042b20000
+DATA constants<>+104(SB)/8, $0x42b2000042b20000
+DATA constants<>+112(SB)/8, $0x42b2000042b20000
+DATA constants<>+120(SB)/8, $0x42b2000042b20000
 DATA constants<>+128(SB)/8, $0xc2b00000c2b00000
 DATA constants<>+136(SB)/8, $0xc2b00000c2b00000
 DATA constants<>+144(SB)/8, $0xc2b00000c2b00000

@@ -501,8 +501,8 @@ loop2:
 	VFMADD213PS  constants<>+896(SB), Z1, Z3
 	VPSLLD       $0x17, Z2, Z2
 	VMULPS       Z1, Z3, Z1
-	VFMADD213PS  Z2, Z2, Z1
 	VADDPS       constants<>+896(SB), Z1, Z1
+	VFMADD213PS  constants<>+896(SB), Z2, Z1
 	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x10, BX
@@ -534,8 +534,8 @@ test3:
 	VFMADD213PS  constants<>+896(SB), Z1, Z3
 	VPSLLD       $0x17, Z2, Z2
 	VMULPS       Z1, Z3, Z1
-	VFMADD213PS  Z2, Z2, Z1
 	VADDPS       constants<>+896(SB), Z1, Z1
+	VFMADD213PS  constants<>+896(SB), Z2, Z1
 	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
@@ -575,8 +575,8 @@ loop2:
 	VFMADD213PS  constants<>+896(SB), Z2, Z4
 	VPSLLD       $0x17, Z3, Z3
 	VMULPS       Z2, Z4, Z2
-	VFMADD213PS  Z3, Z3, Z2
 	VADDPS       constants<>+896(SB), Z2, Z2
+	VFMADD213PS  constants<>+896(SB), Z3, Z2
 	VDIVPS       Z2, Z0, Z0
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(SI*4)
@@ -610,8 +610,8 @@ test3:
 	VFMADD213PS  constants<>+896(SB), Z2, Z4
 	VPSLLD       $0x17, Z3, Z3
 	VMULPS       Z2, Z4, Z2
-	VFMADD213PS  Z3, Z3, Z2
 	VADDPS       constants<>+896(SB), Z2, Z2
+	VFMADD213PS  constants<>+896(SB), Z3, Z2
 	VDIVPS       Z2, Z0, Z0
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(SI*4)
@@ -653,8 +653,8 @@ loop2:
 	VFMADD213PS  constants<>+896(SB), Z1, Z3
 	VPSLLD       $0x17, Z2, Z2
 	VMULPS       Z1, Z3, Z1
-	VFMADD213PS  Z2, Z2, Z1
 	VADDPS       constants<>+896(SB), Z1, Z1
+	VFMADD213PS  constants<>+896(SB), Z2, Z1
 	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x10, BX
@@ -689,8 +689,8 @@ test3:
 	VFMADD213PS  constants<>+896(SB), Z1, Z3
 	VPSLLD       $0x17, Z2, Z2
 	VMULPS       Z1, Z3, Z1
-	VFMADD213PS  Z2, Z2, Z1
 	VADDPS       constants<>+896(SB), Z1, Z1
+	VFMADD213PS  constants<>+896(SB), Z2, Z1
 	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
@@ -2605,14 +2605,14 @@ DATA constants<>+160(SB)/8, $0xbf800000bf800000
 DATA constants<>+168(SB)/8, $0xbf800000bf800000
 DATA constants<>+176(SB)/8, $0xbf800000bf800000
 DATA constants<>+184(SB)/8, $0xbf800000bf800000
-DATA constants<>+192(SB)/8, $0x42b0000042b00000
-DATA constants<>+200(SB)/8, $0x42b0000042b00000
-DATA constants<>+208(SB)/8, $0x42b0000042b00000
-DATA constants<>+216(SB)/8, $0x42b0000042b00000
-DATA constants<>+224(SB)/8, $0x42b0000042b00000
-DATA constants<>+232(SB)/8, $0x42b0000042b00000
-DATA constants<>+240(SB)/8, $0x42b0000042b00000
-DATA constants<>+248(SB)/8, $0x42b0000042b00000
+DATA constants<>+192(SB)/8, $0x42b2000042b20000
+DATA constants<>+200(SB)/8, $0x42b2000042b20000
+DATA constants<>+208(SB)/8, $0x42b2000042b20000
+DATA constants<>+216(SB)/8, $0x42b2000042b20000
+DATA constants<>+224(SB)/8, $0x42b2000042b20000
+DATA constants<>+232(SB)/8, $0x42b2000042b20000
+DATA constants<>+240(SB)/8, $0x42b2000042b20000
+DATA constants<>+248(SB)/8, $0x42b2000042b20000
 DATA constants<>+256(SB)/8, $0xc2b00000c2b00000
 DATA constants<>+264(SB)/8, $0xc2b00000c2b00000
 DATA constants<>+272(SB)/8, $0xc2b00000c2b00000

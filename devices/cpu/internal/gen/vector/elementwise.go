@@ -82,7 +82,10 @@ func (g *generator) activations() {
 }
 
 // gated is x ÷ (1 + exp(u)).
-func (g *generator) gated(x, u vec) vec { return g.div(x, g.add(g.exp(g.atMost(u, 88)), g.float(1))) }
+func (g *generator) gated(x, u vec) vec {
+	power, rest := g.expParts(g.atMost(u, 89))
+	return g.div(x, g.mulAdd(g.add(rest, g.float(1)), power, g.float(1)))
+}
 
 // exp takes x up to 88.
 func (g *generator) exp(x vec) vec {
@@ -91,7 +94,7 @@ func (g *generator) exp(x vec) vec {
 }
 
 // expParts splits exp(x) into power × (1 + rest), where power is a power of 2,
-// or 0 from about −88 down.
+// or 0 from about −88 down, or ∞ at 89. x must not be greater.
 func (g *generator) expParts(x vec) (power, rest vec) {
 	// Adding this rounds to an integer, and leaves its biased exponent in the low bits.
 	const rounder = 3<<22 + 127

@@ -1,0 +1,150 @@
+package vector
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/weft/weft/devices/cpu/internal/tier"
+	"github.com/weft/weft/internal/quant"
+)
+
+var (
+	inf, nan = float32(math.Inf(1)), float32(math.NaN())
+	extremes = []float32{0, 1e-30, -1e-6, 1e-3, 20, -20, 87, -87, 100, -100, 1e10, -1e10, inf, -inf, nan}
+)
+
+func eachAssembly(t *testing.T, test func(*testing.T, *Kernels)) {
+	if tier.Best() == tier.Generic {
+		t.Skip("this CPU has no assembly tier")
+	}
+	for _, kernels := range tier.Supported()[1:] {
+		t.Run(kernels.String(), func(t *testing.T) { test(t, For(kernels)) })
+	}
+}
+
+func normal(rng *rand.Rand, n int) []float32 {
+	x := make([]float32, n)
+	for i := range x {
+		x[i] = float32(3 * rng.NormFloat64())
+	}
+	return x
+}
+
+func near(got, want, floor float32) bool {
+	a, b := float64(got), float64(want)
+	return a == b || math.IsNaN(a) && math.IsNaN(b) || math.Abs(a-b) <= 4e-6*math.Abs(b)+float64(floor)
+}
+
+type call func(k *Kernels, dst, x, y []float32)
+
+var mappings = map[string]call{
+	"add":       func(k *Kernels, dst, x, y []float32) { k.Add(dst, x, y) },
+	"sub":       func(k *Kernels, dst, x, y []float32) { k.Sub(dst, x, y) },
+	"mul":       func(k *Kernels, dst, x, y []float32) { k.Mul(dst, x, y) },
+	"div":       func(k *Kernels, dst, x, y []float32) { k.Div(dst, x, y) },
+	"swiglu":    func(k *Kernels, dst, x, y []float32) { k.SwiGLU(dst, x, y) },
+	"relu":      func(k *Kernels, dst, x, _ []float32) { k.ReLU(dst, x) },
+	"gelu":      func(k *Kernels, dst, x, _ []float32) { k.GELU(dst, x) },
+	"silu":      func(k *Kernels, dst, x, _ []float32) { k.SiLU(dst, x) },
+	"tanh":      func(k *Kernels, dst, x, _ []float32) { k.Tanh(dst, x) },
+	"scale":     func(k *Kernels, dst, x, _ []float32) { k.Scale(dst, x, 2, 3) },
+	"normalize": func(k *Kernels, dst, x, _ []float32) { k.Normalize(dst, x, 2, 3) },
+	"blend":     func(k *Kernels, dst, x, y []float32) { k.Blend(dst, x, y, 2, -4) },
+	"rotate":    func(k *Kernels, dst, x, y []float32) { k.Rotate(dst, x, y, x, y) },
+}
+
+var reductions = map[string]call{
+	"pairs": func(k *Kernels, dst, x, y []float32) { k.RotatePairs(dst[:len(dst)&^1], x, y, y) },
+	"exp":   func(k *Kernels, dst, x, _ []float32) { dst[0] = k.ExpSum(dst, x, slices.Max(x)) },
+	"sum":   func(k *Kernels, dst, x, _ []float32) { dst[0] = k.Sum(x) },
+	"norm":  func(k *Kernels, dst, x, _ []float32) { dst[0] = k.SumSquares(x, 1) },
+	"max":   func(k *Kernels, dst, x, _ []float32) { x[len(x)/2] = nan; dst[0] = k.Max(x) },
+	"above": func(k *Kernels, dst, x, _ []float32) { x[len(x)/3] = nan; dst[0] = float32(k.FirstAbove(x, 6)) },
+}
+
+func compare(t *testing.T, k *Kernels, name string, f call, x, y []float32, floor float32) {
+	t.Helper()
+	got, want := slices.Repeat([]float32{7}, len(x)+16), slices.Repeat([]float32{7}, len(x)+16)
+	f(k, got[:len(x)], x, y)
+	f(&generic, want[:len(x)], x, y)
+	for i := range got {
+		if !near(got[i], want[i], floor) {
+			t.Fatalf("%s of %v: element %d is %g, want %g", name, x, i, got[i], want[i])
+		}
+	}
+}
+
+func TestAssemblyMatchesItsTwinAtEveryLength(t *testing.T) {
+	eachAssembly(t, func(t *testing.T, k *Kernels) {
+		rng := rand.New(rand.NewPCG(1, 2))
+		for n := 1; n <= 150; n++ {
+			for name, f := range mappings {
+				compare(t, k, name, f, normal(rng, n), normal(rng, n), 1e-9)
+			}
+			for name, f := range reductions {
+				compare(t, k, name, f, normal(rng, n), normal(rng, n), 2e-5)
+			}
+		}
+	})
+}
+
+func TestAssemblyMatchesItsTwinOnExtremeValues(t *testing.T) {
+	eachAssembly(t, func(t *testing.T, k *Kernels) {
+		for name, f := range mappings {
+			compare(t, k, name, f, extremes, slices.Repeat([]float32{2}, len(extremes)), 1e-34)
+		}
+	})
+}
+
+func TestConversionsAreExact(t *testing.T) {
+	eachAssembly(t, func(t *testing.T, k *Kernels) {
+		const n = 1<<16 + 5
+		halves, floats := make([]uint16, n), make([]float32, n)
+		for _, c := range []struct {
+			widen  func([]float32, []uint16)
+			narrow func([]uint16, []float32)
+			value  func(uint16) float32
+			round  func(float32) uint16
+		}{{k.FromF16, k.ToF16, quant.F16ToF32, quant.F32ToF16}, {k.FromBF16, k.ToBF16, quant.BF16ToF32, quant.F32ToBF16}} {
+			for i := range halves {
+				halves[i] = uint16(i)
+			}
+			c.widen(floats, halves)
+			for i, got := range floats {
+				if want := c.value(uint16(i)); !near(got, want, 0) {
+					t.Fatalf("%#x widens to %g, want %g", i, got, want)
+				}
+				floats[i] = got/2 + c.value(uint16(i+i%3))/2 // exact values and ties
+			}
+			c.narrow(halves, floats)
+			for i, x := range floats {
+				if got, want := c.value(halves[i]), c.value(c.round(x)); !near(got, want, 0) {
+					t.Fatalf("%g narrows to %g, want %g", x, got, want)
+				}
+			}
+		}
+	})
+}
+
+func TestProductsMatchTheirTwinInEveryShape(t *testing.T) {
+	eachAssembly(t, func(t *testing.T, k *Kernels) {
+		const depth, stride = 5, 150
+		rng := rand.New(rand.NewPCG(3, 4))
+		b := make([]uint16, depth*stride)
+		toF16(b, normal(rng, len(b)))
+		for rows := 1; rows <= 13; rows++ {
+			for cols := 1; cols < stride; cols += 7 {
+				a, start := normal(rng, rows*depth), normal(rng, (rows+1)*stride)
+				compare(t, k, "product", func(k *Kernels, dst, x, _ []float32) {
+					copy(dst, x)
+					k.Multiply(&Product{
+						Out: &dst[0], A: &a[0], B: &b[0], OutStride: stride, AStride: depth, BStride: stride,
+						Depth: depth, Cols: cols, Fresh: cols%2 == 0,
+					}, rows)
+				}, start, nil, 2e-5)
+			}
+		}
+	})
+}
