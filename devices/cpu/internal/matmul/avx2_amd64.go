@@ -8,6 +8,7 @@ import "github.com/weft/weft/graph"
 
 var routinesAVX2 = [256]*routines{
 	graph.Q4_0: {
+		interleave:      interleaveQ4_0,
 		direct:          [...]tileFunc{directQ4_0x1AVX2, directQ4_0x2AVX2, directQ4_0x4AVX2},
 		expand:          expandQ4_0AVX2,
 		panel:           panelQ4_0x4AVX2,
@@ -15,6 +16,7 @@ var routinesAVX2 = [256]*routines{
 		panelBlockBytes: 576,
 	},
 	graph.Q4_1: {
+		interleave:      interleaveQ4_1,
 		direct:          [...]tileFunc{directQ4_1x1AVX2, directQ4_1x2AVX2, directQ4_1x4AVX2},
 		expand:          expandQ4_1AVX2,
 		panel:           panelQ4_1x4AVX2,
@@ -22,6 +24,7 @@ var routinesAVX2 = [256]*routines{
 		panelBlockBytes: 640,
 	},
 	graph.Q5_0: {
+		interleave:      interleaveQ5_0,
 		direct:          [...]tileFunc{directQ5_0x1AVX2, directQ5_0x2AVX2, directQ5_0x4AVX2},
 		expand:          expandQ5_0AVX2,
 		panel:           panelQ5_0x4AVX2,
@@ -29,6 +32,7 @@ var routinesAVX2 = [256]*routines{
 		panelBlockBytes: 576,
 	},
 	graph.Q5_1: {
+		interleave:      interleaveQ5_1,
 		direct:          [...]tileFunc{directQ5_1x1AVX2, directQ5_1x2AVX2, directQ5_1x4AVX2},
 		expand:          expandQ5_1AVX2,
 		panel:           panelQ5_1x4AVX2,
@@ -36,6 +40,7 @@ var routinesAVX2 = [256]*routines{
 		panelBlockBytes: 640,
 	},
 	graph.Q8_0: {
+		interleave:      interleaveQ8_0,
 		direct:          [...]tileFunc{directQ8_0x1AVX2, directQ8_0x2AVX2, directQ8_0x4AVX2},
 		expand:          expandQ8_0AVX2,
 		panel:           panelQ8_0x4AVX2,
@@ -43,6 +48,7 @@ var routinesAVX2 = [256]*routines{
 		panelBlockBytes: 1088,
 	},
 	graph.Q4_K: {
+		interleave:      interleaveQ4_K,
 		direct:          [...]tileFunc{directQ4_Kx1AVX2, directQ4_Kx2AVX2, directQ4_Kx4AVX2},
 		expand:          expandQ4_KAVX2,
 		panel:           panelQ4_Kx4AVX2,
@@ -50,6 +56,7 @@ var routinesAVX2 = [256]*routines{
 		panelBlockBytes: 4992,
 	},
 	graph.Q5_K: {
+		interleave:      interleaveQ5_K,
 		direct:          [...]tileFunc{directQ5_Kx1AVX2, directQ5_Kx2AVX2, directQ5_Kx4AVX2},
 		expand:          expandQ5_KAVX2,
 		panel:           panelQ5_Kx4AVX2,
@@ -57,6 +64,7 @@ var routinesAVX2 = [256]*routines{
 		panelBlockBytes: 4992,
 	},
 	graph.Q6_K: {
+		interleave:      interleaveQ6_K,
 		direct:          [...]tileFunc{directQ6_Kx1AVX2, directQ6_Kx2AVX2, directQ6_Kx4AVX2},
 		expand:          expandQ6_KAVX2,
 		panel:           panelQ6_Kx4AVX2,
@@ -64,6 +72,7 @@ var routinesAVX2 = [256]*routines{
 		panelBlockBytes: 5184,
 	},
 	graph.F32: {
+		interleave:      interleaveF32,
 		direct:          [...]tileFunc{directF32x1AVX2, directF32x2AVX2, directF32x4AVX2},
 		expand:          expandF32AVX2,
 		panel:           panelF32x6AVX2,
@@ -71,6 +80,7 @@ var routinesAVX2 = [256]*routines{
 		panelBlockBytes: 64,
 	},
 	graph.F16: {
+		interleave:      interleaveF16,
 		direct:          [...]tileFunc{directF16x1AVX2, directF16x2AVX2, directF16x4AVX2},
 		expand:          expandF16AVX2,
 		panel:           panelF32x6AVX2,
@@ -78,6 +88,7 @@ var routinesAVX2 = [256]*routines{
 		panelBlockBytes: 64,
 	},
 	graph.BF16: {
+		interleave:      interleaveBF16,
 		direct:          [...]tileFunc{directBF16x1AVX2, directBF16x2AVX2, directBF16x4AVX2},
 		expand:          expandBF16AVX2,
 		panel:           panelF32x6AVX2,

@@ -3,8 +3,8 @@ package matmul
 import (
 	"fmt"
 	"math"
+	"runtime"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -44,14 +44,23 @@ func repeated(b *testing.B, w Matrix, copies int) Matrix {
 	return Matrix{data, w.Cols, copies * w.Rows, w.Stride}
 }
 
-// race returns the shortest time of each function, in nanoseconds.
+// race returns the least CPU time of each function, in nanoseconds.
 func race(b *testing.B, kernel, limit func()) (kernelTime, limitTime float64) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	threadTime := func() float64 {
+		var now unix.Timespec
+		if err := unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now); err != nil {
+			b.Fatal(err)
+		}
+		return float64(now.Nano())
+	}
 	best := [2]float64{math.Inf(1), math.Inf(1)}
 	for b.Loop() {
 		for i, f := range []func(){kernel, limit} {
-			start := time.Now()
+			start := threadTime()
 			f()
-			best[i] = min(best[i], float64(time.Since(start)))
+			best[i] = min(best[i], threadTime()-start)
 		}
 	}
 	b.ReportMetric(best[0], "ns/op")

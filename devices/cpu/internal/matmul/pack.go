@@ -3,7 +3,6 @@ package matmul
 import (
 	"encoding/binary"
 	"sync"
-	"unsafe"
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/quant"
@@ -83,34 +82,32 @@ var rowPieces = sync.Pool{New: func() any { return new([4 * wideLen]byte) }}
 
 // interleave packs some blocks of up to 16 rows, which are stride apart in src.
 func (k Kernel) interleave(tile, src []byte, stride, rows, blocks int) {
-	l, size := layouts[k.typ], k.blockBytes()
-	tile = tile[:blocks*size*RowStep]
-	for lane := range rows {
-		row := src[lane*stride:][:blocks*size]
-		for at := 0; at < len(row); at += size {
-			l.spread(unsafe.Pointer(&tile[at*RowStep]), unsafe.Pointer(&row[at]), lane, size)
-		}
+	size, done := blocks*k.blockBytes(), 0
+	tile, src = tile[:size*RowStep], src[:(rows-1)*stride+size]
+	unit := max(k.blockBytes(), 16)
+	if rows == RowStep && size >= unit {
+		k.fast.interleave(&tile[0], &src[0], stride, size/unit)
+		done = size - size%unit
 	}
-	if l.hasFifthBits {
-		for at := l.wordsFrom * RowStep; at < len(tile); at += size * RowStep {
-			for i, bits := range view[uint64](tile[at:], RowStep/2) {
-				le.PutUint64(tile[at+8*i:], regroupFifthBits(bits))
-			}
-		}
+	for lane := 0; lane < rows && done < size; lane++ {
+		k.insert(tile[done*RowStep:], src[lane*stride:][done:size], lane)
 	}
 }
 
-// spread copies one block into its lane.
-func (l layout) spread(packed, block unsafe.Pointer, lane, size int) {
-	at := 0
-	for ; at < l.wordsFrom; at += 2 {
-		*(*uint16)(unsafe.Add(packed, at*RowStep+2*lane)) = *(*uint16)(unsafe.Add(block, at))
-	}
-	for ; at < l.wordsTo; at += 4 {
-		*(*uint32)(unsafe.Add(packed, at*RowStep+4*lane)) = *(*uint32)(unsafe.Add(block, at))
-	}
-	for ; at < size; at += 2 {
-		*(*uint16)(unsafe.Add(packed, at*RowStep+2*lane)) = *(*uint16)(unsafe.Add(block, at))
+// insert puts the blocks of a row in one lane of a tile. It is the twin of the assembly.
+func (k Kernel) insert(tile, row []byte, lane int) {
+	l, size := layouts[k.typ], k.blockBytes()
+	for ; len(row) > 0; row, tile = row[size:], tile[size*RowStep:] {
+		for at := 0; at < size; at += l.fieldBytes(at) {
+			if l.fieldBytes(at) == 2 {
+				le.PutUint16(tile[at*RowStep+2*lane:], le.Uint16(row[at:]))
+			} else {
+				le.PutUint32(tile[at*RowStep+4*lane:], le.Uint32(row[at:]))
+			}
+		}
+		if l.hasFifthBits {
+			le.PutUint32(tile[l.wordsFrom*RowStep+4*lane:], regroupFifthBits(le.Uint32(row[l.wordsFrom:])))
+		}
 	}
 }
 
@@ -118,13 +115,12 @@ func (l layout) spread(packed, block unsafe.Pointer, lane, size int) {
 func (k Kernel) extract(row, tile []byte, lane int) {
 	l, size := layouts[k.typ], k.blockBytes()
 	for ; len(row) > 0; row, tile = row[size:], tile[size*RowStep:] {
-		for at := 0; at < size; at += 2 {
-			if at < l.wordsFrom || at >= l.wordsTo {
+		for at := 0; at < size; at += l.fieldBytes(at) {
+			if l.fieldBytes(at) == 2 {
 				le.PutUint16(row[at:], le.Uint16(tile[at*RowStep+2*lane:]))
-				continue
+			} else {
+				le.PutUint32(row[at:], le.Uint32(tile[at*RowStep+4*lane:]))
 			}
-			le.PutUint32(row[at:], le.Uint32(tile[at*RowStep+4*lane:]))
-			at += 2
 		}
 		if l.hasFifthBits {
 			le.PutUint32(row[l.wordsFrom:], restoreFifthBits(le.Uint32(row[l.wordsFrom:])))
@@ -132,23 +128,30 @@ func (k Kernel) extract(row, tile []byte, lane int) {
 	}
 }
 
-// regroupFifthBits moves bit 4i+b of each 32 to 8b+i, the byte where its value is multiplied.
-func regroupFifthBits(x uint64) uint64 {
-	x = swapBits(x, 3, 0x0a0a0a0a_0a0a0a0a)
-	x = swapBits(x, 6, 0x00cc00cc_00cc00cc)
-	x = swapBits(x, 12, 0x0000f0f0_0000f0f0)
-	return swapBits(x, 8, 0x0000ff00_0000ff00)
+func (l layout) fieldBytes(at int) int {
+	if at >= l.wordsFrom && at < l.wordsTo {
+		return 4
+	}
+	return 2
 }
 
-func restoreFifthBits(word uint32) uint32 {
-	x := swapBits(uint64(word), 8, 0x0000ff00)
+// regroupFifthBits moves bit 4i+b to 8b+i, in the byte where its value is multiplied.
+func regroupFifthBits(x uint32) uint32 {
+	x = swapBits(x, 3, 0x0a0a0a0a)
+	x = swapBits(x, 6, 0x00cc00cc)
+	x = swapBits(x, 12, 0x0000f0f0)
+	return swapBits(x, 8, 0x0000ff00)
+}
+
+func restoreFifthBits(x uint32) uint32 {
+	x = swapBits(x, 8, 0x0000ff00)
 	x = swapBits(x, 12, 0x0000f0f0)
 	x = swapBits(x, 6, 0x00cc00cc)
-	return uint32(swapBits(x, 3, 0x0a0a0a0a))
+	return swapBits(x, 3, 0x0a0a0a0a)
 }
 
 // swapBits exchanges the bits in mask with those distance above them.
-func swapBits(x uint64, distance int, mask uint64) uint64 {
+func swapBits(x uint32, distance int, mask uint32) uint32 {
 	differ := (x ^ x>>distance) & mask
 	return x ^ differ ^ differ<<distance
 }

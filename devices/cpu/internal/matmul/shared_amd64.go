@@ -10,6 +10,39 @@ func prepareNarrowAVX2(dst *byte, x *float32, blocks int)
 //go:noescape
 func prepareWideAVX2(dst *byte, x *float32, blocks int)
 
+//go:noescape
+func interleaveF32(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveF16(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveBF16(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveQ4_0(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveQ4_1(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveQ5_0(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveQ5_1(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveQ8_0(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveQ4_K(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveQ5_K(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveQ6_K(tile *byte, rows *byte, stride int, count int)
+
 // readLimit loads cache lines.
 //
 //go:noescape

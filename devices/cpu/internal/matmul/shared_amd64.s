@@ -434,6 +434,2547 @@ DATA repeatffff<>+16(SB)/8, $0xffffffffffffffff
 DATA repeatffff<>+24(SB)/8, $0xffffffffffffffff
 GLOBL repeatffff<>(SB), RODATA|NOPTR, $32
 
+// func interleaveF32(tile *byte, rows *byte, stride int, count int)
+// Requires: AVX, AVX2
+TEXT ·interleaveF32(SB), NOSPLIT, $0-32
+	MOVQ   tile+0(FP), AX
+	MOVQ   stride+16(FP), CX
+	IMUL3Q $0x03, CX, DX
+	MOVQ   rows+8(FP), BX
+	LEAQ   (BX)(CX*4), SI
+	LEAQ   (SI)(CX*4), DI
+	LEAQ   (DI)(CX*4), R8
+	MOVQ   count+24(FP), R9
+
+next:
+	VBROADCASTI128 (BX), Y0
+	VINSERTI128    $0x01, (SI), Y0, Y0
+	VBROADCASTI128 (BX)(CX*1), Y1
+	VINSERTI128    $0x01, (SI)(CX*1), Y1, Y1
+	VBROADCASTI128 (BX)(CX*2), Y2
+	VINSERTI128    $0x01, (SI)(CX*2), Y2, Y2
+	VBROADCASTI128 (BX)(DX*1), Y3
+	VINSERTI128    $0x01, (SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, (AX)
+	VMOVUPS        Y2, 64(AX)
+	VMOVUPS        Y4, 128(AX)
+	VMOVUPS        Y0, 192(AX)
+	VBROADCASTI128 (DI), Y0
+	VINSERTI128    $0x01, (R8), Y0, Y0
+	VBROADCASTI128 (DI)(CX*1), Y1
+	VINSERTI128    $0x01, (R8)(CX*1), Y1, Y1
+	VBROADCASTI128 (DI)(CX*2), Y2
+	VINSERTI128    $0x01, (R8)(CX*2), Y2, Y2
+	VBROADCASTI128 (DI)(DX*1), Y3
+	VINSERTI128    $0x01, (R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 32(AX)
+	VMOVUPS        Y2, 96(AX)
+	VMOVUPS        Y4, 160(AX)
+	VMOVUPS        Y0, 224(AX)
+	ADDQ           $+256, AX
+	ADDQ           $+16, BX
+	ADDQ           $+16, SI
+	ADDQ           $+16, DI
+	ADDQ           $+16, R8
+	DECQ           R9
+	JNZ            next
+	VZEROUPPER
+	RET
+
+// func interleaveF16(tile *byte, rows *byte, stride int, count int)
+// Requires: AVX, AVX2
+TEXT ·interleaveF16(SB), NOSPLIT, $0-32
+	MOVQ   tile+0(FP), AX
+	MOVQ   stride+16(FP), CX
+	IMUL3Q $0x03, CX, DX
+	MOVQ   rows+8(FP), BX
+	LEAQ   (BX)(CX*4), SI
+	LEAQ   (SI)(CX*4), DI
+	LEAQ   (DI)(CX*4), R8
+	MOVQ   count+24(FP), R9
+
+next:
+	VBROADCASTI128 (BX), Y0
+	VINSERTI128    $0x01, (DI), Y0, Y0
+	VBROADCASTI128 (BX)(CX*1), Y1
+	VINSERTI128    $0x01, (DI)(CX*1), Y1, Y1
+	VBROADCASTI128 (BX)(CX*2), Y2
+	VINSERTI128    $0x01, (DI)(CX*2), Y2, Y2
+	VBROADCASTI128 (BX)(DX*1), Y3
+	VINSERTI128    $0x01, (DI)(DX*1), Y3, Y3
+	VBROADCASTI128 (SI), Y4
+	VINSERTI128    $0x01, (R8), Y4, Y4
+	VBROADCASTI128 (SI)(CX*1), Y5
+	VINSERTI128    $0x01, (R8)(CX*1), Y5, Y5
+	VBROADCASTI128 (SI)(CX*2), Y6
+	VINSERTI128    $0x01, (R8)(CX*2), Y6, Y6
+	VBROADCASTI128 (SI)(DX*1), Y7
+	VINSERTI128    $0x01, (R8)(DX*1), Y7, Y7
+	VPUNPCKLWD     Y4, Y0, Y8
+	VPUNPCKHWD     Y4, Y0, Y0
+	VPUNPCKLWD     Y5, Y1, Y4
+	VPUNPCKHWD     Y5, Y1, Y1
+	VPUNPCKLWD     Y6, Y2, Y5
+	VPUNPCKHWD     Y6, Y2, Y2
+	VPUNPCKLWD     Y7, Y3, Y6
+	VPUNPCKHWD     Y7, Y3, Y3
+	VPUNPCKLWD     Y5, Y8, Y7
+	VPUNPCKHWD     Y5, Y8, Y5
+	VPUNPCKLWD     Y2, Y0, Y8
+	VPUNPCKHWD     Y2, Y0, Y0
+	VPUNPCKLWD     Y6, Y4, Y2
+	VPUNPCKHWD     Y6, Y4, Y4
+	VPUNPCKLWD     Y3, Y1, Y6
+	VPUNPCKHWD     Y3, Y1, Y1
+	VPUNPCKLWD     Y2, Y7, Y3
+	VPUNPCKHWD     Y2, Y7, Y2
+	VPUNPCKLWD     Y4, Y5, Y7
+	VPUNPCKHWD     Y4, Y5, Y4
+	VPUNPCKLWD     Y6, Y8, Y5
+	VPUNPCKHWD     Y6, Y8, Y6
+	VPUNPCKLWD     Y1, Y0, Y8
+	VPUNPCKHWD     Y1, Y0, Y0
+	VMOVUPS        Y3, (AX)
+	VMOVUPS        Y2, 32(AX)
+	VMOVUPS        Y7, 64(AX)
+	VMOVUPS        Y4, 96(AX)
+	VMOVUPS        Y5, 128(AX)
+	VMOVUPS        Y6, 160(AX)
+	VMOVUPS        Y8, 192(AX)
+	VMOVUPS        Y0, 224(AX)
+	ADDQ           $+256, AX
+	ADDQ           $+16, BX
+	ADDQ           $+16, SI
+	ADDQ           $+16, DI
+	ADDQ           $+16, R8
+	DECQ           R9
+	JNZ            next
+	VZEROUPPER
+	RET
+
+// func interleaveBF16(tile *byte, rows *byte, stride int, count int)
+// Requires: AVX, AVX2
+TEXT ·interleaveBF16(SB), NOSPLIT, $0-32
+	MOVQ   tile+0(FP), AX
+	MOVQ   stride+16(FP), CX
+	IMUL3Q $0x03, CX, DX
+	MOVQ   rows+8(FP), BX
+	LEAQ   (BX)(CX*4), SI
+	LEAQ   (SI)(CX*4), DI
+	LEAQ   (DI)(CX*4), R8
+	MOVQ   count+24(FP), R9
+
+next:
+	VBROADCASTI128 (BX), Y0
+	VINSERTI128    $0x01, (DI), Y0, Y0
+	VBROADCASTI128 (BX)(CX*1), Y1
+	VINSERTI128    $0x01, (DI)(CX*1), Y1, Y1
+	VBROADCASTI128 (BX)(CX*2), Y2
+	VINSERTI128    $0x01, (DI)(CX*2), Y2, Y2
+	VBROADCASTI128 (BX)(DX*1), Y3
+	VINSERTI128    $0x01, (DI)(DX*1), Y3, Y3
+	VBROADCASTI128 (SI), Y4
+	VINSERTI128    $0x01, (R8), Y4, Y4
+	VBROADCASTI128 (SI)(CX*1), Y5
+	VINSERTI128    $0x01, (R8)(CX*1), Y5, Y5
+	VBROADCASTI128 (SI)(CX*2), Y6
+	VINSERTI128    $0x01, (R8)(CX*2), Y6, Y6
+	VBROADCASTI128 (SI)(DX*1), Y7
+	VINSERTI128    $0x01, (R8)(DX*1), Y7, Y7
+	VPUNPCKLWD     Y4, Y0, Y8
+	VPUNPCKHWD     Y4, Y0, Y0
+	VPUNPCKLWD     Y5, Y1, Y4
+	VPUNPCKHWD     Y5, Y1, Y1
+	VPUNPCKLWD     Y6, Y2, Y5
+	VPUNPCKHWD     Y6, Y2, Y2
+	VPUNPCKLWD     Y7, Y3, Y6
+	VPUNPCKHWD     Y7, Y3, Y3
+	VPUNPCKLWD     Y5, Y8, Y7
+	VPUNPCKHWD     Y5, Y8, Y5
+	VPUNPCKLWD     Y2, Y0, Y8
+	VPUNPCKHWD     Y2, Y0, Y0
+	VPUNPCKLWD     Y6, Y4, Y2
+	VPUNPCKHWD     Y6, Y4, Y4
+	VPUNPCKLWD     Y3, Y1, Y6
+	VPUNPCKHWD     Y3, Y1, Y1
+	VPUNPCKLWD     Y2, Y7, Y3
+	VPUNPCKHWD     Y2, Y7, Y2
+	VPUNPCKLWD     Y4, Y5, Y7
+	VPUNPCKHWD     Y4, Y5, Y4
+	VPUNPCKLWD     Y6, Y8, Y5
+	VPUNPCKHWD     Y6, Y8, Y6
+	VPUNPCKLWD     Y1, Y0, Y8
+	VPUNPCKHWD     Y1, Y0, Y0
+	VMOVUPS        Y3, (AX)
+	VMOVUPS        Y2, 32(AX)
+	VMOVUPS        Y7, 64(AX)
+	VMOVUPS        Y4, 96(AX)
+	VMOVUPS        Y5, 128(AX)
+	VMOVUPS        Y6, 160(AX)
+	VMOVUPS        Y8, 192(AX)
+	VMOVUPS        Y0, 224(AX)
+	ADDQ           $+256, AX
+	ADDQ           $+16, BX
+	ADDQ           $+16, SI
+	ADDQ           $+16, DI
+	ADDQ           $+16, R8
+	DECQ           R9
+	JNZ            next
+	VZEROUPPER
+	RET
+
+// func interleaveQ4_0(tile *byte, rows *byte, stride int, count int)
+// Requires: AVX, AVX2
+TEXT ·interleaveQ4_0(SB), NOSPLIT, $0-32
+	MOVQ   tile+0(FP), AX
+	MOVQ   stride+16(FP), CX
+	IMUL3Q $0x03, CX, DX
+	MOVQ   rows+8(FP), BX
+	LEAQ   (BX)(CX*4), SI
+	LEAQ   (SI)(CX*4), DI
+	LEAQ   (DI)(CX*4), R8
+	MOVQ   count+24(FP), R9
+
+next:
+	MOVWLZX        (BX), R10
+	MOVW           R10, (AX)
+	MOVWLZX        (BX)(CX*1), R10
+	MOVW           R10, 2(AX)
+	MOVWLZX        (BX)(CX*2), R10
+	MOVW           R10, 4(AX)
+	MOVWLZX        (BX)(DX*1), R10
+	MOVW           R10, 6(AX)
+	MOVWLZX        (SI), R10
+	MOVW           R10, 8(AX)
+	MOVWLZX        (SI)(CX*1), R10
+	MOVW           R10, 10(AX)
+	MOVWLZX        (SI)(CX*2), R10
+	MOVW           R10, 12(AX)
+	MOVWLZX        (SI)(DX*1), R10
+	MOVW           R10, 14(AX)
+	MOVWLZX        (DI), R10
+	MOVW           R10, 16(AX)
+	MOVWLZX        (DI)(CX*1), R10
+	MOVW           R10, 18(AX)
+	MOVWLZX        (DI)(CX*2), R10
+	MOVW           R10, 20(AX)
+	MOVWLZX        (DI)(DX*1), R10
+	MOVW           R10, 22(AX)
+	MOVWLZX        (R8), R10
+	MOVW           R10, 24(AX)
+	MOVWLZX        (R8)(CX*1), R10
+	MOVW           R10, 26(AX)
+	MOVWLZX        (R8)(CX*2), R10
+	MOVW           R10, 28(AX)
+	MOVWLZX        (R8)(DX*1), R10
+	MOVW           R10, 30(AX)
+	VBROADCASTI128 2(BX), Y0
+	VINSERTI128    $0x01, 2(SI), Y0, Y0
+	VBROADCASTI128 2(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 2(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 2(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 2(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 2(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 2(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 32(AX)
+	VMOVUPS        Y2, 96(AX)
+	VMOVUPS        Y4, 160(AX)
+	VMOVUPS        Y0, 224(AX)
+	VBROADCASTI128 2(DI), Y0
+	VINSERTI128    $0x01, 2(R8), Y0, Y0
+	VBROADCASTI128 2(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 2(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 2(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 2(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 2(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 2(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 64(AX)
+	VMOVUPS        Y2, 128(AX)
+	VMOVUPS        Y4, 192(AX)
+	VMOVUPS        Y0, 256(AX)
+	ADDQ           $+288, AX
+	ADDQ           $+18, BX
+	ADDQ           $+18, SI
+	ADDQ           $+18, DI
+	ADDQ           $+18, R8
+	DECQ           R9
+	JNZ            next
+	VZEROUPPER
+	RET
+
+// func interleaveQ4_1(tile *byte, rows *byte, stride int, count int)
+// Requires: AVX, AVX2
+TEXT ·interleaveQ4_1(SB), NOSPLIT, $0-32
+	MOVQ   tile+0(FP), AX
+	MOVQ   stride+16(FP), CX
+	IMUL3Q $0x03, CX, DX
+	MOVQ   rows+8(FP), BX
+	LEAQ   (BX)(CX*4), SI
+	LEAQ   (SI)(CX*4), DI
+	LEAQ   (DI)(CX*4), R8
+	MOVQ   count+24(FP), R9
+
+next:
+	MOVWLZX        (BX), R10
+	MOVW           R10, (AX)
+	MOVWLZX        (BX)(CX*1), R10
+	MOVW           R10, 2(AX)
+	MOVWLZX        (BX)(CX*2), R10
+	MOVW           R10, 4(AX)
+	MOVWLZX        (BX)(DX*1), R10
+	MOVW           R10, 6(AX)
+	MOVWLZX        (SI), R10
+	MOVW           R10, 8(AX)
+	MOVWLZX        (SI)(CX*1), R10
+	MOVW           R10, 10(AX)
+	MOVWLZX        (SI)(CX*2), R10
+	MOVW           R10, 12(AX)
+	MOVWLZX        (SI)(DX*1), R10
+	MOVW           R10, 14(AX)
+	MOVWLZX        (DI), R10
+	MOVW           R10, 16(AX)
+	MOVWLZX        (DI)(CX*1), R10
+	MOVW           R10, 18(AX)
+	MOVWLZX        (DI)(CX*2), R10
+	MOVW           R10, 20(AX)
+	MOVWLZX        (DI)(DX*1), R10
+	MOVW           R10, 22(AX)
+	MOVWLZX        (R8), R10
+	MOVW           R10, 24(AX)
+	MOVWLZX        (R8)(CX*1), R10
+	MOVW           R10, 26(AX)
+	MOVWLZX        (R8)(CX*2), R10
+	MOVW           R10, 28(AX)
+	MOVWLZX        (R8)(DX*1), R10
+	MOVW           R10, 30(AX)
+	MOVWLZX        2(BX), R10
+	MOVW           R10, 32(AX)
+	MOVWLZX        2(BX)(CX*1), R10
+	MOVW           R10, 34(AX)
+	MOVWLZX        2(BX)(CX*2), R10
+	MOVW           R10, 36(AX)
+	MOVWLZX        2(BX)(DX*1), R10
+	MOVW           R10, 38(AX)
+	MOVWLZX        2(SI), R10
+	MOVW           R10, 40(AX)
+	MOVWLZX        2(SI)(CX*1), R10
+	MOVW           R10, 42(AX)
+	MOVWLZX        2(SI)(CX*2), R10
+	MOVW           R10, 44(AX)
+	MOVWLZX        2(SI)(DX*1), R10
+	MOVW           R10, 46(AX)
+	MOVWLZX        2(DI), R10
+	MOVW           R10, 48(AX)
+	MOVWLZX        2(DI)(CX*1), R10
+	MOVW           R10, 50(AX)
+	MOVWLZX        2(DI)(CX*2), R10
+	MOVW           R10, 52(AX)
+	MOVWLZX        2(DI)(DX*1), R10
+	MOVW           R10, 54(AX)
+	MOVWLZX        2(R8), R10
+	MOVW           R10, 56(AX)
+	MOVWLZX        2(R8)(CX*1), R10
+	MOVW           R10, 58(AX)
+	MOVWLZX        2(R8)(CX*2), R10
+	MOVW           R10, 60(AX)
+	MOVWLZX        2(R8)(DX*1), R10
+	MOVW           R10, 62(AX)
+	VBROADCASTI128 4(BX), Y0
+	VINSERTI128    $0x01, 4(SI), Y0, Y0
+	VBROADCASTI128 4(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 4(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 4(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 4(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 4(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 4(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 64(AX)
+	VMOVUPS        Y2, 128(AX)
+	VMOVUPS        Y4, 192(AX)
+	VMOVUPS        Y0, 256(AX)
+	VBROADCASTI128 4(DI), Y0
+	VINSERTI128    $0x01, 4(R8), Y0, Y0
+	VBROADCASTI128 4(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 4(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 4(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 4(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 4(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 4(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 96(AX)
+	VMOVUPS        Y2, 160(AX)
+	VMOVUPS        Y4, 224(AX)
+	VMOVUPS        Y0, 288(AX)
+	ADDQ           $+320, AX
+	ADDQ           $+20, BX
+	ADDQ           $+20, SI
+	ADDQ           $+20, DI
+	ADDQ           $+20, R8
+	DECQ           R9
+	JNZ            next
+	VZEROUPPER
+	RET
+
+// func interleaveQ5_0(tile *byte, rows *byte, stride int, count int)
+// Requires: AVX, AVX2
+TEXT ·interleaveQ5_0(SB), NOSPLIT, $0-32
+	MOVQ   tile+0(FP), AX
+	MOVQ   stride+16(FP), CX
+	IMUL3Q $0x03, CX, DX
+	MOVQ   rows+8(FP), BX
+	LEAQ   (BX)(CX*4), SI
+	LEAQ   (SI)(CX*4), DI
+	LEAQ   (DI)(CX*4), R8
+	MOVQ   count+24(FP), R9
+
+next:
+	MOVWLZX        (BX), R10
+	MOVW           R10, (AX)
+	MOVWLZX        (BX)(CX*1), R10
+	MOVW           R10, 2(AX)
+	MOVWLZX        (BX)(CX*2), R10
+	MOVW           R10, 4(AX)
+	MOVWLZX        (BX)(DX*1), R10
+	MOVW           R10, 6(AX)
+	MOVWLZX        (SI), R10
+	MOVW           R10, 8(AX)
+	MOVWLZX        (SI)(CX*1), R10
+	MOVW           R10, 10(AX)
+	MOVWLZX        (SI)(CX*2), R10
+	MOVW           R10, 12(AX)
+	MOVWLZX        (SI)(DX*1), R10
+	MOVW           R10, 14(AX)
+	MOVWLZX        (DI), R10
+	MOVW           R10, 16(AX)
+	MOVWLZX        (DI)(CX*1), R10
+	MOVW           R10, 18(AX)
+	MOVWLZX        (DI)(CX*2), R10
+	MOVW           R10, 20(AX)
+	MOVWLZX        (DI)(DX*1), R10
+	MOVW           R10, 22(AX)
+	MOVWLZX        (R8), R10
+	MOVW           R10, 24(AX)
+	MOVWLZX        (R8)(CX*1), R10
+	MOVW           R10, 26(AX)
+	MOVWLZX        (R8)(CX*2), R10
+	MOVW           R10, 28(AX)
+	MOVWLZX        (R8)(DX*1), R10
+	MOVW           R10, 30(AX)
+	VBROADCASTI128 2(BX), Y0
+	VINSERTI128    $0x01, 2(SI), Y0, Y0
+	VBROADCASTI128 2(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 2(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 2(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 2(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 2(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 2(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 32(AX)
+	VMOVUPS        Y2, 96(AX)
+	VMOVUPS        Y4, 160(AX)
+	VMOVUPS        Y0, 224(AX)
+	VBROADCASTI128 2(DI), Y0
+	VINSERTI128    $0x01, 2(R8), Y0, Y0
+	VBROADCASTI128 2(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 2(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 2(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 2(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 2(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 2(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 64(AX)
+	VMOVUPS        Y2, 128(AX)
+	VMOVUPS        Y4, 192(AX)
+	VMOVUPS        Y0, 256(AX)
+	VBROADCASTI128 6(BX), Y0
+	VINSERTI128    $0x01, 6(SI), Y0, Y0
+	VBROADCASTI128 6(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 6(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 6(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 6(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 6(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 6(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 96(AX)
+	VMOVUPS        Y2, 160(AX)
+	VMOVUPS        Y4, 224(AX)
+	VMOVUPS        Y0, 288(AX)
+	VBROADCASTI128 6(DI), Y0
+	VINSERTI128    $0x01, 6(R8), Y0, Y0
+	VBROADCASTI128 6(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 6(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 6(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 6(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 6(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 6(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 128(AX)
+	VMOVUPS        Y2, 192(AX)
+	VMOVUPS        Y4, 256(AX)
+	VMOVUPS        Y0, 320(AX)
+	VMOVUPS        32(AX), Y0
+	VPSRLD         $0x03, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeat0a0a0a0a<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x03, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x06, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeatcc00cc00<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x06, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x0c, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeatf0f00000<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x0c, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x08, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeat00ff0000<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x08, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VMOVUPS        Y0, 32(AX)
+	VMOVUPS        64(AX), Y0
+	VPSRLD         $0x03, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeat0a0a0a0a<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x03, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x06, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeatcc00cc00<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x06, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x0c, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeatf0f00000<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x0c, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x08, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeat00ff0000<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x08, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VMOVUPS        Y0, 64(AX)
+	ADDQ           $+352, AX
+	ADDQ           $+22, BX
+	ADDQ           $+22, SI
+	ADDQ           $+22, DI
+	ADDQ           $+22, R8
+	DECQ           R9
+	JNZ            next
+	VZEROUPPER
+	RET
+
+DATA repeat0a0a0a0a<>+0(SB)/8, $0x0a0a0a0a0a0a0a0a
+DATA repeat0a0a0a0a<>+8(SB)/8, $0x0a0a0a0a0a0a0a0a
+DATA repeat0a0a0a0a<>+16(SB)/8, $0x0a0a0a0a0a0a0a0a
+DATA repeat0a0a0a0a<>+24(SB)/8, $0x0a0a0a0a0a0a0a0a
+GLOBL repeat0a0a0a0a<>(SB), RODATA|NOPTR, $32
+
+DATA repeatcc00cc00<>+0(SB)/8, $0x00cc00cc00cc00cc
+DATA repeatcc00cc00<>+8(SB)/8, $0x00cc00cc00cc00cc
+DATA repeatcc00cc00<>+16(SB)/8, $0x00cc00cc00cc00cc
+DATA repeatcc00cc00<>+24(SB)/8, $0x00cc00cc00cc00cc
+GLOBL repeatcc00cc00<>(SB), RODATA|NOPTR, $32
+
+DATA repeatf0f00000<>+0(SB)/8, $0x0000f0f00000f0f0
+DATA repeatf0f00000<>+8(SB)/8, $0x0000f0f00000f0f0
+DATA repeatf0f00000<>+16(SB)/8, $0x0000f0f00000f0f0
+DATA repeatf0f00000<>+24(SB)/8, $0x0000f0f00000f0f0
+GLOBL repeatf0f00000<>(SB), RODATA|NOPTR, $32
+
+DATA repeat00ff0000<>+0(SB)/8, $0x0000ff000000ff00
+DATA repeat00ff0000<>+8(SB)/8, $0x0000ff000000ff00
+DATA repeat00ff0000<>+16(SB)/8, $0x0000ff000000ff00
+DATA repeat00ff0000<>+24(SB)/8, $0x0000ff000000ff00
+GLOBL repeat00ff0000<>(SB), RODATA|NOPTR, $32
+
+// func interleaveQ5_1(tile *byte, rows *byte, stride int, count int)
+// Requires: AVX, AVX2
+TEXT ·interleaveQ5_1(SB), NOSPLIT, $0-32
+	MOVQ   tile+0(FP), AX
+	MOVQ   stride+16(FP), CX
+	IMUL3Q $0x03, CX, DX
+	MOVQ   rows+8(FP), BX
+	LEAQ   (BX)(CX*4), SI
+	LEAQ   (SI)(CX*4), DI
+	LEAQ   (DI)(CX*4), R8
+	MOVQ   count+24(FP), R9
+
+next:
+	MOVWLZX        (BX), R10
+	MOVW           R10, (AX)
+	MOVWLZX        (BX)(CX*1), R10
+	MOVW           R10, 2(AX)
+	MOVWLZX        (BX)(CX*2), R10
+	MOVW           R10, 4(AX)
+	MOVWLZX        (BX)(DX*1), R10
+	MOVW           R10, 6(AX)
+	MOVWLZX        (SI), R10
+	MOVW           R10, 8(AX)
+	MOVWLZX        (SI)(CX*1), R10
+	MOVW           R10, 10(AX)
+	MOVWLZX        (SI)(CX*2), R10
+	MOVW           R10, 12(AX)
+	MOVWLZX        (SI)(DX*1), R10
+	MOVW           R10, 14(AX)
+	MOVWLZX        (DI), R10
+	MOVW           R10, 16(AX)
+	MOVWLZX        (DI)(CX*1), R10
+	MOVW           R10, 18(AX)
+	MOVWLZX        (DI)(CX*2), R10
+	MOVW           R10, 20(AX)
+	MOVWLZX        (DI)(DX*1), R10
+	MOVW           R10, 22(AX)
+	MOVWLZX        (R8), R10
+	MOVW           R10, 24(AX)
+	MOVWLZX        (R8)(CX*1), R10
+	MOVW           R10, 26(AX)
+	MOVWLZX        (R8)(CX*2), R10
+	MOVW           R10, 28(AX)
+	MOVWLZX        (R8)(DX*1), R10
+	MOVW           R10, 30(AX)
+	MOVWLZX        2(BX), R10
+	MOVW           R10, 32(AX)
+	MOVWLZX        2(BX)(CX*1), R10
+	MOVW           R10, 34(AX)
+	MOVWLZX        2(BX)(CX*2), R10
+	MOVW           R10, 36(AX)
+	MOVWLZX        2(BX)(DX*1), R10
+	MOVW           R10, 38(AX)
+	MOVWLZX        2(SI), R10
+	MOVW           R10, 40(AX)
+	MOVWLZX        2(SI)(CX*1), R10
+	MOVW           R10, 42(AX)
+	MOVWLZX        2(SI)(CX*2), R10
+	MOVW           R10, 44(AX)
+	MOVWLZX        2(SI)(DX*1), R10
+	MOVW           R10, 46(AX)
+	MOVWLZX        2(DI), R10
+	MOVW           R10, 48(AX)
+	MOVWLZX        2(DI)(CX*1), R10
+	MOVW           R10, 50(AX)
+	MOVWLZX        2(DI)(CX*2), R10
+	MOVW           R10, 52(AX)
+	MOVWLZX        2(DI)(DX*1), R10
+	MOVW           R10, 54(AX)
+	MOVWLZX        2(R8), R10
+	MOVW           R10, 56(AX)
+	MOVWLZX        2(R8)(CX*1), R10
+	MOVW           R10, 58(AX)
+	MOVWLZX        2(R8)(CX*2), R10
+	MOVW           R10, 60(AX)
+	MOVWLZX        2(R8)(DX*1), R10
+	MOVW           R10, 62(AX)
+	VBROADCASTI128 4(BX), Y0
+	VINSERTI128    $0x01, 4(SI), Y0, Y0
+	VBROADCASTI128 4(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 4(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 4(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 4(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 4(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 4(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 64(AX)
+	VMOVUPS        Y2, 128(AX)
+	VMOVUPS        Y4, 192(AX)
+	VMOVUPS        Y0, 256(AX)
+	VBROADCASTI128 4(DI), Y0
+	VINSERTI128    $0x01, 4(R8), Y0, Y0
+	VBROADCASTI128 4(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 4(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 4(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 4(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 4(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 4(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 96(AX)
+	VMOVUPS        Y2, 160(AX)
+	VMOVUPS        Y4, 224(AX)
+	VMOVUPS        Y0, 288(AX)
+	VBROADCASTI128 8(BX), Y0
+	VINSERTI128    $0x01, 8(SI), Y0, Y0
+	VBROADCASTI128 8(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 8(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 8(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 8(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 8(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 8(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 128(AX)
+	VMOVUPS        Y2, 192(AX)
+	VMOVUPS        Y4, 256(AX)
+	VMOVUPS        Y0, 320(AX)
+	VBROADCASTI128 8(DI), Y0
+	VINSERTI128    $0x01, 8(R8), Y0, Y0
+	VBROADCASTI128 8(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 8(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 8(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 8(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 8(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 8(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 160(AX)
+	VMOVUPS        Y2, 224(AX)
+	VMOVUPS        Y4, 288(AX)
+	VMOVUPS        Y0, 352(AX)
+	VMOVUPS        64(AX), Y0
+	VPSRLD         $0x03, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeat0a0a0a0a<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x03, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x06, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeatcc00cc00<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x06, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x0c, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeatf0f00000<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x0c, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x08, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeat00ff0000<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x08, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VMOVUPS        Y0, 64(AX)
+	VMOVUPS        96(AX), Y0
+	VPSRLD         $0x03, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeat0a0a0a0a<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x03, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x06, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeatcc00cc00<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x06, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x0c, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeatf0f00000<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x0c, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSRLD         $0x08, Y0, Y1
+	VPXOR          Y0, Y1, Y1
+	VPAND          repeat00ff0000<>+0(SB), Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VPSLLD         $0x08, Y1, Y1
+	VPXOR          Y0, Y1, Y0
+	VMOVUPS        Y0, 96(AX)
+	ADDQ           $+384, AX
+	ADDQ           $+24, BX
+	ADDQ           $+24, SI
+	ADDQ           $+24, DI
+	ADDQ           $+24, R8
+	DECQ           R9
+	JNZ            next
+	VZEROUPPER
+	RET
+
+// func interleaveQ8_0(tile *byte, rows *byte, stride int, count int)
+// Requires: AVX, AVX2
+TEXT ·interleaveQ8_0(SB), NOSPLIT, $0-32
+	MOVQ   tile+0(FP), AX
+	MOVQ   stride+16(FP), CX
+	IMUL3Q $0x03, CX, DX
+	MOVQ   rows+8(FP), BX
+	LEAQ   (BX)(CX*4), SI
+	LEAQ   (SI)(CX*4), DI
+	LEAQ   (DI)(CX*4), R8
+	MOVQ   count+24(FP), R9
+
+next:
+	MOVWLZX        (BX), R10
+	MOVW           R10, (AX)
+	MOVWLZX        (BX)(CX*1), R10
+	MOVW           R10, 2(AX)
+	MOVWLZX        (BX)(CX*2), R10
+	MOVW           R10, 4(AX)
+	MOVWLZX        (BX)(DX*1), R10
+	MOVW           R10, 6(AX)
+	MOVWLZX        (SI), R10
+	MOVW           R10, 8(AX)
+	MOVWLZX        (SI)(CX*1), R10
+	MOVW           R10, 10(AX)
+	MOVWLZX        (SI)(CX*2), R10
+	MOVW           R10, 12(AX)
+	MOVWLZX        (SI)(DX*1), R10
+	MOVW           R10, 14(AX)
+	MOVWLZX        (DI), R10
+	MOVW           R10, 16(AX)
+	MOVWLZX        (DI)(CX*1), R10
+	MOVW           R10, 18(AX)
+	MOVWLZX        (DI)(CX*2), R10
+	MOVW           R10, 20(AX)
+	MOVWLZX        (DI)(DX*1), R10
+	MOVW           R10, 22(AX)
+	MOVWLZX        (R8), R10
+	MOVW           R10, 24(AX)
+	MOVWLZX        (R8)(CX*1), R10
+	MOVW           R10, 26(AX)
+	MOVWLZX        (R8)(CX*2), R10
+	MOVW           R10, 28(AX)
+	MOVWLZX        (R8)(DX*1), R10
+	MOVW           R10, 30(AX)
+	VBROADCASTI128 2(BX), Y0
+	VINSERTI128    $0x01, 2(SI), Y0, Y0
+	VBROADCASTI128 2(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 2(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 2(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 2(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 2(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 2(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 32(AX)
+	VMOVUPS        Y2, 96(AX)
+	VMOVUPS        Y4, 160(AX)
+	VMOVUPS        Y0, 224(AX)
+	VBROADCASTI128 2(DI), Y0
+	VINSERTI128    $0x01, 2(R8), Y0, Y0
+	VBROADCASTI128 2(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 2(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 2(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 2(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 2(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 2(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 64(AX)
+	VMOVUPS        Y2, 128(AX)
+	VMOVUPS        Y4, 192(AX)
+	VMOVUPS        Y0, 256(AX)
+	VBROADCASTI128 18(BX), Y0
+	VINSERTI128    $0x01, 18(SI), Y0, Y0
+	VBROADCASTI128 18(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 18(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 18(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 18(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 18(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 18(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 288(AX)
+	VMOVUPS        Y2, 352(AX)
+	VMOVUPS        Y4, 416(AX)
+	VMOVUPS        Y0, 480(AX)
+	VBROADCASTI128 18(DI), Y0
+	VINSERTI128    $0x01, 18(R8), Y0, Y0
+	VBROADCASTI128 18(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 18(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 18(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 18(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 18(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 18(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 320(AX)
+	VMOVUPS        Y2, 384(AX)
+	VMOVUPS        Y4, 448(AX)
+	VMOVUPS        Y0, 512(AX)
+	ADDQ           $+544, AX
+	ADDQ           $+34, BX
+	ADDQ           $+34, SI
+	ADDQ           $+34, DI
+	ADDQ           $+34, R8
+	DECQ           R9
+	JNZ            next
+	VZEROUPPER
+	RET
+
+// func interleaveQ4_K(tile *byte, rows *byte, stride int, count int)
+// Requires: AVX, AVX2
+TEXT ·interleaveQ4_K(SB), NOSPLIT, $0-32
+	MOVQ   tile+0(FP), AX
+	MOVQ   stride+16(FP), CX
+	IMUL3Q $0x03, CX, DX
+	MOVQ   rows+8(FP), BX
+	LEAQ   (BX)(CX*4), SI
+	LEAQ   (SI)(CX*4), DI
+	LEAQ   (DI)(CX*4), R8
+	MOVQ   count+24(FP), R9
+
+next:
+	MOVWLZX        (BX), R10
+	MOVW           R10, (AX)
+	MOVWLZX        (BX)(CX*1), R10
+	MOVW           R10, 2(AX)
+	MOVWLZX        (BX)(CX*2), R10
+	MOVW           R10, 4(AX)
+	MOVWLZX        (BX)(DX*1), R10
+	MOVW           R10, 6(AX)
+	MOVWLZX        (SI), R10
+	MOVW           R10, 8(AX)
+	MOVWLZX        (SI)(CX*1), R10
+	MOVW           R10, 10(AX)
+	MOVWLZX        (SI)(CX*2), R10
+	MOVW           R10, 12(AX)
+	MOVWLZX        (SI)(DX*1), R10
+	MOVW           R10, 14(AX)
+	MOVWLZX        (DI), R10
+	MOVW           R10, 16(AX)
+	MOVWLZX        (DI)(CX*1), R10
+	MOVW           R10, 18(AX)
+	MOVWLZX        (DI)(CX*2), R10
+	MOVW           R10, 20(AX)
+	MOVWLZX        (DI)(DX*1), R10
+	MOVW           R10, 22(AX)
+	MOVWLZX        (R8), R10
+	MOVW           R10, 24(AX)
+	MOVWLZX        (R8)(CX*1), R10
+	MOVW           R10, 26(AX)
+	MOVWLZX        (R8)(CX*2), R10
+	MOVW           R10, 28(AX)
+	MOVWLZX        (R8)(DX*1), R10
+	MOVW           R10, 30(AX)
+	MOVWLZX        2(BX), R10
+	MOVW           R10, 32(AX)
+	MOVWLZX        2(BX)(CX*1), R10
+	MOVW           R10, 34(AX)
+	MOVWLZX        2(BX)(CX*2), R10
+	MOVW           R10, 36(AX)
+	MOVWLZX        2(BX)(DX*1), R10
+	MOVW           R10, 38(AX)
+	MOVWLZX        2(SI), R10
+	MOVW           R10, 40(AX)
+	MOVWLZX        2(SI)(CX*1), R10
+	MOVW           R10, 42(AX)
+	MOVWLZX        2(SI)(CX*2), R10
+	MOVW           R10, 44(AX)
+	MOVWLZX        2(SI)(DX*1), R10
+	MOVW           R10, 46(AX)
+	MOVWLZX        2(DI), R10
+	MOVW           R10, 48(AX)
+	MOVWLZX        2(DI)(CX*1), R10
+	MOVW           R10, 50(AX)
+	MOVWLZX        2(DI)(CX*2), R10
+	MOVW           R10, 52(AX)
+	MOVWLZX        2(DI)(DX*1), R10
+	MOVW           R10, 54(AX)
+	MOVWLZX        2(R8), R10
+	MOVW           R10, 56(AX)
+	MOVWLZX        2(R8)(CX*1), R10
+	MOVW           R10, 58(AX)
+	MOVWLZX        2(R8)(CX*2), R10
+	MOVW           R10, 60(AX)
+	MOVWLZX        2(R8)(DX*1), R10
+	MOVW           R10, 62(AX)
+	VBROADCASTI128 4(BX), Y0
+	VINSERTI128    $0x01, 4(SI), Y0, Y0
+	VBROADCASTI128 4(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 4(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 4(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 4(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 4(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 4(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 64(AX)
+	VMOVUPS        Y2, 128(AX)
+	VMOVUPS        Y4, 192(AX)
+	VMOVUPS        Y0, 256(AX)
+	VBROADCASTI128 4(DI), Y0
+	VINSERTI128    $0x01, 4(R8), Y0, Y0
+	VBROADCASTI128 4(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 4(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 4(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 4(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 4(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 4(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 96(AX)
+	VMOVUPS        Y2, 160(AX)
+	VMOVUPS        Y4, 224(AX)
+	VMOVUPS        Y0, 288(AX)
+	VBROADCASTI128 20(BX), Y0
+	VINSERTI128    $0x01, 20(SI), Y0, Y0
+	VBROADCASTI128 20(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 20(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 20(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 20(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 20(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 20(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 320(AX)
+	VMOVUPS        Y2, 384(AX)
+	VMOVUPS        Y4, 448(AX)
+	VMOVUPS        Y0, 512(AX)
+	VBROADCASTI128 20(DI), Y0
+	VINSERTI128    $0x01, 20(R8), Y0, Y0
+	VBROADCASTI128 20(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 20(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 20(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 20(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 20(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 20(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 352(AX)
+	VMOVUPS        Y2, 416(AX)
+	VMOVUPS        Y4, 480(AX)
+	VMOVUPS        Y0, 544(AX)
+	VBROADCASTI128 36(BX), Y0
+	VINSERTI128    $0x01, 36(SI), Y0, Y0
+	VBROADCASTI128 36(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 36(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 36(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 36(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 36(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 36(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 576(AX)
+	VMOVUPS        Y2, 640(AX)
+	VMOVUPS        Y4, 704(AX)
+	VMOVUPS        Y0, 768(AX)
+	VBROADCASTI128 36(DI), Y0
+	VINSERTI128    $0x01, 36(R8), Y0, Y0
+	VBROADCASTI128 36(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 36(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 36(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 36(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 36(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 36(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 608(AX)
+	VMOVUPS        Y2, 672(AX)
+	VMOVUPS        Y4, 736(AX)
+	VMOVUPS        Y0, 800(AX)
+	VBROADCASTI128 52(BX), Y0
+	VINSERTI128    $0x01, 52(SI), Y0, Y0
+	VBROADCASTI128 52(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 52(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 52(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 52(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 52(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 52(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 832(AX)
+	VMOVUPS        Y2, 896(AX)
+	VMOVUPS        Y4, 960(AX)
+	VMOVUPS        Y0, 1024(AX)
+	VBROADCASTI128 52(DI), Y0
+	VINSERTI128    $0x01, 52(R8), Y0, Y0
+	VBROADCASTI128 52(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 52(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 52(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 52(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 52(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 52(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 864(AX)
+	VMOVUPS        Y2, 928(AX)
+	VMOVUPS        Y4, 992(AX)
+	VMOVUPS        Y0, 1056(AX)
+	VBROADCASTI128 68(BX), Y0
+	VINSERTI128    $0x01, 68(SI), Y0, Y0
+	VBROADCASTI128 68(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 68(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 68(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 68(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 68(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 68(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1088(AX)
+	VMOVUPS        Y2, 1152(AX)
+	VMOVUPS        Y4, 1216(AX)
+	VMOVUPS        Y0, 1280(AX)
+	VBROADCASTI128 68(DI), Y0
+	VINSERTI128    $0x01, 68(R8), Y0, Y0
+	VBROADCASTI128 68(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 68(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 68(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 68(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 68(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 68(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1120(AX)
+	VMOVUPS        Y2, 1184(AX)
+	VMOVUPS        Y4, 1248(AX)
+	VMOVUPS        Y0, 1312(AX)
+	VBROADCASTI128 84(BX), Y0
+	VINSERTI128    $0x01, 84(SI), Y0, Y0
+	VBROADCASTI128 84(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 84(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 84(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 84(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 84(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 84(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1344(AX)
+	VMOVUPS        Y2, 1408(AX)
+	VMOVUPS        Y4, 1472(AX)
+	VMOVUPS        Y0, 1536(AX)
+	VBROADCASTI128 84(DI), Y0
+	VINSERTI128    $0x01, 84(R8), Y0, Y0
+	VBROADCASTI128 84(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 84(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 84(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 84(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 84(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 84(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1376(AX)
+	VMOVUPS        Y2, 1440(AX)
+	VMOVUPS        Y4, 1504(AX)
+	VMOVUPS        Y0, 1568(AX)
+	VBROADCASTI128 100(BX), Y0
+	VINSERTI128    $0x01, 100(SI), Y0, Y0
+	VBROADCASTI128 100(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 100(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 100(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 100(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 100(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 100(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1600(AX)
+	VMOVUPS        Y2, 1664(AX)
+	VMOVUPS        Y4, 1728(AX)
+	VMOVUPS        Y0, 1792(AX)
+	VBROADCASTI128 100(DI), Y0
+	VINSERTI128    $0x01, 100(R8), Y0, Y0
+	VBROADCASTI128 100(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 100(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 100(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 100(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 100(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 100(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1632(AX)
+	VMOVUPS        Y2, 1696(AX)
+	VMOVUPS        Y4, 1760(AX)
+	VMOVUPS        Y0, 1824(AX)
+	VBROADCASTI128 116(BX), Y0
+	VINSERTI128    $0x01, 116(SI), Y0, Y0
+	VBROADCASTI128 116(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 116(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 116(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 116(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 116(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 116(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1856(AX)
+	VMOVUPS        Y2, 1920(AX)
+	VMOVUPS        Y4, 1984(AX)
+	VMOVUPS        Y0, 2048(AX)
+	VBROADCASTI128 116(DI), Y0
+	VINSERTI128    $0x01, 116(R8), Y0, Y0
+	VBROADCASTI128 116(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 116(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 116(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 116(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 116(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 116(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1888(AX)
+	VMOVUPS        Y2, 1952(AX)
+	VMOVUPS        Y4, 2016(AX)
+	VMOVUPS        Y0, 2080(AX)
+	VBROADCASTI128 128(BX), Y0
+	VINSERTI128    $0x01, 128(SI), Y0, Y0
+	VBROADCASTI128 128(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 128(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 128(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 128(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 128(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 128(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2048(AX)
+	VMOVUPS        Y2, 2112(AX)
+	VMOVUPS        Y4, 2176(AX)
+	VMOVUPS        Y0, 2240(AX)
+	VBROADCASTI128 128(DI), Y0
+	VINSERTI128    $0x01, 128(R8), Y0, Y0
+	VBROADCASTI128 128(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 128(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 128(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 128(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 128(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 128(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2080(AX)
+	VMOVUPS        Y2, 2144(AX)
+	VMOVUPS        Y4, 2208(AX)
+	VMOVUPS        Y0, 2272(AX)
+	ADDQ           $+2304, AX
+	ADDQ           $+144, BX
+	ADDQ           $+144, SI
+	ADDQ           $+144, DI
+	ADDQ           $+144, R8
+	DECQ           R9
+	JNZ            next
+	VZEROUPPER
+	RET
+
+// func interleaveQ5_K(tile *byte, rows *byte, stride int, count int)
+// Requires: AVX, AVX2
+TEXT ·interleaveQ5_K(SB), NOSPLIT, $0-32
+	MOVQ   tile+0(FP), AX
+	MOVQ   stride+16(FP), CX
+	IMUL3Q $0x03, CX, DX
+	MOVQ   rows+8(FP), BX
+	LEAQ   (BX)(CX*4), SI
+	LEAQ   (SI)(CX*4), DI
+	LEAQ   (DI)(CX*4), R8
+	MOVQ   count+24(FP), R9
+
+next:
+	MOVWLZX        (BX), R10
+	MOVW           R10, (AX)
+	MOVWLZX        (BX)(CX*1), R10
+	MOVW           R10, 2(AX)
+	MOVWLZX        (BX)(CX*2), R10
+	MOVW           R10, 4(AX)
+	MOVWLZX        (BX)(DX*1), R10
+	MOVW           R10, 6(AX)
+	MOVWLZX        (SI), R10
+	MOVW           R10, 8(AX)
+	MOVWLZX        (SI)(CX*1), R10
+	MOVW           R10, 10(AX)
+	MOVWLZX        (SI)(CX*2), R10
+	MOVW           R10, 12(AX)
+	MOVWLZX        (SI)(DX*1), R10
+	MOVW           R10, 14(AX)
+	MOVWLZX        (DI), R10
+	MOVW           R10, 16(AX)
+	MOVWLZX        (DI)(CX*1), R10
+	MOVW           R10, 18(AX)
+	MOVWLZX        (DI)(CX*2), R10
+	MOVW           R10, 20(AX)
+	MOVWLZX        (DI)(DX*1), R10
+	MOVW           R10, 22(AX)
+	MOVWLZX        (R8), R10
+	MOVW           R10, 24(AX)
+	MOVWLZX        (R8)(CX*1), R10
+	MOVW           R10, 26(AX)
+	MOVWLZX        (R8)(CX*2), R10
+	MOVW           R10, 28(AX)
+	MOVWLZX        (R8)(DX*1), R10
+	MOVW           R10, 30(AX)
+	MOVWLZX        2(BX), R10
+	MOVW           R10, 32(AX)
+	MOVWLZX        2(BX)(CX*1), R10
+	MOVW           R10, 34(AX)
+	MOVWLZX        2(BX)(CX*2), R10
+	MOVW           R10, 36(AX)
+	MOVWLZX        2(BX)(DX*1), R10
+	MOVW           R10, 38(AX)
+	MOVWLZX        2(SI), R10
+	MOVW           R10, 40(AX)
+	MOVWLZX        2(SI)(CX*1), R10
+	MOVW           R10, 42(AX)
+	MOVWLZX        2(SI)(CX*2), R10
+	MOVW           R10, 44(AX)
+	MOVWLZX        2(SI)(DX*1), R10
+	MOVW           R10, 46(AX)
+	MOVWLZX        2(DI), R10
+	MOVW           R10, 48(AX)
+	MOVWLZX        2(DI)(CX*1), R10
+	MOVW           R10, 50(AX)
+	MOVWLZX        2(DI)(CX*2), R10
+	MOVW           R10, 52(AX)
+	MOVWLZX        2(DI)(DX*1), R10
+	MOVW           R10, 54(AX)
+	MOVWLZX        2(R8), R10
+	MOVW           R10, 56(AX)
+	MOVWLZX        2(R8)(CX*1), R10
+	MOVW           R10, 58(AX)
+	MOVWLZX        2(R8)(CX*2), R10
+	MOVW           R10, 60(AX)
+	MOVWLZX        2(R8)(DX*1), R10
+	MOVW           R10, 62(AX)
+	VBROADCASTI128 4(BX), Y0
+	VINSERTI128    $0x01, 4(SI), Y0, Y0
+	VBROADCASTI128 4(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 4(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 4(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 4(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 4(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 4(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 64(AX)
+	VMOVUPS        Y2, 128(AX)
+	VMOVUPS        Y4, 192(AX)
+	VMOVUPS        Y0, 256(AX)
+	VBROADCASTI128 4(DI), Y0
+	VINSERTI128    $0x01, 4(R8), Y0, Y0
+	VBROADCASTI128 4(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 4(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 4(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 4(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 4(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 4(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 96(AX)
+	VMOVUPS        Y2, 160(AX)
+	VMOVUPS        Y4, 224(AX)
+	VMOVUPS        Y0, 288(AX)
+	VBROADCASTI128 20(BX), Y0
+	VINSERTI128    $0x01, 20(SI), Y0, Y0
+	VBROADCASTI128 20(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 20(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 20(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 20(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 20(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 20(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 320(AX)
+	VMOVUPS        Y2, 384(AX)
+	VMOVUPS        Y4, 448(AX)
+	VMOVUPS        Y0, 512(AX)
+	VBROADCASTI128 20(DI), Y0
+	VINSERTI128    $0x01, 20(R8), Y0, Y0
+	VBROADCASTI128 20(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 20(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 20(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 20(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 20(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 20(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 352(AX)
+	VMOVUPS        Y2, 416(AX)
+	VMOVUPS        Y4, 480(AX)
+	VMOVUPS        Y0, 544(AX)
+	VBROADCASTI128 36(BX), Y0
+	VINSERTI128    $0x01, 36(SI), Y0, Y0
+	VBROADCASTI128 36(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 36(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 36(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 36(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 36(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 36(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 576(AX)
+	VMOVUPS        Y2, 640(AX)
+	VMOVUPS        Y4, 704(AX)
+	VMOVUPS        Y0, 768(AX)
+	VBROADCASTI128 36(DI), Y0
+	VINSERTI128    $0x01, 36(R8), Y0, Y0
+	VBROADCASTI128 36(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 36(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 36(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 36(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 36(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 36(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 608(AX)
+	VMOVUPS        Y2, 672(AX)
+	VMOVUPS        Y4, 736(AX)
+	VMOVUPS        Y0, 800(AX)
+	VBROADCASTI128 52(BX), Y0
+	VINSERTI128    $0x01, 52(SI), Y0, Y0
+	VBROADCASTI128 52(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 52(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 52(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 52(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 52(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 52(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 832(AX)
+	VMOVUPS        Y2, 896(AX)
+	VMOVUPS        Y4, 960(AX)
+	VMOVUPS        Y0, 1024(AX)
+	VBROADCASTI128 52(DI), Y0
+	VINSERTI128    $0x01, 52(R8), Y0, Y0
+	VBROADCASTI128 52(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 52(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 52(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 52(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 52(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 52(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 864(AX)
+	VMOVUPS        Y2, 928(AX)
+	VMOVUPS        Y4, 992(AX)
+	VMOVUPS        Y0, 1056(AX)
+	VBROADCASTI128 68(BX), Y0
+	VINSERTI128    $0x01, 68(SI), Y0, Y0
+	VBROADCASTI128 68(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 68(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 68(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 68(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 68(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 68(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1088(AX)
+	VMOVUPS        Y2, 1152(AX)
+	VMOVUPS        Y4, 1216(AX)
+	VMOVUPS        Y0, 1280(AX)
+	VBROADCASTI128 68(DI), Y0
+	VINSERTI128    $0x01, 68(R8), Y0, Y0
+	VBROADCASTI128 68(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 68(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 68(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 68(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 68(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 68(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1120(AX)
+	VMOVUPS        Y2, 1184(AX)
+	VMOVUPS        Y4, 1248(AX)
+	VMOVUPS        Y0, 1312(AX)
+	VBROADCASTI128 84(BX), Y0
+	VINSERTI128    $0x01, 84(SI), Y0, Y0
+	VBROADCASTI128 84(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 84(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 84(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 84(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 84(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 84(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1344(AX)
+	VMOVUPS        Y2, 1408(AX)
+	VMOVUPS        Y4, 1472(AX)
+	VMOVUPS        Y0, 1536(AX)
+	VBROADCASTI128 84(DI), Y0
+	VINSERTI128    $0x01, 84(R8), Y0, Y0
+	VBROADCASTI128 84(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 84(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 84(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 84(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 84(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 84(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1376(AX)
+	VMOVUPS        Y2, 1440(AX)
+	VMOVUPS        Y4, 1504(AX)
+	VMOVUPS        Y0, 1568(AX)
+	VBROADCASTI128 100(BX), Y0
+	VINSERTI128    $0x01, 100(SI), Y0, Y0
+	VBROADCASTI128 100(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 100(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 100(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 100(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 100(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 100(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1600(AX)
+	VMOVUPS        Y2, 1664(AX)
+	VMOVUPS        Y4, 1728(AX)
+	VMOVUPS        Y0, 1792(AX)
+	VBROADCASTI128 100(DI), Y0
+	VINSERTI128    $0x01, 100(R8), Y0, Y0
+	VBROADCASTI128 100(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 100(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 100(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 100(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 100(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 100(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1632(AX)
+	VMOVUPS        Y2, 1696(AX)
+	VMOVUPS        Y4, 1760(AX)
+	VMOVUPS        Y0, 1824(AX)
+	VBROADCASTI128 116(BX), Y0
+	VINSERTI128    $0x01, 116(SI), Y0, Y0
+	VBROADCASTI128 116(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 116(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 116(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 116(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 116(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 116(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1856(AX)
+	VMOVUPS        Y2, 1920(AX)
+	VMOVUPS        Y4, 1984(AX)
+	VMOVUPS        Y0, 2048(AX)
+	VBROADCASTI128 116(DI), Y0
+	VINSERTI128    $0x01, 116(R8), Y0, Y0
+	VBROADCASTI128 116(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 116(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 116(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 116(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 116(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 116(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1888(AX)
+	VMOVUPS        Y2, 1952(AX)
+	VMOVUPS        Y4, 2016(AX)
+	VMOVUPS        Y0, 2080(AX)
+	VBROADCASTI128 132(BX), Y0
+	VINSERTI128    $0x01, 132(SI), Y0, Y0
+	VBROADCASTI128 132(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 132(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 132(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 132(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 132(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 132(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2112(AX)
+	VMOVUPS        Y2, 2176(AX)
+	VMOVUPS        Y4, 2240(AX)
+	VMOVUPS        Y0, 2304(AX)
+	VBROADCASTI128 132(DI), Y0
+	VINSERTI128    $0x01, 132(R8), Y0, Y0
+	VBROADCASTI128 132(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 132(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 132(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 132(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 132(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 132(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2144(AX)
+	VMOVUPS        Y2, 2208(AX)
+	VMOVUPS        Y4, 2272(AX)
+	VMOVUPS        Y0, 2336(AX)
+	VBROADCASTI128 148(BX), Y0
+	VINSERTI128    $0x01, 148(SI), Y0, Y0
+	VBROADCASTI128 148(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 148(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 148(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 148(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 148(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 148(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2368(AX)
+	VMOVUPS        Y2, 2432(AX)
+	VMOVUPS        Y4, 2496(AX)
+	VMOVUPS        Y0, 2560(AX)
+	VBROADCASTI128 148(DI), Y0
+	VINSERTI128    $0x01, 148(R8), Y0, Y0
+	VBROADCASTI128 148(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 148(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 148(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 148(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 148(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 148(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2400(AX)
+	VMOVUPS        Y2, 2464(AX)
+	VMOVUPS        Y4, 2528(AX)
+	VMOVUPS        Y0, 2592(AX)
+	VBROADCASTI128 160(BX), Y0
+	VINSERTI128    $0x01, 160(SI), Y0, Y0
+	VBROADCASTI128 160(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 160(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 160(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 160(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 160(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 160(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2560(AX)
+	VMOVUPS        Y2, 2624(AX)
+	VMOVUPS        Y4, 2688(AX)
+	VMOVUPS        Y0, 2752(AX)
+	VBROADCASTI128 160(DI), Y0
+	VINSERTI128    $0x01, 160(R8), Y0, Y0
+	VBROADCASTI128 160(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 160(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 160(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 160(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 160(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 160(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2592(AX)
+	VMOVUPS        Y2, 2656(AX)
+	VMOVUPS        Y4, 2720(AX)
+	VMOVUPS        Y0, 2784(AX)
+	ADDQ           $+2816, AX
+	ADDQ           $+176, BX
+	ADDQ           $+176, SI
+	ADDQ           $+176, DI
+	ADDQ           $+176, R8
+	DECQ           R9
+	JNZ            next
+	VZEROUPPER
+	RET
+
+// func interleaveQ6_K(tile *byte, rows *byte, stride int, count int)
+// Requires: AVX, AVX2
+TEXT ·interleaveQ6_K(SB), NOSPLIT, $0-32
+	MOVQ   tile+0(FP), AX
+	MOVQ   stride+16(FP), CX
+	IMUL3Q $0x03, CX, DX
+	MOVQ   rows+8(FP), BX
+	LEAQ   (BX)(CX*4), SI
+	LEAQ   (SI)(CX*4), DI
+	LEAQ   (DI)(CX*4), R8
+	MOVQ   count+24(FP), R9
+
+next:
+	MOVWLZX        208(BX), R10
+	MOVW           R10, 3328(AX)
+	MOVWLZX        208(BX)(CX*1), R10
+	MOVW           R10, 3330(AX)
+	MOVWLZX        208(BX)(CX*2), R10
+	MOVW           R10, 3332(AX)
+	MOVWLZX        208(BX)(DX*1), R10
+	MOVW           R10, 3334(AX)
+	MOVWLZX        208(SI), R10
+	MOVW           R10, 3336(AX)
+	MOVWLZX        208(SI)(CX*1), R10
+	MOVW           R10, 3338(AX)
+	MOVWLZX        208(SI)(CX*2), R10
+	MOVW           R10, 3340(AX)
+	MOVWLZX        208(SI)(DX*1), R10
+	MOVW           R10, 3342(AX)
+	MOVWLZX        208(DI), R10
+	MOVW           R10, 3344(AX)
+	MOVWLZX        208(DI)(CX*1), R10
+	MOVW           R10, 3346(AX)
+	MOVWLZX        208(DI)(CX*2), R10
+	MOVW           R10, 3348(AX)
+	MOVWLZX        208(DI)(DX*1), R10
+	MOVW           R10, 3350(AX)
+	MOVWLZX        208(R8), R10
+	MOVW           R10, 3352(AX)
+	MOVWLZX        208(R8)(CX*1), R10
+	MOVW           R10, 3354(AX)
+	MOVWLZX        208(R8)(CX*2), R10
+	MOVW           R10, 3356(AX)
+	MOVWLZX        208(R8)(DX*1), R10
+	MOVW           R10, 3358(AX)
+	VBROADCASTI128 (BX), Y0
+	VINSERTI128    $0x01, (SI), Y0, Y0
+	VBROADCASTI128 (BX)(CX*1), Y1
+	VINSERTI128    $0x01, (SI)(CX*1), Y1, Y1
+	VBROADCASTI128 (BX)(CX*2), Y2
+	VINSERTI128    $0x01, (SI)(CX*2), Y2, Y2
+	VBROADCASTI128 (BX)(DX*1), Y3
+	VINSERTI128    $0x01, (SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, (AX)
+	VMOVUPS        Y2, 64(AX)
+	VMOVUPS        Y4, 128(AX)
+	VMOVUPS        Y0, 192(AX)
+	VBROADCASTI128 (DI), Y0
+	VINSERTI128    $0x01, (R8), Y0, Y0
+	VBROADCASTI128 (DI)(CX*1), Y1
+	VINSERTI128    $0x01, (R8)(CX*1), Y1, Y1
+	VBROADCASTI128 (DI)(CX*2), Y2
+	VINSERTI128    $0x01, (R8)(CX*2), Y2, Y2
+	VBROADCASTI128 (DI)(DX*1), Y3
+	VINSERTI128    $0x01, (R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 32(AX)
+	VMOVUPS        Y2, 96(AX)
+	VMOVUPS        Y4, 160(AX)
+	VMOVUPS        Y0, 224(AX)
+	VBROADCASTI128 16(BX), Y0
+	VINSERTI128    $0x01, 16(SI), Y0, Y0
+	VBROADCASTI128 16(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 16(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 16(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 16(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 16(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 16(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 256(AX)
+	VMOVUPS        Y2, 320(AX)
+	VMOVUPS        Y4, 384(AX)
+	VMOVUPS        Y0, 448(AX)
+	VBROADCASTI128 16(DI), Y0
+	VINSERTI128    $0x01, 16(R8), Y0, Y0
+	VBROADCASTI128 16(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 16(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 16(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 16(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 16(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 16(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 288(AX)
+	VMOVUPS        Y2, 352(AX)
+	VMOVUPS        Y4, 416(AX)
+	VMOVUPS        Y0, 480(AX)
+	VBROADCASTI128 32(BX), Y0
+	VINSERTI128    $0x01, 32(SI), Y0, Y0
+	VBROADCASTI128 32(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 32(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 32(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 32(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 32(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 32(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 512(AX)
+	VMOVUPS        Y2, 576(AX)
+	VMOVUPS        Y4, 640(AX)
+	VMOVUPS        Y0, 704(AX)
+	VBROADCASTI128 32(DI), Y0
+	VINSERTI128    $0x01, 32(R8), Y0, Y0
+	VBROADCASTI128 32(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 32(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 32(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 32(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 32(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 32(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 544(AX)
+	VMOVUPS        Y2, 608(AX)
+	VMOVUPS        Y4, 672(AX)
+	VMOVUPS        Y0, 736(AX)
+	VBROADCASTI128 48(BX), Y0
+	VINSERTI128    $0x01, 48(SI), Y0, Y0
+	VBROADCASTI128 48(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 48(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 48(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 48(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 48(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 48(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 768(AX)
+	VMOVUPS        Y2, 832(AX)
+	VMOVUPS        Y4, 896(AX)
+	VMOVUPS        Y0, 960(AX)
+	VBROADCASTI128 48(DI), Y0
+	VINSERTI128    $0x01, 48(R8), Y0, Y0
+	VBROADCASTI128 48(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 48(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 48(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 48(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 48(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 48(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 800(AX)
+	VMOVUPS        Y2, 864(AX)
+	VMOVUPS        Y4, 928(AX)
+	VMOVUPS        Y0, 992(AX)
+	VBROADCASTI128 64(BX), Y0
+	VINSERTI128    $0x01, 64(SI), Y0, Y0
+	VBROADCASTI128 64(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 64(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 64(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 64(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 64(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 64(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1024(AX)
+	VMOVUPS        Y2, 1088(AX)
+	VMOVUPS        Y4, 1152(AX)
+	VMOVUPS        Y0, 1216(AX)
+	VBROADCASTI128 64(DI), Y0
+	VINSERTI128    $0x01, 64(R8), Y0, Y0
+	VBROADCASTI128 64(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 64(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 64(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 64(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 64(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 64(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1056(AX)
+	VMOVUPS        Y2, 1120(AX)
+	VMOVUPS        Y4, 1184(AX)
+	VMOVUPS        Y0, 1248(AX)
+	VBROADCASTI128 80(BX), Y0
+	VINSERTI128    $0x01, 80(SI), Y0, Y0
+	VBROADCASTI128 80(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 80(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 80(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 80(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 80(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 80(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1280(AX)
+	VMOVUPS        Y2, 1344(AX)
+	VMOVUPS        Y4, 1408(AX)
+	VMOVUPS        Y0, 1472(AX)
+	VBROADCASTI128 80(DI), Y0
+	VINSERTI128    $0x01, 80(R8), Y0, Y0
+	VBROADCASTI128 80(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 80(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 80(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 80(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 80(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 80(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1312(AX)
+	VMOVUPS        Y2, 1376(AX)
+	VMOVUPS        Y4, 1440(AX)
+	VMOVUPS        Y0, 1504(AX)
+	VBROADCASTI128 96(BX), Y0
+	VINSERTI128    $0x01, 96(SI), Y0, Y0
+	VBROADCASTI128 96(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 96(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 96(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 96(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 96(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 96(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1536(AX)
+	VMOVUPS        Y2, 1600(AX)
+	VMOVUPS        Y4, 1664(AX)
+	VMOVUPS        Y0, 1728(AX)
+	VBROADCASTI128 96(DI), Y0
+	VINSERTI128    $0x01, 96(R8), Y0, Y0
+	VBROADCASTI128 96(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 96(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 96(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 96(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 96(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 96(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1568(AX)
+	VMOVUPS        Y2, 1632(AX)
+	VMOVUPS        Y4, 1696(AX)
+	VMOVUPS        Y0, 1760(AX)
+	VBROADCASTI128 112(BX), Y0
+	VINSERTI128    $0x01, 112(SI), Y0, Y0
+	VBROADCASTI128 112(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 112(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 112(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 112(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 112(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 112(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1792(AX)
+	VMOVUPS        Y2, 1856(AX)
+	VMOVUPS        Y4, 1920(AX)
+	VMOVUPS        Y0, 1984(AX)
+	VBROADCASTI128 112(DI), Y0
+	VINSERTI128    $0x01, 112(R8), Y0, Y0
+	VBROADCASTI128 112(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 112(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 112(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 112(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 112(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 112(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 1824(AX)
+	VMOVUPS        Y2, 1888(AX)
+	VMOVUPS        Y4, 1952(AX)
+	VMOVUPS        Y0, 2016(AX)
+	VBROADCASTI128 128(BX), Y0
+	VINSERTI128    $0x01, 128(SI), Y0, Y0
+	VBROADCASTI128 128(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 128(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 128(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 128(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 128(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 128(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2048(AX)
+	VMOVUPS        Y2, 2112(AX)
+	VMOVUPS        Y4, 2176(AX)
+	VMOVUPS        Y0, 2240(AX)
+	VBROADCASTI128 128(DI), Y0
+	VINSERTI128    $0x01, 128(R8), Y0, Y0
+	VBROADCASTI128 128(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 128(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 128(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 128(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 128(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 128(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2080(AX)
+	VMOVUPS        Y2, 2144(AX)
+	VMOVUPS        Y4, 2208(AX)
+	VMOVUPS        Y0, 2272(AX)
+	VBROADCASTI128 144(BX), Y0
+	VINSERTI128    $0x01, 144(SI), Y0, Y0
+	VBROADCASTI128 144(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 144(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 144(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 144(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 144(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 144(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2304(AX)
+	VMOVUPS        Y2, 2368(AX)
+	VMOVUPS        Y4, 2432(AX)
+	VMOVUPS        Y0, 2496(AX)
+	VBROADCASTI128 144(DI), Y0
+	VINSERTI128    $0x01, 144(R8), Y0, Y0
+	VBROADCASTI128 144(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 144(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 144(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 144(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 144(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 144(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2336(AX)
+	VMOVUPS        Y2, 2400(AX)
+	VMOVUPS        Y4, 2464(AX)
+	VMOVUPS        Y0, 2528(AX)
+	VBROADCASTI128 160(BX), Y0
+	VINSERTI128    $0x01, 160(SI), Y0, Y0
+	VBROADCASTI128 160(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 160(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 160(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 160(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 160(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 160(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2560(AX)
+	VMOVUPS        Y2, 2624(AX)
+	VMOVUPS        Y4, 2688(AX)
+	VMOVUPS        Y0, 2752(AX)
+	VBROADCASTI128 160(DI), Y0
+	VINSERTI128    $0x01, 160(R8), Y0, Y0
+	VBROADCASTI128 160(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 160(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 160(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 160(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 160(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 160(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2592(AX)
+	VMOVUPS        Y2, 2656(AX)
+	VMOVUPS        Y4, 2720(AX)
+	VMOVUPS        Y0, 2784(AX)
+	VBROADCASTI128 176(BX), Y0
+	VINSERTI128    $0x01, 176(SI), Y0, Y0
+	VBROADCASTI128 176(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 176(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 176(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 176(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 176(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 176(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2816(AX)
+	VMOVUPS        Y2, 2880(AX)
+	VMOVUPS        Y4, 2944(AX)
+	VMOVUPS        Y0, 3008(AX)
+	VBROADCASTI128 176(DI), Y0
+	VINSERTI128    $0x01, 176(R8), Y0, Y0
+	VBROADCASTI128 176(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 176(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 176(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 176(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 176(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 176(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 2848(AX)
+	VMOVUPS        Y2, 2912(AX)
+	VMOVUPS        Y4, 2976(AX)
+	VMOVUPS        Y0, 3040(AX)
+	VBROADCASTI128 192(BX), Y0
+	VINSERTI128    $0x01, 192(SI), Y0, Y0
+	VBROADCASTI128 192(BX)(CX*1), Y1
+	VINSERTI128    $0x01, 192(SI)(CX*1), Y1, Y1
+	VBROADCASTI128 192(BX)(CX*2), Y2
+	VINSERTI128    $0x01, 192(SI)(CX*2), Y2, Y2
+	VBROADCASTI128 192(BX)(DX*1), Y3
+	VINSERTI128    $0x01, 192(SI)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 3072(AX)
+	VMOVUPS        Y2, 3136(AX)
+	VMOVUPS        Y4, 3200(AX)
+	VMOVUPS        Y0, 3264(AX)
+	VBROADCASTI128 192(DI), Y0
+	VINSERTI128    $0x01, 192(R8), Y0, Y0
+	VBROADCASTI128 192(DI)(CX*1), Y1
+	VINSERTI128    $0x01, 192(R8)(CX*1), Y1, Y1
+	VBROADCASTI128 192(DI)(CX*2), Y2
+	VINSERTI128    $0x01, 192(R8)(CX*2), Y2, Y2
+	VBROADCASTI128 192(DI)(DX*1), Y3
+	VINSERTI128    $0x01, 192(R8)(DX*1), Y3, Y3
+	VPUNPCKLDQ     Y2, Y0, Y4
+	VPUNPCKHDQ     Y2, Y0, Y0
+	VPUNPCKLDQ     Y3, Y1, Y2
+	VPUNPCKHDQ     Y3, Y1, Y1
+	VPUNPCKLDQ     Y2, Y4, Y3
+	VPUNPCKHDQ     Y2, Y4, Y2
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VMOVUPS        Y3, 3104(AX)
+	VMOVUPS        Y2, 3168(AX)
+	VMOVUPS        Y4, 3232(AX)
+	VMOVUPS        Y0, 3296(AX)
+	ADDQ           $+3360, AX
+	ADDQ           $+210, BX
+	ADDQ           $+210, SI
+	ADDQ           $+210, DI
+	ADDQ           $+210, R8
+	DECQ           R9
+	JNZ            next
+	VZEROUPPER
+	RET
+
 // func readLimit(data *byte, lines int)
 // Requires: AVX, MMX+
 TEXT ·readLimit(SB), NOSPLIT, $0-16

@@ -7,7 +7,9 @@ type tileFunc func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, 
 
 // routines is the assembly for one type on one tier.
 type routines struct {
-	direct [3]tileFunc // reads packed weights, for 1, 2 and 4 rows
+	// interleave packs count blocks of 16 rows, or count times 16 bytes of float rows.
+	interleave func(tile, rows *byte, stride, count int)
+	direct     [3]tileFunc // reads packed weights, for 1, 2 and 4 rows
 	// expand unpacks blocks for panel, which takes panelRows rows.
 	expand          func(panel, w, work *byte, blocks int)
 	panel           tileFunc
@@ -52,7 +54,11 @@ func (p *product) stretchBlocks(inPlace bool) int {
 	}
 	blocks := p.w.Cols / p.blockLen()
 	count := (blocks + most - 1) / most
-	return (blocks + count - 1) / count
+	length := (blocks + count - 1) / count
+	if p.Format() == Float {
+		return roundUp(length, lineBytes/4) // whole cache lines of activations
+	}
+	return length
 }
 
 func (p *product) wholeTiles(from, to int) {

@@ -26,6 +26,7 @@ func main() {
 	shared := newAssembler(avx2)
 	shared.prepareNarrow()
 	shared.prepareWide()
+	shared.interleavers()
 	shared.readLimit()
 	if err := errors.Join(shared.write("shared", ""), writeTier(avx2), writeTier(avx512)); err != nil {
 		log.Fatal(err)
@@ -46,8 +47,8 @@ func writeTier(set isa) error {
 
 // tableEntry is Go source for the routines of one type.
 func tableEntry(typeName string, direct []string, expand, panel string, panelRows, panelBlockBytes int) string {
-	return fmt.Sprintf("graph.%s: {\ndirect: [...]tileFunc{%s},\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelBlockBytes: %d,\n},\n",
-		typeName, strings.Join(direct, ", "), expand, panel, panelRows, panelBlockBytes)
+	return fmt.Sprintf("graph.%s: {\ninterleave: %s,\ndirect: [...]tileFunc{%s},\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelBlockBytes: %d,\n},\n",
+		typeName, interleaveName(typeName), strings.Join(direct, ", "), expand, panel, panelRows, panelBlockBytes)
 }
 
 func (a *assembler) write(name, table string) error {

@@ -20,6 +20,8 @@ type blockType struct {
 
 	// values returns the unsigned bytes of one step of a part.
 	values func(f fields, step, plane int) op.Op
+	// hasFifthBits is set if values uses fiveBits, for which packing has work to do.
+	hasFifthBits bool
 	// runs cuts a span into sums. narrowRuns replaces it where 16-bit sums would overflow.
 	runs, narrowRuns []run
 
@@ -53,9 +55,9 @@ var blockTypes = []blockType{
 	{name: "Q4_1", length: 32, bytes: 20, spansPerPart: 1, masks: []byte{0x0f}, hasShift: true,
 		values: fourBits(4), runs: wholeSpan(0)},
 	{name: "Q5_0", length: 32, bytes: 22, spansPerPart: 1, masks: []byte{0x0f, 0x10},
-		values: fiveBits(2), runs: wholeSpan(narrowCentre16At)},
+		values: fiveBits(2), hasFifthBits: true, runs: wholeSpan(narrowCentre16At)},
 	{name: "Q5_1", length: 32, bytes: 24, spansPerPart: 1, masks: []byte{0x0f, 0x10}, hasShift: true,
-		values: fiveBits(4), runs: wholeSpan(0), narrowRuns: halfSpans},
+		values: fiveBits(4), hasFifthBits: true, runs: wholeSpan(0), narrowRuns: halfSpans},
 	{name: "Q8_0", length: 32, bytes: 34, spansPerPart: 1, masks: []byte{0x0f, 0x08},
 		values: eightBits,
 		runs:   []run{{steps: stepsPerSpan, plane: wholeBytes, centreAt: narrowCentre8At, centreTimes: 16}},
