@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 )
 
 // Module is one PTX file and the source that it was compiled from.
@@ -143,19 +144,29 @@ func (u unit) link(dir string) error {
 		return err
 	}
 	library := filepath.Join(cache, "weft-standin", fmt.Sprintf("%.12x.so", key.Sum(nil)))
-	if _, err := os.Stat(library); err != nil {
-		if err := u.compile(library); err != nil {
-			return err
-		}
+	if err := u.compile(library); err != nil {
+		return err
 	}
 	return os.Symlink(library, filepath.Join(dir, u.name))
 }
 
+// compile makes library, unless it exists. Test processes that want it at once take turns.
 func (u unit) compile(library string) error {
 	if err := os.MkdirAll(filepath.Dir(library), 0o750); err != nil {
 		return err
 	}
-	partial := fmt.Sprint(library, ".", os.Getpid())
+	lock, err := os.Create(library + ".lock")
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return err
+	}
+	if _, err := os.Stat(library); err == nil {
+		return nil
+	}
+	partial := library + ".partial"
 	compiler := exec.Command("g++", append([]string{"-x", "c++", "-", "-o", partial, "-shared", "-fPIC", "-march=x86-64-v3",
 		"-fno-strict-aliasing"}, u.flags...)...)
 	compiler.Stdin = strings.NewReader(u.text)

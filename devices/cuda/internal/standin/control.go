@@ -39,17 +39,15 @@ func Configure(settings string) {
 	C.configure(text)
 }
 
-// Report returns the stand-in's counts, and its complaints since the last call.
-// It counts calls ("cuMemAlloc"), launches that ran ("ran:sm_80:NAME"), what is
+// Counts counts calls ("cuMemAlloc"), launches that ran ("ran:sm_80:NAME"), what is
 // alive ("live:stream", "live:device_bytes") and errors to come ("injections").
-func Report() (counts map[string]int64, complaints string) {
+func Counts() map[string]int64 {
 	text := C.report()
 	defer C.free(unsafe.Pointer(text))
-	lines, complaints, _ := strings.Cut(C.GoString(text), "\n\n")
-	counts = map[string]int64{}
-	for line := range strings.SplitSeq(lines, "\n") {
+	counts := map[string]int64{}
+	for line := range strings.SplitSeq(strings.TrimSpace(C.GoString(text)), "\n") {
 		name, count, _ := strings.Cut(line, " ")
 		counts[name], _ = strconv.ParseInt(count, 10, 64) // the stand-in wrote it
 	}
-	return counts, complaints
+	return counts
 }

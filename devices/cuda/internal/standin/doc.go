@@ -4,7 +4,7 @@
 //
 // It is as strict as the driver's documentation. Work runs only when something
 // waits for it, new memory is poisoned, allocations lie between pages that
-// fault, and every misuse is recorded as a complaint that fails the test.
+// fault, and every misuse is printed as a complaint that fails the test.
 //
 // It runs one thread at a time, so it cannot show a missing fence, nor a read
 // ahead of wait_for_earlier_kernels. It yields no speed figure, and no program

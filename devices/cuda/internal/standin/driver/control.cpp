@@ -4,7 +4,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <sstream>
-#include <utility>
 
 #include "driver.h"
 
@@ -27,7 +26,7 @@ void configure(Driver& d, const char* text) {
     if (numbers.count(name)) *numbers[name] = value;
     else if (word.starts_with("fail:") || word.starts_with("lose:")) d.injections[name + 5] = {skip, value, word[0] == 'l'};
     else if (word == "heal") d.injections.clear();
-    else d.complaints += "unknown setting " + word + "\n";
+    else complain("unknown setting " + word);
   }
 }
 
@@ -51,10 +50,7 @@ Driver& driver() {
   return *d;
 }
 
-void complain(const std::string& what) {
-  fprintf(stderr, "stand-in: %s\n", what.c_str());
-  driver().complaints += what + "\n";
-}
+void complain(const std::string& what) { fprintf(stderr, "stand-in: %s\n", what.c_str()); }
 
 void refuse(CUresult code, const char* format, ...) {
   char text[512];
@@ -95,8 +91,7 @@ extern "C" void standin_configure(const char* text) {
   configure(driver(), text);
 }
 
-// Returns lines of "name count", an empty line and the complaints since the last
-// call. The caller frees it.
+// Returns lines of "name count". The caller frees it.
 extern "C" char* standin_report() {
   Driver& d = driver();
   std::lock_guard held(d.lock);
@@ -107,6 +102,5 @@ extern "C" char* standin_report() {
   counts["injections"] = d.injections.size();
   std::string text;
   for (auto& [name, count] : counts) text += name + " " + std::to_string(count) + "\n";
-  text += "\n" + std::exchange(d.complaints, "");
   return strdup(text.c_str());
 }

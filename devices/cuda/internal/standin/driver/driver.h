@@ -22,7 +22,7 @@ struct Failure {
   CUresult code;
 };
 
-// Records a misuse of the driver, which fails the test, and throws.
+// Prints a misuse of the driver, which fails the test, and throws.
 [[noreturn]] void refuse(CUresult code, const char* format, ...) __attribute__((format(printf, 2, 3)));
 void complain(const std::string& what);
 
@@ -58,7 +58,6 @@ struct Driver {
   bool initialised = false;
   std::map<std::string, Injection> injections;  // by entry point
   std::map<std::string, long> counts;           // of calls, and of launches by kernel
-  std::string complaints;
   std::map<uintptr_t, Allocation> allocations;
   std::map<void*, const char*> handles;  // those alive, and their kinds
   std::set<CUcontext> contexts;

@@ -1,0 +1,29 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestSpeedsAreHeldToTheirTargets(t *testing.T) {
+	const (
+		decode = "BenchmarkDecode/q8_0-16 \t 90\t 3 ns/op\t 71.5 %bandwidth\t 280.0 tok/s\n"
+		matMul = "BenchmarkMatMul/f16/8x8x8-16 \t 5\t 3 ns/op\t 60 TFLOP/s\n"
+	)
+	for _, c := range []struct{ name, input, line, err string }{
+		{"met", decode, "71.5% of the bandwidth  target 70%: met", "<nil>"},
+		{"slow decode", strings.Replace(decode, "71.5", "69.9", 1), "MISSED", "1 of 1 targets"},
+		{"slow product", decode + matMul + "BenchmarkCuBLAS/8x8x8 50 100 TFLOP/s\n", "0.60× cuBLAS", "1 of 2 targets"},
+		{"no peer", decode + matMul, "no PyTorch", "<nil>"},
+		{"all skipped", "PASS\n", "", "need a real GPU"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			var out strings.Builder
+			err := reportSpeeds(strings.NewReader(c.input), &out)
+			if !strings.Contains(out.String(), c.line) || !strings.Contains(fmt.Sprint(err), c.err) {
+				t.Errorf("got %v and\n%s", err, &out)
+			}
+		})
+	}
+}

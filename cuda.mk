@@ -1,0 +1,29 @@
+# The CUDA build. CUDA_HOME is a 12.x toolkit: headers to build, nvcc 12.4.131 for the PTX.
+export CUDA_HOME ?= /usr/local/cuda
+CUDA_ENV = CGO_ENABLED=1 CGO_CFLAGS="-O2 -g -I$(CUDA_HOME)/include -I$(CUDA_HOME)/targets/x86_64-linux/include"
+CUDA_PACKAGES = ./devices/cuda/... ./bench/gpucheck ./examples/gpu-workers
+CUDA_RELEASE = -tags cuda -trimpath -ldflags '-s -w'
+BUNDLE = dist/gpu-check
+
+.PHONY: cuda-ptx cuda-build cuda-test cuda-lint gpu-check
+
+cuda-ptx: ## Compile the kernels to the PTX that is committed
+	NVCC=$(CUDA_HOME)/bin/nvcc devices/cuda/kernels/build.sh
+
+cuda-build: ## Build the programs with CUDA, into dist/cuda
+	$(CUDA_ENV) go build $(CUDA_RELEASE) -o dist/cuda/ ./cmd/...
+
+cuda-test: ## Test the CUDA code on the stand-in, and on a GPU if there is one
+	$(CUDA_ENV) go test -tags cuda,standin -timeout 20m $(CUDA_PACKAGES)
+
+cuda-lint: ## Vet and lint the CUDA code
+	$(CUDA_ENV) go vet -tags cuda,standin $(CUDA_PACKAGES)
+	$(CUDA_ENV) golangci-lint run --allow-parallel-runners --build-tags cuda,standin $(CUDA_PACKAGES)
+
+gpu-check: ## Build dist/gpu-check.tar.gz: unpack it on a GPU host and run check.sh
+	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)
+	$(CUDA_ENV) go test -c $(CUDA_RELEASE) -o $(BUNDLE)/ ./devices/cuda ./devices/cpu
+	$(CUDA_ENV) go build $(CUDA_RELEASE) -o $(BUNDLE)/ ./bench/gpucheck
+	cp bench/gpucheck/check.sh bench/gpucheck/cublas.py $(BUNDLE)
+	test $$(du -sm $(BUNDLE) | cut -f1) -lt 60
+	tar -C dist -czf $(BUNDLE).tar.gz gpu-check
