@@ -108,9 +108,9 @@ func attentionLayer(s *scenario) {
 	op, rows := attending{size: 64, heads: 4, kvHeads: 2, steps: [][]int{{40}, {1}, {1}, {30, 2}, {1, 1}}}.declare(s)
 	h, frequencies := s.floats(256, rows).RMSNorm(s.weight(graph.F32, 256), 1e-5), s.frequencies(32)
 	project := func(heads graph.Dim) *graph.Tensor {
-		return s.MatMul(s.matrix(graph.F16, 256, 64*heads), h).Reshape(64, heads, rows)
+		return s.MatMul(s.matrix(graph.F16, 64*heads), h).Reshape(64, heads, rows)
 	}
 	op.Queries, op.Keys, op.Values = project(4), project(2), project(2)
 	op.Queries, op.Keys = op.Queries.RoPE(op.Positions, frequencies, true), op.Keys.RoPE(op.Positions, frequencies, true)
-	s.out(s.MatMul(s.matrix(graph.F16, 256, 32), s.Attention(op).Reshape(256, rows)))
+	s.out(s.MatMul(s.matrix(graph.F16, 32), s.Attention(op).Reshape(256, rows)))
 }

@@ -96,12 +96,12 @@ func chainScenarios() []*scenario {
 				rows := s.param(20, 1, 20, 3, 0)
 				x := s.floats(256, rows).Add(s.floats(256, rows))
 				h := x.RMSNorm(s.weight(graph.F32, 256), 1e-5)
-				gate, up := s.MatMul(s.matrix(t, 256, 48), h), s.MatMul(s.matrix(t, 256, 48), h)
+				gate, up := s.MatMul(s.matrix(t, 48), h), s.MatMul(s.matrix(t, 48), h)
 				gated := gate.SwiGLU(up)
 				hidden := s.floats(256, rows).SwiGLU(s.floats(256, rows))
-				down := s.MatMul(s.matrix(t, 256, 40), hidden)
+				down := s.MatMul(s.matrix(t, 40), hidden)
 				residual := s.floats(40, rows).Add(down)
-				biased := s.MatMul(s.matrix(t, 256, 24), h).Add(s.weight(graph.F32, 24))
+				biased := s.MatMul(s.matrix(t, 24), h).Add(s.weight(graph.F32, 24))
 				s.out(gated, residual, biased.GELU())
 				if name == "shared" {
 					s.out(x, h, gate, up, hidden, down, biased)
@@ -112,9 +112,9 @@ func chainScenarios() []*scenario {
 	return append(all, newScenario("chain/attention_layer", attentionLayer))
 }
 
-// matrix is a weight whose products are about as large as its operand.
-func (s *scenario) matrix(t graph.Type, k, n graph.Dim) *graph.Tensor {
-	return s.Weight(s.leaf(noise(t, 1.0/16)), nil, t, k, n)
+// matrix is a weight with rows of 256, whose products are about as large as its operand.
+func (s *scenario) matrix(t graph.Type, n graph.Dim) *graph.Tensor {
+	return s.Weight(s.leaf(noise(t, 1.0/16)), nil, t, 256, n)
 }
 
 func largeScenarios() []*scenario {

@@ -6,9 +6,8 @@
 // waits for it, new memory is poisoned, allocations lie between pages that
 // fault, and every misuse is printed as a complaint that fails the test.
 //
-// It runs one thread at a time, so it cannot show a missing fence, nor a read
-// ahead of wait_for_earlier_kernels. It yields no speed figure, and no program
-// that ships imports it.
+// It runs one thread at a time, so it cannot show a missing fence. It yields no
+// speed figure, and no program that ships imports it.
 //
 // It needs the build tag "cuda", Linux on x86-64 with AVX2, g++ 12 or later, and
 // cuda.h under $CUDA_HOME or in $CGO_CFLAGS.

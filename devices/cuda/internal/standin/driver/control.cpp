@@ -69,6 +69,7 @@ CUresult enter(const char* symbol, Needs needs, const Work& body) {
   std::string name(symbol);
   name = name.substr(0, name.find("_v"));
   d.counts[name]++;
+  d.step++;
   try {
     if (needs >= init && !d.initialised) refuse(CUDA_ERROR_NOT_INITIALIZED, "called before cuInit");
     if (needs >= context && !current()) refuse(CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");

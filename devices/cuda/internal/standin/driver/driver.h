@@ -56,6 +56,7 @@ struct Driver {
   std::mutex lock;
   Settings settings;
   bool initialised = false;
+  long step = 0;  // counts calls and pieces of work
   std::map<std::string, Injection> injections;  // by entry point
   std::map<std::string, long> counts;           // of calls, and of launches by kernel
   std::map<uintptr_t, Allocation> allocations;
@@ -103,6 +104,10 @@ void finish_all(CUcontext context);
 
 // Kernels. execute returns false, and says why, if the kernel faults.
 bool execute(const Launch& launch, std::string& why);
+// rewind_memory reports whether the launch overlaps earlier ones. If so
+// catch_up_memory must follow, and reports whether nothing was written meanwhile.
+bool rewind_memory(const Launch& launch);
+bool catch_up_memory();
 
 }  // namespace standin
 

@@ -48,7 +48,7 @@ struct Thread {
 };
 
 struct Warp {
-  unsigned ready, meeting, at_barrier;  // sets of lanes
+  unsigned ready, meeting, at_barrier, held;  // sets of lanes
   Resolve resolve;
   void* brought[32];
 };
@@ -57,6 +57,7 @@ Thread threads[1024];
 Warp warps[32];
 unsigned warp_count, alive_count, arrived_count, turn;
 const Launch* running;
+bool overlapping, waited;  // with, and for, earlier kernels
 void* host_stack;
 std::string failure;
 thread_local __attribute__((tls_model("initial-exec"))) bool in_kernel;
@@ -79,6 +80,11 @@ void schedule(void** save) {
     here.thread = self().index;
     if (save != &self().stack) standin_switch(save, self().stack);
     return;
+  }
+  if (std::exchange(overlapping, false)) {
+    if (!catch_up_memory()) fault("a write before the wait for earlier kernels");
+    for (unsigned w = 0; w < warp_count; w++) warps[w].ready = warps[w].held;
+    return schedule(save);
   }
   if (alive_count) fault("a deadlock: a warp operation waits for a lane that has exited or is at a barrier");
   standin_switch(save, host_stack);
@@ -165,6 +171,8 @@ bool execute(const Launch& launch, std::string& why) {
   char *shared = launch.function->twin->shared_begin, *shared_end = launch.function->twin->shared_end;
   bool backwards = launches++ % 3 == 1;
   failure.clear();
+  overlapping = rewind_memory(launch);
+  waited = false;
   in_kernel = true;
   for (size_t i = 0, count = size_t(grid.x) * grid.y * grid.z; i < count && failure.empty(); i++) {
     size_t b = backwards ? count - 1 - i : i;
@@ -174,7 +182,7 @@ bool execute(const Launch& launch, std::string& why) {
     run_block();
   }
   in_kernel = false;
-  if (failure.empty() && launch.early && !here.waited) failure = "it may start early, and never waits for earlier kernels";
+  if (failure.empty() && launch.early && !waited) failure = "it may start early, and never waits for earlier kernels";
   why = failure;
   return why.empty();
 }
@@ -208,6 +216,13 @@ void meet_block() {
   warps[here.warp].at_barrier |= 1u << here.lane;
   arrived_count++;
   try_barrier();
+  schedule(&self().stack);
+}
+
+void wait_for_earlier_kernels() {
+  waited = true;
+  if (!overlapping) return;
+  warps[here.warp].held |= 1u << here.lane;
   schedule(&self().stack);
 }
 

@@ -12,6 +12,7 @@ void advance(CUstream stream, size_t until) {
     Work work = std::move(stream->pending.front());
     stream->pending.pop_front();
     stream->done++;
+    driver().step++;
     if (!stream->context->broken) work();
   }
 }

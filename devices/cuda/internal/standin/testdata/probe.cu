@@ -37,6 +37,12 @@ KERNEL(probe, Args, 128, 1) {
       group_wait<0>();
       break;
     }
-    case wait_first: wait_for_earlier_kernels();
+    case wait_first: case read_first: case write_first: {
+      if (p.act == wait_first) wait_for_earlier_kernels();
+      if (p.act == write_first) p.data[101] = 0;
+      uint32_t seen = p.data[3];
+      wait_for_earlier_kernels();
+      p.data[100] = seen;
+    }
   }
 }

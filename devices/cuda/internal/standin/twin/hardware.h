@@ -43,7 +43,9 @@ template <int Pending>
 DEVICE void copy_wait() { standin::wait_until(standin::copies, Pending); }
 
 DEVICE void prefetch_l2(const void*) {}
-DEVICE void wait_for_earlier_kernels() { standin::here.waited |= WEFT_ARCH >= 90; }
+DEVICE void wait_for_earlier_kernels() {
+  if (WEFT_ARCH >= 90) standin::wait_for_earlier_kernels();
+}
 DEVICE void start_next_kernel() {}
 
 DEVICE void load_matrices(uint32_t (&m)[4], const uint8_t* shared_row) { standin::load_matrices(m, shared_row); }

@@ -16,7 +16,6 @@ struct Position {
   unsigned lane, warp;
   char* dynamic_shared;
   size_t dynamic_bytes;
-  bool waited;  // some thread of this launch has waited for earlier kernels
 };
 extern Position here;
 
@@ -29,6 +28,8 @@ void meet_warp(void* mine, Resolve resolve);
 
 // Waits for every thread of the block that has not exited.
 void meet_block();
+
+void wait_for_earlier_kernels();
 
 // Work that a thread starts and that is done only when it waits for it, so that
 // a missing wait shows.
