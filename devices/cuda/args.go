@@ -1,0 +1,78 @@
+//go:build cuda
+
+package cuda
+
+import "gorgonia.org/cu"
+
+// The kernels' parameters. Each struct is laid out as its twin in kernels/,
+// which explains the fields.
+
+type fault struct {
+	word cu.DevicePtr
+	node int64
+}
+
+type view struct {
+	data    cu.DevicePtr
+	strides [4]int64
+}
+
+type operationArgs struct {
+	out, a, b, c           view
+	extents                [4]int64
+	limit                  int64
+	fault                  fault
+	kind, fromType, toType int32
+	scale, bias            float32
+	halves                 int32
+}
+
+type selectionArgs struct {
+	op                        operationArgs
+	earlier, kept             cu.DevicePtr
+	count, run, piece, pieces int32
+}
+
+type matrixArgs struct {
+	data            cu.DevicePtr
+	rowStride       int64
+	bias, out       cu.DevicePtr
+	rows, firstPair int32
+}
+
+type productArgs struct {
+	matrices                              [3]matrixArgs
+	x, gain, residual                     cu.DevicePtr
+	xStride, residualStride               int64
+	staged, factors                       cu.DevicePtr
+	k, columns, pairs                     int32
+	gated, normalised                     int32
+	epsilon                               float32
+	constant, pitch                       int32
+	stages, stageRuns, blockColumns, lead int32
+}
+
+type headsArgs struct {
+	data                  cu.DevicePtr
+	headStride, rowStride int64
+}
+
+type attentionArgs struct {
+	queries, keys, values                              headsArgs
+	out, cache, positions, sequences, pages            cu.DevicePtr
+	pagesStride                                        int64
+	frequencies, partials, arrivals                    cu.DevicePtr
+	fault                                              fault
+	size, heads, kvHeads, rows                         int32
+	pageCount, pagesPerSequence, sequenceCount, window int32
+	pairs, halves                                      int32
+	scale                                              float32
+	tiled, stores, settled                             int32
+}
+
+func flag(set bool) int32 {
+	if set {
+		return 1
+	}
+	return 0
+}

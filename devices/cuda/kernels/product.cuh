@@ -1,0 +1,67 @@
+// What the matrix-vector and matrix-matrix kernels share. A launch multiplies
+// up to three matrices of one type by the same columns x, which it may first
+// RMS-normalise. Its unit of work is a pair of rows: neighbours in one matrix,
+// or, if gated, the same row of two matrices, whose results meet in SwiGLU.
+#pragma once
+#include "types.cuh"
+
+struct Matrix {
+  const uint8_t* data;
+  int64_t row_stride;  // bytes
+  const float* bias;   // or null
+  float* out;          // dense columns of `rows` values
+  int32_t rows, first_pair;
+};
+
+struct Product {
+  Matrix matrices[3];
+  const float* x;
+  const float* gain;      // or null
+  const float* residual;  // or null; added to the only matrix's result
+  int64_t x_stride, residual_stride;  // floats
+  uint8_t* staged;  // matrix-matrix: x as tiles of 16-bit floats
+  float* factors;   // matrix-matrix: what each staged column's results are multiplied by
+  int32_t k, columns, pairs;
+  int32_t gated, normalised;
+  float epsilon;
+  int32_t constant;  // no kernel writes the matrices
+  int32_t pitch;     // bytes of shared memory for one piece of one row
+  int32_t stages, stage_runs, block_columns, lead;  // matrix-vector only
+};
+
+struct Pair {
+  const Matrix &first, &second;
+  int row, second_row;
+
+  DEVICE const uint8_t* first_data() const { return first.data + row * first.row_stride; }
+  DEVICE const uint8_t* second_data() const { return second.data + second_row * second.row_stride; }
+};
+
+// The last row of a matrix with an odd number is paired with itself.
+DEVICE Pair pair_at(const Product& p, int index) {
+  int which = (index >= p.matrices[1].first_pair) + (index >= p.matrices[2].first_pair);
+  const Matrix& m = p.matrices[which];
+  int row = p.gated ? index : 2 * (index - m.first_pair);
+  return {m, p.matrices[which + p.gated], row, min(row + 1 - p.gated, m.rows - 1)};
+}
+
+DEVICE float2 biases(const Pair& pair) {
+  return {pair.first.bias ? pair.first.bias[pair.row] : 0, pair.second.bias ? pair.second.bias[pair.second_row] : 0};
+}
+
+DEVICE float2 residuals(const Product& p, const Pair& pair, int column) {
+  const float* values = p.residual + column * p.residual_stride;
+  return {values[pair.row], values[pair.second_row]};
+}
+
+DEVICE float* result_at(const Pair& pair, int column) { return pair.first.out + int64_t(column) * pair.first.rows + pair.row; }
+
+DEVICE float norm_factor(const Product& p, float squares) { return p.normalised ? 1 / sqrtf(squares / p.k + p.epsilon) : 1; }
+
+DEVICE float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
+DEVICE float sum_of_squares(float4 v) { return v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w; }
+
+// The bits of the greatest magnitude. Unlike fmaxf, comparing bits keeps a NaN.
+DEVICE uint32_t magnitude_bits(float4 v) {
+  return max(max(float_bits(v.x) << 1, float_bits(v.y) << 1), max(float_bits(v.z) << 1, float_bits(v.w) << 1)) >> 1;
+}

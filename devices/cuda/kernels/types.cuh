@@ -1,0 +1,219 @@
+// The weight types, in ggml's layouts (internal/quant is their specification).
+// A quantised type is a trait that unpacks 16 neighbouring values.
+#pragma once
+#include "common.cuh"
+
+// Value i is scale × byte i of q + offset. The bytes are below 128 unless the
+// type is_signed.
+struct Group {
+  uint32_t q[4];
+  float scale, offset;
+};
+
+// Bytes at some even distance from a 16-aligned base. Reads are of whole words,
+// so they may pass the last byte that is wanted by up to four.
+struct Bytes {
+  const uint8_t* base;
+  int at;
+
+  DEVICE uint8_t byte(int i) const { return base[at + i]; }
+  DEVICE uint16_t bits16(int i) const { return *(const uint16_t*)(base + at + i); }
+  DEVICE float half(int i) const { return half_to_float(bits16(i)); }
+
+  // Sixteen bytes from i on, where at + i is a multiple of Align.
+  template <int Align>
+  DEVICE void read(int i, uint32_t (&w)[4]) const {
+    if constexpr (Align == 16) {
+      uint4 v = *(const uint4*)(base + at + i);
+      w[0] = v.x, w[1] = v.y, w[2] = v.z, w[3] = v.w;
+    } else {
+      const uint32_t* words = (const uint32_t*)(base + (at & ~3) + (i & ~3));
+      int skew = Align == 4 ? 0 : (at & 2) + (i & 2);
+#pragma unroll
+      for (int j = 0; j < 4; j++) {
+        w[j] = Align == 4 ? words[j] : permute_bytes(words[j], words[j + 1], 0x3210 + 0x1111 * skew);
+      }
+    }
+  }
+
+  // half(0), from the word that read(2) loads anyway.
+  DEVICE float leading_half() const { return half_to_float(*(const uint32_t*)(base + (at & ~3)) >> (at & 2) * 8); }
+};
+
+DEVICE Bytes bytes_at(const uint8_t* address) {
+  int skew = uintptr_t(address) % 16;
+  return {address - skew, skew};
+}
+
+template <int Length, int Size, bool HasOffset = true>
+struct Blocks {
+  static constexpr int length = Length, size = Size;
+  static constexpr bool quantised = true, brain = false, is_signed = !HasOffset;
+  static constexpr bool scale_per_16 = false;  // else both halves of 32 values share theirs
+};
+
+template <int Align>
+DEVICE void read_nibbles(Bytes b, int i, int high, uint32_t (&q)[4]) {
+  b.read<Align>(i, q);
+#pragma unroll
+  for (int j = 0; j < 4; j++) q[j] = q[j] >> 4 * high & 0x0f0f0f0f;
+}
+
+// Bit i of bits becomes bit 4 of value i.
+DEVICE void add_fifth_bits(uint32_t bits, uint32_t (&q)[4]) {
+#pragma unroll
+  for (int j = 0; j < 4; j++) q[j] |= (bits >> 4 * j & 15) * 0x02040810 & 0x10101010;
+}
+
+// Each group(b, run, half) unpacks half 0 or 1 of the block's run-th 32 values.
+
+struct Q8_0 : Blocks<32, 34, false> {
+  static DEVICE Group group(Bytes b, int, int half) {
+    Group g = {{}, b.leading_half(), 0};
+    b.read<2>(2 + 16 * half, g.q);
+    return g;
+  }
+};
+
+struct Q4_0 : Blocks<32, 18> {
+  static DEVICE Group group(Bytes b, int, int half) {
+    Group g = {{}, b.leading_half(), -8 * b.leading_half()};
+    read_nibbles<2>(b, 2, half, g.q);
+    return g;
+  }
+};
+
+struct Q4_1 : Blocks<32, 20> {
+  static DEVICE Group group(Bytes b, int, int half) {
+    Group g = {{}, b.half(0), b.half(2)};
+    read_nibbles<4>(b, 4, half, g.q);
+    return g;
+  }
+};
+
+struct Q5_0 : Blocks<32, 22> {
+  static DEVICE Group group(Bytes b, int, int half) {
+    Group g = {{}, b.half(0), -16 * b.half(0)};
+    read_nibbles<2>(b, 6, half, g.q);
+    add_fifth_bits(b.bits16(2 + 2 * half), g.q);
+    return g;
+  }
+};
+
+struct Q5_1 : Blocks<32, 24> {
+  static DEVICE Group group(Bytes b, int, int half) {
+    Group g = {{}, b.half(0), b.half(2)};
+    read_nibbles<4>(b, 8, half, g.q);
+    add_fifth_bits(b.bits16(4 + 2 * half), g.q);
+    return g;
+  }
+};
+
+// The scale and offset of one run of a Q4_K or Q5_K block.
+DEVICE Group six_bit_scales(Bytes b, int run) {
+  uint32_t w[4];
+  b.read<16>(0, w);
+  uint32_t scales = run < 4 ? w[1] : (w[3] & 0x0f0f0f0f) | (w[1] >> 2 & 0x30303030);
+  uint32_t minima = run < 4 ? w[2] : (w[3] >> 4 & 0x0f0f0f0f) | (w[2] >> 2 & 0x30303030);
+  int shift = run % 4 * 8;
+  return {{}, half_to_float(w[0]) * float(scales >> shift & 63), -half_to_float(w[0] >> 16) * float(minima >> shift & 63)};
+}
+
+struct Q4_K : Blocks<256, 144> {
+  static DEVICE Group group(Bytes b, int run, int half) {
+    Group g = six_bit_scales(b, run);
+    read_nibbles<16>(b, 16 + run / 2 * 32 + 16 * half, run % 2, g.q);
+    return g;
+  }
+};
+
+struct Q5_K : Blocks<256, 176> {
+  static DEVICE Group group(Bytes b, int run, int half) {
+    Group g = six_bit_scales(b, run);
+    read_nibbles<16>(b, 48 + run / 2 * 32 + 16 * half, run % 2, g.q);
+    uint32_t top[4];
+    b.read<16>(16 + 16 * half, top);
+#pragma unroll
+    for (int j = 0; j < 4; j++) g.q[j] |= (top[j] >> run & 0x01010101) << 4;
+    return g;
+  }
+};
+
+struct Q6_K : Blocks<256, 210> {
+  static constexpr bool scale_per_16 = true;
+  static DEVICE Group group(Bytes b, int run, int half) {
+    float scale = b.half(208) * float(int8_t(b.bits16(192 + 2 * run) >> 8 * half));
+    Group g = {{}, scale, -32 * scale};
+    read_nibbles<2>(b, run / 4 * 64 + run % 2 * 32 + 16 * half, run / 2 % 2, g.q);
+    uint32_t top[4];
+    b.read<2>(128 + run / 4 * 32 + 16 * half, top);
+#pragma unroll
+    for (int j = 0; j < 4; j++) g.q[j] |= funnel_right(top[j], top[j], run % 4 * 2 + 28) & 0x30303030;
+    return g;
+  }
+};
+
+template <int Size, bool Brain = false>
+struct Floats {
+  static constexpr int length = 1, size = Size;
+  static constexpr bool quantised = false, brain = Brain;
+};
+
+struct F32 : Floats<4> {
+  static DEVICE float value(const uint8_t* at) { return *(const float*)at; }
+};
+
+struct F16 : Floats<2> {
+  static DEVICE float value(const uint8_t* at) { return half_to_float(*(const uint16_t*)at); }
+};
+
+struct BF16 : Floats<2, true> {
+  static DEVICE float value(const uint8_t* at) { return brain_to_float(*(const uint16_t*)at); }
+};
+
+struct I32 : Floats<4> {
+  static DEVICE float value(const uint8_t* at) { return float(*(const int32_t*)at); }
+};
+
+// Each entry is the trait, the name and the number of a graph.Type.
+#define QUANTISED_TYPES(X) \
+  X(Q4_0, q4_0, 2) X(Q4_1, q4_1, 3) X(Q5_0, q5_0, 6) X(Q5_1, q5_1, 7) X(Q8_0, q8_0, 8) \
+  X(Q4_K, q4_k, 12) X(Q5_K, q5_k, 13) X(Q6_K, q6_k, 14)
+#define WEIGHT_TYPES(X) X(F32, f32, 0) X(F16, f16, 1) X(BF16, bf16, 30) QUANTISED_TYPES(X)
+
+// The bytes of a whole number of blocks, given in runs of 32 values.
+template <class T>
+DEVICE int run_bytes(unsigned runs) {
+  if constexpr (T::quantised) return runs / (T::length / 32) * T::size;
+  else return runs * 32 * T::size;
+}
+
+// Half of the run-th 32 values of a row.
+template <class T>
+DEVICE Group row_group(Bytes row, unsigned run, int half) {
+  return T::group({row.base, row.at + run_bytes<T>(run)}, run % (T::length / 32), half);
+}
+
+// Value i of a row whose blocks are stride bytes apart.
+template <class T>
+DEVICE float row_value(const uint8_t* row, int64_t stride, uint32_t i) {
+  const uint8_t* block = row + i / T::length * stride;
+  if constexpr (T::quantised) {
+    Group g = T::group(bytes_at(block), i % T::length / 32, i / 16 % 2);
+    uint32_t word = i & 8 ? (i & 4 ? g.q[3] : g.q[2]) : (i & 4 ? g.q[1] : g.q[0]);
+    float q = int8_t(word >> i % 4 * 8);
+    return T::is_signed ? g.scale * q : exact_product(g.scale, q) + g.offset;
+  } else {
+    return T::value(block);
+  }
+}
+
+DEVICE float row_value(int type, const uint8_t* row, int64_t stride, uint32_t i) {
+  switch (type) {
+#define X(T, name, number) \
+  case number: return row_value<T>(row, stride, i);
+    WEIGHT_TYPES(X)
+#undef X
+  }
+  return row_value<I32>(row, stride, i);
+}
