@@ -1,8 +1,6 @@
 package cpu
 
-import (
-	"github.com/weft/weft/graph"
-)
+import "github.com/weft/weft/graph"
 
 // A page of the cache holds, for each kv head, the keys as [head size][slot] and
 // then the values as [slot][head size]. Scores and outputs are then both sums of
@@ -162,6 +160,11 @@ func (k *attention) Do(thread, from, to int) {
 	for unit := from; unit < to; unit++ {
 		t := k.tile(unit, s)
 		t.loadQueries()
+		t.prefetch(k.out)
+		if unit+1 < to {
+			next := k.tile(unit+1, s)
+			next.prefetch(k.queries)
+		}
 		for segment := t.from / segmentLen; segment*segmentLen < t.to; segment++ {
 			if !t.attend(segment, s.partials[:]) || k.ctx.Err() != nil {
 				return

@@ -20,6 +20,7 @@ type attentionScratch struct {
 	scores           [tileQueries * scoreStride]float32
 	queries          [tileQueries * graph.MaxHeadSize]float32
 	partials, totals [tileQueries * (graph.MaxHeadSize + partialExtra)]float32
+	factors          [tileQueries]float32
 	product          vector.Product
 }
 
@@ -154,6 +155,13 @@ func (t *tile) mix(values []uint16, start int, partials []float32, ahead *uint16
 // merge folds one segment's partials into the totals.
 func (t *tile) merge(segment int, partials []float32) {
 	n, size := t.partialLen(), t.size
+	// Of a total and a partial, the one with the lesser maximum is scaled down.
+	factors := t.s.factors[:t.rows*t.heads]
+	for q := range factors {
+		gap := t.s.totals[q*n+size] - partials[q*n+size]
+		factors[q] = min(gap, -gap)
+	}
+	t.vector.ExpSum(factors, factors, 0)
 	for row := range t.rows {
 		from, to := t.visible(row, segment*segmentLen, (segment+1)*segmentLen)
 		for q := row * t.heads; q < (row+1)*t.heads && from < to; q++ {
@@ -162,12 +170,22 @@ func (t *tile) merge(segment int, partials []float32) {
 				copy(total, part)
 				continue
 			}
-			keep, add := float32(1), float32(math.Exp(-math.Abs(float64(total[size]-part[size]))))
+			keep, add := float32(1), factors[q]
 			if part[size] > total[size] {
 				keep, add, total[size] = add, keep, part[size]
 			}
 			t.vector.Blend(total[:size], total, part, keep, add)
 			total[size+1] = total[size+1]*keep + part[size+1]*add
+		}
+	}
+}
+
+// prefetch asks for the tile's part of the queries or the result. Its rows lie
+// too far apart for the processor to see them coming.
+func (t *tile) prefetch(x tensor) {
+	for row := range t.rows {
+		for head := range t.heads {
+			t.vector.Prefetch(x.row(coordinates{i1: t.head + head, i2: t.row + row}))
 		}
 	}
 }

@@ -2,19 +2,27 @@ package cpu_test
 
 import (
 	"fmt"
+	"runtime"
 	"testing"
+	"time"
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/cpu/internal/tier"
 	"github.com/weft/weft/graph"
 )
 
-func loop(b *testing.B, g *graph.Builder, ports fixedPorts) {
-	p, ctx := must(devices.Load(open(b, tier.Best(), 0), must(g.Build()))), b.Context()
-	must(0, p.Compute(ctx, nil, ports))
+// fastest returns the shortest run of a graph without inputs, which other work
+// on the machine disturbs less than the mean.
+func fastest(b *testing.B, g *graph.Builder) time.Duration {
+	built, d := must(g.Build()), open(b, tier.Best(), runtime.GOMAXPROCS(0))
+	p, ctx, best := must(d.Prepare(built, filled(d, built))), b.Context(), time.Hour
 	for b.Loop() {
-		must(0, p.Compute(ctx, nil, ports))
+		start := time.Now()
+		must(0, p.Compute(ctx, nil, fixedPorts(nil)))
+		best = min(best, time.Since(start))
 	}
+	b.ReportMetric(float64(best), "best-ns")
+	return best
 }
 
 func count(from, n int) graph.Data {
@@ -28,8 +36,8 @@ func count(from, n int) graph.Data {
 // BenchmarkAttention has enough layers that their caches come from main memory.
 func BenchmarkAttention(b *testing.B) {
 	for _, c := range []struct{ size, heads, kvHeads, rows, positions, layers int }{
-		{64, 9, 3, 1, 128, 30}, {64, 32, 8, 1, 8192, 16}, {128, 32, 8, 1, 8192, 8}, {80, 32, 32, 1, 2048, 8},
-		{64, 32, 8, 256, 256, 4}, {64, 32, 8, 256, 4096, 1}, {128, 32, 8, 256, 4096, 1},
+		{64, 9, 3, 1, 128, 30}, {64, 32, 8, 1, 8192, 8}, {128, 32, 8, 1, 8192, 4}, {80, 32, 32, 1, 2048, 8},
+		{64, 32, 8, 256, 256, 1}, {64, 32, 8, 256, 4096, 1}, {128, 32, 8, 256, 4096, 1},
 	} {
 		b.Run(fmt.Sprintf("%dx%d/%d/%dat%d", c.size, c.heads, c.kvHeads, c.rows, c.positions), func(b *testing.B) {
 			g, pages := graph.NewBuilder(), c.positions/graph.PageSize
@@ -45,12 +53,7 @@ func BenchmarkAttention(b *testing.B) {
 				a.Cache = g.Cache(fmt.Sprint("cache", layer), size, kvHeads, int64(pages))
 				g.Attention(a)
 			}
-			built, d := must(g.Build()), open(b, tier.Best(), 0)
-			p, ctx := must(d.Prepare(built, filled(d, built))), b.Context()
-			for b.Loop() {
-				must(0, p.Compute(ctx, nil, nil))
-			}
-			perSecond := float64(b.N*c.layers*c.size*4) / b.Elapsed().Seconds() / 1e9
+			perSecond := float64(c.layers*c.size*4) / float64(fastest(b, g))
 			b.ReportMetric(perSecond*float64(c.positions*c.kvHeads), "GB/s")
 			b.ReportMetric(perSecond*float64(c.heads*c.rows*(c.positions-c.rows/2)), "GFLOP/s")
 		})
@@ -70,7 +73,7 @@ func filled(d devices.Device, g *graph.Graph) map[string]devices.Placement {
 			must(n.Source().ReadAt(piece, 0))
 		}
 		for at := int64(0); at < n.MaxBytes(); at += int64(len(piece)) {
-			must(buffer.WriteAt(piece, at))
+			must(buffer.WriteAt(piece[:min(int64(len(piece)), n.MaxBytes()-at)], at))
 		}
 		placed[n.Name()] = devices.Placement{Buffer: buffer}
 	}
@@ -86,7 +89,7 @@ func BenchmarkLogits(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			g := graph.NewBuilder()
 			g.Output("y", op(g.Constant("logits", random(1, graph.F32, 128256))))
-			loop(b, g, nil)
+			fastest(b, g)
 		})
 	}
 }

@@ -33,12 +33,9 @@ type region struct {
 }
 
 // claim registers a use of the buffer, and restores whatever that use could not
-// read. With pack, it repacks the range unless someone needs it plain.
-func (b *buffer) claim(u usage, pack bool) (*region, error) {
-	if err := b.device.turns.take(context.Background()); err != nil {
-		return nil, err
-	}
-	defer b.device.turns.give()
+// read. With pack, it repacks the range unless someone needs it plain. The caller
+// has the turn.
+func (b *buffer) claim(u usage, pack bool) *region {
 	b.form.Lock()
 	defer b.form.Unlock()
 
@@ -54,7 +51,7 @@ func (b *buffer) claim(u usage, pack bool) (*region, error) {
 	if pack && !r.packed && !slices.ContainsFunc(b.regions, func(o *region) bool { return o != r && o.overlaps(u.extent) }) {
 		r.repack()
 	}
-	return r, nil
+	return r
 }
 
 func (r *region) drop() {

@@ -1,8 +1,10 @@
 package cpu
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
@@ -17,6 +19,7 @@ type compiler struct {
 	geometries          map[geometry]*layout
 	angles              map[anglesKey]*angles
 	workSize, tableSize int
+	turnBegan           time.Time
 }
 
 // Prepare readies g, and repacks the weights that it only multiplies by.
@@ -61,6 +64,7 @@ func (c *compiler) compile(placed map[string]devices.Placement) (err error) {
 			c.memoryOf[i] = c.arena[arena.Offsets[i]:][:n.MaxBytes()]
 		}
 	}
+	c.giveTurn()
 	for _, n := range c.graph.Nodes() {
 		c.addStep(n)
 	}
@@ -111,13 +115,25 @@ func (c *compiler) place(n *graph.Node, at devices.Placement, r reads) error {
 	if n.Op() == graph.OpWeight && !r.plainly && n.Shape().Rank() <= 2 {
 		u.matrix, u.typ, u.cols = true, n.Type(), int(n.Shape()[0])
 	}
-	region, err := b.claim(u, u.matrix && r.multiplied)
-	if err != nil {
+	if err := c.keepTurn(); err != nil {
 		return err
 	}
+	region := b.claim(u, u.matrix && r.multiplied)
 	c.regions = append(c.regions, region)
 	c.regionOf[n.Index()], c.memoryOf[n.Index()] = region, b.data[u.start:u.end]
 	return nil
+}
+
+// keepTurn holds the turn for many weights at a time: queueing behind a run for
+// each of thousands would take minutes.
+func (c *compiler) keepTurn() error {
+	if c.hasTurn && time.Since(c.turnBegan) < 10*timeSlice {
+		return nil
+	}
+	c.giveTurn()
+	err := c.device.turns.take(context.Background())
+	c.hasTurn, c.turnBegan = err == nil, time.Now()
+	return err
 }
 
 func (c *compiler) attach(b *buffer) error {

@@ -62,7 +62,7 @@ type Pool struct {
 func New(threads int) *Pool {
 	p := &Pool{
 		threads: threads,
-		crowded: threads > runtime.GOMAXPROCS(0),
+		crowded: threads > min(runtime.GOMAXPROCS(0), runtime.NumCPU()),
 		wake:    make(chan struct{}, threads),
 		finish:  make(chan struct{}, 1),
 	}
@@ -216,6 +216,7 @@ func (p *Pool) spin() bool {
 			return false
 		case p.crowded:
 			runtime.Gosched()
+			yieldCore()
 		case waited > selfishSpin:
 			yieldCore()
 		}

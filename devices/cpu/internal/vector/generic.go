@@ -12,7 +12,7 @@ var generic = Kernels{
 	Scale: scale, Normalize: normalize, Blend: blend,
 	Sum: sum, SumSquares: sumSquares, Max: greatest, ExpSum: expSum, FirstAbove: firstAbove,
 	FromF16: fromF16, FromBF16: fromBF16, ToF16: toF16, ToBF16: toBF16,
-	Rotate: rotate, RotatePairs: rotatePairs,
+	Rotate: rotate, RotatePairs: rotatePairs, Prefetch: func([]byte) {},
 	products: genericProducts(),
 }
 

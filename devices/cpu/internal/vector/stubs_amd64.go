@@ -90,6 +90,9 @@ func product5AVX2(p *Product)
 func product6AVX2(p *Product)
 
 //go:noescape
+func prefetchAVX2(x []byte)
+
+//go:noescape
 func addAVX512(dst, x, y []float32)
 
 //go:noescape
@@ -175,3 +178,6 @@ func product5AVX512(p *Product)
 
 //go:noescape
 func product6AVX512(p *Product)
+
+//go:noescape
+func prefetchAVX512(x []byte)

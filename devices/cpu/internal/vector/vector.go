@@ -36,6 +36,9 @@ type Kernels struct {
 	// RotatePairs is Rotate where y is x with each pair of neighbours swapped.
 	RotatePairs func(dst, x, cos, sin []float32)
 
+	// Prefetch starts to bring x into the cache.
+	Prefetch func(x []byte)
+
 	// products[i] computes a Product of i+1 rows and a multiple of ProductStep columns.
 	products [productRows]func(*Product)
 }

@@ -35,6 +35,7 @@ func generate(dir string) error {
 		g.reductions()
 		g.conversions()
 		g.products()
+		g.prefetch()
 		text, err := g.assembly()
 		if err != nil {
 			return err

@@ -135,3 +135,15 @@ func (k *product) outer(few, many int, loadFew, loadMany func(int) vec, sum func
 		}
 	}
 }
+
+func (g *generator) prefetch() {
+	g.begin("prefetch", "(x []byte)")
+	at, end, loop := g.base("x"), g.length("x"), g.label("line")
+	g.ADDQ(at, end)
+	g.Label(string(loop))
+	g.PREFETCHT1(operand.Mem{Base: at})
+	g.ADDQ(operand.U8(64), at)
+	g.CMPQ(at, end)
+	g.JCS(loop)
+	g.RET()
+}
