@@ -58,7 +58,7 @@ func checkModels(ctx context.Context, out io.Writer) error {
 		{"gpt2", "F32", floatTolerance, gpuFirst},
 	}
 	if gpus > 1 {
-		trials = append(trials, trial{"llama", "BF16", quantisedTolerance, [][]string{{"cuda:0", "cuda:1"}}})
+		trials = append(trials, trial{"llama", "BF16", 2 * floatTolerance, [][]string{{"cuda:0", "cuda:1"}}})
 	}
 	dir, err := os.MkdirTemp("", "gpucheck")
 	if err != nil {

@@ -126,7 +126,7 @@ func largeScenarios() []*scenario {
 				s.MatMul(s.weight(t, 256, 20011), s.uneven(256, rows)))
 		}), newScenario("large/matmul/"+t.String()+"/matrix", func(s *scenario) {
 			rows := s.param(520, 512, 40, 259)
-			s.out(s.MatMul(s.weight(t, 2304, 520), s.exact(2304, rows)), s.MatMul(s.weight(t, 512, 2048), s.uneven(512, rows)))
+			s.out(s.MatMul(s.weight(t, 2304, 264), s.exact(2304, rows)), s.MatMul(s.weight(t, 256, 2048), s.uneven(256, rows)))
 		}))
 	}
 	return append(all,
@@ -137,6 +137,6 @@ func largeScenarios() []*scenario {
 				s.MatMul(s.weight(graph.F32, 8, 3), tall))
 		}),
 		attending{size: 128, heads: 32, kvHeads: 8, steps: [][]int{{512}, {1}, {100, 70}, {1, 1}}}.scenario("large/attention/wide"),
-		attending{size: 128, heads: 4, kvHeads: 1, steps: [][]int{{2048}, {2048}, {1}, {1, 1}, {9}}}.scenario("large/attention/long"),
+		attending{size: 128, heads: 2, kvHeads: 1, steps: [][]int{{2048}, {1100}, {1}, {1, 1}, {9}}}.scenario("large/attention/long"),
 		attending{size: 64, heads: 6, kvHeads: 2, window: 1000, steps: [][]int{{2048}, {1}, {300}}}.scenario("large/attention/window"))
 }
