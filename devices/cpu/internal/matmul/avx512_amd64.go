@@ -14,6 +14,7 @@ var routinesAVX512 = [256]*routines{
 		panel:           panelQ4_0x8AVX512,
 		panelRows:       8,
 		panelBlockBytes: 576,
+		streams:         4,
 	},
 	graph.Q4_1: {
 		interleave:      interleaveQ4_1,
@@ -22,6 +23,7 @@ var routinesAVX512 = [256]*routines{
 		panel:           panelQ4_1x8AVX512,
 		panelRows:       8,
 		panelBlockBytes: 640,
+		streams:         4,
 	},
 	graph.Q5_0: {
 		interleave:      interleaveQ5_0,
@@ -30,6 +32,7 @@ var routinesAVX512 = [256]*routines{
 		panel:           panelQ5_0x8AVX512,
 		panelRows:       8,
 		panelBlockBytes: 576,
+		streams:         4,
 	},
 	graph.Q5_1: {
 		interleave:      interleaveQ5_1,
@@ -38,6 +41,7 @@ var routinesAVX512 = [256]*routines{
 		panel:           panelQ5_1x8AVX512,
 		panelRows:       8,
 		panelBlockBytes: 640,
+		streams:         4,
 	},
 	graph.Q8_0: {
 		interleave:      interleaveQ8_0,
@@ -46,6 +50,7 @@ var routinesAVX512 = [256]*routines{
 		panel:           panelQ8_0x8AVX512,
 		panelRows:       8,
 		panelBlockBytes: 576,
+		streams:         4,
 	},
 	graph.Q4_K: {
 		interleave:      interleaveQ4_K,
@@ -54,6 +59,7 @@ var routinesAVX512 = [256]*routines{
 		panel:           panelQ4_Kx8AVX512,
 		panelRows:       8,
 		panelBlockBytes: 4992,
+		streams:         2,
 	},
 	graph.Q5_K: {
 		interleave:      interleaveQ5_K,
@@ -62,6 +68,7 @@ var routinesAVX512 = [256]*routines{
 		panel:           panelQ5_Kx8AVX512,
 		panelRows:       8,
 		panelBlockBytes: 4992,
+		streams:         2,
 	},
 	graph.Q6_K: {
 		interleave:      interleaveQ6_K,
@@ -70,6 +77,7 @@ var routinesAVX512 = [256]*routines{
 		panel:           panelQ6_Kx8AVX512,
 		panelRows:       8,
 		panelBlockBytes: 5184,
+		streams:         1,
 	},
 	graph.F32: {
 		interleave:      interleaveF32,
@@ -78,6 +86,7 @@ var routinesAVX512 = [256]*routines{
 		panel:           panelF32x8AVX512,
 		panelRows:       8,
 		panelBlockBytes: 64,
+		streams:         4,
 	},
 	graph.F16: {
 		interleave:      interleaveF16,
@@ -86,6 +95,7 @@ var routinesAVX512 = [256]*routines{
 		panel:           panelF32x8AVX512,
 		panelRows:       8,
 		panelBlockBytes: 64,
+		streams:         4,
 	},
 	graph.BF16: {
 		interleave:      interleaveBF16,
@@ -94,6 +104,7 @@ var routinesAVX512 = [256]*routines{
 		panel:           panelF32x8AVX512,
 		panelRows:       8,
 		panelBlockBytes: 64,
+		streams:         4,
 	},
 }
 

@@ -78,7 +78,7 @@ func BenchmarkDecode(b *testing.B) {
 				x, out, s := newProblem(tier.Best(), typ, 2048, 0, batch).input(), make([]float32, batch*w.Rows), new(Scratch)
 				kernel, limit := race(b,
 					func() { k.Multiply(out, w.Rows, w, 0, w.Rows, x, s) },
-					func() { readLimit(&w.Data[0], len(w.Data)/lineBytes) })
+					func() { readLimit(&w.Data[0], len(w.Data)) })
 				b.ReportMetric(float64(len(w.Data))/kernel, "GB/s")
 				b.ReportMetric(100*limit/kernel, "%read-limit")
 			})
@@ -119,7 +119,7 @@ func BenchmarkPack(b *testing.B) {
 		w, s := repeated(b, some, beyondCaches/len(some.Data)), new(Scratch)
 		kernel, limit := race(b,
 			func() { k.Pack(w, 0, w.Rows, s) },
-			func() { readLimit(&w.Data[0], len(w.Data)/lineBytes) })
+			func() { readLimit(&w.Data[0], len(w.Data)) })
 		b.ReportMetric(float64(len(w.Data))/kernel, "GB/s")
 		b.ReportMetric(100*limit/kernel, "%read-limit")
 	})

@@ -185,6 +185,15 @@ func TestRowsLongerThanOneCallAreSummedInOrder(t *testing.T) {
 	})
 }
 
+func TestTilesThatTakeTurnsGiveTheSameBits(t *testing.T) {
+	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
+		for _, tiles := range []int{2, 5, 9} {
+			p := newProblem(level, typ, 601, tiles*RowStep+1, 1+tiles%2)
+			checkSame(t, "product", p.solve(true), p.solve(false))
+		}
+	})
+}
+
 func TestARangeWritesOnlyItsOwnOutputs(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
 		const rows, stride = 37, 41

@@ -43,7 +43,7 @@ func interleaveQ5_K(tile *byte, rows *byte, stride int, count int)
 //go:noescape
 func interleaveQ6_K(tile *byte, rows *byte, stride int, count int)
 
-// readLimit loads cache lines.
+// readLimit loads a multiple of 256 bytes, as four streams: more than one keeps memory busier.
 //
 //go:noescape
-func readLimit(data *byte, lines int)
+func readLimit(data *byte, size int)

@@ -2975,18 +2975,28 @@ next:
 	VZEROUPPER
 	RET
 
-// func readLimit(data *byte, lines int)
-// Requires: AVX, MMX+
+// func readLimit(data *byte, size int)
+// Requires: AVX
 TEXT ·readLimit(SB), NOSPLIT, $0-16
 	MOVQ data+0(FP), AX
-	MOVQ lines+8(FP), CX
+	MOVQ size+8(FP), CX
+	MOVQ size+8(FP), DX
+	SHRQ $0x02, CX
+	SHRQ $0x08, DX
+	LEAQ (AX)(CX*2), BX
 
 line:
-	PREFETCHT0 2048(AX)
-	VMOVUPS    (AX), Y0
-	VMOVUPS    32(AX), Y0
-	ADDQ       $+64, AX
-	DECQ       CX
-	JNZ        line
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y0
+	VMOVUPS (AX)(CX*1), Y0
+	VMOVUPS 32(AX)(CX*1), Y0
+	ADDQ    $+64, AX
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y0
+	VMOVUPS (BX)(CX*1), Y0
+	VMOVUPS 32(BX)(CX*1), Y0
+	ADDQ    $+64, BX
+	DECQ    DX
+	JNZ     line
 	VZEROUPPER
 	RET

@@ -15,6 +15,7 @@ type routines struct {
 	panel           tileFunc
 	panelRows       int
 	panelBlockBytes int
+	streams         int // see streamTiles
 }
 
 const (
@@ -23,6 +24,9 @@ const (
 	maxDirectBatch = 2 * directRows
 	// directCols keeps a call short, since assembly cannot be preempted.
 	directCols = 16384
+
+	maxStreamBatch = 2
+	turnBytes      = 1280
 )
 
 // stretch is some consecutive blocks of each row.
@@ -61,7 +65,29 @@ func (p *product) stretchBlocks(inPlace bool) int {
 	return length
 }
 
+// streamTiles serves the smallest batches, which wait for memory. One core reads
+// faster from several distant places than from one, so tiles take short turns.
+func (p *product) streamTiles(from, to int) {
+	apart := roundUp((to-from+p.fast.streams-1)/p.fast.streams, RowStep)
+	blocks, blockBytes := p.w.Cols/p.blockLen(), p.blockBytes()*RowStep
+	turn, xBytes := max(1, turnBytes/blockBytes), p.PreparedBytes(p.blockLen())
+	kernel, work := p.fast.direct[p.x.Rows-1], &p.scratch.buffers().work[0]
+	for lead := from; lead < from+apart; lead += RowStep {
+		for first := 0; first < blocks; first += turn {
+			x, length := &p.x.Data[first*xBytes], min(turn, blocks-first)
+			for row := lead; row < to; row += apart {
+				weights := &p.w.Data[row*p.w.Stride+first*blockBytes]
+				kernel(weights, x, &p.out[row], work, length, p.x.Rows, p.x.Stride, 4*p.outStride, first > 0)
+			}
+		}
+	}
+}
+
 func (p *product) wholeTiles(from, to int) {
+	if p.packed && p.x.Rows <= maxStreamBatch && p.fast.streams > 1 && to-from > RowStep {
+		p.streamTiles(from, to)
+		return
+	}
 	blocks, length := p.w.Cols/p.blockLen(), p.stretchBlocks(p.packed)
 	for first := 0; first < blocks; first += length {
 		s := stretch{first, min(length, blocks-first)}

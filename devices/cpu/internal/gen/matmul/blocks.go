@@ -23,7 +23,7 @@ func (a *assembler) blockRoutines(t blockType) string {
 	k.nextRows = a.nextCall("xStride", a.blockPanelRows)
 	p := &panel{a, t, a.pointer("w")}
 	k.multiply(p)
-	return tableEntry(t.name, direct, expand, name, a.blockPanelRows, t.spans()*p.spanBytes()+p.trailerBytes())
+	return tableEntry(t.name, direct, expand, name, a.blockPanelRows, t.spans()*p.spanBytes()+p.trailerBytes(), t.streams())
 }
 
 // blockKernel is the skeleton that all quantised types share. One lane is one

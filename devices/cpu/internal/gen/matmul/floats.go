@@ -38,7 +38,7 @@ func (a *assembler) floatRoutines() string {
 			direct = append(direct, a.begin(a.routineName("direct", t.name, rows), tileSignature))
 			a.floatKernel(t, rows, false)
 		}
-		entries += tableEntry(t.name, direct, a.expandFloats(t), panel, a.floatPanelRows, lineBytes)
+		entries += tableEntry(t.name, direct, a.expandFloats(t), panel, a.floatPanelRows, lineBytes, mostStreams)
 	}
 	return entries
 }

@@ -5,13 +5,20 @@ import op "github.com/mmcloughlin/avo/operand"
 // The loops here do nothing useful as fast as the machine can, as yardsticks for benchmarks.
 
 func (a *assembler) readLimit() {
-	a.begin("readLimit", "func(data *byte, lines int)")
-	a.Doc("readLimit loads cache lines.")
-	data := a.pointer("data")
-	a.repeat("line", a.argument("lines"), func() {
-		a.PREFETCHT0(data.Offset(prefetchDistance))
-		a.line(func(v int) op.Op { return a.vectorOf(data, v) })
-		a.advance(data, lineBytes)
+	a.begin("readLimit", "func(data *byte, size int)")
+	a.Doc("readLimit loads a multiple of 256 bytes, as four streams: more than one keeps memory busier.")
+	data, quarter, lines := a.pointer("data"), a.argument("size"), a.argument("size")
+	a.SHRQ(op.U8(2), quarter)
+	a.SHRQ(op.U8(8), lines)
+	second := op.Mem{Base: a.GP64()}
+	a.LEAQ(data.Idx(quarter, 2), second.Base)
+	a.repeat("line", lines, func() {
+		for _, half := range []op.Mem{data, second} {
+			for _, stream := range []op.Mem{half, half.Idx(quarter, 1)} {
+				a.line(func(v int) op.Op { return a.vectorOf(stream, v) })
+			}
+			a.advance(half, lineBytes)
+		}
 	})
 	a.end()
 }

@@ -46,9 +46,9 @@ func writeTier(set isa) error {
 }
 
 // tableEntry is Go source for the routines of one type.
-func tableEntry(typeName string, direct []string, expand, panel string, panelRows, panelBlockBytes int) string {
-	return fmt.Sprintf("graph.%s: {\ninterleave: %s,\ndirect: [...]tileFunc{%s},\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelBlockBytes: %d,\n},\n",
-		typeName, interleaveName(typeName), strings.Join(direct, ", "), expand, panel, panelRows, panelBlockBytes)
+func tableEntry(typeName string, direct []string, expand, panel string, panelRows, panelBlockBytes, streams int) string {
+	return fmt.Sprintf("graph.%s: {\ninterleave: %s,\ndirect: [...]tileFunc{%s},\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelBlockBytes: %d,\nstreams: %d,\n},\n",
+		typeName, interleaveName(typeName), strings.Join(direct, ", "), expand, panel, panelRows, panelBlockBytes, streams)
 }
 
 func (a *assembler) write(name, table string) error {

@@ -22,8 +22,9 @@ type source interface {
 	nextBlock()
 }
 
-// prefetchDistance is how far ahead of the block in hand packed weights are requested.
-const prefetchDistance = 2048
+// prefetchDistance is how far ahead of the block in hand packed weights are
+// requested. Going further ahead is slower than leaving it to the hardware.
+const prefetchDistance = 768
 
 // packed reads weights as they are stored, and unpacks them in registers.
 type packed struct {
@@ -41,7 +42,11 @@ type packed struct {
 func (a *assembler) newPacked(t blockType, block, groups op.Mem) *packed {
 	a.holdMasks(t.masks)
 	p := &packed{assembler: a, blockType: t, block: block, groups: groups, ahead: op.Mem{Base: a.GP64()}}
-	a.LEAQ(block.Offset(prefetchDistance+t.bytes*tileRows), p.ahead.Base)
+	distance := prefetchDistance
+	if t.scaleAt > 0 {
+		distance += t.bytes * tileRows // the block is read from its end, so it must all be there
+	}
+	a.LEAQ(block.Offset(distance), p.ahead.Base)
 	return p
 }
 

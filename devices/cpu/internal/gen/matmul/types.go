@@ -6,6 +6,7 @@ const (
 	spanLen      = 32 // values; the unit in which activations are laid out
 	stepLen      = 4  // values that one lane multiplies at once
 	stepsPerSpan = spanLen / stepLen
+	mostStreams  = 4
 )
 
 // blockType describes a quantised type to the kernel skeleton. Offsets are
@@ -78,6 +79,18 @@ var blockTypes = []blockType{
 }
 
 func (t blockType) spans() int { return t.length / spanLen }
+
+// streams is how many tiles are best read in turn. Turns are whole blocks, so
+// long blocks gain less, and those that are not read in order gain nothing.
+func (t blockType) streams() int {
+	switch {
+	case t.scaleAt > 0:
+		return 1
+	case t.spans() > 1:
+		return 2
+	}
+	return mostStreams
+}
 
 func (t blockType) runsOn(set isa) []run {
 	if t.narrowRuns != nil && !set.dotProduct {
