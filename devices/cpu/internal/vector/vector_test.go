@@ -98,33 +98,36 @@ func TestAssemblyMatchesItsTwinOnExtremeValues(t *testing.T) {
 	})
 }
 
-func TestConversionsAreExact(t *testing.T) {
-	eachAssembly(t, func(t *testing.T, k *Kernels) {
-		const n = 1<<16 + 5
-		halves, floats := make([]uint16, n), make([]float32, n)
-		for _, c := range []struct {
-			widen  func([]float32, []uint16)
-			narrow func([]uint16, []float32)
-			value  func(uint16) float32
-			round  func(float32) uint16
-		}{{k.FromF16, k.ToF16, quant.F16ToF32, quant.F32ToF16}, {k.FromBF16, k.ToBF16, quant.BF16ToF32, quant.F32ToBF16}} {
-			for i := range halves {
-				halves[i] = uint16(i)
-			}
-			c.widen(floats, halves)
-			for i, got := range floats {
-				if want := c.value(uint16(i)); !near(got, want, 0) {
-					t.Fatalf("%#x widens to %g, want %g", i, got, want)
-				}
-				floats[i] = got/2 + c.value(uint16(i+i%3))/2 // exact values and ties
-			}
-			c.narrow(halves, floats)
-			for i, x := range floats {
-				if got, want := c.value(halves[i]), c.value(c.round(x)); !near(got, want, 0) {
-					t.Fatalf("%g narrows to %g, want %g", x, got, want)
-				}
-			}
+func checkConversions(t *testing.T, widen func([]float32, []uint16), narrow func([]uint16, []float32), value func(uint16) float32, round func(float32) uint16) {
+	const n = 1<<16 + 5
+	halves, floats := make([]uint16, n), make([]float32, n)
+	for i := range halves {
+		halves[i] = uint16(i)
+	}
+	widen(floats, halves)
+	for i, got := range floats {
+		if want := value(uint16(i)); !near(got, want, 0) {
+			t.Fatalf("%#x widens to %g, want %g", i, got, want)
 		}
+		floats[i] = got/2 + value(uint16(i+i%3))/2 // exact values and ties
+	}
+	narrow(halves, floats)
+	for i, x := range floats {
+		if got, want := value(halves[i]), value(round(x)); !near(got, want, 0) {
+			t.Fatalf("%g narrows to %g, want %g", x, got, want)
+		}
+	}
+}
+
+func TestF16ConversionsAreExact(t *testing.T) {
+	eachAssembly(t, func(t *testing.T, k *Kernels) {
+		checkConversions(t, k.FromF16, k.ToF16, quant.F16ToF32, quant.F32ToF16)
+	})
+}
+
+func TestBF16ConversionsAreExact(t *testing.T) {
+	eachAssembly(t, func(t *testing.T, k *Kernels) {
+		checkConversions(t, k.FromBF16, k.ToBF16, quant.BF16ToF32, quant.F32ToBF16)
 	})
 }
 
