@@ -2,7 +2,7 @@
 export CUDA_HOME ?= /usr/local/cuda
 CUDA_ENV = CGO_ENABLED=1 CGO_CFLAGS="-O2 -g -I$(CUDA_HOME)/include -I$(CUDA_HOME)/targets/x86_64-linux/include"
 CUDA_PACKAGES = ./devices/cuda/... ./bench/gpucheck ./examples/gpu-workers
-CUDA_RELEASE = -tags cuda -trimpath -ldflags '-s -w'
+CUDA_RELEASE = -tags cuda -ldflags '-s -w'
 BUNDLE = dist/gpu-check
 
 .PHONY: cuda-ptx cuda-build cuda-test cuda-lint gpu-check
