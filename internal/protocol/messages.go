@@ -1,0 +1,179 @@
+// Package protocol holds the messages between coordinators and workers.
+//
+// Every stream starts with a [Request] from the end that opened it and a
+// [Response] from the worker. What follows depends on the request.
+package protocol
+
+import (
+	"crypto/rand"
+	"time"
+
+	"github.com/weft/weft/devices"
+)
+
+// Version must be equal at both ends. Request.Version and Response.Error keep
+// their encoding in every version, so that a mismatch can always be told.
+const Version = 1
+
+// Limits and times that both ends know.
+const (
+	// MaxQueuedRuns is how many unfinished runs a plan may have on a worker.
+	MaxQueuedRuns = 64
+	// MaxQueuedBytes is what those runs' inputs may hold, beyond one run's.
+	MaxQueuedBytes = 1 << 30
+	// BeatInterval is the time between heartbeats, on leases and on links.
+	BeatInterval = 200 * time.Millisecond
+)
+
+// Token is a random name that only those who were told it can use.
+type Token [16]byte
+
+// NewToken returns a fresh token.
+func NewToken() (t Token) {
+	_, _ = rand.Read(t[:]) // documented never to fail
+	return t
+}
+
+// Handle names a buffer within one lease. The coordinator chooses it.
+type Handle uint64
+
+// Request opens a stream. Exactly one of its pointers is set.
+type Request struct {
+	Version int   `msgpack:"version"`
+	Lease   Token `msgpack:"lease"`
+
+	// These need no lease.
+	Hello  *Hello    `msgpack:"hello,omitempty"`
+	Feed   *Feed     `msgpack:"feed,omitempty"`
+	Gossip *struct{} `msgpack:"gossip,omitempty"` // the stream then belongs to memberlist
+
+	Describe *Describe `msgpack:"describe,omitempty"`
+	Alloc    *Alloc    `msgpack:"alloc,omitempty"`
+	Read     *Range    `msgpack:"read,omitempty"`  // the bytes follow the response
+	Write    *Range    `msgpack:"write,omitempty"` // the bytes follow the request
+	Free     *Free     `msgpack:"free,omitempty"`
+	Prepare  *Prepare  `msgpack:"prepare,omitempty"`
+}
+
+// Response answers a request, or a later step of one.
+type Response struct {
+	Error *Error `msgpack:"error,omitempty"`
+
+	Welcome *Welcome `msgpack:"welcome,omitempty"`
+	Status  *Status  `msgpack:"status,omitempty"`
+	Devices []Device `msgpack:"devices,omitempty"`
+	// Have answers an Alloc with a Weight: the worker found this many bytes itself.
+	Have int64 `msgpack:"have,omitempty"`
+	// Relayed answers Links: the stations that the worker could not reach.
+	Relayed []int `msgpack:"relayed,omitempty"`
+}
+
+// Hello starts a lease, which owns all that its client makes on the worker, over
+// any number of connections. The client then sends a [Beat] every BeatInterval
+// and gets a Status for each. The lease ends with the stream or the beats.
+type Hello struct{}
+
+// Welcome answers Hello.
+type Welcome struct {
+	Lease    Token  `msgpack:"lease"`
+	Instance Token  `msgpack:"instance"` // new each time the worker starts
+	Name     string `msgpack:"name"`
+	Address  string `msgpack:"address"` // at which other workers reach it
+	Release  string `msgpack:"release"` // of the program
+}
+
+// Beat renews a lease.
+type Beat struct {
+	WantMembers bool `msgpack:"members,omitempty"`
+}
+
+// Status answers Hello and each Beat.
+type Status struct {
+	Draining bool     `msgpack:"draining,omitempty"`
+	Members  []string `msgpack:"members,omitempty"` // addresses
+}
+
+// Describe asks for the worker's devices as they are now.
+type Describe struct {
+	// Measure times any device that has not been timed yet.
+	Measure bool `msgpack:"measure,omitempty"`
+}
+
+// Device is what a worker advertises. Its memory is what the worker's limit leaves.
+type Device struct {
+	Info       devices.Info `msgpack:"info"`
+	Bandwidth  float64      `msgpack:"bandwidth"`  // weight bytes a second, in a matrix-vector product
+	Operations float64      `msgpack:"operations"` // a second, in a matrix-matrix product
+}
+
+// Alloc makes a buffer of zeros, or of a weight's bytes. In that case, if the
+// response's Have is less than Size, the client sends the rest and a second
+// response follows.
+type Alloc struct {
+	Handle Handle  `msgpack:"handle"`
+	Device string  `msgpack:"device"`
+	Size   int64   `msgpack:"size"`
+	Weight *Weight `msgpack:"weight,omitempty"`
+}
+
+// Weight names bytes by their content, and says where a copy may be.
+type Weight struct {
+	Hash   [32]byte `msgpack:"hash"`
+	Path   string   `msgpack:"path,omitempty"` // on the coordinator, with forward slashes
+	Offset int64    `msgpack:"offset,omitempty"`
+}
+
+// Range is a part of a buffer.
+type Range struct {
+	Handle Handle `msgpack:"handle"`
+	Offset int64  `msgpack:"offset"`
+	Size   int64  `msgpack:"size"`
+}
+
+// Free releases buffers. Unknown handles are passed over.
+type Free struct {
+	Handles []Handle `msgpack:"handles"`
+}
+
+// Prepare makes a worker one station of a plan, for as long as the stream
+// lasts. Once every station has answered, the client sends [Links] and gets a
+// second response. From then on both ends send [Parcel]s.
+type Prepare struct {
+	// Epoch names this plan on all its workers, and no later one.
+	Epoch   Token  `msgpack:"epoch"`
+	Station int    `msgpack:"station"`
+	Parts   []Part `msgpack:"parts"`
+	// Routes gives, for each output of the parts, the stations that take it.
+	Routes map[string][]int `msgpack:"routes"`
+}
+
+// Coordinator is the station of the plan's client.
+const Coordinator = -1
+
+// Part is a graph for one device, and the buffers of its weights and state.
+type Part struct {
+	Device string               `msgpack:"device"`
+	Graph  []byte               `msgpack:"graph"`
+	Placed map[string]Placement `msgpack:"placed"`
+}
+
+// Placement is where a weight or state starts.
+type Placement struct {
+	Handle Handle `msgpack:"handle"`
+	Offset int64  `msgpack:"offset,omitempty"`
+}
+
+// Links has a worker connect to the stations that its routes name.
+type Links struct {
+	// Addresses is by station. The coordinator relays to one that does not answer.
+	Addresses []string `msgpack:"addresses"`
+	// Patience is how long a link may be silent.
+	Patience time.Duration `msgpack:"patience"`
+}
+
+// Feed opens a link from one worker to another. Parcels follow the response,
+// at least a Ping every BeatInterval. While bytes come, the receiver sends a
+// pulse of single bytes back.
+type Feed struct {
+	Epoch Token `msgpack:"epoch"`
+}

@@ -1,0 +1,134 @@
+package worker
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/rpc"
+)
+
+// buffer is a device's buffer, charged to the device's budget.
+type buffer struct {
+	devices.Buffer
+	device *device
+	size   int64
+}
+
+func (l *lease) serveAlloc(s *rpc.Stream, r *protocol.Alloc) error {
+	b, err := l.worker.alloc(r.Device, r.Size)
+	if err != nil {
+		return err
+	}
+	// The handle comes last, so that nothing computes with a weight unchecked.
+	if r.Weight != nil {
+		err = l.worker.fill(s, b, r.Weight)
+	}
+	if err == nil {
+		err = l.adopt(r.Handle, b)
+	}
+	if err != nil {
+		l.worker.release(b)
+		return err
+	}
+	return respond(s, protocol.Response{Have: r.Size})
+}
+
+func (w *Worker) alloc(deviceName string, size int64) (*buffer, error) {
+	if size < 1 || size > graph.MaxTensorBytes {
+		return nil, fmt.Errorf("a buffer of %d bytes: it must have from 1 to %d", size, graph.MaxTensorBytes)
+	}
+	if w.draining.Load() {
+		return nil, protocol.ErrDraining
+	}
+	d, err := w.device(deviceName)
+	if err != nil {
+		return nil, err
+	}
+	hardware, err := d.charge(size)
+	if err != nil {
+		return nil, err
+	}
+	memory, err := hardware.Alloc(size)
+	if err != nil {
+		d.refund(size)
+		return nil, d.noting(hardware, err)
+	}
+	w.counters.buffers.Add(1)
+	return &buffer{Buffer: memory, device: d, size: size}, nil
+}
+
+func (w *Worker) release(b *buffer) {
+	b.Free()
+	b.device.refund(b.size)
+	w.counters.buffers.Add(-1)
+}
+
+func (l *lease) adopt(h protocol.Handle, b *buffer) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.buffers[h] != nil:
+		return fmt.Errorf("handle %d is in use", h)
+	case len(l.buffers) >= maxBuffersInLease:
+		return fmt.Errorf("%w: a client may hold %d buffers", protocol.ErrCapacity, maxBuffersInLease)
+	}
+	l.buffers[h] = b
+	return nil
+}
+
+func (l *lease) buffer(h protocol.Handle) (*buffer, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if b := l.buffers[h]; b != nil {
+		return b, nil
+	}
+	return nil, fmt.Errorf("this client has no buffer with handle %d", h)
+}
+
+func (l *lease) free(handles ...protocol.Handle) {
+	for _, h := range handles {
+		l.mu.Lock()
+		b := l.buffers[h]
+		delete(l.buffers, h)
+		l.mu.Unlock()
+		if b != nil {
+			l.worker.release(b)
+		}
+	}
+}
+
+func (l *lease) bufferRange(r *protocol.Range) (*buffer, error) {
+	b, err := l.buffer(r.Handle)
+	if err == nil && (r.Offset < 0 || r.Size < 0 || r.Size > b.size || r.Offset > b.size-r.Size) {
+		err = fmt.Errorf("%d bytes at offset %d leave a buffer of %d", r.Size, r.Offset, b.size)
+	}
+	return b, err
+}
+
+func (l *lease) serveRead(s *rpc.Stream, r *protocol.Range) error {
+	b, err := l.bufferRange(r)
+	if err != nil {
+		return err
+	}
+	if err := respond(s, protocol.Response{}); err != nil {
+		return err
+	}
+	if protocol.Copy(s, io.NewSectionReader(b, r.Offset, r.Size), r.Size) != nil {
+		s.Abort() // a response now would be taken for the buffer's bytes
+	}
+	return nil
+}
+
+func (l *lease) serveWrite(s *rpc.Stream, r *protocol.Range) error {
+	b, err := l.bufferRange(r)
+	if err != nil {
+		return err
+	}
+	if err := protocol.Copy(io.NewOffsetWriter(b, r.Offset), s, r.Size); err != nil {
+		return err
+	}
+	return respond(s, protocol.Response{})
+}

@@ -1,0 +1,119 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/protocol"
+)
+
+// execute computes a part's share of each run in turn, until the plan ends.
+func (p *plan) execute(part *part) {
+	ports := &ports{plan: p, graph: part.graph}
+	for {
+		var r *run
+		select {
+		case r = <-part.begun:
+		case <-p.ctx.Done():
+			return
+		}
+		ports.run = r
+		if err := part.compute(r, ports); err != nil {
+			r.cancel(fmt.Errorf("%s: %w", part.device.name, err))
+		}
+		if p.queue.finish(r) {
+			p.report(r)
+		}
+	}
+}
+
+func (part *part) compute(r *run, ports *ports) error {
+	if err := part.graph.CheckParams(r.params); err != nil {
+		return err
+	}
+	if err := part.program.Compute(r.ctx, r.params, ports); err != nil {
+		return part.device.explain(part.hardware, err)
+	}
+	return nil
+}
+
+// report tells the coordinator that a run is over. The last outputs go with it.
+func (p *plan) report(r *run) {
+	err := context.Cause(r.ctx)
+	r.cancel(nil)
+	p.worker.counters.runs.Add(1)
+	if err != nil {
+		p.worker.counters.failedRuns.Add(1)
+	}
+	if p.ctx.Err() != nil {
+		return
+	}
+	if err := p.coordinator.Send(protocol.Parcel{Kind: protocol.Done, Run: r.id, Error: protocol.Report(err)}, nil); err != nil {
+		p.end(err)
+	}
+}
+
+// ports connects a part's inputs and outputs to the run that it is computing.
+type ports struct {
+	plan  *plan
+	graph *graph.Graph
+	run   *run
+	dirty []*protocol.Outbox
+}
+
+func (p *ports) Receive(input *graph.Node) ([]byte, error) {
+	s := p.run.inputs[input.Name()]
+	select {
+	case <-s.filled:
+		return s.data, nil
+	case <-p.run.ctx.Done():
+		return nil, p.run.ctx.Err()
+	}
+}
+
+func (p *ports) Send(output *graph.Node, data []byte) error {
+	for _, station := range p.plan.routes[output.Name()] {
+		if err := p.sendTo(station, output.Name(), data); err != nil {
+			return err
+		}
+	}
+	next := p.graph.Node(output.Index() + 1)
+	if next != nil && next.Op() == graph.OpOutput {
+		return nil
+	}
+	// Outputs in a row go as one message; the very last with the run's report.
+	reportFollows := next == nil && len(p.plan.parts) == 1
+	for _, out := range p.dirty {
+		if out != p.plan.coordinator || !reportFollows {
+			if err := out.Flush(); err != nil {
+				return p.plan.broken(err)
+			}
+		}
+	}
+	p.dirty = p.dirty[:0]
+	return nil
+}
+
+func (p *ports) sendTo(station int, name string, data []byte) error {
+	if station == p.plan.station {
+		s, err := p.plan.queue.claim(p.run.id, name, int64(len(data)))
+		if s != nil {
+			s.fill(bytes.Clone(data))
+		}
+		return err
+	}
+	out := p.plan.links[station]
+	if out == nil {
+		out = p.plan.coordinator
+	}
+	if !slices.Contains(p.dirty, out) {
+		p.dirty = append(p.dirty, out)
+	}
+	if err := out.Add(protocol.Parcel{Kind: protocol.Tensor, Run: p.run.id, Name: name, To: station}, data); err != nil {
+		return p.plan.broken(err)
+	}
+	return nil
+}

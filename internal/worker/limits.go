@@ -1,0 +1,17 @@
+package worker
+
+import "time"
+
+// What one worker takes on. docs/limits.md states each.
+const (
+	// DefaultLeaseTimeout is how long a silent client keeps what it holds.
+	DefaultLeaseTimeout = 10 * time.Second
+
+	maxClients        = 64
+	maxConnections    = 1024
+	maxBuffersInLease = 1 << 17
+	maxPlansInLease   = 64
+	maxStations       = 1024
+	// requestTimeout is how long a new stream may take to say what it wants.
+	requestTimeout = 30 * time.Second
+)

@@ -1,0 +1,60 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/devices/cpu"
+	"github.com/weft/weft/devices/cuda"
+)
+
+// Offer turns a list such as "cpu", "cuda" or "cuda:1" into devices. An empty
+// list is the CPU and every GPU that this build can use.
+func Offer(names []string, threads int, log *slog.Logger) (offered []Opener, err error) {
+	if len(names) == 0 {
+		names = []string{"cpu"}
+		if _, err := cuda.Count(); err == nil {
+			names = append(names, "cuda")
+		} else if !errors.Is(err, cuda.ErrNotBuilt) {
+			log.Warn("offering the CPU alone", "reason", err)
+		}
+	}
+	for _, name := range names {
+		kind, number, numbered := strings.Cut(strings.ToLower(strings.TrimSpace(name)), ":")
+		index, badNumber := strconv.Atoi(number)
+		switch {
+		case kind == "cpu" && !numbered:
+			offered = append(offered, func() (devices.Device, error) { return openCPU(threads) })
+		case kind == "cuda" && !numbered:
+			count, err := cuda.Count()
+			if err != nil {
+				return nil, err
+			}
+			for index := range count {
+				offered = append(offered, func() (devices.Device, error) { return cuda.Open(index) })
+			}
+		case kind == "cuda" && badNumber == nil:
+			offered = append(offered, func() (devices.Device, error) { return cuda.Open(index) })
+		default:
+			return nil, fmt.Errorf("unknown device %q: use cpu, cuda or cuda:N", name)
+		}
+	}
+	return offered, nil
+}
+
+func openCPU(threads int) (devices.Device, error) {
+	d, err := cpu.New(cpu.Options{Threads: threads})
+	if err != nil {
+		return nil, err
+	}
+	// Kernels cannot be preempted, so heartbeats and gossip need processors of
+	// their own in the scheduler.
+	const spare = 2
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), d.Info().Threads+spare))
+	return d, nil
+}

@@ -1,0 +1,199 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/rpc"
+)
+
+// plan is this worker's station in a coordinator's plan.
+type plan struct {
+	worker  *Worker
+	station int
+	routes  map[string][]int
+	parts   []*part
+	queue   *queue
+
+	ctx   context.Context // ends with the plan
+	end   context.CancelCauseFunc
+	tasks sync.WaitGroup
+
+	coordinator *protocol.Outbox
+	links       map[int]*protocol.Outbox // by station; the coordinator relays to the others
+}
+
+// part is a prepared graph on one device.
+type part struct {
+	graph    *graph.Graph
+	program  devices.Program
+	device   *device
+	hardware devices.Device
+	charged  int64
+	begun    chan *run // has room for every run that the queue admits
+}
+
+// servePlan holds a plan until its stream ends.
+func (l *lease) servePlan(ctx context.Context, s *rpc.Stream, r *protocol.Prepare) error {
+	p := &plan{worker: l.worker, station: r.Station, routes: r.Routes, coordinator: protocol.NewOutbox(s), links: map[int]*protocol.Outbox{}}
+	p.ctx, p.end = context.WithCancelCause(ctx)
+	defer p.end(nil)
+	if err := l.countPlan(1); err != nil {
+		return err
+	}
+	defer func() { _ = l.countPlan(-1) }()
+	defer p.freeParts()
+	for _, spec := range r.Parts {
+		if err := p.prepare(l, spec); err != nil {
+			return err
+		}
+	}
+	if err := p.checkRoutes(); err != nil {
+		return err
+	}
+	p.queue = newQueue(p.ctx, p.parts)
+	if err := l.worker.register(r.Epoch, p); err != nil {
+		return err
+	}
+	defer l.worker.unregister(r.Epoch)
+	defer p.tasks.Wait()
+	defer p.end(nil)
+	if err := p.connect(s, r.Epoch); err != nil {
+		return err
+	}
+	for _, part := range p.parts {
+		p.tasks.Go(func() { p.execute(part) })
+	}
+	p.fail(p.obey(protocol.NewInbox(s)))
+	return nil
+}
+
+func (l *lease) countPlan(change int) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.plans+change > maxPlansInLease {
+		return fmt.Errorf("%w: a client may have %d programs", protocol.ErrCapacity, maxPlansInLease)
+	}
+	l.plans += change
+	return nil
+}
+
+func (w *Worker) register(epoch protocol.Token, p *plan) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.plans[epoch] != nil {
+		return errors.New("the plan's epoch is in use")
+	}
+	w.plans[epoch] = p
+	return nil
+}
+
+func (w *Worker) unregister(epoch protocol.Token) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.plans, epoch)
+}
+
+func (p *plan) prepare(l *lease, spec protocol.Part) error {
+	d, err := p.worker.device(spec.Device)
+	if err != nil {
+		return err
+	}
+	g, err := graph.Decode(spec.Graph)
+	if err != nil {
+		return err
+	}
+	placed, err := l.placements(d, spec.Placed)
+	if err != nil {
+		return err
+	}
+	// The arena is charged first, so that an absurd graph allocates nothing.
+	part := &part{graph: g, device: d, begun: make(chan *run, protocol.MaxQueuedRuns), charged: g.Arena(devices.Alignment).Size}
+	if part.hardware, err = d.charge(part.charged); err != nil {
+		return err
+	}
+	p.parts = append(p.parts, part)
+	if part.program, err = part.hardware.Prepare(g, placed); err != nil {
+		return d.explain(part.hardware, err)
+	}
+	rest := max(part.program.WorkSize()-part.charged, 0)
+	if _, err := d.charge(rest); err != nil {
+		return err
+	}
+	part.charged += rest
+	return nil
+}
+
+func (l *lease) placements(d *device, byName map[string]protocol.Placement) (map[string]devices.Placement, error) {
+	placed := make(map[string]devices.Placement, len(byName))
+	for name, at := range byName {
+		b, err := l.buffer(at.Handle)
+		if err == nil && b.device != d {
+			err = fmt.Errorf("its buffer is on %s, not %s", b.device.name, d.name)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("tensor %.256q: %w", name, err)
+		}
+		placed[name] = devices.Placement{Buffer: b.Buffer, Offset: at.Offset}
+	}
+	return placed, nil
+}
+
+func (p *plan) checkRoutes() error {
+	if len(p.parts) == 0 || len(p.parts) > len(p.worker.devices) {
+		return fmt.Errorf("a plan with %d parts for %d devices", len(p.parts), len(p.worker.devices))
+	}
+	for name, stations := range p.routes {
+		for _, station := range stations {
+			if station < protocol.Coordinator || station >= maxStations || len(stations) > maxStations {
+				return fmt.Errorf("tensor %.256q is routed beyond the limit of %d workers", name, maxStations)
+			}
+		}
+	}
+	return nil
+}
+
+func (p *plan) freeParts() {
+	for _, part := range p.parts {
+		if part.program != nil {
+			part.program.Free()
+		}
+		part.device.refund(part.charged)
+	}
+}
+
+// obey carries out the coordinator's parcels until one is wrong or they end.
+func (p *plan) obey(in protocol.Inbox) error {
+	for {
+		parcel, err := in.Next()
+		if err != nil {
+			return err
+		}
+		switch parcel.Kind {
+		case protocol.Start:
+			err = p.queue.start(parcel.Run, parcel.Params)
+		case protocol.Tensor:
+			err = p.queue.receive(in, parcel)
+		case protocol.Cancel:
+			err = p.queue.cancel(parcel.Run)
+		default:
+			err = fmt.Errorf("a message of kind %d is not for a worker", parcel.Kind)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// fail tells the coordinator that the plan cannot go on, and ends its runs.
+func (p *plan) fail(err error) {
+	if p.ctx.Err() == nil {
+		p.end(err)
+		_ = p.coordinator.Send(protocol.Parcel{Kind: protocol.Broken, Error: protocol.Report(err)}, nil) // it may be gone
+	}
+}

@@ -1,0 +1,109 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/rpc"
+)
+
+func (w *Worker) acceptConnections() {
+	for {
+		conn, err := w.listener.Accept(w.ctx)
+		if err != nil {
+			return
+		}
+		if w.counters.connections.Add(1) > maxConnections {
+			w.log.Warn("refused a connection: too many are open", "from", conn.RemoteAddr(), "limit", maxConnections)
+			w.counters.connections.Add(-1)
+			conn.Close()
+			continue
+		}
+		w.tasks.Go(func() {
+			defer w.counters.connections.Add(-1)
+			w.serveConnection(conn)
+		})
+	}
+}
+
+func (w *Worker) serveConnection(conn *rpc.Conn) {
+	ctx, cancel := context.WithCancel(w.ctx)
+	var streams sync.WaitGroup
+	defer streams.Wait()
+	defer conn.Close()
+	defer cancel()
+	for {
+		s, err := conn.Accept(ctx)
+		if err != nil {
+			return
+		}
+		streams.Go(func() {
+			defer s.Close()
+			if err := w.serveStream(ctx, s); err != nil {
+				w.log.Debug("a request failed", "from", s.RemoteAddr(), "error", err)
+				_ = rpc.Send(s, &protocol.Response{Error: protocol.Report(err)}) // the client may be gone
+			}
+		})
+	}
+}
+
+// serveStream handles one request. An error that it returns is sent as the
+// response, so a handler returns none once other messages have begun.
+func (w *Worker) serveStream(ctx context.Context, s *rpc.Stream) error {
+	var r protocol.Request
+	_ = s.SetReadDeadline(time.Now().Add(requestTimeout))
+	err := rpc.Receive(s, &r)
+	_ = s.SetReadDeadline(time.Time{})
+	switch {
+	case r.Version != protocol.Version && (err == nil || r.Version != 0):
+		return fmt.Errorf("%w: worker %s (release %s) speaks version %d and its client version %d: install the same release on both",
+			protocol.ErrVersion, w.cfg.Name, protocol.Release(), protocol.Version, r.Version)
+	case err != nil:
+		return err
+	case r.Hello != nil:
+		return w.serveLease(ctx, s)
+	case r.Feed != nil:
+		return w.serveFeed(s, r.Feed)
+	case r.Gossip != nil && w.members != nil:
+		if err := respond(s, protocol.Response{}); err != nil {
+			return err
+		}
+		w.members.Serve(ctx, s)
+		return nil
+	}
+	l, err := w.enterLease(r.Lease)
+	if err != nil {
+		return err
+	}
+	defer l.requests.Done()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(l.ctx, func() { cancel(); s.Abort() })()
+	return l.serve(ctx, s, &r)
+}
+
+func (l *lease) serve(ctx context.Context, s *rpc.Stream, r *protocol.Request) error {
+	switch {
+	case r.Describe != nil:
+		return respond(s, protocol.Response{Devices: l.worker.describe(ctx, r.Describe.Measure)})
+	case r.Alloc != nil:
+		return l.serveAlloc(s, r.Alloc)
+	case r.Read != nil:
+		return l.serveRead(s, r.Read)
+	case r.Write != nil:
+		return l.serveWrite(s, r.Write)
+	case r.Free != nil:
+		l.free(r.Free.Handles...)
+		return respond(s, protocol.Response{})
+	case r.Prepare != nil:
+		return l.servePlan(ctx, s, r.Prepare)
+	}
+	return errors.New("the request asks for nothing that this worker knows")
+}
+
+func respond(s io.Writer, r protocol.Response) error { return rpc.Send(s, &r) }

@@ -1,0 +1,64 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+
+	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/store"
+	"github.com/weft/weft/rpc"
+)
+
+// fill gives b a weight's bytes: from this machine's copy of the file, else the
+// cache, else the client. Every way checks them.
+func (w *Worker) fill(s *rpc.Stream, b *buffer, weight *protocol.Weight) error {
+	hash := store.Hash(weight.Hash)
+	for _, file := range w.ownCopies(weight.Path) {
+		if store.LoadFromFile(file, weight.Offset, hash, b.size, b) == nil {
+			w.counters.fromFiles.Add(b.size)
+			return nil
+		}
+	}
+	have, err := w.cfg.Cache.Load(hash, b.size, b)
+	w.counters.fromCache.Add(have)
+	if err != nil || have == b.size {
+		return err
+	}
+	if err := respond(s, protocol.Response{Have: have}); err != nil {
+		return err
+	}
+	err = w.cfg.Cache.Receive(hash, b.size, have, s, b)
+	if failure := w.cfg.Cache.TakeFailure(); failure != nil && w.counters.cacheFailures.Add(1) == 1 {
+		w.log.Warn("weights are not being cached, so the next load will be slower", "error", failure)
+	}
+	switch {
+	case errors.Is(err, store.ErrMismatch), errors.Is(err, store.ErrResumeLost):
+		return fmt.Errorf("%w: %w", protocol.ErrResend, err)
+	case err == nil:
+		w.counters.fromNetwork.Add(b.size - have)
+	}
+	return err
+}
+
+// ownCopies lists where this machine may have the coordinator's file: in the
+// models folder by its name, or by its folder's name and its own.
+func (w *Worker) ownCopies(remote string) (files []string) {
+	if remote == "" {
+		return nil
+	}
+	if w.cfg.Private {
+		return []string{filepath.FromSlash(remote)}
+	}
+	if w.cfg.ModelsDir == "" {
+		return nil
+	}
+	name := path.Base(remote)
+	for _, relative := range []string{name, filepath.Join(path.Base(path.Dir(remote)), name)} {
+		if filepath.IsLocal(relative) {
+			files = append(files, filepath.Join(w.cfg.ModelsDir, relative))
+		}
+	}
+	return files
+}
