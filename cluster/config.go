@@ -1,0 +1,59 @@
+package cluster
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/weft/weft/rpc"
+	"github.com/weft/weft/split"
+)
+
+// DefaultTimeout is the default of [Config.Timeout].
+const DefaultTimeout = 1500 * time.Millisecond
+
+// Config says which workers to use, and how.
+type Config struct {
+	// Join has the addresses of one or more workers; the rest are found through
+	// them. Key is their cluster key, and may be zero if they are on loopback.
+	Join []string
+	Key  rpc.Key
+	// Local starts workers on this machine, in place of joining any.
+	Local LocalWorkers
+
+	// Spread uses every worker, not the fewest that fit. Local workers always are.
+	Spread bool
+	// Pins place tensors by name, in every graph.
+	Pins []split.Pin
+
+	// Timeout is how long a worker may be silent before it counts as lost.
+	Timeout time.Duration
+	// Wait is how long a program waits for a worker to join, when those that are
+	// left after a loss cannot hold it.
+	Wait time.Duration
+
+	// CacheDir is where the hashes of weight files are remembered, so that a warm
+	// start reads no weights. If empty they are not.
+	CacheDir string
+	// Progress, if set, is told how loading goes. Calls come one at a time.
+	Progress func(Progress)
+	// Logger, if set, hears of losses and recoveries.
+	Logger *slog.Logger
+}
+
+// LocalWorkers describes worker processes on loopback. They are this program
+// started again, and they end when it does, however it does.
+type LocalWorkers struct {
+	Count int
+	// Threads is the CPU threads of each. 0 is one for each core.
+	Threads int
+	// Memory limits each device of each. 0 divides the machine's among them.
+	Memory int64
+	// Devices is what each offers: "cpu", "cuda" or "cuda:N". Empty is all.
+	Devices []string
+}
+
+// Progress is how much of its weights one worker has.
+type Progress struct {
+	Worker      string
+	Done, Total int64
+}

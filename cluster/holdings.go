@@ -1,0 +1,111 @@
+package cluster
+
+import (
+	"context"
+	"maps"
+	"sync"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/split"
+)
+
+// home names a weight or state on one device.
+type home struct {
+	peer         *peer
+	device, name string
+}
+
+// holding is a buffer that a program has on a worker.
+type holding struct {
+	home
+	handle protocol.Handle
+	size   int64
+	state  bool
+	layout string // equal for devices whose state is interchangeable
+}
+
+// need is a buffer that a plan calls for.
+type need struct {
+	holding
+	node *graph.Node
+}
+
+func needs(plan *split.Plan, table deviceTable) (list []need) {
+	for _, part := range plan.Parts {
+		d := part.Device
+		for _, n := range part.Graph.Nodes() {
+			if n.Resident() {
+				at := home{table.peers[d.Worker], d.Name, n.Name()}
+				list = append(list, need{holding{home: at, size: n.MaxBytes(), state: n.Op() == graph.OpState, layout: d.Kind + " " + d.Tier}, n})
+			}
+		}
+	}
+	return list
+}
+
+// holdings tracks a program's buffers, which outlive its plans.
+type holdings struct {
+	mu     sync.Mutex
+	all    map[home]holding
+	states map[string]holding
+}
+
+func newHoldings() *holdings { return &holdings{all: map[home]holding{}, states: map[string]holding{}} }
+
+func (hs *holdings) add(h holding) {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	if hs.all[h.home] = h; h.state {
+		hs.states[h.name] = h
+	}
+}
+
+func (hs *holdings) at(place home) (holding, bool) {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	h, ok := hs.all[place]
+	return h, ok
+}
+
+// stateOf finds the latest buffer of a state node, wherever it is.
+func (hs *holdings) stateOf(n *graph.Node) (holding, bool) {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	h, ok := hs.states[n.Name()]
+	return h, ok
+}
+
+func (hs *holdings) bytesOn(p *peer, device string) (total int64) {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	for _, h := range hs.all {
+		if h.peer == p && h.device == device {
+			total += h.size
+		}
+	}
+	return total
+}
+
+// release frees the buffers that match, and forgets those of lost workers.
+func (hs *holdings) release(match func(holding) bool) {
+	handles := map[*peer][]protocol.Handle{}
+	hs.mu.Lock()
+	maps.DeleteFunc(hs.all, func(_ home, h holding) bool {
+		if !match(h) && h.peer.ctx.Err() == nil {
+			return false
+		}
+		handles[h.peer] = append(handles[h.peer], h.handle)
+		if hs.states[h.name] == h {
+			delete(hs.states, h.name)
+		}
+		return true
+	})
+	hs.mu.Unlock()
+	var calls sync.WaitGroup
+	for p, list := range handles {
+		// This fails only with the lease, which frees them as well.
+		calls.Go(func() { _, _ = p.call(context.Background(), protocol.Request{Free: &protocol.Free{Handles: list}}) })
+	}
+	calls.Wait()
+}

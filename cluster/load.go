@@ -1,0 +1,198 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/rpc"
+	"github.com/weft/weft/split"
+)
+
+// streamsPerConnection keeps a connection full while tensors are hashed and asked for.
+const streamsPerConnection = 3
+
+// bulkConnections is how many connections carry one worker's weights. QUIC costs
+// processor time by the byte, and each connection runs on one core.
+func bulkConnections() int { return min(max(runtime.NumCPU()/2, 2), 6) }
+
+// load gives the workers, all at once, the weights and state that plan needs
+// and they lack, and frees those that it does not need.
+func (p *Program) load(ctx context.Context, plan *split.Plan, table deviceTable) error {
+	wanted := map[home]bool{}
+	missing := map[*peer][]need{}
+	for _, n := range needs(plan, table) {
+		wanted[n.home] = true
+		if _, held := p.holdings.at(n.home); !held {
+			missing[n.peer] = append(missing[n.peer], n)
+		}
+	}
+	// Room is made first, but state that moves is needed until it has been copied.
+	p.holdings.release(func(h holding) bool { return !wanted[h.home] && !h.state })
+	defer p.holdings.release(func(h holding) bool { return !wanted[h.home] })
+	var reporting sync.Mutex
+	group, ctx := errgroup.WithContext(ctx)
+	for worker, list := range missing {
+		l := &loader{program: p, peer: worker, reporting: &reporting}
+		group.Go(func() error { return l.loadAll(ctx, list) })
+	}
+	return group.Wait()
+}
+
+// loader fills one worker.
+type loader struct {
+	program     *Program
+	peer        *peer
+	reporting   *sync.Mutex // guards done, and the callback for all loaders
+	done, total int64
+}
+
+func (l *loader) loadAll(ctx context.Context, list []need) error {
+	// The largest go first, so that none is left to finish alone.
+	slices.SortStableFunc(list, func(a, b need) int { return cmp.Compare(b.size, a.size) })
+	queue := make(chan need, len(list))
+	for _, n := range list {
+		if queue <- n; !n.state {
+			l.total += n.size
+		}
+	}
+	close(queue)
+	l.advance(0)
+	group, ctx := errgroup.WithContext(ctx)
+	for range min(bulkConnections(), 1+len(list)/streamsPerConnection) {
+		group.Go(func() error { return l.drain(ctx, queue) })
+	}
+	return group.Wait()
+}
+
+// drain loads from the queue over a connection of its own, which leaves the
+// heartbeats' connection clear.
+func (l *loader) drain(ctx context.Context, queue <-chan need) error {
+	ctx, cancel := within(ctx, l.peer.ctx)
+	defer cancel()
+	conn, err := rpc.Dial(ctx, l.peer.address, l.program.cluster.cfg.Key)
+	if err != nil {
+		return l.peer.blame(ctx, err)
+	}
+	defer conn.Close()
+	group, ctx := errgroup.WithContext(ctx)
+	for range streamsPerConnection {
+		group.Go(func() error {
+			for n := range queue {
+				if err := l.loadOne(ctx, conn, n); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (l *loader) loadOne(ctx context.Context, conn *rpc.Conn, n need) (err error) {
+	n.handle = protocol.Handle(l.peer.handles.Add(1))
+	if n.state {
+		err = l.loadState(ctx, n)
+	} else if err = l.loadWeight(ctx, conn, n); errors.Is(err, protocol.ErrResend) {
+		l.program.cluster.memo.Forget(n.node.Source())
+		err = l.loadWeight(ctx, conn, n)
+	}
+	if err != nil {
+		// The worker may have finished just as this end gave up.
+		_, _ = l.peer.call(context.WithoutCancel(ctx), protocol.Request{Free: &protocol.Free{Handles: []protocol.Handle{n.handle}}})
+		return err
+	}
+	l.program.holdings.add(n.holding)
+	return nil
+}
+
+func (l *loader) loadState(ctx context.Context, n need) error {
+	_, err := l.peer.call(ctx, protocol.Request{Alloc: &protocol.Alloc{Handle: n.handle, Device: n.device, Size: n.size}})
+	if from, held := l.program.holdings.stateOf(n.node); held && err == nil {
+		return copyState(ctx, from, n.holding)
+	}
+	return err
+}
+
+func (l *loader) loadWeight(ctx context.Context, conn *rpc.Conn, n need) error {
+	source := n.node.Source()
+	if source == nil {
+		return fmt.Errorf("%s has no source for its bytes", n.node)
+	}
+	hash, err := l.program.cluster.memo.Hash(source, n.size)
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", n.node, err)
+	}
+	weight := &protocol.Weight{Hash: hash}
+	if file, ok := source.(graph.FileSource); ok && file.Origin().Transform == "" {
+		weight.Path, weight.Offset = filepath.ToSlash(file.Origin().Path), file.Origin().Offset
+	}
+	rest := &meteredSource{loader: l}
+	request := protocol.Request{Alloc: &protocol.Alloc{Handle: n.handle, Device: n.device, Size: n.size, Weight: weight}}
+	err = l.peer.exchange(ctx, conn, request, func(s *rpc.Stream) error {
+		response, err := protocol.Await(s)
+		if err != nil {
+			return err
+		}
+		if l.advance(response.Have); response.Have == n.size {
+			return nil
+		}
+		rest.Reader = io.NewSectionReader(source, response.Have, n.size-response.Have)
+		if err = sendThenAwait(s, rest, n.size-response.Have); rest.err != nil {
+			return nil // the fault is at this end
+		}
+		return err
+	})
+	if rest.err != nil {
+		return fmt.Errorf("reading %s: %w", n.node, rest.err)
+	}
+	return err
+}
+
+// sendThenAwait sends bytes and awaits the response. A worker that refuses them
+// half way says why in the response, which is then the error.
+func sendThenAwait(s *rpc.Stream, bytes io.Reader, size int64) error {
+	sendErr := protocol.Copy(s, bytes, size)
+	if sendErr != nil {
+		_ = s.CloseWrite() // so that a worker that is still reading answers
+	}
+	_, err := protocol.Await(s)
+	return cmp.Or(err, sendErr)
+}
+
+// meteredSource counts a weight's bytes as they go, and keeps its own error
+// apart from the network's.
+type meteredSource struct {
+	io.Reader
+	loader *loader
+	err    error
+}
+
+func (m *meteredSource) Read(p []byte) (int, error) {
+	n, err := io.ReadFull(m.Reader, p)
+	m.err = err
+	m.loader.program.sent.Add(int64(n))
+	m.loader.advance(int64(n))
+	return n, err
+}
+
+func (l *loader) advance(bytes int64) {
+	report := l.program.cluster.cfg.Progress
+	if report == nil || l.total == 0 {
+		return
+	}
+	l.reporting.Lock()
+	defer l.reporting.Unlock()
+	l.done = min(l.done+bytes, l.total)
+	report(Progress{Worker: l.peer.name, Done: l.done, Total: l.total})
+}

@@ -1,0 +1,173 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/rpc"
+)
+
+// peer is one lease on one worker. A worker that comes back is a new peer.
+type peer struct {
+	cluster *Cluster
+	name    string // unique in the roster
+	address string // as dialled
+	welcome protocol.Welcome
+	conn    *rpc.Conn
+	beats   *rpc.Stream
+
+	ctx      context.Context // ends when the worker is lost
+	end      context.CancelCauseFunc
+	draining context.Context // ends when the worker asks to be relieved
+	drain    context.CancelFunc
+
+	members atomic.Pointer[[]string]
+	handles atomic.Uint64
+}
+
+// lossError says that a plan has lost something that another plan can do without.
+type lossError struct {
+	worker string
+	cause  error
+}
+
+func (e *lossError) Error() string { return fmt.Sprintf("worker %s was lost: %v", e.worker, e.cause) }
+func (e *lossError) Unwrap() error { return e.cause }
+
+func isLoss(err error) bool {
+	_, lost := errors.AsType[*lossError](err)
+	return lost
+}
+
+// connect dials a worker and takes a lease. The caller must run keep, or close.
+func (c *Cluster) connect(ctx context.Context, address string, patience time.Duration) (*peer, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	conn, err := rpc.Dial(ctx, address, c.cfg.Key)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, conn.Close)
+	var response protocol.Response
+	beats, _, err := protocol.Open(context.WithoutCancel(ctx), conn, protocol.Request{Hello: &protocol.Hello{}})
+	if err == nil {
+		response, err = protocol.Await(beats)
+	}
+	if !stop() {
+		err = rpc.ErrNoAnswer
+	} else if err == nil && (response.Welcome == nil || response.Status == nil) {
+		err = errors.New("it does not answer as a worker")
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	p := &peer{cluster: c, name: response.Welcome.Name, address: conn.RemoteAddr().String(), welcome: *response.Welcome, conn: conn, beats: beats}
+	p.ctx, p.end = context.WithCancelCause(c.ctx)
+	p.draining, p.drain = context.WithCancel(context.Background())
+	p.note(response.Status)
+	return p, nil
+}
+
+// linkAddress is where other workers should reach this one: at the address that
+// it advertises, unless that is a loopback address and this end used another.
+func (p *peer) linkAddress() string {
+	if advertised, err := netip.ParseAddrPort(p.welcome.Address); err != nil || advertised.Addr().IsLoopback() {
+		return p.address
+	}
+	return p.welcome.Address
+}
+
+func (p *peer) note(status *protocol.Status) {
+	if status.Draining {
+		p.drain()
+	}
+	if status.Members != nil {
+		p.members.Store(&status.Members)
+	}
+}
+
+// keep exchanges heartbeats until the worker is lost or the cluster closes.
+func (p *peer) keep() {
+	const beatsPerMemberList = 3
+	var watchdog protocol.Watchdog
+	var tasks sync.WaitGroup
+	tasks.Go(func() {
+		count := 0
+		_ = p.lose(protocol.Every(p.ctx, protocol.BeatInterval, func() error {
+			count++
+			return rpc.Send(p.beats, &protocol.Beat{WantMembers: count%beatsPerMemberList == 0})
+		}))
+	})
+	tasks.Go(func() {
+		for ; ; watchdog.Heard() {
+			response, err := protocol.Await(p.beats)
+			if err != nil {
+				_ = p.lose(fmt.Errorf("its connection closed: %w", err))
+				return
+			}
+			if response.Status != nil {
+				p.note(response.Status)
+			}
+		}
+	})
+	_ = p.lose(watchdog.Watch(p.ctx, p.cluster.cfg.Timeout))
+	p.conn.Close()
+	tasks.Wait()
+}
+
+// lose gives the worker up, and returns the first reason for that.
+func (p *peer) lose(cause error) error {
+	p.end(&lossError{worker: p.name, cause: cause})
+	return context.Cause(p.ctx)
+}
+
+// blame explains an error from one of the worker's streams, which ctx bounded.
+func (p *peer) blame(ctx context.Context, err error) error {
+	_, reported := errors.AsType[*protocol.Error](err)
+	switch {
+	case err == nil:
+		return nil
+	case p.ctx.Err() != nil:
+		return context.Cause(p.ctx)
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errors.Is(err, protocol.ErrDraining):
+		p.drain()
+		return &lossError{worker: p.name, cause: err}
+	case errors.Is(err, protocol.ErrLink):
+		return &lossError{worker: p.name, cause: err}
+	case reported && !errors.Is(err, protocol.ErrNoLease) && !errors.Is(err, devices.ErrLost), errors.Is(err, rpc.ErrFrameTooLarge):
+		return fmt.Errorf("worker %s: %w", p.name, err)
+	}
+	return p.lose(err)
+}
+
+// exchange makes a request on conn and lets talk use its stream. An error from
+// talk is taken to be the worker's or the network's.
+func (p *peer) exchange(ctx context.Context, conn *rpc.Conn, request protocol.Request, talk func(*rpc.Stream) error) error {
+	ctx, cancel := within(ctx, p.ctx)
+	defer cancel()
+	request.Lease = p.welcome.Lease
+	s, release, err := protocol.Open(ctx, conn, request)
+	if err == nil {
+		err = talk(s)
+		release()
+	}
+	return p.blame(ctx, err)
+}
+
+func (p *peer) call(ctx context.Context, request protocol.Request) (response protocol.Response, err error) {
+	err = p.exchange(ctx, p.conn, request, func(s *rpc.Stream) (err error) {
+		response, err = protocol.Await(s)
+		return err
+	})
+	return response, err
+}

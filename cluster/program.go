@@ -1,0 +1,138 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/split"
+)
+
+// Inputs holds a run's inputs by name. Their shapes set the graph's parameters.
+type Inputs = map[string]graph.Data
+
+// Program is a graph that is loaded on workers. It is safe for concurrent use.
+// Runs take effect in the order in which they start.
+type Program struct {
+	cluster  *Cluster
+	graph    *graph.Graph
+	stateful bool
+
+	ctx   context.Context // ends at Close
+	stop  context.CancelCauseFunc
+	tasks sync.WaitGroup
+
+	current    atomic.Pointer[deployment]
+	recoveries atomic.Int64
+	sent       atomic.Int64
+
+	// turn is held to start a run or to replace the deployment, and guards the rest.
+	turn     turn
+	holdings *holdings
+	// blank is set from the loss of the state until a run has reported that.
+	blank bool
+}
+
+// Compile plans g and loads it. The sources of its weights must stay readable
+// until the program is closed, since a lost worker's share is sent again.
+func (c *Cluster) Compile(ctx context.Context, g *graph.Graph) (*Program, error) {
+	p := &Program{cluster: c, graph: g, turn: newTurn(), holdings: newHoldings()}
+	p.stateful = slices.ContainsFunc(g.Nodes(), func(n *graph.Node) bool { return n.Op() == graph.OpState })
+	p.ctx, p.stop = context.WithCancelCause(c.ctx)
+	p.turn <- struct{}{}
+	err := p.deployDespiteLosses(ctx, nil)
+	p.turn.give()
+	if err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// Plan is the plan in use.
+func (p *Program) Plan() *split.Plan { return p.current.Load().plan }
+
+// Stats is what a program has been through.
+type Stats struct {
+	// Recoveries counts the times that it moved off a worker that was lost or leaving.
+	Recoveries int64
+	// SentBytes is the weights that crossed the network, because no cache had them.
+	SentBytes int64
+}
+
+// Stats returns the figures so far.
+func (p *Program) Stats() Stats {
+	return Stats{Recoveries: p.recoveries.Load(), SentBytes: p.sent.Load()}
+}
+
+// Close fails any runs in progress and frees the program's memory on the workers.
+func (p *Program) Close() {
+	p.stop(ErrClosed)
+	p.turn <- struct{}{}
+	if d := p.current.Load(); d != nil {
+		d.close()
+	}
+	p.holdings.release(func(holding) bool { return true })
+	p.turn.give()
+	p.tasks.Wait()
+}
+
+// Run computes the graph once and returns its outputs in order. If it fails on
+// one worker it is cancelled on the others, and may have changed some state.
+func (p *Program) Run(ctx context.Context, inputs Inputs) ([]graph.Data, error) {
+	return p.Start(ctx, inputs).Wait()
+}
+
+// Run is a run in progress.
+type Run struct {
+	program *Program
+	ctx     context.Context
+	inputs  Inputs
+	params  []int64
+	flight  *flight
+	err     error
+}
+
+// Start begins a run and returns once its inputs are sent. Starting several
+// before waiting keeps every worker of a pipeline busy. The inputs must not
+// change until Wait returns.
+func (p *Program) Start(ctx context.Context, inputs Inputs) *Run {
+	r := &Run{program: p, ctx: ctx, inputs: inputs}
+	if r.params, r.err = p.graph.Bind(inputs); r.err == nil {
+		r.launch()
+	}
+	return r
+}
+
+func (r *Run) launch() {
+	p := r.program
+	if r.err = p.turn.take(r.ctx); r.err != nil {
+		return
+	}
+	defer p.turn.give()
+	if r.err = context.Cause(p.ctx); r.err != nil {
+		return
+	}
+	d := p.current.Load()
+	if p.blank {
+		r.flight = d.doomed(graph.ErrStateLost)
+		return
+	}
+	r.flight, r.err = d.launch(r.ctx, r.inputs, r.params)
+}
+
+// Wait returns the run's outputs in order. It must be called once.
+func (r *Run) Wait() ([]graph.Data, error) {
+	for losses := 0; r.err == nil; losses++ {
+		outputs, err := r.flight.wait(r.ctx)
+		if !recoverable(err) || losses == maxLossesInARow {
+			return outputs, err
+		}
+		if r.err = r.program.recover(r.ctx, r.flight.deployment, err); r.err == nil {
+			r.launch()
+		}
+	}
+	return nil, r.err
+}

@@ -1,0 +1,150 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/split"
+)
+
+// maxLossesInARow stops a run that brings down whatever it is given to.
+const maxLossesInARow = 8
+
+// recoverable reports whether a new deployment would mend a run's error.
+func recoverable(err error) bool {
+	return isLoss(err) || errors.Is(err, graph.ErrStateLost) || errors.Is(err, errReplaced)
+}
+
+var errReplaced = errors.New("the program has moved to other workers")
+
+// recover replaces a deployment that has failed, unless another run has. It
+// returns nil if the run can simply be repeated.
+func (p *Program) recover(ctx context.Context, failed *deployment, cause error) error {
+	if err := p.turn.take(ctx); err != nil {
+		return err
+	}
+	defer p.turn.give()
+	if err := context.Cause(p.ctx); err != nil {
+		return err
+	}
+	if p.current.Load() == failed && failed.ctx.Err() != nil {
+		failed.close()
+		p.holdings.release(func(h holding) bool { return h.state })
+		if err := p.deployDespiteLosses(ctx, context.Cause(failed.ctx)); err != nil {
+			return err
+		}
+	}
+	if !p.stateful {
+		return nil
+	}
+	p.blank = false
+	if errors.Is(cause, graph.ErrStateLost) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", graph.ErrStateLost, cause)
+}
+
+// deployDespiteLosses plans and loads until that works. After a loss, which may
+// be passed in, it waits for workers if those that are left will not do.
+func (p *Program) deployDespiteLosses(ctx context.Context, loss error) error {
+	ctx, cancel := within(ctx, p.ctx)
+	defer cancel()
+	for losses := 0; ; losses++ {
+		if loss != nil {
+			p.cluster.log.Warn("planning again", "reason", loss)
+			p.recoveries.Add(1)
+		}
+		err := p.deployOnce(ctx, loss)
+		if _, planless := errors.AsType[*planError](err); planless || !isLoss(err) || losses == maxLossesInARow {
+			return err
+		}
+		loss = err
+	}
+}
+
+func (p *Program) deployOnce(ctx context.Context, loss error) error {
+	c := p.cluster
+	// A worker that was only stalled, or whose device was reset, is back at once.
+	deadline := time.Now().Add(max(c.cfg.Wait, 4*rosterRefresh))
+	for told := false; ; told = true {
+		err := p.planAndLoad(ctx)
+		failure, planless := errors.AsType[*planError](err)
+		if !planless || loss == nil {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return &planError{fmt.Errorf("%w, and the rest cannot take over: %w", loss, failure.error)}
+		}
+		if !told && c.cfg.Wait > 0 {
+			c.log.Warn("waiting for a worker to join", "for", c.cfg.Wait, "reason", failure)
+		}
+		if err := sleep(ctx, rosterRefresh); err != nil {
+			return err
+		}
+	}
+}
+
+// planError says that no plan exists for the workers that there are.
+type planError struct{ error }
+
+func (e *planError) Unwrap() error { return e.error }
+
+func (p *Program) planAndLoad(ctx context.Context) error {
+	if err := p.cluster.placing.take(ctx); err != nil {
+		return err
+	}
+	defer p.cluster.placing.give()
+	plan, table, err := p.replan(ctx)
+	if err != nil {
+		return err
+	}
+	return p.install(ctx, plan, table)
+}
+
+// replan plans over the workers that are staying, counting what the program
+// holds on them as free, and keeping weights where they are.
+func (p *Program) replan(ctx context.Context) (*split.Plan, deviceTable, error) {
+	table, err := p.cluster.survey(ctx)
+	if err != nil {
+		return nil, table, err
+	}
+	for i, d := range table.devices {
+		table.devices[i].FreeMemory += p.holdings.bytesOn(table.peers[d.Worker], d.Name)
+	}
+	var keep *split.Plan
+	if old := p.current.Load(); old != nil {
+		keep = old.plan
+		old.creditScratch(table)
+	}
+	plan, err := split.New(p.graph, table.devices, p.cluster.options(keep))
+	if err != nil {
+		return nil, table, &planError{err}
+	}
+	return plan, table, nil
+}
+
+// install makes plan the one in use.
+func (p *Program) install(ctx context.Context, plan *split.Plan, table deviceTable) error {
+	if err := p.load(ctx, plan, table); err != nil {
+		return err
+	}
+	d, err := p.deploy(ctx, plan, table)
+	if err != nil {
+		return err
+	}
+	p.current.Store(d)
+	p.tasks.Go(func() { p.relieve(d) })
+	return nil
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

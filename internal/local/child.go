@@ -1,0 +1,54 @@
+package local
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"time"
+
+	"github.com/weft/weft/internal/worker"
+)
+
+func init() {
+	if os.Getenv(marker) != "" {
+		os.Exit(serve())
+	}
+}
+
+// serve is the child's whole life.
+func serve() int {
+	// Ctrl-C reaches the whole process group, and is the parent's to answer.
+	signal.Ignore(os.Interrupt)
+	var g greeting
+	if w, err := start(); err != nil {
+		g.Error = err.Error()
+	} else {
+		g.Address = w.Address().String()
+	}
+	if err := json.NewEncoder(os.Stdout).Encode(g); err != nil || g.Error != "" {
+		return 1
+	}
+	_, _ = io.Copy(io.Discard, os.Stdin) // any end of it is the parent's
+	return 0
+}
+
+func start() (*worker.Worker, error) {
+	var spec Spec
+	if err := json.NewDecoder(os.Stdin).Decode(&spec); err != nil {
+		return nil, err
+	}
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})).With("worker", spec.Name)
+	offered, err := worker.Offer(spec.Devices, spec.Threads, log)
+	if err != nil {
+		return nil, err
+	}
+	return worker.Start(context.Background(), worker.Config{
+		Name: spec.Name, Listen: "127.0.0.1:0", Key: spec.Key, Private: true, Logger: log,
+		Devices: offered, Memory: spec.Memory, Sharers: spec.Sharers,
+		// Its one client cannot vanish unnoticed, but may be stopped in a debugger.
+		LeaseTimeout: 24 * time.Hour,
+	})
+}
