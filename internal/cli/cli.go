@@ -1,0 +1,98 @@
+// Package cli is what the two programs' command lines share.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weft/weft/config"
+	"github.com/weft/weft/internal/protocol"
+)
+
+// interrupted is the status by which shells know that a signal ended a program.
+const interrupted = 130
+
+// Main runs a program and returns its exit status. A first SIGINT or SIGTERM ends
+// the command's context, and a second the process.
+func Main(root *cobra.Command) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.Version = fmt.Sprintf("%s (protocol %d)", protocol.Release(), protocol.Version)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w: see `%s --help`", err, cmd.CommandPath())
+	})
+	switch err := root.ExecuteContext(ctx); {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil:
+		fmt.Fprintln(os.Stderr)
+		return interrupted
+	default:
+		fmt.Fprintf(os.Stderr, "%s: %s\n", root.Name(), Printable(err.Error()))
+		return 1
+	}
+}
+
+// Command completes cmd with the flags of its settings S, and with run.
+func Command[S any](cmd *cobra.Command, run func(ctx context.Context, settings *S, args []string) error) *cobra.Command {
+	settings := new(S)
+	config.Bind(cmd.Flags(), settings)
+	if cmd.Args == nil {
+		cmd.Args = cobra.NoArgs
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := config.Load(cmd.Flags(), allKeys()...); err != nil {
+			return err
+		}
+		return run(cmd.Context(), settings, args)
+	}
+	return cmd
+}
+
+// Group returns a command that only holds others.
+func Group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// PrintJSON writes v to standard output as one line.
+func PrintJSON[T any](v T) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(v)
+}
+
+// Printable replaces the characters by which text could steer a terminal.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}
+
+// Table writes rows in aligned columns.
+func Table(w io.Writer, rows [][]string) error {
+	aligned := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		fmt.Fprintln(aligned, Printable(strings.Join(row, "\t")))
+	}
+	return aligned.Flush()
+}
+
+// Size writes a number of bytes for people.
+func Size(bytes int64) string { return config.Size(max(bytes, 0)).String() }

@@ -1,0 +1,83 @@
+package coordinator
+
+import (
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+	"golang.org/x/term"
+
+	"github.com/weft/weft/internal/cli"
+)
+
+// bars shows transfers on standard error: a bar each on a terminal, and else a
+// line now and then.
+type bars struct {
+	mu       sync.Mutex
+	display  *mpb.Progress
+	active   map[string]*mpb.Bar
+	lastLine map[string]time.Time
+	// silent is set while an answer streams, which a bar would draw over.
+	silent bool
+}
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+func (b *bars) set(name string, done, total int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.silent || !isTerminal(os.Stderr) {
+		b.line(name, done, total)
+		return
+	}
+	if b.display == nil {
+		b.display, b.active = mpb.New(mpb.WithOutput(os.Stderr), mpb.WithWidth(40)), map[string]*mpb.Bar{}
+	}
+	if old := b.active[name]; old == nil || done < old.Current() {
+		if old != nil {
+			old.Abort(true) // a new plan starts the worker's count again
+		}
+		b.active[name] = b.display.AddBar(total,
+			mpb.PrependDecorators(decor.Name(name, decor.WCSyncSpaceR)),
+			mpb.AppendDecorators(decor.CountersKibiByte("% .1f / % .1f")))
+	}
+	b.active[name].SetCurrent(done)
+}
+
+func (b *bars) line(name string, done, total int64) {
+	const interval = 5 * time.Second
+	if b.lastLine == nil {
+		b.lastLine = map[string]time.Time{}
+	}
+	if done == 0 {
+		b.lastLine[name] = time.Now()
+	} else if done == total || time.Since(b.lastLine[name]) >= interval {
+		b.lastLine[name] = time.Now()
+		fmt.Fprintf(os.Stderr, "%s: %s of %s\n", name, cli.Size(done), cli.Size(total))
+	}
+}
+
+// finish leaves the bars as they stand, so that other output can follow.
+func (b *bars) finish() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.display == nil {
+		return
+	}
+	for _, bar := range b.active {
+		bar.Abort(false)
+	}
+	b.display.Wait()
+	b.display = nil
+}
+
+// retire finishes the bars, and shows any later transfer as lines.
+func (b *bars) retire() {
+	b.finish()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.silent = true
+}

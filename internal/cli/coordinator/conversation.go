@@ -1,0 +1,82 @@
+package coordinator
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/generate"
+	"github.com/weft/weft/internal/llm/tokenizer"
+)
+
+// conversation turns what a user says into prompts. Without a template, each
+// message is a prompt by itself.
+type conversation struct {
+	tokenizer *tokenizer.Tokenizer
+	template  *chat.Template
+	context   int
+	system    []chat.Message
+	turns     []chat.Message
+}
+
+func newConversation(l *loaded, s *cli.Run) (c *conversation, err error) {
+	c = &conversation{context: l.network.Limits.Context}
+	if c.tokenizer, err = l.model.Tokenizer(); err != nil {
+		return nil, err
+	}
+	if !s.Raw {
+		if c.template, err = chat.New(c.tokenizer); err != nil && !errors.Is(err, chat.ErrNoTemplate) {
+			return nil, fmt.Errorf("%s: %w", l.model.Path, err)
+		}
+	}
+	if s.System != "" {
+		if c.template == nil {
+			return nil, errors.New("--system needs a chat template, and there is none or --raw is set: put the text in the prompt")
+		}
+		c.system = []chat.Message{{Role: chat.System, Content: s.System}}
+	}
+	return c, nil
+}
+
+// ask returns the prompt for a message. The oldest turns make way for it, and
+// for an answer, if they must.
+func (c *conversation) ask(text string) ([]int32, error) {
+	if c.template == nil {
+		tokens := c.tokenizer.Encode(text, tokenizer.Options{AddSpecial: true, ParseSpecial: true})
+		return tokens, c.checkFit(tokens)
+	}
+	for turns := append(slices.Clone(c.turns), chat.Message{Role: chat.User, Content: text}); ; turns = turns[2:] {
+		tokens, err := c.template.Encode(slices.Concat(c.system, turns))
+		if err != nil {
+			return nil, err
+		}
+		if answerRoom := c.context / 8; len(turns) > 1 && len(tokens) > c.context-answerRoom {
+			continue
+		}
+		if err := c.checkFit(tokens); err != nil {
+			return nil, err
+		}
+		if dropped := len(c.turns) + 1 - len(turns); dropped > 0 {
+			fmt.Fprintf(os.Stderr, "The context is nearly full, so the %d oldest messages are forgotten.\n", dropped)
+		}
+		c.turns = turns
+		return tokens, nil
+	}
+}
+
+func (c *conversation) checkFit(tokens []int32) error {
+	if len(tokens) > c.context {
+		return fmt.Errorf("%w: the prompt has %d tokens and the context holds %d: raise --context, or shorten the prompt",
+			generate.ErrContextFull, len(tokens), c.context)
+	}
+	return nil
+}
+
+func (c *conversation) record(answer string) {
+	if c.template != nil {
+		c.turns = append(c.turns, chat.Message{Role: chat.Assistant, Content: answer})
+	}
+}

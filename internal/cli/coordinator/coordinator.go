@@ -1,0 +1,33 @@
+// Package coordinator is the coordinator's command line.
+package coordinator
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/weft/weft/internal/cli"
+)
+
+// Main runs the coordinator and returns its exit status.
+func Main() int {
+	root := &cobra.Command{Use: "coordinator", Short: "Run language models and tensor graphs on a weft cluster"}
+	root.AddCommand(
+		cli.Command(&cobra.Command{
+			Use: "run [PROMPT]", Args: cobra.ArbitraryArgs,
+			Short:   "Answer a prompt, or chat if there is none",
+			Long:    "Answer a prompt, or chat if there is none. The prompt - is all of standard input.\nThe default model is " + cli.DefaultModel + ".",
+			Example: `  coordinator run --local 2 "Why is the sky blue?"`,
+		}, run),
+		cli.Group("graph", "Work with graph files", cli.Command(&cobra.Command{
+			Use: "run FILE", Args: cobra.ExactArgs(1),
+			Short:   "Run a graph file and print its outputs",
+			Example: "  coordinator graph run examples/two-workers.yaml --local 2",
+		}, runGraph)),
+		cli.Command(&cobra.Command{Use: "plan", Short: "Show where a model or a graph would run, and why"}, plan),
+		cli.Command(&cobra.Command{Use: "tokenize", Short: "Turn standard input into a model's token ids"}, tokenize),
+		cli.Command(&cobra.Command{Use: "perplexity", Short: "Measure a model's perplexity on a text"}, perplexity),
+		cli.Command(&cobra.Command{Use: "nodes", Short: "List the workers and their devices"}, nodes),
+		cli.Command(&cobra.Command{Use: "keygen", Short: "Print a new cluster key"}, keygen),
+		cli.Command(&cobra.Command{Use: "bench", Short: "Time a model or, without one, the workers"}, bench),
+	)
+	return cli.Main(root)
+}

@@ -1,0 +1,55 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/weft/weft/cluster"
+	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/split"
+)
+
+// connection is a cluster, and the bars that show its loading.
+type connection struct {
+	*cluster.Cluster
+	bars *bars
+}
+
+func join(ctx context.Context, s cli.Cluster, out cli.Output) (*connection, error) {
+	bars := new(bars)
+	cfg := cluster.Config{
+		Spread: s.Spread, Timeout: s.WorkerTimeout, Wait: s.Wait, CacheDir: s.Dir(), Logger: out.Logger(false),
+		Progress: func(p cluster.Progress) { bars.set(p.Worker, p.Done, p.Total) },
+	}
+	for _, place := range s.Place {
+		pattern, device, _ := strings.Cut(place, "=")
+		if pattern == "" || device == "" {
+			return nil, fmt.Errorf("--place %q must be PATTERN=DEVICE, such as 'blk.0.*=cuda:0'", place)
+		}
+		cfg.Pins = append(cfg.Pins, split.Pin{Pattern: pattern, Place: device})
+	}
+	var err error
+	switch {
+	case s.Local != 0: // ahead of join, which a config file often sets
+		cfg.Local = cluster.LocalWorkers{Count: s.Local, Threads: s.Threads, Memory: int64(s.Memory), Devices: s.Devices}
+	case len(s.Join) > 0:
+		cfg.Join = s.Join
+		if cfg.Key, err = s.Key(); err != nil {
+			return nil, err
+		}
+	default:
+		return nil, errors.New("say where to run: --local N starts workers on this machine, and --join ADDR uses a cluster")
+	}
+	c, err := cluster.Join(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &connection{Cluster: c, bars: bars}, nil
+}
+
+func (c *connection) close() {
+	_ = c.Close() // the command's own result is the one to tell
+	c.bars.finish()
+}

@@ -1,0 +1,165 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/weft/weft/cluster"
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/llm/arch"
+	"github.com/weft/weft/internal/llm/generate"
+	"github.com/weft/weft/internal/llm/hub"
+	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/split"
+)
+
+func quantizeType(s cli.Model) (graph.Type, error) {
+	if s.Quantize == nil {
+		return graph.F32, nil
+	}
+	if t := *s.Quantize; t != graph.Q8_0 && t != graph.Q4_0 {
+		return t, fmt.Errorf("cannot quantize to %s at load: use q8_0 or q4_0, or a GGUF file of that type", t)
+	}
+	return *s.Quantize, nil
+}
+
+// locate returns the path of a model that is given by path or by hub name. It
+// downloads one only if its weights would fit c, which may be nil.
+func locate(ctx context.Context, s cli.Model, c *connection) (string, error) {
+	quantize, err := quantizeType(s)
+	if err != nil {
+		return "", err
+	}
+	name := cmp.Or(s.Model, cli.DefaultModel)
+	if _, err := os.Stat(name); !errors.Is(err, fs.ErrNotExist) || !hub.IsName(name) || looksLikePath(name) {
+		return name, nil
+	}
+	path, err := download(ctx, name, quantize, c)
+	if errors.Is(err, hub.ErrNoNetwork) {
+		return "", fmt.Errorf("%w\nPass a model on disk with --model FILE, or try weft with no download:\n"+
+			"  coordinator graph run examples/two-workers.yaml --local 2", err)
+	}
+	return path, err
+}
+
+func openModel(ctx context.Context, s cli.Model, c *connection) (*model.Model, error) {
+	path, err := locate(ctx, s, c)
+	if err != nil {
+		return nil, err
+	}
+	quantize, _ := quantizeType(s) // locate has checked it
+	return model.Open(path, model.Options{Quantize: quantize})
+}
+
+// looksLikePath keeps a mistyped file name from being asked of the hub.
+func looksLikePath(name string) bool {
+	return strings.HasPrefix(name, ".") || strings.EqualFold(filepath.Ext(name), ".gguf")
+}
+
+func download(ctx context.Context, name string, quantize graph.Type, c *connection) (string, error) {
+	client, err := hub.FromEnv()
+	if err != nil {
+		return "", err
+	}
+	remote, err := client.Resolve(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	if c != nil && !remote.Cached() {
+		if err := checkFit(ctx, c, name, remote.WeightBytes(quantize)); err != nil {
+			return "", err
+		}
+	}
+	var progress bars
+	defer progress.finish()
+	return client.Download(ctx, remote, func(done, total int64) { progress.set("downloading "+name, done, total) })
+}
+
+func checkFit(ctx context.Context, c *connection, name string, weightBytes int64) error {
+	workers, err := c.Workers(ctx)
+	if err != nil {
+		return err
+	}
+	short := &split.FitError{Need: weightBytes}
+	for _, w := range workers {
+		for _, d := range w.Devices {
+			short.Devices = append(short.Devices, split.Device{Info: d.Info, Worker: w.Name})
+		}
+	}
+	if short.Free() < weightBytes {
+		return fmt.Errorf("%s does not fit, so it was not downloaded: %w: add a worker, or choose a smaller quantisation", name, short)
+	}
+	return nil
+}
+
+// loaded is a model on its way onto a cluster.
+type loaded struct {
+	*connection
+	model   *model.Model
+	network *arch.Network
+	program *cluster.Program
+	session *generate.Session
+}
+
+// prepare joins the cluster and builds the model's graph. It loads no weights.
+func prepare(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, score bool) (_ *loaded, err error) {
+	l := new(loaded)
+	if l.connection, err = join(ctx, cs, out); err != nil {
+		return nil, err
+	}
+	if l.model, err = openModel(ctx, ms, l.connection); err == nil {
+		l.network, err = arch.Build(l.model, arch.Limits{Context: ms.Context, Batch: ms.Batch, Score: score})
+	}
+	if err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// load puts the model on the workers.
+func (l *loaded) load(ctx context.Context) (err error) {
+	defer l.bars.retire()
+	if l.program, err = l.Compile(ctx, l.network.Graph); err != nil {
+		return l.advise(err)
+	}
+	l.session = generate.NewSession(l.program, l.network)
+	return nil
+}
+
+// advise adds what to do about a model that does not fit.
+func (l *loaded) advise(err error) error {
+	short, ok := errors.AsType[*split.FitError](err)
+	if !ok {
+		return err
+	}
+	var stateBytes int64
+	for _, n := range l.network.Graph.Nodes() {
+		if n.Op() == graph.OpState {
+			stateBytes += n.MaxBytes()
+		}
+	}
+	advice := "add a worker, or choose a smaller quantisation"
+	have := int64(l.network.Limits.Context)
+	for length := have / 2; length >= graph.PageSize; length /= 2 {
+		if short.Need > short.Free() && short.Need-stateBytes/have*(have-length) <= short.Free() {
+			advice = fmt.Sprintf("add a worker, or lower --context from %d to %d", have, length)
+			break
+		}
+	}
+	return fmt.Errorf("the model %s does not fit: %w: %s", l.model.Path, err, advice)
+}
+
+func (l *loaded) close() {
+	l.connection.close()
+	if l.model != nil {
+		_ = l.model.Close() // it was only read
+	}
+}

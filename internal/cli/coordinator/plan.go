@@ -1,0 +1,127 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/graph/graphfile"
+	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/split"
+)
+
+type splitSummary struct {
+	Worker string `json:"worker"`
+	Device string `json:"device"`
+	Nodes  int    `json:"nodes"`
+	// The first and last names among its nodes and their weights.
+	First  string `json:"first"`
+	Last   string `json:"last"`
+	Needs  []int  `json:"needs"`
+	Reason string `json:"reason"`
+}
+
+type partSummary struct {
+	Worker       string `json:"worker"`
+	Device       string `json:"device"`
+	WeightBytes  int64  `json:"weight_bytes"`
+	StateBytes   int64  `json:"state_bytes"`
+	ScratchBytes int64  `json:"scratch_bytes"`
+	FreeBytes    int64  `json:"free_memory_bytes"`
+}
+
+type planSummary struct {
+	Splits  []splitSummary `json:"splits"`
+	Devices []partSummary  `json:"devices"`
+}
+
+func summarize(p *split.Plan) []splitSummary {
+	summaries := make([]splitSummary, len(p.Splits))
+	for i, s := range p.Splits {
+		d := p.Parts[s.Part].Device
+		summaries[i] = splitSummary{Worker: d.Worker, Device: d.Name, Nodes: len(s.Nodes), Needs: append([]int{}, s.Needs...), Reason: s.Reason}
+		for _, n := range s.Nodes {
+			if name := nameOf(n); name != "" {
+				summaries[i].First, summaries[i].Last = cmp.Or(summaries[i].First, name), name
+			}
+		}
+	}
+	return summaries
+}
+
+func nameOf(n *graph.Node) string {
+	name := n.Name()
+	for _, operand := range n.Operands() {
+		if operand.Resident() {
+			name = cmp.Or(name, operand.Name())
+		}
+	}
+	return name
+}
+
+func plan(ctx context.Context, s *cli.Plan, _ []string) error {
+	if s.Graph != "" {
+		return planGraph(ctx, s)
+	}
+	if s.Model.Model == "" {
+		return errors.New("say what to plan: --model M or --graph FILE")
+	}
+	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, false)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	p, err := l.Plan(ctx, l.network.Graph)
+	if err != nil {
+		return l.advise(err)
+	}
+	return printPlan(s, p, l.network.Graph)
+}
+
+func planGraph(ctx context.Context, s *cli.Plan) error {
+	g, files, err := graphfile.Load(s.Graph)
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	c, err := join(ctx, s.Cluster, s.Output)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	p, err := c.Plan(ctx, g)
+	if err != nil {
+		return graphFailure(s.Graph, err)
+	}
+	return printPlan(s, p, g)
+}
+
+func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph) error {
+	if s.DOT {
+		_, err := fmt.Print(p.DOT(g))
+		return err
+	}
+	summary := planSummary{Splits: summarize(p)}
+	memory := [][]string{{"DEVICE", "WEIGHTS", "STATE", "SCRATCH", "FREE"}}
+	for _, part := range p.Parts {
+		d := part.Device
+		summary.Devices = append(summary.Devices, partSummary{d.Worker, d.Name, part.WeightBytes, part.StateBytes, part.ScratchBytes, d.FreeMemory})
+		memory = append(memory, []string{d.String(), cli.Size(part.WeightBytes), cli.Size(part.StateBytes), cli.Size(part.ScratchBytes), cli.Size(d.FreeMemory)})
+	}
+	if s.JSON {
+		return cli.PrintJSON(summary)
+	}
+	splits := [][]string{{"SPLIT", "DEVICE", "NODES", "FROM", "TO", "NEEDS", "WHY"}}
+	for i, s := range summary.Splits {
+		splits = append(splits, []string{strconv.Itoa(i), s.Worker + "/" + s.Device, strconv.Itoa(s.Nodes), s.First, s.Last, fmt.Sprint(s.Needs), s.Reason})
+	}
+	if err := cli.Table(os.Stdout, splits); err != nil {
+		return err
+	}
+	fmt.Println()
+	return cli.Table(os.Stdout, memory)
+}

@@ -1,0 +1,36 @@
+package coordinator
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/tokenizer"
+)
+
+func tokenize(ctx context.Context, s *cli.Tokenize, _ []string) error {
+	path, err := locate(ctx, cli.Model{Source: s.Source}, nil)
+	if err != nil {
+		return err
+	}
+	tok, err := model.OpenTokenizer(path)
+	if err != nil {
+		return err
+	}
+	// Every byte counts here, so the text is taken as it is.
+	text, err := readText(os.Stdin, "standard input")
+	if err != nil {
+		return err
+	}
+	tokens := append([]int32{}, tok.Encode(text, tokenizer.Options{})...)
+	if s.JSON {
+		return cli.PrintJSON(struct {
+			Tokens []int32 `json:"tokens"`
+		}{tokens})
+	}
+	_, err = fmt.Println(strings.Trim(fmt.Sprint(tokens), "[]"))
+	return err
+}
