@@ -41,15 +41,15 @@ type matrixArgs struct {
 }
 
 type productArgs struct {
-	matrices                              [3]matrixArgs
-	x, gain, residual                     cu.DevicePtr
-	xStride, residualStride               int64
-	staged, factors                       cu.DevicePtr
-	k, columns, pairs                     int32
-	gated, normalised                     int32
-	epsilon                               float32
-	constant, pitch                       int32
-	stages, stageRuns, blockColumns, lead int32
+	matrices                [3]matrixArgs
+	x, gain, residual       cu.DevicePtr
+	xStride, residualStride int64
+	staged, factors         cu.DevicePtr
+	k, columns, pairs       int32
+	gated, normalised       int32
+	epsilon                 float32
+	constant, pitch         int32
+	blockColumns, lead      int32
 }
 
 type headsArgs struct {

@@ -60,7 +60,7 @@ func (d *device) start() (err error) {
 
 func (d *device) Info() devices.Info {
 	info := devices.Info{
-		Name: d.name, Kind: "cuda", Description: d.card.String(), Tier: d.build.target, Memory: d.memory,
+		Name: d.name, Kind: "cuda", Description: d.String(), Tier: d.build.target, Memory: d.memory,
 		Ops: map[graph.Op][]graph.Type{},
 	}
 	// A device that is lost or closed has no free memory.

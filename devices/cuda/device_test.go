@@ -3,11 +3,17 @@
 package cuda
 
 import (
+	"bytes"
+	"context"
 	"errors"
+	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/devicetest"
+	"github.com/weft/weft/graph"
 )
 
 func openOrSkip(t testing.TB) *device {
@@ -53,5 +59,48 @@ func TestKernelsForOlderGPUsPassOnThisOne(t *testing.T) {
 			t.Run("small", func(t *testing.T) { devicetest.Run(t, d) })
 			t.Run("large", func(t *testing.T) { devicetest.RunLarge(t, d) })
 		})
+	}
+}
+
+func TestALargeWriteReadsBackAsWritten(t *testing.T) {
+	want := make([]byte, 3*stagingChunk+123)
+	must(rand.NewChaCha8([32]byte{}).Read(want))
+	buffer := must(openOrSkip(t).Alloc(int64(len(want)) + 7))
+	defer buffer.Free()
+	got := make([]byte, len(want))
+	must(buffer.WriteAt(want, 7))
+	if must(buffer.ReadAt(got, 7)); !bytes.Equal(got, want) {
+		t.Error("the bytes differ")
+	}
+}
+
+func TestAClosedDeviceSaysSo(t *testing.T) {
+	d := openOrSkip(t)
+	b := graph.NewBuilder()
+	b.Output("y", b.State("x", graph.F32, 4).ReLU())
+	loaded, buffer := must(devices.Load(d, must(b.Build()))), must(d.Alloc(4))
+	check(t, d.Close())
+	_, allocating := d.Alloc(4)
+	_, reading := buffer.ReadAt(make([]byte, 4), 0)
+	_, running := loaded.Run(context.Background(), nil)
+	for _, err := range []error{allocating, reading, running} {
+		if !errors.Is(err, devices.ErrFreed) {
+			t.Errorf("got %v, want %q", err, devices.ErrFreed)
+		}
+	}
+	loaded.Free()
+	buffer.Free()
+}
+
+func TestEveryOperationAndTypeIsAdvertised(t *testing.T) {
+	for _, op := range graph.Ops() {
+		if op.Family() == graph.Compute && len(lowerings[op].types) == 0 {
+			t.Errorf("%s is missing", op)
+		}
+	}
+	for _, typ := range graph.Types() {
+		if typ != graph.I32 && !slices.Contains(weightTypes, typ) {
+			t.Errorf("%s is missing", typ)
+		}
 	}
 }

@@ -5,6 +5,7 @@ package cuda
 import (
 	"embed"
 	"fmt"
+	"strings"
 
 	"gorgonia.org/cu"
 
@@ -82,6 +83,10 @@ func (k *kernels) function(which kernel) (cu.Function, error) {
 	f, err := m.Function(which.name)
 	if err == nil && which.module != basicModule {
 		err = driver.AllowShared(f, int(k.sharedLimit))
+	}
+	// attend_tiles counts on L1.
+	if err == nil && which.module != basicModule && !strings.HasPrefix(which.name, "attend_tiles") {
+		err = driver.PreferShared(f)
 	}
 	if err != nil {
 		return f, fmt.Errorf("kernel %s: %w", which.name, err)

@@ -11,10 +11,12 @@ import (
 	"github.com/weft/weft/graph"
 )
 
-// The most columns that the matrix-vector kernels take when tensor cores could.
-const fewColumns = 8
-
-var tuning = struct{ warps, stageBytes, stages, lead, budget, matmulWarps int64 }{16, 1300, 4, 4, 112 << 10, 0}
+const (
+	// The most columns that the matrix-vector kernels take when tensor cores could.
+	fewColumns = 8
+	// A matrix-vector kernel lets the next one start when a warp has this many pairs left to fetch.
+	matvecLead = 0
+)
 
 func fixed(d graph.Dim) bool {
 	_, isParam := d.Param()
@@ -29,11 +31,11 @@ func aligned16(n *graph.Node) bool {
 // streamable reports whether the fast kernels can address a matmul node's operands.
 func streamable(n *graph.Node) bool {
 	// These keep the kernels' 32-bit counts, and the grid, in range.
-	const longestRow, mostRows, mostResults = 1 << 24, 1 << 28, 1 << 34
+	const longestRow, mostRows, mostColumns = 1 << 24, 1 << 20, 1 << 28
 	w, x := n.Operands()[0], n.Operands()[1]
 	k, rows := w.Shape()[0], w.Shape()[1]
 	return n.Shape().Rank() <= 2 && w.Shape().Rank() <= 2 && fixed(k) && k%32 == 0 && k <= longestRow &&
-		fixed(rows) && rows <= mostRows && x.Shape()[1].Max() <= mostRows && n.Shape().Max().Elements() <= mostResults && aligned16(x)
+		fixed(rows) && rows <= mostRows && x.Shape()[1].Max() <= mostColumns && aligned16(x)
 }
 
 // hasTensorKernel reports whether matmul.cu has a kernel for the matrix.
@@ -125,40 +127,43 @@ func piecePitch(t graph.Type, values int64) int64 {
 	return roundUp(t.RowBytes(values)+15, 16)
 }
 
-// matvecShape is how a block of matvec.cu divides its shared memory.
-type matvecShape struct{ columns, warps, stages, stageRuns, pitch, shared int64 }
-
-func (d *device) matvecShape(w *graph.Node, columns int64) (_ matvecShape, fits bool) {
-	const squaresBytes, mostColumns, fewestWarps = 256, 4, 4
-	t, runs := w.Type(), w.Shape()[0].Max()/32
-	var s matvecShape
-	var columnBytes int64
+// ringBytes is the size of matvec.cu's Ring.
+func ringBytes(t graph.Type) int64 {
+	piece := int64(1024)
 	if t.Quantized() {
-		s.stageRuns, columnBytes = 32*max(1, tuning.stageBytes/t.RowBytes(1024)), roundUp(40*runs, 16)
-	} else {
-		s.stageRuns, columnBytes = 1024/t.RowBytes(32), 128*runs
+		if piece = t.RowBytes(1024); piece <= 704 {
+			piece *= 2
+		}
 	}
-	s.pitch = piecePitch(t, 32*s.stageRuns)
-	limit := d.sharedLimit
-	if d.build.overlaps && columns == 1 && columnBytes < tuning.budget*2/3 {
-		limit = min(limit, tuning.budget) // leave room for a block of the next kernel
+	if piece < 960 {
+		return 3 * 2 * roundUp(piece+15, 16)
 	}
-	room := limit - squaresBytes
-	if s.columns = min(columns, mostColumns, (room-fewestWarps*2*2*s.pitch)/columnBytes); s.columns < 1 {
+	return 2 * 2 * roundUp(piece+15, 16)
+}
+
+// matvecShape is how a block of matvec.cu divides its shared memory.
+type matvecShape struct{ columns, warps, shared int64 }
+
+func (d *device) matvecShape(w *graph.Node, columns int64) (s matvecShape, fits bool) {
+	const squaresBytes, mostColumns, fewestWarps, mostWarps = 256, 4, 4, 16
+	k, ring := w.Shape()[0].Max(), ringBytes(w.Type())
+	columnBytes := 4 * k
+	if w.Type().Quantized() {
+		columnBytes = roundUp(k/32*40, 16)
+	}
+	room := d.sharedLimit - squaresBytes
+	if s.columns = min(columns, mostColumns, (room-fewestWarps*ring)/columnBytes); s.columns < 1 {
 		return s, false
 	}
 	s.columns = divideUp(columns, divideUp(columns, s.columns))
-	room -= s.columns * columnBytes
-	s.warps = min(tuning.warps, room/(2*2*s.pitch))
-	s.stages = min(tuning.stages, room/(s.warps*2*s.pitch))
-	s.shared = squaresBytes + s.columns*columnBytes + s.warps*s.stages*2*s.pitch
+	s.warps = min(mostWarps, (room-s.columns*columnBytes)/ring)
+	s.shared = squaresBytes + s.columns*columnBytes + s.warps*ring
 	return s, true
 }
 
 func (q *queue) matvec(f *product, s matvecShape) {
 	args := q.productArgs(f)
-	args.pitch, args.stages, args.stageRuns, args.blockColumns = int32(s.pitch), int32(s.stages), int32(s.stageRuns), int32(s.columns)
-	args.lead = int32(tuning.lead)
+	args.blockColumns, args.lead = int32(s.columns), matvecLead
 	name := "matvec4_"
 	if s.columns == 1 {
 		name = "matvec1_"
@@ -183,15 +188,13 @@ func (q *queue) matmul(s *step) {
 	launch(q, kernel{matmulModule, stage}, line(x[1], min(256, roundUp(x[0]/8, 32)), 128), args)
 
 	geometry := func(warps int64) driver.Geometry {
-		blocks := divideUp(int64(args.pairs), 8*warps) * divideUp(x[1], d.build.tileColumns)
-		return line(blocks, 32*warps, d.build.tileStages*d.build.tileColumns*128+warps*32*pitch)
+		g := line(divideUp(x[1], d.build.tileColumns), 32*warps, d.build.tileStages*d.build.tileColumns*128+warps*32*(4+pitch))
+		g.Grid[1] = divideUp(int64(args.pairs), 8*warps)
+		return g
 	}
 	g := geometry(8)
-	if g.Shared > d.sharedLimit || 2*g.Grid[0] <= d.multiprocessors {
+	if g.Shared > d.sharedLimit || 2*g.Grid[0]*g.Grid[1] <= d.multiprocessors {
 		g = geometry(4)
-	}
-	if tuning.matmulWarps != 0 {
-		g = geometry(tuning.matmulWarps)
 	}
 	launch(q, kernel{matmulModule, "matmul_" + t.String()}, g, args)
 }

@@ -119,6 +119,7 @@ struct Softmax {
     float scores[4][4] = {};
 #pragma unroll
     for (int chunk = 0; chunk < Size / 32; chunk++) {
+      if (Size > 128 && chunk % 2 == 0) sync_warp();  // holds back loads that would find no registers
       uint4 upper = queries.fragment(lane_index() / 4, chunk), lower = queries.fragment(lane_index() / 4 + 8, chunk);
       const uint32_t first[4] = {upper.x, lower.x, upper.y, lower.y}, second[4] = {upper.z, lower.z, upper.w, lower.w};
 #pragma unroll
@@ -140,6 +141,7 @@ struct Softmax {
     }
 #pragma unroll
     for (int n = 0; n < Size / 8; n++) {
+      if (Size > 128 && n % 8 == 0) sync_warp();
       uint4 v = values[32 * n];
       out[n][0] *= shrink[0], out[n][1] *= shrink[0], out[n][2] *= shrink[1], out[n][3] *= shrink[1];
       warp_mma<false>(out[n], weights[0], v.x & keep[0], v.y & keep[1]);

@@ -64,7 +64,9 @@ DEVICE void attend_tiles(const Attention& p) {
 #pragma unroll
     for (int q = 0; q < 2; q++) {
       float total = lanes_sum<4>(softmax.total[q]);
-      int query = skipped + lane_index() / 4 + 8 * q;
+      uint32_t lane = lane_index();
+      pin(lane);  // so that these addresses take no registers during the pass
+      int query = skipped + lane / 4 + 8 * q;
       int64_t head = int64_t(first_row + query / group) * p.heads + kv_head * group + query % group;
       if (own[q].last >= 0) softmax.write(q, p.out + head * Size, 1 / total);
     }

@@ -46,7 +46,7 @@ DEVICE uint16_t float_to_brain(float v) {
   return v != v ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-DEVICE float silu(float v) { return fast_divide(v, 1 + fast_exp2(-log2_e * v)); }
+DEVICE float silu(float v) { return v * fast_reciprocal(1 + fast_exp2(-log2_e * v)); }
 
 // Quarter turns are taken off in double precision. sincosf would keep a table in
 // local memory for large angles.

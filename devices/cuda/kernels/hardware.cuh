@@ -27,7 +27,21 @@ DEVICE float bits_float(uint32_t v) { return __uint_as_float(v); }
 DEVICE int round_to_int(float v) { return __float2int_rn(v); }
 // The product, rounded by itself and never fused with an addition.
 DEVICE float exact_product(float a, float b) { return __fmul_rn(a, b); }
-DEVICE float fast_divide(float a, float b) { return __fdividef(a, b); }
+DEVICE float fast_reciprocal(float v) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(v));
+  return v;
+}
+
+// The greater magnitude. Unlike fmaxf, it keeps a NaN.
+DEVICE float max_magnitude(float a, float b) {
+#if WEFT_ARCH >= 80
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(fabsf(a)), "f"(fabsf(b)));
+  return a;
+#else
+  return bits_float(max(float_bits(fabsf(a)), float_bits(fabsf(b))));
+#endif
+}
+
 DEVICE float fast_exp2(float v) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(v));
   return v;
@@ -174,8 +188,8 @@ template <int Pending>
 DEVICE void group_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
+#endif
 
 // Keeps the compiler from moving the value's uses and definition across this point.
 DEVICE void pin(float& v) { asm volatile("" : "+f"(v)::"memory"); }
 DEVICE void pin(uint32_t& v) { asm volatile("" : "+r"(v)::"memory"); }
-#endif

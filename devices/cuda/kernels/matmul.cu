@@ -25,7 +25,7 @@ DEVICE void stage_column(const Product& p) {
   for (int i = threadIdx.x; i < p.k / 4; i += blockDim.x) {
     float4 v = ((const float4*)x)[i];
     squares += sum_of_squares(v);
-    top = fmaxf(top, bits_float(magnitude_bits(p.gain ? v * ((const float4*)p.gain)[i] : v)));
+    top = fmaxf(top, max_magnitude(p.gain ? v * ((const float4*)p.gain)[i] : v));
   }
   // A power of two brings the column into f16's range, and rounds nothing.
   float unit = bits_float(min(max(float_bits(block_max(top)) >> 23, 16u), 254u) - 12 << 23), inverse = 1 / unit;
@@ -57,8 +57,18 @@ using Fragments = uint32_t[4][4];
 template <class T>
 struct Rows {
   static constexpr int chunk_runs = T::length == 256 ? 8 : 4, chunk_steps = chunk_runs / 2;
-  const uint8_t* data[2];
-  int home;  // offset in shared memory of the first row's first buffer
+  int home;        // offset in shared memory of the first row's first buffer
+  uint32_t skews;  // each row's address modulo 16, in a byte
+
+  // Registers are short, so the rows' addresses wait in shared memory, after the tiles.
+  static DEVICE const uint8_t** addresses() { return (const uint8_t**)(shared_memory() + tile_stages * tile_bytes) + threadIdx.x / 4 * 2; }
+
+  DEVICE Rows(const Product& p, const Pair& pair)
+      : home(tile_stages * tile_bytes + 4 * blockDim.x + (warp_index() * 32 + lane_index() / 4) * p.pitch),
+        skews(uintptr_t(pair.first_data()) % 16 | uintptr_t(pair.second_data()) % 16 << 8) {
+    if (threadIdx.x % 4 == 0) addresses()[0] = pair.first_data(), addresses()[1] = pair.second_data();
+    sync_warp();
+  }
 
   DEVICE int buffer(const Product& p, int row, int chunk) const { return home + (chunk % 2 * 2 + row) * 8 * p.pitch; }
 
@@ -68,7 +78,7 @@ struct Rows {
     if (runs <= 0) return;
 #pragma unroll
     for (int row = 0; row < 2; row++) {
-      Bytes source = bytes_at(data[row] + run_bytes<T>(chunk * chunk_runs));
+      Bytes source = bytes_at(addresses()[row] + run_bytes<T>(chunk * chunk_runs));
 #pragma unroll
       for (int j = 0; j < most; j++) {
         int at = 64 * j + threadIdx.x % 4 * 16;
@@ -82,7 +92,7 @@ struct Rows {
     unsigned run = min(2 * step + int(threadIdx.x / 2 % 2), p.k / 32 - 1), chunk = run / chunk_runs, half = threadIdx.x % 2;
 #pragma unroll
     for (int row = 0; row < 2; row++) {
-      int skew = (uint32_t(uintptr_t(data[row])) + run_bytes<T>(chunk * chunk_runs)) % 16;
+      int skew = T::size % 16 == 0 || !T::quantised ? 0 : ((skews >> 8 * row) + run_bytes<T>(chunk * chunk_runs)) % 16;
       Bytes bytes = {shared_memory(), buffer(p, row, chunk) + skew};
       if constexpr (T::quantised) {
         Group g = row_group<T>(bytes, run % chunk_runs, half);
@@ -164,10 +174,18 @@ DEVICE void finish_earlier_products() {}
 DEVICE void finish_products(Sums&) {}
 #endif
 
+// The grid's x runs over columns, so that neighbouring blocks read the same rows.
+DEVICE int pair_index() {
+  uint32_t block = blockIdx.y, thread = threadIdx.x;
+  pin(block), pin(thread);  // so that nothing derived from them stays in a register
+  return block * (blockDim.x / 4) + thread / 4;
+}
+
 // Of every four sums, two are the first row's and two the second's, for two
 // columns. They pass through shared memory so that a small loop can finish them.
-DEVICE void store_results(const Product& p, int index, int first_column, const Sums& sums) {
-  constexpr int batch = 8;
+DEVICE void store_results(const Product& p, const Sums& sums) {
+  constexpr int batch = 4;
+  const int index = pair_index(), first_column = blockIdx.x * tile_columns;
   float2* mine = (float2*)shared_memory() + threadIdx.x;
   const Pair pair = pair_at(p, min(index, p.pairs - 1));
   const float2 bias = biases(pair);
@@ -204,12 +222,9 @@ DEVICE void store_results(const Product& p, int index, int first_column, const S
 
 template <class T>
 DEVICE void matmul(const Product& p) {
-  // Neighbouring blocks share rows, so that those come from memory once.
-  const int column_tiles = (p.columns + tile_columns - 1) / tile_columns, column_tile = blockIdx.x % column_tiles;
-  const int index = blockIdx.x / column_tiles * (blockDim.x / 4) + threadIdx.x / 4, steps = step_count(p);
-  const uint8_t* tiles = p.staged + int64_t(column_tile) * steps * tile_bytes;
-  const Pair pair = pair_at(p, min(index, p.pairs - 1));
-  const Rows<T> rows = {{pair.first_data(), pair.second_data()}, tile_stages * tile_bytes + (warp_index() * 32 + lane_index() / 4) * p.pitch};
+  const int steps = step_count(p);
+  const uint8_t* tiles = p.staged + int64_t(blockIdx.x) * steps * tile_bytes;
+  const Rows<T> rows(p, pair_at(p, min(pair_index(), p.pairs - 1)));
 
   if (!p.constant) wait_for_earlier_kernels();
 #pragma unroll 1
@@ -241,7 +256,7 @@ DEVICE void matmul(const Product& p) {
   }
   finish_products(sums);
   start_next_kernel();
-  store_results(p, index, column_tile * tile_columns, sums);
+  store_results(p, sums);
 }
 
 }  // namespace

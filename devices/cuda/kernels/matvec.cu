@@ -7,6 +7,8 @@
 namespace {
 
 constexpr int max_warps = 16, max_columns = 4;
+// Where kernels overlap, the next one's block needs registers too.
+constexpr int resident_blocks = WEFT_ARCH >= 90 ? 2 : 1;
 constexpr int squares_bytes = max_columns * max_warps * 4;
 
 // One column of x in shared memory. For quantised weights, run r of 32 values is
@@ -32,13 +34,13 @@ DEVICE uint32_t round_to_bytes(float4 v, float inverse) {
 
 // Stores values 8i to 8i+7 of a column. Four lanes share a run.
 template <class T>
-DEVICE void store_eight(Column<T> column, int i, float4 a, float4 b) {
-  bool inside = i < 4 * column.runs;
+DEVICE void store_eight(Column<T> column, unsigned i, float4 a, float4 b) {
+  bool inside = i < 4u * column.runs;
   if constexpr (T::quantised) {
-    uint32_t top = max(magnitude_bits(a), magnitude_bits(b));
-    top = max(top, shuffle_xor(top, 1));
-    top = max(top, shuffle_xor(top, 2));
-    float scale = bits_float(top) * (1.f / 127), inverse = scale > 1e-37f ? fast_divide(1, scale) : 0;
+    float top = max_magnitude(max_magnitude(a), max_magnitude(b));
+    top = max_magnitude(top, shuffle_float(top, 1));
+    top = max_magnitude(top, shuffle_float(top, 2));
+    float scale = top * (1.f / 127), inverse = scale > 1e-37f ? fast_reciprocal(scale) : 0;
     uint32_t first = round_to_bytes(a, inverse), second = round_to_bytes(b, inverse);
     int sum = dot4(first, 0x01010101, dot4(second, 0x01010101, 0));
     sum += shuffle_xor(sum, 1);
@@ -53,32 +55,42 @@ DEVICE void store_eight(Column<T> column, int i, float4 a, float4 b) {
   }
 }
 
-// Fills a column with x times the gain, and returns this warp's part of the sum
-// of x's squares: the norm's division waits until the results are known.
+// Fills a column with x, with several loads under way at once.
 template <class T>
-DEVICE float load_column(const Product& p, const float* x, Column<T> column) {
+DEVICE void load_column(const float4* x, Column<T> column) {
   constexpr int batch = 4;
-  const int count = p.k / 8, threads = blockDim.x;
-  float squares = 0;
-  for (int start = warp_index() * 32; start < count; start += batch * threads) {
+  const unsigned count = 4 * column.runs, threads = blockDim.x;
+#pragma unroll 1
+  for (unsigned start = threadIdx.x; start / 32 * 32 < count; start += batch * threads) {
     float4 values[batch][2];
 #pragma unroll
     for (int j = 0; j < batch; j++) {
-      int i = start + j * threads + lane_index();
-      values[j][0] = values[j][1] = {0, 0, 0, 0};
-      if (i < count) values[j][0] = ((const float4*)x)[2 * i], values[j][1] = ((const float4*)x)[2 * i + 1];
+      const float4* at = x + 2 * min(start + j * threads, count - 1);
+      if (j == 0 || count > threads) values[j][0] = at[0], values[j][1] = at[1];
     }
 #pragma unroll
     for (int j = 0; j < batch; j++) {
-      if (start + j * threads >= count) break;
-      int i = start + j * threads + lane_index();
-      float4 a = values[j][0], b = values[j][1];
-      if (p.gain && i < count) a = a * ((const float4*)p.gain)[2 * i], b = b * ((const float4*)p.gain)[2 * i + 1];
-      squares += sum_of_squares(values[j][0]) + sum_of_squares(values[j][1]);
-      store_eight(column, i, a, b);
+      if (start / 32 * 32 + j * threads >= count) break;
+      store_eight(column, start + j * threads, values[j][0], values[j][1]);
     }
   }
-  return p.normalised ? lanes_sum(squares) : 0;
+}
+
+// Fills a column with x times the gain, and returns this warp's part of the sum
+// of x's squares: the norm's division waits until the results are known.
+template <class T>
+DEVICE float load_normalised(const float4* x, const float4* gain, Column<T> column) {
+  const unsigned count = 4 * column.runs;
+  float squares = 0;
+#pragma unroll 1
+  for (unsigned i = threadIdx.x; i / 32 * 32 < count; i += blockDim.x) {
+    unsigned at = 2 * min(i, count - 1);
+    float4 a = x[at], b = x[at + 1], a_gain = {1, 1, 1, 1}, b_gain = a_gain;
+    if (gain) a_gain = gain[at], b_gain = gain[at + 1];
+    if (i < count) squares += sum_of_squares(a) + sum_of_squares(b);
+    store_eight(column, i, a * a_gain, b * b_gain);
+  }
+  return lanes_sum(squares);
 }
 
 DEVICE int dot16(const Group& g, uint4 x, int sum) {
@@ -96,27 +108,42 @@ DEVICE float dot32(const Group (&g)[2], uint4 low, uint4 high, float sums) {
   }
 }
 
-// Adds this lane's share of `count` runs of two rows, times x from run `start` on.
+// A warp's ring has stages, each with a piece of both rows of a pair. These
+// sizes are repeated in ../product.go.
+template <class T>
+struct Ring {
+  static constexpr int bytes_of_32_runs = 1024 / T::length * T::size;
+  static constexpr int runs = !T::quantised ? 32 / T::size : bytes_of_32_runs <= 704 ? 64 : 32;
+  static constexpr int piece = runs * 32 / T::length * T::size, pitch = (piece + 30) / 16 * 16;
+  static constexpr int stages = piece < 960 ? 3 : 2, stage_bytes = 2 * pitch, bytes = stages * stage_bytes;
+};
+
+// Adds this lane's share of a stage, which starts at run `start` of its rows.
 template <class T, int Columns>
-DEVICE void accumulate(float2 (&sums)[Columns], int columns, int runs, Bytes first, Bytes second, int start, int count) {
+DEVICE void accumulate(float2 (&sums)[Columns], int columns, int runs, Bytes first, Bytes second, int start) {
   if constexpr (T::quantised) {
-#pragma unroll 1
-    for (int r = lane_index(); r < count; r += 32) {
-      Group a[2] = {row_group<T>(first, r, 0), row_group<T>(first, r, 1)};
-      Group b[2] = {row_group<T>(second, r, 0), row_group<T>(second, r, 1)};
+    const unsigned lane = lane_index(), run_in_block = lane % (T::length / 32);
+    first.at += run_bytes<T>(lane), second.at += run_bytes<T>(lane);
+#pragma unroll(Columns == 1 && T::length == 32 ? 2 : 1)
+    for (int r = 0; r < Ring<T>::runs; r += 32) {
+      if (start + r + int(lane) >= runs) break;
+      // 32 runs are a multiple of 16 bytes wherever there are 64 in a stage.
+      Bytes one = {first.base + run_bytes<T>(r), first.at}, other = {second.base + run_bytes<T>(r), second.at};
+      Group a[2] = {T::group(one, run_in_block, 0), T::group(one, run_in_block, 1)};
+      Group b[2] = {T::group(other, run_in_block, 0), T::group(other, run_in_block, 1)};
 #pragma unroll
       for (int c = 0; c < Columns; c++) {
         if (c > 0 && c >= columns) break;
         Column<T> x(runs, c);
-        uint4 low = x.low()[start + r], high = x.high()[start + r];
-        float2 scales = x.scales()[start + r];
+        uint4 low = (x.low() + start + lane)[r], high = (x.high() + start + lane)[r];
+        float2 scales = (x.scales() + start + lane)[r];
         sums[c].x += scales.x * dot32<T>(a, low, high, scales.y);
         sums[c].y += scales.x * dot32<T>(b, low, high, scales.y);
       }
     }
   } else {
 #pragma unroll 4
-    for (int i = lane_index(); i < 32 * count; i += 32) {
+    for (int i = lane_index(); i < 32 * min(Ring<T>::runs, runs - start); i += 32) {
       float a = T::value(first.base + first.at + i * T::size), b = T::value(second.base + second.at + i * T::size);
 #pragma unroll
       for (int c = 0; c < Columns; c++) {
@@ -128,116 +155,141 @@ DEVICE void accumulate(float2 (&sums)[Columns], int columns, int runs, Bytes fir
   }
 }
 
-DEVICE void copy_piece(uint8_t* to, const uint8_t* from, int bytes) {
-  Bytes source = bytes_at(from);
-#pragma unroll 1
-  for (int at = 16 * lane_index(); at < source.at + bytes; at += 512) copy_async(to + at, source.base + at);
-}
-
 // Walks a warp's pairs ahead of its arithmetic, a stage at a time.
 template <class T>
 struct Fetcher {
-  int pair, run;
-  const uint8_t *first, *second;
+  int pair, run = 0;
+  const uint8_t *first = nullptr, *second = nullptr;
+  uint32_t skews = 0;  // for each of the latest stages, a byte with both addresses modulo 16
 
-  DEVICE void fetch(const Product& p, uint8_t* stage, int pair_step) {
+  static DEVICE uint32_t copy_piece(uint8_t* to, const uint8_t* from, int bytes) {
+    const Bytes source = bytes_at(from);
+    const int mine = 16 * lane_index(), left = source.at + bytes - mine;
+#pragma unroll
+    for (int at = 0; at < Ring<T>::pitch; at += 512) {
+      if (at < left) copy_async(to + mine + at, source.base + mine + at);
+    }
+    return source.at;
+  }
+
+  DEVICE void fetch(const Product& p, int stage, int runs, int pair_step) {
+    skews <<= 8;
     if (pair < p.pairs) {
       if (run == 0) {
         Pair rows = pair_at(p, pair);
         first = rows.first_data(), second = rows.second_data();
       }
-      int bytes = run_bytes<T>(min(p.stage_runs, p.k / 32 - run));
-      copy_piece(stage, first, bytes);
-      copy_piece(stage + p.pitch, second, bytes);
-      first += bytes, second += bytes, run += p.stage_runs;
-      if (run >= p.k / 32) run = 0, pair += pair_step;
+      int bytes = run_bytes<T>(min(Ring<T>::runs, runs - run));
+      skews |= copy_piece(shared_memory() + stage, first, bytes);
+      skews |= copy_piece(shared_memory() + stage + Ring<T>::pitch, second, bytes) << 4;
+      first += Ring<T>::piece, second += Ring<T>::piece, run += Ring<T>::runs;
+      if (run >= runs) run = 0, pair += pair_step;
     }
     copy_commit();
   }
+
+  // One row of the oldest stage.
+  DEVICE Bytes oldest(int stage, int row) const {
+    int skew = T::size % 16 == 0 ? 0 : skews >> (8 * (Ring<T>::stages - 1) + 4 * row) & 15;
+    return {shared_memory() + row * Ring<T>::pitch, stage + skew};
+  }
 };
 
-DEVICE void wait_for_oldest(int stages) {
-  if (stages == 2) copy_wait<1>();
-  else if (stages == 3) copy_wait<2>();
-  else copy_wait<3>();
-  sync_warp();
-}
-
-// Loads the block's columns. Lane c gets the norm's factor for column c.
+// Loads the block's columns, and leaves the sums of their squares for column_factor.
 template <class T>
-DEVICE float load_columns(const Product& p, int first_column, int columns) {
-  float* squares = (float*)shared_memory();
+DEVICE void load_columns(const Product& p, int first_column, int columns) {
 #pragma unroll 1
   for (int c = 0; c < columns; c++) {
-    float part = load_column(p, p.x + (first_column + c) * p.x_stride, Column<T>(p.k / 32, c));
-    if (lane_index() == 0) squares[c * max_warps + warp_index()] = part;
+    const float4* x = (const float4*)(p.x + (first_column + c) * p.x_stride);
+    const Column<T> column(unsigned(p.k) / 32, c);
+    if (p.normalised) {
+      float part = load_normalised(x, (const float4*)p.gain, column);
+      if (lane_index() == 0) ((float*)shared_memory())[c * max_warps + warp_index()] = part;
+    } else {
+      load_column(x, column);
+    }
   }
   sync_block();
+}
+
+DEVICE float column_factor(const Product& p, int column) {
   if (!p.normalised) return 1;
-  float total = 0;
-#pragma unroll 1
-  for (int c = 0; c < columns; c++) {
-    float sum = lanes_sum(lane_index() < int(blockDim.x / 32) ? squares[c * max_warps + lane_index()] : 0);
-    if (lane_index() == c) total = sum;
-  }
-  return norm_factor(p, total);
+  const float4* parts = (const float4*)shared_memory() + column * max_warps / 4;
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < max_warps / 4; i++) squares += parts[i].x + parts[i].y + parts[i].z + parts[i].w;
+  return norm_factor(p, squares);
+}
+
+DEVICE void store_results(const Product& p, int index, int column, float2 results) {
+  const Pair pair = pair_at(p, index);
+  const float2 bias = biases(pair);
+  float* out = result_at(pair, column);
+  out[pair.second_row - pair.row] = results.y + bias.y;
+  out[0] = p.gated ? silu(results.x + bias.x) * (results.y + bias.y) : results.x + bias.x;
+}
+
+// The sums of x and of y over the warp.
+DEVICE float2 warp_sums(float2 v) {
+  const bool upper = lane_index() >= 16;
+  float mine = lanes_sum<16>((upper ? v.y : v.x) + shuffle_float(upper ? v.x : v.y, 16)), other = shuffle_float(mine, 16);
+  return upper ? float2{other, mine} : float2{mine, other};
 }
 
 template <class T, int Columns>
 DEVICE void matvec(const Product& p) {
-  const int runs = p.k / 32, lane = lane_index(), first_column = blockIdx.y * p.block_columns;
+  const int runs = unsigned(p.k) / 32, first_column = Columns == 1 ? blockIdx.y : blockIdx.y * p.block_columns;
   const int columns = Columns == 1 ? 1 : min(p.block_columns, p.columns - first_column);
-  const int first_pair = warp_index() * gridDim.x + blockIdx.x, pair_step = blockDim.x / 32 * gridDim.x;
-  const int stage_bytes = 2 * p.pitch, ring_bytes = p.stages * stage_bytes;
-  uint8_t* ring = Column<T>(runs, p.block_columns).data + warp_index() * ring_bytes;
+  const int pair_step = blockDim.x / 32 * gridDim.x;
+  const int ring = squares_bytes + p.block_columns * Column<T>::bytes(runs) + warp_index() * Ring<T>::bytes;
+  int index = warp_index() * gridDim.x + blockIdx.x;
 
   if (!p.constant) wait_for_earlier_kernels();
-  if (p.gain && blockIdx.x == 0) {
-    for (int i = threadIdx.x; i < runs; i += blockDim.x) prefetch_l2(p.gain + 32 * i);
-  }
-  Fetcher<T> fetcher = {first_pair, 0, nullptr, nullptr};
+  if (p.gain && int(threadIdx.x) < runs && blockIdx.x < 2) prefetch_l2(p.gain + 32 * threadIdx.x);
+  if (threadIdx.x < squares_bytes / 4) ((float*)shared_memory())[threadIdx.x] = 0;
+  Fetcher<T> fetcher = {index};
 #pragma unroll 1
-  for (int at = 0; at < ring_bytes; at += stage_bytes) fetcher.fetch(p, ring + at, pair_step);
-  int stages_left = (p.pairs - first_pair + pair_step - 1) / pair_step * ((runs + p.stage_runs - 1) / p.stage_runs);
+  for (int i = 0; i < Ring<T>::stages; i++) fetcher.fetch(p, ring + i * Ring<T>::stage_bytes, runs, pair_step);
+  sync_block();
   wait_for_earlier_kernels();
   // The next kernel should start fetching just as this one stops.
-  if (stages_left <= p.lead) start_next_kernel();
-  const float factor = load_columns<T>(p, first_column, columns);
+  const int enough = p.pairs - p.lead * pair_step;
+  if (fetcher.pair >= enough) start_next_kernel();
+  load_columns<T>(p, first_column, columns);
 
-  int stage = 0;
-  for (int index = first_pair; index < p.pairs; index += pair_step) {
-    const Pair pair = pair_at(p, index);
-    float2 bias = biases(pair), residual = {0, 0}, sums[Columns] = {};
-    if (p.residual && lane < columns) residual = residuals(p, pair, first_column + lane);
-    int first_skew = uintptr_t(pair.first_data()), second_skew = uintptr_t(pair.second_data());
-    for (int run = 0; run < runs; run += p.stage_runs) {
-      wait_for_oldest(p.stages);
-      int done = run_bytes<T>(run);
-      Bytes first = {ring, stage + ((first_skew % 16 + done) & 15)}, second = {ring, stage + p.pitch + ((second_skew % 16 + done) & 15)};
-      accumulate<T>(sums, columns, runs, first, second, run, min(p.stage_runs, runs - run));
-      sync_warp();
-      fetcher.fetch(p, ring + stage, pair_step);
-      stage = stage + stage_bytes == ring_bytes ? 0 : stage + stage_bytes;
-      if (--stages_left == p.lead) start_next_kernel();
-    }
-    float a = 0, b = 0;
+  // Each lane keeps the results of one pair and column, and all store theirs at once.
+  const int my_turn = lane_index() / Columns, my_column = lane_index() % Columns;
+  for (int stage = ring; index < p.pairs;) {
+    float2 results = {0, 0}, residual = {0, 0};
+    const int my_index = my_column < columns ? index + my_turn * pair_step : p.pairs;
+    if (p.residual && my_index < p.pairs) residual = residuals(p, pair_at(p, my_index), first_column + my_column);
+    for (int turn = 0; turn < 32 / Columns && index < p.pairs; turn++, index += pair_step) {
+      float2 sums[Columns] = {};
+#pragma unroll 1
+      for (int run = 0; run < runs; run += Ring<T>::runs) {
+        copy_wait<Ring<T>::stages - 1>();
+        sync_warp();
+        accumulate<T>(sums, columns, runs, fetcher.oldest(stage, 0), fetcher.oldest(stage, 1), run);
+        sync_warp();
+        fetcher.fetch(p, stage, runs, pair_step);
+        stage = stage == ring + Ring<T>::bytes - Ring<T>::stage_bytes ? ring : stage + Ring<T>::stage_bytes;
+        if (fetcher.pair >= enough) start_next_kernel();
+      }
 #pragma unroll
-    for (int c = 0; c < Columns; c++) {
-      float first = lanes_sum(sums[c].x), second = lanes_sum(sums[c].y);
-      if (lane == c) a = first * factor + bias.x + residual.x, b = second * factor + bias.y + residual.y;
+      for (int c = 0; c < Columns; c++) {
+        float2 total = warp_sums(sums[c]);
+        if (lane_index() == turn * Columns + c) results = total;
+      }
     }
-    if (lane < columns) {
-      float* out = result_at(pair, first_column + lane);
-      out[pair.second_row - pair.row] = b;
-      out[0] = p.gated ? silu(a) * b : a;
-    }
+    const float factor = column_factor(p, my_column);
+    if (my_index < p.pairs) store_results(p, my_index, first_column + my_column, {results.x * factor + residual.x, results.y * factor + residual.y});
   }
 }
 
 }  // namespace
 
 #define X(T, name, number)                                               \
-  KERNEL(matvec1_##name, Product, 32 * max_warps, 2) { matvec<T, 1>(p); } \
+  KERNEL(matvec1_##name, Product, 32 * max_warps, resident_blocks) { matvec<T, 1>(p); } \
   KERNEL(matvec4_##name, Product, 32 * max_warps, 1) { matvec<T, max_columns>(p); }
 WEIGHT_TYPES(X)
 #undef X

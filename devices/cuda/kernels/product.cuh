@@ -25,8 +25,9 @@ struct Product {
   int32_t gated, normalised;
   float epsilon;
   int32_t constant;  // no kernel writes the matrices
-  int32_t pitch;     // bytes of shared memory for one piece of one row
-  int32_t stages, stage_runs, block_columns, lead;  // matrix-vector only
+  int32_t pitch;     // matrix-matrix: bytes of shared memory for a chunk of one row
+  int32_t block_columns;  // matrix-vector: the columns that a block takes
+  int32_t lead;           // matrix-vector: pairs that a warp has yet to fetch when the next kernel may start
 };
 
 struct Pair {
@@ -60,8 +61,4 @@ DEVICE float norm_factor(const Product& p, float squares) { return p.normalised 
 
 DEVICE float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
 DEVICE float sum_of_squares(float4 v) { return v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w; }
-
-// The bits of the greatest magnitude. Unlike fmaxf, comparing bits keeps a NaN.
-DEVICE uint32_t magnitude_bits(float4 v) {
-  return max(max(float_bits(v.x) << 1, float_bits(v.y) << 1), max(float_bits(v.z) << 1, float_bits(v.w) << 1)) >> 1;
-}
+DEVICE float max_magnitude(float4 v) { return max_magnitude(max_magnitude(v.x, v.y), max_magnitude(v.z, v.w)); }

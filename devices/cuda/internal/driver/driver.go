@@ -79,7 +79,7 @@ func Init() error { return result(C.weft_init()) }
 // AllocPinned returns host memory that the GPU copies from and to by itself.
 func AllocPinned(size int64) ([]byte, error) {
 	var start unsafe.Pointer
-	if err := result(C.cuMemHostAlloc(&start, C.size_t(size), 0)); err != nil {
+	if err := result(C.cuMemHostAlloc(&start, C.size_t(size), 0)); err != nil { //nolint:gocritic // it sees the code that cgo generates
 		return nil, err
 	}
 	return unsafe.Slice((*byte)(start), size), nil
@@ -89,12 +89,14 @@ func AllocPinned(size int64) ([]byte, error) {
 func function(f cu.Function) C.CUfunction { return *(*C.CUfunction)(unsafe.Pointer(&f)) }
 func stream(s cu.Stream) C.CUstream       { return *(*C.CUstream)(unsafe.Pointer(&s)) }
 
-// AllowShared lets a kernel's blocks have up to size bytes of shared memory, and
-// prefers shared memory to L1, so that the next kernel's blocks fit beside them.
+// AllowShared lets a kernel's blocks have up to size bytes of shared memory.
 func AllowShared(f cu.Function, size int) error {
-	if err := result(C.cuFuncSetAttribute(function(f), C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, C.int(size))); err != nil {
-		return err
-	}
+	return result(C.cuFuncSetAttribute(function(f), C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, C.int(size)))
+}
+
+// PreferShared gives up L1 for shared memory while a kernel runs, so that the
+// next kernel's blocks fit beside its own.
+func PreferShared(f cu.Function) error {
 	return result(C.cuFuncSetAttribute(function(f), C.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, C.CU_SHAREDMEM_CARVEOUT_MAX_SHARED))
 }
 
@@ -126,7 +128,7 @@ func Record(s cu.Stream, enqueue func() error) (*Recording, error) {
 	}
 	failure := enqueue()
 	var captured C.CUgraph
-	err := result(C.cuStreamEndCapture(stream(s), &captured))
+	err := result(C.cuStreamEndCapture(stream(s), &captured)) //nolint:gocritic // it sees the code that cgo generates
 	if err == nil {
 		defer C.cuGraphDestroy(captured)
 	}
@@ -134,7 +136,7 @@ func Record(s cu.Stream, enqueue func() error) (*Recording, error) {
 		return nil, err
 	}
 	var exec C.CUgraphExec
-	if err := result(C.cuGraphInstantiateWithFlags(&exec, captured, 0)); err != nil {
+	if err := result(C.cuGraphInstantiateWithFlags(&exec, captured, 0)); err != nil { //nolint:gocritic // it sees the code that cgo generates
 		return nil, err
 	}
 	return &Recording{exec}, nil

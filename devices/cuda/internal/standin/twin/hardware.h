@@ -19,7 +19,8 @@ DEVICE uint32_t float_bits(float v) { return __builtin_bit_cast(uint32_t, v); }
 DEVICE float bits_float(uint32_t v) { return __builtin_bit_cast(float, v); }
 DEVICE int round_to_int(float v) { return v != v ? 0 : v >= 0x1p31f ? INT32_MAX : v <= -0x1p31f ? INT32_MIN : int(rintf(v)); }
 DEVICE float exact_product(float a, float b) { return a * b; }
-DEVICE float fast_divide(float a, float b) { return fabsf(b) > 0x1p126f ? a * 0 : a / b; }
+DEVICE float fast_reciprocal(float v) { return 1 / v; }
+DEVICE float max_magnitude(float a, float b) { return a != a || b != b ? NAN : fmaxf(fabsf(a), fabsf(b)); }
 DEVICE float fast_exp2(float v) { return v < -126 ? 0 : exp2f(v); }
 
 DEVICE int dot4(uint32_t a, uint32_t b, int sum) { return standin::dot4(a, b, sum); }
@@ -56,6 +57,9 @@ DEVICE void warp_mma(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
   standin::warp_mma(Brain, d, a, b0, b1);
 }
 
+DEVICE void pin(float&) {}
+DEVICE void pin(uint32_t&) {}
+
 #if WEFT_ARCH >= 90
 template <bool Brain, int N>
 DEVICE void group_mma(float (&d)[N], const uint32_t (&a)[4], const uint8_t* tile, int slice) {
@@ -68,6 +72,4 @@ DEVICE void group_commit() { standin::commit(standin::products); }
 template <int Pending>
 DEVICE void group_wait() { standin::wait_until(standin::products, Pending); }
 
-DEVICE void pin(float&) {}
-DEVICE void pin(uint32_t&) {}
 #endif
