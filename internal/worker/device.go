@@ -36,6 +36,10 @@ type device struct {
 	used     int64
 }
 
+// opening tells one opening of a device from the next, even where the device's
+// own type cannot be compared.
+type opening struct{ devices.Device }
+
 func (w *Worker) openDevices(ctx context.Context) error {
 	for _, open := range w.cfg.Devices {
 		hardware, err := open()
@@ -43,7 +47,7 @@ func (w *Worker) openDevices(ctx context.Context) error {
 			return err
 		}
 		info := hardware.Info()
-		d := &device{name: info.Name, open: open, log: w.log, hardware: hardware, limit: w.cfg.Memory, chosen: w.cfg.Memory > 0}
+		d := &device{name: info.Name, open: open, log: w.log, hardware: &opening{hardware}, limit: w.cfg.Memory, chosen: w.cfg.Memory > 0}
 		if !d.chosen {
 			d.limit = int64(usableShare*float64(info.Memory)) / int64(max(w.cfg.Sharers, 1))
 		}
@@ -103,7 +107,7 @@ func (d *device) measured(ctx context.Context, hardware devices.Device, measure 
 	defer d.measuring.Unlock()
 	if measure && d.speed == (speed{}) {
 		var err error
-		if d.speed, err = measureSpeed(ctx, hardware); err != nil {
+		if d.speed, err = measureSpeed(ctx, hardware, d.within(hardware.Info()).FreeMemory); err != nil {
 			d.log.Warn("cannot measure a device's speed", "device", d.name, "error", d.noting(hardware, err))
 		}
 	}
@@ -120,7 +124,7 @@ func (d *device) charge(bytes int64) (devices.Device, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w, and opening it again failed: %w", d.name, devices.ErrLost, err)
 		}
-		d.hardware = hardware
+		d.hardware = &opening{hardware}
 	}
 	if bytes > d.limit-d.used {
 		return nil, fmt.Errorf("%w: %s needs %s more, and %s of its %s is free: raise the worker's --memory, or add a worker",
