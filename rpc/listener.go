@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"runtime"
+	"syscall"
 
 	"github.com/quic-go/quic-go"
 )
@@ -41,6 +43,30 @@ func Listen(ctx context.Context, address string, key Key) (*Listener, error) {
 
 // Addr is the address that the port is bound to.
 func (l *Listener) Addr() netip.AddrPort { return l.socket.LocalAddr().(*net.UDPAddr).AddrPort() }
+
+// Buffers returns the bytes of socket buffer that the system granted, which may
+// be far fewer than were asked for.
+func (l *Listener) Buffers() (receive, send int, err error) {
+	raw, err := l.socket.SyscallConn()
+	if err != nil {
+		return 0, 0, err
+	}
+	var receiveErr, sendErr error
+	err = raw.Control(func(fd uintptr) {
+		receive, receiveErr = bufferSize(syscall.GetsockoptInt, fd, syscall.SO_RCVBUF)
+		send, sendErr = bufferSize(syscall.GetsockoptInt, fd, syscall.SO_SNDBUF)
+	})
+	return receive, send, errors.Join(err, receiveErr, sendErr)
+}
+
+// bufferSize is generic because Windows has its own type for a descriptor.
+func bufferSize[FD ~int | ~uintptr](get func(FD, int, int) (int, error), fd uintptr, option int) (int, error) {
+	size, err := get(FD(fd), syscall.SOL_SOCKET, option)
+	if runtime.GOOS == "linux" {
+		size /= 2 // it reports its bookkeeping too, as the same again
+	}
+	return size, err
+}
 
 // Accept waits for a connection whose other end has proved that it holds the key.
 func (l *Listener) Accept(ctx context.Context) (*Conn, error) {

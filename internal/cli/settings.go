@@ -55,12 +55,26 @@ func (c Cache) Dir() string {
 	return c.CacheDir
 }
 
+// Monitoring says where a worker serves HTTP.
+type Monitoring struct {
+	HTTP string `flag:"http" help:"the TCP \x60ADDR\x60 of the worker's /healthz, /readyz and /metrics (default none)"`
+}
+
+// Health is the settings of `worker health`.
+type Health struct {
+	Output
+	Monitoring
+	Ready bool `flag:"ready" flagonly:"true" help:"fail also while the worker drains"`
+}
+
 // Worker is the settings of the worker.
 type Worker struct {
 	Output
 	Membership
 	Resources
 	Cache
+	Monitoring
+	MDNS         bool          `flag:"mdns" default:"true" help:"find workers with the same key on the local network; --mdns=false turns it off"`
 	Listen       string        `flag:"listen" help:"the UDP \x60ADDR\x60 to listen on (default :7420 with a key, else 127.0.0.1:7420)"`
 	Advertise    string        `flag:"advertise" help:"the \x60ADDR\x60 at which others reach this worker, if that is not its own"`
 	Name         string        `flag:"name" help:"the worker's \x60NAME\x60 (default the host's)"`
@@ -142,7 +156,7 @@ type Tokenize struct {
 	Source
 }
 
-// Nodes is the settings of `coordinator nodes`.
+// Nodes is the settings of `coordinator nodes` and `coordinator doctor`.
 type Nodes struct {
 	Output
 	Cluster

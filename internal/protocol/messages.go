@@ -46,6 +46,10 @@ type Request struct {
 	Hello  *Hello    `msgpack:"hello,omitempty"`
 	Feed   *Feed     `msgpack:"feed,omitempty"`
 	Gossip *struct{} `msgpack:"gossip,omitempty"` // the stream then belongs to memberlist
+	// These need none either, and are for diagnosis.
+	Inspect *struct{} `msgpack:"inspect,omitempty"` // answered with Welcome, Status, Devices and Port
+	Probe   *Probe    `msgpack:"probe,omitempty"`
+	Echo    *struct{} `msgpack:"echo,omitempty"` // the stream then belongs to package link
 
 	Describe *Describe `msgpack:"describe,omitempty"`
 	Alloc    *Alloc    `msgpack:"alloc,omitempty"`
@@ -66,6 +70,9 @@ type Response struct {
 	Have int64 `msgpack:"have,omitempty"`
 	// Relayed answers Links: the stations that the worker could not reach.
 	Relayed []int `msgpack:"relayed,omitempty"`
+
+	Port   *Port   `msgpack:"port,omitempty"`
+	Probed *Probed `msgpack:"probed,omitempty"`
 }
 
 // Hello starts a lease, which owns all that its client makes on the worker, over
@@ -176,4 +183,26 @@ type Links struct {
 // pulse of single bytes back.
 type Feed struct {
 	Epoch Token `msgpack:"epoch"`
+}
+
+// Port describes a worker's UDP socket.
+type Port struct {
+	Bound  string `msgpack:"bound"`
+	System string `msgpack:"system"` // as GOOS
+	// The bytes of buffer that the system granted.
+	ReceiveBuffer int `msgpack:"receive_buffer"`
+	SendBuffer    int `msgpack:"send_buffer"`
+}
+
+// Probe has a worker time its link to another. The worker fixes how long that
+// takes and how much is sent, and refuses a target that is not in its cluster.
+type Probe struct {
+	Target string `msgpack:"target"`
+}
+
+// Probed answers Probe. With a Failure, it has no figures.
+type Probed struct {
+	Failure   string        `msgpack:"failure,omitempty"`
+	RoundTrip time.Duration `msgpack:"round_trip"`
+	Bandwidth float64       `msgpack:"bandwidth"` // bytes a second
 }

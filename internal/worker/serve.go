@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weft/weft/internal/doctor/link"
 	"github.com/weft/weft/internal/protocol"
 	"github.com/weft/weft/rpc"
 )
@@ -69,6 +70,12 @@ func (w *Worker) serveStream(ctx context.Context, s *rpc.Stream) error {
 		return w.serveLease(ctx, s)
 	case r.Feed != nil:
 		return w.serveFeed(s, r.Feed)
+	case r.Inspect != nil:
+		return w.serveInspect(s)
+	case r.Probe != nil:
+		return w.serveProbe(ctx, s, r.Probe)
+	case r.Echo != nil:
+		return link.Echo(s)
 	case r.Gossip != nil && w.members != nil:
 		if err := respond(s, protocol.Response{}); err != nil {
 			return err

@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/doctor"
+	"github.com/weft/weft/internal/monitor"
 	"github.com/weft/weft/internal/store"
 	"github.com/weft/weft/internal/worker"
 	"github.com/weft/weft/rpc"
@@ -23,7 +25,7 @@ func Main() int {
 		Use:   "worker",
 		Short: "Offer this machine's processors and memory to a weft cluster",
 	}, serve)
-	root.AddCommand(cacheCommand())
+	root.AddCommand(cacheCommand(), healthCommand())
 	return cli.Main(root)
 }
 
@@ -33,21 +35,48 @@ func serve(ctx context.Context, s *cli.Worker, _ []string) error {
 	if err != nil {
 		return err
 	}
+	// The port is taken first, so that a worker that cannot have it never joins.
+	var endpoints *monitor.Server
+	if s.HTTP != "" {
+		if endpoints, err = monitor.Listen(ctx, s.HTTP, cfg.Key, log); err != nil {
+			return fmt.Errorf("--http: %w", err)
+		}
+		defer endpoints.Close()
+	}
 	w, err := worker.Start(ctx, cfg)
 	if err != nil {
 		return err
 	}
-	for _, d := range w.Devices() {
-		log.Info("offering a device", "device", d.Info.Name, "model", d.Info.Description, "tier", d.Info.Tier,
-			"free", cli.Size(d.Info.FreeMemory), "reads", cli.Size(int64(d.Bandwidth))+"/s")
+	if endpoints != nil {
+		endpoints.Serve(w)
 	}
-	log.Info("ready", "name", w.Name(), "address", w.Address().String(), "key", !cfg.Key.IsZero())
+	logStart(w, !cfg.Key.IsZero(), log)
+	if s.MDNS {
+		if err := w.Members().Discover(ctx); err != nil {
+			log.Warn("mDNS does not work here: name another worker with --join", "reason", err)
+		}
+	}
 	<-ctx.Done()
 	log.Info("draining: clients are moving their work; interrupt again to stop at once")
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.DrainTimeout)
 	defer cancel()
 	w.Drain(grace)
+	if endpoints != nil {
+		endpoints.Close() // before the devices that it reads
+	}
 	return w.Close()
+}
+
+func logStart(w *worker.Worker, hasKey bool, log *slog.Logger) {
+	for _, d := range w.Devices() {
+		log.Info("offering a device", "device", d.Info.Name, "model", d.Info.Description, "tier", d.Info.Tier,
+			"free", cli.Size(d.Info.FreeMemory), "reads", cli.Size(int64(d.Bandwidth))+"/s")
+	}
+	if port, err := w.Port(); err == nil && doctor.SmallBuffers(port) {
+		log.Warn("small UDP buffers will slow loading", "receive", cli.Size(int64(port.ReceiveBuffer)),
+			"send", cli.Size(int64(port.SendBuffer)), "fix", doctor.BufferFix(port.System))
+	}
+	log.Info("ready", "name", w.Name(), "address", w.Address().String(), "key", hasKey)
 }
 
 func workerConfig(s *cli.Worker, log *slog.Logger) (cfg worker.Config, err error) {

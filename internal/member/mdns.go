@@ -1,0 +1,188 @@
+package member
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/mdns"
+	"github.com/miekg/dns"
+	"golang.org/x/net/ipv4"
+
+	"github.com/weft/weft/rpc"
+)
+
+// A worker asks for its cluster with an mDNS question whose name holds its own
+// address, and members that hear it contact that address. They do not answer by
+// mDNS: hashicorp/mdns answers by unicast, which the asker's firewall would drop.
+
+const (
+	mdnsPort         = 5353
+	firstAskInterval = time.Second
+	lastAskInterval  = 8 * time.Second
+	signatureBytes   = 8
+	maxWaitingAskers = 64
+)
+
+// Discover takes in workers that ask for this cluster on the local network and,
+// if this one has no seeds, asks for it too, until ctx ends. Without a key, or
+// on loopback, it returns at once.
+func (l *List) Discover(ctx context.Context) error {
+	bound, own := l.cfg.Listener.Addr().Addr(), l.cfg.Advertise.Addr()
+	if l.cfg.Key.IsZero() || bound.IsLoopback() || own.IsLoopback() {
+		return nil
+	}
+	if !bound.IsUnspecified() {
+		own = bound.Unmap()
+	}
+	network, err := interfaceOf(own)
+	if err != nil {
+		return err
+	}
+	zone := newZone(l.cfg.Key)
+	server, err := mdns.NewServer(&mdns.Config{Zone: zone, Iface: network, Logger: slog.NewLogLogger(l.cfg.Logger.Handler(), slog.LevelDebug)})
+	if err != nil {
+		return err
+	}
+	var asker sync.WaitGroup
+	if len(l.cfg.Seeds) == 0 {
+		l.cfg.Logger.Info("looking for the cluster by mDNS", "interface", network.Name)
+		asker.Go(func() { l.keepAsking(ctx, zone.question(l.cfg.Advertise), own, network) })
+	}
+	l.welcome(ctx, zone.askers)
+	asker.Wait()
+	return server.Shutdown()
+}
+
+func interfaceOf(ip netip.Addr) (*net.Interface, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return nil, err
+	}
+	for _, network := range interfaces {
+		addresses, _ := network.Addrs() // one that cannot be read is not the one
+		for _, address := range addresses {
+			if prefix, err := netip.ParsePrefix(address.String()); err == nil && prefix.Addr() == ip.WithZone("") {
+				return &network, nil
+			}
+		}
+	}
+	return nil, fmt.Errorf("no interface of this machine has the address %s", ip)
+}
+
+// keepAsking goes on after others are found, since two groups may have formed apart.
+func (l *List) keepAsking(ctx context.Context, name string, from netip.Addr, network *net.Interface) {
+	var warn sync.Once
+	for interval := firstAskInterval; ; interval = min(2*interval, lastAskInterval) {
+		if err := ask(name, from, network); err != nil {
+			warn.Do(func() { l.cfg.Logger.Warn("cannot send mDNS; will keep trying", "error", err) })
+		}
+		select {
+		case <-time.After(interval):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// ask does without mdns.Query, which fails on a machine with no default route,
+// as when a cable joins two.
+func ask(name string, from netip.Addr, network *net.Interface) error {
+	packet, err := (&dns.Msg{Question: []dns.Question{{Name: name, Qtype: dns.TypePTR, Qclass: dns.ClassINET}}}).Pack()
+	if err != nil {
+		return err
+	}
+	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(from, 0)))
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	group := netip.MustParseAddr("ff02::fb").WithZone(network.Name)
+	if from.Is4() {
+		group = netip.MustParseAddr("224.0.0.251")
+		if err := ipv4.NewPacketConn(socket).SetMulticastInterface(network); err != nil {
+			return err
+		}
+	}
+	_, err = socket.WriteToUDPAddrPort(packet, netip.AddrPortFrom(group, mdnsPort))
+	return err
+}
+
+// welcome contacts askers until ctx ends.
+func (l *List) welcome(ctx context.Context, askers <-chan netip.AddrPort) {
+	warned := map[netip.AddrPort]bool{}
+	for {
+		select {
+		case asker := <-askers:
+			err := l.Contact(ctx, asker.String())
+			if err != nil && !warned[asker] && !errors.Is(err, context.Canceled) {
+				warned[asker] = true
+				l.cfg.Logger.Warn("heard a worker by mDNS but cannot join it", "address", asker.String(), "error", err)
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// zone makes and recognises one cluster's questions, which are named
+// ADDRESS+SIGNATURE._sub._weft-CLUSTER._udp.local., all in hex.
+type zone struct {
+	suffix string
+	secret []byte
+	askers chan netip.AddrPort
+}
+
+func newZone(key rpc.Key) *zone {
+	const clusterBytes = 5 // a service's name has at most 15 characters
+	return &zone{
+		suffix: fmt.Sprintf("._sub._weft-%x._udp.local.", key.Derive("mdns name")[:clusterBytes]),
+		secret: key.Derive("mdns signature"),
+		askers: make(chan netip.AddrPort, maxWaitingAskers),
+	}
+}
+
+// sign keeps a stranger who has seen the cluster's name from having its workers
+// dial addresses of their choice.
+func (z *zone) sign(address []byte) []byte {
+	mac := hmac.New(sha256.New, z.secret)
+	mac.Write(address)
+	return mac.Sum(nil)[:signatureBytes]
+}
+
+func (z *zone) question(asker netip.AddrPort) string {
+	address, _ := asker.MarshalBinary() // never fails
+	return hex.EncodeToString(slices.Concat(address, z.sign(address))) + z.suffix
+}
+
+func (z *zone) asker(question string) (asker netip.AddrPort, ok bool) {
+	label, ours := strings.CutSuffix(strings.ToLower(question), z.suffix)
+	signed, err := hex.DecodeString(label)
+	if !ours || err != nil || len(signed) < signatureBytes {
+		return asker, false
+	}
+	address, signature := signed[:len(signed)-signatureBytes], signed[len(signed)-signatureBytes:]
+	ok = hmac.Equal(signature, z.sign(address)) && asker.UnmarshalBinary(address) == nil
+	return asker, ok
+}
+
+// Records hears every question on the network, and answers none.
+func (z *zone) Records(q dns.Question) []dns.RR {
+	if asker, ok := z.asker(q.Name); ok {
+		select {
+		case z.askers <- asker:
+		default: // it will ask again
+		}
+	}
+	return nil
+}
