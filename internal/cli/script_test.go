@@ -1,0 +1,85 @@
+package cli_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/cli/coordinator"
+	"github.com/weft/weft/internal/cli/daemon"
+	"github.com/weft/weft/internal/llm/synth"
+	"github.com/weft/weft/internal/npy"
+)
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){
+		"coordinator": func() { os.Exit(coordinator.Main()) },
+		"worker":      func() { os.Exit(daemon.Main()) },
+	})
+}
+
+func writeModel(t *testing.T) string {
+	t.Helper()
+	spec, path := synth.Tiny("llama"), filepath.Join(t.TempDir(), "tiny.gguf")
+	spec.Layers, spec.Mix = 4, "Q8_0"
+	if err := spec.WriteFile(path); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestScripts(t *testing.T) {
+	model := writeModel(t)
+	examples, err := filepath.Abs("../../examples")
+	if err != nil {
+		t.Fatal(err)
+	}
+	// A hub that is down: nothing listens on its loopback port any more.
+	down := httptest.NewServer(http.NotFoundHandler())
+	down.Close()
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata", RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			home := filepath.Join(env.WorkDir, "home")
+			for name, value := range map[string]string{
+				"MODEL": model, "EXAMPLES": examples, "HOME": home, "LocalAppData": home, "AppData": home,
+				"HF_ENDPOINT": down.URL, "WEFT_THREADS": "1", "WEFT_WORKER_TIMEOUT": "20s",
+			} {
+				env.Setenv(name, value)
+			}
+			return npy.WriteFile(filepath.Join(env.WorkDir, "x.npy"), graph.Floats([]float32{1, -2, 3, -4}, 2, 2))
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"await": await, "truncate": truncate},
+	})
+}
+
+// await NAME PATTERN FILE waits for a match in a file, and sets $NAME to its group.
+func await(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile(args[1])
+	var text []byte
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		text, _ = os.ReadFile(ts.MkAbs(args[2]))
+		if match := pattern.FindSubmatch(text); match != nil {
+			ts.Setenv(args[0], string(match[1]))
+			return
+		}
+	}
+	ts.Fatalf("no match for %s in:\n%s", pattern, text)
+}
+
+// truncate FILE BYTES takes that many bytes off a file's end.
+func truncate(ts *testscript.TestScript, _ bool, args []string) {
+	cut, err := strconv.ParseInt(args[1], 10, 64)
+	ts.Check(err)
+	info, err := os.Stat(ts.MkAbs(args[0]))
+	ts.Check(err)
+	ts.Check(os.Truncate(ts.MkAbs(args[0]), info.Size()-cut))
+}
