@@ -29,14 +29,14 @@ func device(full string, free int64, bandwidth float64) split.Device {
 }
 
 // layered is a residual network with 8 MiB of weights a layer, which is wide
-// inside each layer. An embedding table of tableRows comes first.
-func layered(t testing.TB, layers int, tableRows graph.Dim) *graph.Graph {
+// inside each layer. A small embedding table comes first.
+func layered(t testing.TB, layers int) *graph.Graph {
 	t.Helper()
 	b := graph.NewBuilder()
 	weight := func(name string, rows graph.Dim) *graph.Tensor {
 		return b.Weight(name, bytes.NewReader(nil), graph.F32, width, rows)
 	}
-	x := weight("table", tableRows).GetRows(b.Input("ids", graph.I32, b.Param("rows", 4)))
+	x := weight("table", 16).GetRows(b.Input("ids", graph.I32, b.Param("rows", 4)))
 	for i := range layers {
 		inner := b.MatMul(weight(fmt.Sprintf("layer.%d.up", i), width), x).ReLU()
 		x = x.Add(b.MatMul(weight(fmt.Sprintf("layer.%d.down", i), width), inner))

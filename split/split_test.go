@@ -39,7 +39,7 @@ func TestWeightsGoToTheFewestAndFastestDevicesThatFit(t *testing.T) {
 			"a/cpu table..layer.3.down, b/cpu layer.4.up..layer.5.down"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			if got := outline(plan(t, layered(t, 6, 16), c.opts, c.table...)); got != c.want {
+			if got := outline(plan(t, layered(t, 6), c.opts, c.table...)); got != c.want {
 				t.Errorf("got  %s\nwant %s", got, c.want)
 			}
 		})
@@ -51,14 +51,14 @@ func TestOneTensorCrossesEachCutBetweenLayers(t *testing.T) {
 	for i := range 8 {
 		table = append(table, device(fmt.Sprintf("w%d/cpu", i), 100, 10))
 	}
-	p := plan(t, layered(t, 16, 16), split.Options{Spread: true}, table...)
+	p := plan(t, layered(t, 16), split.Options{Spread: true}, table...)
 	if len(p.Parts) != 8 || len(p.Splits) != 8 || len(p.Transfers) != 7+2 {
 		t.Errorf("%d parts, %d splits and %d transfers: %s", len(p.Parts), len(p.Splits), len(p.Transfers), outline(p))
 	}
 }
 
 func TestOnlyALostDevicesLayersMove(t *testing.T) {
-	g := layered(t, 8, 16)
+	g := layered(t, 8)
 	a, b, c, d := device("a/cpu", 100, 10), device("b/cpu", 100, 10), device("c/cpu", 100, 10), device("d/cpu", 100, 10)
 	opts := split.Options{Spread: true}
 	opts.Keep = plan(t, g, opts, a, b, c, d)
@@ -76,7 +76,7 @@ func TestOnlyALostDevicesLayersMove(t *testing.T) {
 func TestAnOpGoesToADeviceThatHasIt(t *testing.T) {
 	gpu := device("a/cuda:0", 100, 300)
 	delete(gpu.Ops, graph.OpReLU)
-	p := plan(t, layered(t, 1, 16), split.Options{}, device("b/cpu", 100, 10), device("a/cpu", 100, 10), gpu)
+	p := plan(t, layered(t, 1), split.Options{}, device("b/cpu", 100, 10), device("a/cpu", 100, 10), gpu)
 	if want := "a/cuda:0 table..layer.0.up, a/cpu, a/cuda:0 layer.0.down..layer.0.down"; outline(p) != want {
 		t.Errorf("got %s", outline(p))
 	}
@@ -140,10 +140,10 @@ func TestAPlanThatCannotBeMadeSaysWhy(t *testing.T) {
 		graph *graph.Graph
 		opts  split.Options
 	}{
-		"it needs 48 MiB and 30 MiB is free (attic/cpu 22 MiB, desk/cpu 8.0 MiB)": {layered(t, 6, 16), split.Options{}},
-		"it needs 16 MiB and 8.0 MiB is free (desk/cpu 8.0 MiB)":                  {layered(t, 2, 16), pin("layer.*", "#1")},
-		`pinned to "cuda", which is not in the cluster (attic/cpu, desk/cpu)`:     {layered(t, 1, 16), pin("table", "cuda")},
-		`the pattern "blk.*" matches no tensor`:                                   {layered(t, 1, 16), pin("blk.*", "cpu")},
+		"it needs 48 MiB and 30 MiB is free (attic/cpu 22 MiB, desk/cpu 8.0 MiB)": {layered(t, 6), split.Options{}},
+		"it needs 16 MiB and 8.0 MiB is free (desk/cpu 8.0 MiB)":                  {layered(t, 2), pin("layer.*", "#1")},
+		`pinned to "cuda", which is not in the cluster (attic/cpu, desk/cpu)`:     {layered(t, 1), pin("table", "cuda")},
+		`the pattern "blk.*" matches no tensor`:                                   {layered(t, 1), pin("blk.*", "cpu")},
 		"use the same state":                                                      {build(t, sharedState), split.Options{}},
 	} {
 		if _, err := split.New(c.graph, table, c.opts); err == nil || !strings.Contains(err.Error(), want) {
@@ -151,7 +151,7 @@ func TestAPlanThatCannotBeMadeSaysWhy(t *testing.T) {
 		}
 	}
 	delete(table[0].Ops, graph.OpReLU)
-	if _, err := split.New(layered(t, 1, 16), table[:1], split.Options{}); !errors.Is(err, devices.ErrUnsupported) {
+	if _, err := split.New(layered(t, 1), table[:1], split.Options{}); !errors.Is(err, devices.ErrUnsupported) {
 		t.Errorf("with no device for an op: %v", err)
 	}
 }
@@ -162,7 +162,7 @@ func BenchmarkPlanning(b *testing.B) {
 		table = append(table, device(fmt.Sprintf("w%d/cpu", i), 1024, 10))
 	}
 	for _, layers := range []int{500, 5000} {
-		g := layered(b, layers, 16)
+		g := layered(b, layers)
 		b.Run(fmt.Sprint(g.Len(), "nodes"), func(b *testing.B) {
 			for b.Loop() {
 				plan(b, g, split.Options{}, table...)
