@@ -20,7 +20,9 @@ func TestPerplexityIsWithinHalfAPercentOfLlamaCpp(t *testing.T) {
 	for _, mix := range []string{"Q8_0", "Q4_0", "Q4_K_M"} {
 		t.Run(mix, func(t *testing.T) {
 			model := quantized(t, mix)
-			out, log, err := run(t.Context(), llamaPerplexity, "-m", model, "-f", text, "-c", "512", "-b", "512", "--no-escape", "--no-warmup")
+			// Flash attention alone moves llama.cpp's Q4_K_M result 0.4% away from that of the same weights in F32.
+			out, log, err := run(t.Context(), llamaPerplexity, "-m", model, "-f", text, "-c", "512", "-b", "512",
+				"--flash-attn", "off", "--no-escape", "--no-warmup")
 			must(t, err)
 			match := finalEstimate.FindSubmatch(append(out, log...))
 			if match == nil {
