@@ -90,13 +90,18 @@ func procField(path, key string) string {
 	return ""
 }
 
-// freeAddress returns a loopback address that nothing listens on.
+// freeAddress returns a loopback address that is free for both TCP and UDP.
 func freeAddress(ctx context.Context) (string, error) {
 	l, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", err
 	}
-	return l.Addr().String(), l.Close()
+	defer l.Close()
+	packets, err := new(net.ListenConfig).ListenPacket(ctx, "udp", l.Addr().String())
+	if err != nil {
+		return "", err
+	}
+	return l.Addr().String(), packets.Close()
 }
 
 // await calls ready until it succeeds, and returns its last error after a while.
