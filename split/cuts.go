@@ -93,15 +93,20 @@ func (c *cutter) balance(anchors []*graph.Node, chain []int) ([]share, bool) {
 	// The devices from k on can hold the anchors from earliest[k] on.
 	earliest := make([]int, len(chain)+1)
 	earliest[len(chain)] = len(anchors)
-	var speedLeft float64
+	var speedLeft, fastest float64
 	for k, d := range slices.Backward(chain) {
 		earliest[k] = earliest[k+1] - c.capacity(slices.Backward(anchors[:earliest[k+1]]), d)
-		speedLeft += c.speed[d]
+		speedLeft, fastest = speedLeft+c.speed[d], max(fastest, c.speed[d])
 	}
 	if earliest[0] > 0 {
 		return nil, false
 	}
-	done := c.workBefore(anchors)
+	// A tensor cannot be shared, so one that is more than a device's portion counts
+	// as just that, and the others divide the rest. A few rounds settle the portion.
+	done := c.workBefore(anchors, math.Inf(1))
+	for range 4 {
+		done = c.workBefore(anchors, done[len(anchors)]*fastest/speedLeft)
+	}
 	shares := make([]share, len(chain))
 	start := 0
 	for k, d := range chain {
@@ -118,10 +123,10 @@ func (c *cutter) balance(anchors []*graph.Node, chain []int) ([]share, bool) {
 	return shares, true
 }
 
-func (c *cutter) workBefore(anchors []*graph.Node) []float64 {
+func (c *cutter) workBefore(anchors []*graph.Node, mostEach float64) []float64 {
 	done := make([]float64, len(anchors)+1)
 	for i, task := range anchors {
-		done[i+1] = done[i] + c.work[task.Index()]
+		done[i+1] = done[i] + min(c.work[task.Index()], mostEach)
 	}
 	return done
 }
@@ -161,7 +166,7 @@ func (c *cutter) fillHottest(anchors []*graph.Node, chain []int) (shares []share
 	for _, d := range chain {
 		const slack = 0.1 // of a device's work, given up to cut at a narrow place
 		most := c.capacity(slices.All(hot), d)
-		done := c.workBefore(hot)
+		done := c.workBefore(hot, math.Inf(1))
 		end := c.bestCut(hot, done, 0, most, done[most], slack*done[most])
 		taken := map[*graph.Node]bool{}
 		_, room := c.fitting(slices.All(hot[:end]), d, c.room(d), taken)

@@ -113,6 +113,8 @@ func intersect(a, b []int) []int {
 	return slices.DeleteFunc(slices.Clone(a), func(d int) bool { return !slices.Contains(b, d) })
 }
 
+const largeWeight = 1 << 20
+
 // tieWriters gives one leader to tasks that must share a device: all that touch
 // the same state, and a task with the copy that it changes in place.
 func (p *planner) tieWriters() error {
@@ -121,7 +123,7 @@ func (p *planner) tieWriters() error {
 	}
 	for _, task := range p.tasks {
 		for r := range p.residents(task) {
-			if r.Op() == graph.OpState {
+			if r.Op() == graph.OpState || p.thrifty && r.MaxBytes() >= largeWeight {
 				p.tie(task, p.readers[r.Index()][0])
 			}
 		}

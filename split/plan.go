@@ -86,16 +86,28 @@ func New(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 	if len(table) == 0 {
 		return nil, errors.New("there are no devices to run on: start a worker")
 	}
-	plan, err := attempt(g, table, opts)
-	if _, short := errors.AsType[*FitError](err); short && opts.Keep != nil {
+	// When memory is short, give up the earlier plan, and then a hop.
+	plan, err := attempt(newPlanner(g, table, opts))
+	if isShort(err) && opts.Keep != nil {
 		opts.Keep = nil
-		return attempt(g, table, opts)
+		plan, err = attempt(newPlanner(g, table, opts))
+	}
+	if isShort(err) {
+		p := newPlanner(g, table, opts)
+		p.thrifty = true
+		if thrifty, err := attempt(p); err == nil {
+			return thrifty, nil
+		}
 	}
 	return plan, err
 }
 
-func attempt(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
-	p := newPlanner(g, table, opts)
+func isShort(err error) bool {
+	_, short := errors.AsType[*FitError](err)
+	return short
+}
+
+func attempt(p *planner) (*Plan, error) {
 	if err := p.restrict(); err != nil {
 		return nil, err
 	}

@@ -23,6 +23,9 @@ type planner struct {
 	ones    []int64 // every parameter at 1: the run that a hop delays most
 	scratch int64
 	stores  []store
+	// thrifty keeps one copy of a large weight that distant tasks read, such as a
+	// tied embedding, and brings them to it.
+	thrifty bool
 
 	tasks   []*graph.Node
 	base    []*graph.Node   // the node under any aliases

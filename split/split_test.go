@@ -57,6 +57,34 @@ func TestOneTensorCrossesEachCutBetweenLayers(t *testing.T) {
 	}
 }
 
+// tied starts and ends with one table of 32 MiB, around 4 layers of 4 MiB.
+func tied(t *testing.T) *graph.Graph {
+	b := graph.NewBuilder()
+	table := b.Weight("table", nil, graph.F32, width, 8*width)
+	x := table.GetRows(b.Input("ids", graph.I32, 1))
+	for i := range 4 {
+		x = b.MatMul(b.Weight(fmt.Sprint("layer.", i), nil, graph.F32, width, width), x)
+	}
+	b.Output("y", b.MatMul(table, x).Argmax())
+	return build(t, b)
+}
+
+func TestASharedWeightIsKeptTwiceOnlyIfThereIsRoom(t *testing.T) {
+	for free, want := range map[int64]string{
+		100: "a/cpu table..layer.1, b/cpu layer.2..layer.3, c/cpu table..table",
+		33:  "a/cpu table..table, b/cpu layer.0..layer.1, c/cpu layer.2..layer.3, a/cpu table..table",
+	} {
+		others := free
+		if free < 40 {
+			others = 9
+		}
+		p := plan(t, tied(t), split.Options{Spread: true}, device("a/cpu", free, 10), device("b/cpu", others, 10), device("c/cpu", others, 10))
+		if got := outline(p); got != want {
+			t.Errorf("with %d MiB: got %s", free, got)
+		}
+	}
+}
+
 func TestOnlyALostDevicesLayersMove(t *testing.T) {
 	g := layered(t, 8)
 	a, b, c, d := device("a/cpu", 100, 10), device("b/cpu", 100, 10), device("c/cpu", 100, 10), device("d/cpu", 100, 10)
