@@ -1,6 +1,9 @@
 package graph
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Arena lays out a graph's inputs and results in one block of memory, reusing
 // the space of each tensor after its last reader.
@@ -15,8 +18,8 @@ type Arena struct {
 }
 
 // Arena plans the memory for g's greatest extents, starting each tensor at a
-// multiple of align. A result never shares memory with an operand of its node,
-// unless it is an alias.
+// multiple of align, which must be positive. A result never shares memory with
+// an operand of its node, unless it is an alias.
 func (g *Graph) Arena(align int64) Arena {
 	a := Arena{Offsets: make([]int64, len(g.nodes)), LastUse: make([]int, len(g.nodes))}
 	for i, n := range g.nodes {
@@ -40,6 +43,7 @@ func (g *Graph) Arena(align int64) Arena {
 		}
 		for _, dead := range expiring[i] {
 			space.give(span{a.Offsets[dead.index], a.Offsets[dead.index] + rounded(dead)})
+			space.trim()
 		}
 	}
 	a.Size = space.top
@@ -47,6 +51,12 @@ func (g *Graph) Arena(align int64) Arena {
 }
 
 type span struct{ start, end int64 }
+
+func (s span) size() int64 { return s.end - s.start }
+
+// maxGaps keeps planning linear in the number of nodes, however a graph
+// fragments its arena. A language model leaves a handful of gaps.
+const maxGaps = 512
 
 // freeList hands out ranges below top, which it raises when none fits.
 type freeList struct {
@@ -57,7 +67,7 @@ type freeList struct {
 func (f *freeList) take(size int64) int64 {
 	best := -1
 	for i, gap := range f.gaps {
-		if room := gap.end - gap.start; room >= size && (best < 0 || room < f.gaps[best].end-f.gaps[best].start) {
+		if gap.size() >= size && (best < 0 || gap.size() < f.gaps[best].size()) {
 			best = i
 		}
 	}
@@ -74,8 +84,22 @@ func (f *freeList) take(size int64) int64 {
 	return start
 }
 
+// trim gives up the smallest gap if there are too many.
+func (f *freeList) trim() {
+	if len(f.gaps) <= maxGaps {
+		return
+	}
+	smallest := 0
+	for i, gap := range f.gaps {
+		if gap.size() < f.gaps[smallest].size() {
+			smallest = i
+		}
+	}
+	f.gaps = slices.Delete(f.gaps, smallest, smallest+1)
+}
+
 func (f *freeList) give(s span) {
-	i, _ := slices.BinarySearchFunc(f.gaps, s.start, func(gap span, start int64) int { return int(gap.start - start) })
+	i, _ := slices.BinarySearchFunc(f.gaps, s.start, func(gap span, start int64) int { return cmp.Compare(gap.start, start) })
 	if i < len(f.gaps) && f.gaps[i].start == s.end {
 		s.end = f.gaps[i].end
 		f.gaps = slices.Delete(f.gaps, i, i+1)

@@ -35,6 +35,9 @@ type Attention struct {
 // f16 [head size × PageSize, 2, kv heads, pages]. The order of the values within
 // a page is the device's own, and only attention can make sense of them.
 func (b *Builder) Cache(name string, headSize, kvHeads, pages int64) *Tensor {
+	if headSize < 1 || headSize > MaxHeadSize {
+		b.fail(fmt.Errorf("cache %.*q has the head size %d: it must be from 1 to %d", MaxNameLen, name, headSize, MaxHeadSize))
+	}
 	return b.State(name, F16, Dim(headSize*PageSize), 2, Dim(kvHeads), Dim(pages))
 }
 

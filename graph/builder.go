@@ -145,10 +145,15 @@ func (b *Builder) add(op Op, name string, attrs Attrs, operands []*Tensor) *Tens
 	if b.err != nil {
 		return t
 	}
+	rule, known := opTable[op]
+	if !known {
+		b.fail(fmt.Errorf("unknown operation %.40q: use one of %v", op, Ops()))
+		return t
+	}
 	attrs.Shape, attrs.Strides, attrs.Order = slices.Clone(attrs.Shape), slices.Clone(attrs.Strides), slices.Clone(attrs.Order)
 	n := &Node{index: len(b.nodes), op: op, name: name, pin: b.pin, attrs: attrs}
-	if err := b.complete(n, operands); err != nil {
-		b.fail(fmt.Errorf("%.300s: %w", n.String(), err))
+	if err := b.complete(n, rule, operands); err != nil {
+		b.fail(fmt.Errorf("%s: %w", n, err))
 		return t
 	}
 	n.index = len(b.nodes) // copies of operands may have been added
@@ -158,11 +163,7 @@ func (b *Builder) add(op Op, name string, attrs Attrs, operands []*Tensor) *Tens
 }
 
 // complete validates n and derives its type, shape and layout.
-func (b *Builder) complete(n *Node, operands []*Tensor) error {
-	rule, ok := opTable[n.op]
-	if !ok {
-		return fmt.Errorf("unknown operation: use one of %v", Ops())
-	}
+func (b *Builder) complete(n *Node, rule opRule, operands []*Tensor) error {
 	if err := n.attrs.check(rule.attrs); err != nil {
 		return err
 	}

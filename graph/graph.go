@@ -1,9 +1,6 @@
 package graph
 
-import (
-	"fmt"
-	"slices"
-)
+import "slices"
 
 // Graph is a valid computation. It is immutable and safe for concurrent use.
 // Its nodes run in order, so a node that reads state sees every earlier write.
@@ -90,48 +87,4 @@ func (g *Graph) Derive() *Builder {
 	b := NewBuilder()
 	b.params = slices.Clone(g.params)
 	return b
-}
-
-// View returns the nodes from index from up to but not including to, as a graph
-// of their own. Earlier results that they read become inputs, and their results
-// that later nodes read become outputs, under the node's name or else "#index".
-func (g *Graph) View(from, to int) (*Graph, error) {
-	if from < 0 || from >= to || to > len(g.nodes) {
-		return nil, fmt.Errorf("nodes %d to %d are not a range of the graph's %d", from, to, len(g.nodes))
-	}
-	b := g.Derive()
-	tensors := make([]*Tensor, to)
-	var tensorOf func(n *Node) *Tensor
-	tensorOf = func(n *Node) *Tensor {
-		switch {
-		case tensors[n.index] != nil:
-		case n.index < from && n.op.Family() != Leaf:
-			tensors[n.index] = b.Input(n.boundaryName(), n.typ, n.shape[:]...)
-		default:
-			operands := make([]*Tensor, len(n.operands))
-			for i, operand := range n.operands {
-				operands[i] = tensorOf(operand)
-			}
-			tensors[n.index] = b.Import(n, operands...)
-		}
-		return tensors[n.index]
-	}
-	for _, n := range g.nodes[from:to] {
-		tensorOf(n)
-	}
-	for _, later := range g.nodes[to:] {
-		for _, n := range later.operands {
-			if n.index >= from && n.index < to && n.op.Family() != Leaf && !b.outputs[n.boundaryName()] {
-				b.Output(n.boundaryName(), tensors[n.index])
-			}
-		}
-	}
-	return b.Build()
-}
-
-func (n *Node) boundaryName() string {
-	if n.name != "" {
-		return n.name
-	}
-	return fmt.Sprintf("#%d", n.index)
 }

@@ -38,7 +38,7 @@ func (n *Node) Name() string { return n.name }
 // Pin is where the node must run (see [Builder.On]), or empty.
 func (n *Node) Pin() string { return n.pin }
 
-// Attrs are the operation's constants.
+// Attrs are the operation's constants. The caller must not change their slices.
 func (n *Node) Attrs() Attrs { return n.attrs }
 
 // Operands are the nodes that n reads. The caller must not change the slice.
@@ -105,7 +105,7 @@ func (n *Node) dropsParam() bool {
 // String names the node for messages.
 func (n *Node) String() string {
 	if n.name != "" {
-		return fmt.Sprintf("%s %q", n.op, n.name)
+		return fmt.Sprintf("%s %.*q", n.op, MaxNameLen, n.name)
 	}
 	return fmt.Sprintf("%s #%d", n.op, n.index)
 }

@@ -66,7 +66,7 @@ func ParseType(name string) (Type, error) {
 		}
 		known = append(known, t.String())
 	}
-	return 0, fmt.Errorf("unknown type %q: use one of %s", name, strings.Join(known, ", "))
+	return 0, fmt.Errorf("unknown type %.40q: use one of %s", name, strings.Join(known, ", "))
 }
 
 // Valid reports whether t is a type that this package knows.

@@ -59,8 +59,11 @@ func inferPermute(n *Node) error {
 	x := n.operands[0]
 	n.aliasOf(x)
 	order := n.attrs.Order
+	if len(order) > MaxRank {
+		return fmt.Errorf("an order of %d axes, and a tensor has at most %d", len(order), MaxRank)
+	}
 	for i, axis := range slices.Sorted(slices.Values(order)) {
-		if axis != i || i >= MaxRank {
+		if axis != i {
 			return fmt.Errorf("order %v must name each of the first axes once", order)
 		}
 	}

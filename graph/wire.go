@@ -22,9 +22,24 @@ type wireNode struct {
 }
 
 type wireGraph struct {
-	Version int         `msgpack:"version"`
-	Params  []Param     `msgpack:"params"`
-	Nodes   []*wireNode `msgpack:"nodes"`
+	Version int       `msgpack:"version"`
+	Params  []Param   `msgpack:"params"`
+	Nodes   wireNodes `msgpack:"nodes"`
+}
+
+type wireNodes []*wireNode
+
+// DecodeMsgpack refuses too many nodes before it makes any.
+func (w *wireNodes) DecodeMsgpack(d *msgpack.Decoder) error {
+	count, err := d.DecodeArrayLen()
+	if err == nil && count > MaxNodes {
+		err = fmt.Errorf("it has %d nodes, and the limit is %d", count, MaxNodes)
+	}
+	for *w = nil; err == nil && len(*w) < count; {
+		n := new(wireNode)
+		*w, err = append(*w, n), d.Decode(n)
+	}
+	return err
 }
 
 // MarshalBinary encodes the graph, without its weights' bytes, for [Decode].
@@ -42,16 +57,15 @@ func (g *Graph) MarshalBinary() ([]byte, error) {
 // Decode reads what [Graph.MarshalBinary] wrote, and checks it as a [Builder]
 // would. The data need not be trusted.
 func Decode(data []byte) (*Graph, error) {
-	const entriesPerNode = 16
+	const entriesPerNode = 20 // a view with a name and a pin has the most, 18
 	var w wireGraph
-	if err := packed.Unmarshal(data, &w, MaxNodes*entriesPerNode); err != nil {
-		return nil, fmt.Errorf("graph: %w", err)
-	}
-	if w.Version != wireVersion {
+	err := packed.Unmarshal(data, &w, MaxNodes*entriesPerNode)
+	// Another version may be laid out differently after its number.
+	if w.Version != wireVersion && (err == nil || w.Version != 0) {
 		return nil, fmt.Errorf("the graph is encoded in version %d and this build reads version %d", w.Version, wireVersion)
 	}
-	if len(w.Nodes) > MaxNodes {
-		return nil, fmt.Errorf("the graph has %d nodes, and the limit is %d", len(w.Nodes), MaxNodes)
+	if err != nil {
+		return nil, fmt.Errorf("graph: %w", err)
 	}
 	b := NewBuilder()
 	for _, p := range w.Params {
@@ -72,9 +86,6 @@ func Decode(data []byte) (*Graph, error) {
 }
 
 func (b *Builder) addWire(n *wireNode, earlier []*Tensor) (*Tensor, error) {
-	if n == nil {
-		return nil, fmt.Errorf("node %d is empty", len(earlier))
-	}
 	operands := make([]*Tensor, len(n.Operands))
 	for i, index := range n.Operands {
 		if index < 0 || index >= len(earlier) {

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
@@ -21,7 +22,10 @@ func Unmarshal[T any](data []byte, v *T, maxEntries int) error {
 	defer msgpack.PutDecoder(decoder)
 	decoder.Reset(reader)
 	w := walker{reader: reader, decoder: decoder, entries: maxEntries}
-	if err := w.walk(0); err != nil {
+	// A caller would take io.EOF for the clean end of its stream.
+	if err := w.walk(0); errors.Is(err, io.EOF) {
+		return errors.New("malformed message: it is cut short")
+	} else if err != nil {
 		return fmt.Errorf("malformed message: %w", err)
 	}
 	if reader.Len() > 0 {
@@ -77,6 +81,6 @@ func (w *walker) skipBytes() error {
 	if n > w.reader.Len() {
 		return errors.New("a string runs past the end")
 	}
-	_, err = w.reader.Seek(int64(n), 1)
+	_, err = w.reader.Seek(int64(n), io.SeekCurrent)
 	return err
 }

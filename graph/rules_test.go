@@ -1,0 +1,189 @@
+package graph
+
+import (
+	"math"
+	"testing"
+)
+
+type recipe func(s sketch) *Tensor
+
+// results holds a valid use of every operation, and what it gives.
+var results = []struct {
+	want  string
+	build recipe
+}{
+	{"q4_k [256, 2]", func(s sketch) *Tensor { return s.Weight("w", nil, Q4_K, 256, 2) }},
+	{"f32 [4, 3, ≤8]", func(s sketch) *Tensor { return s.f32(12, s.rows).Reshape(4, 3, s.rows) }},
+	{"i32 [4, 2, 3]", func(s sketch) *Tensor { return s.i32(2, 3, 4).Permute(2, 0, 1) }},
+	{"q8_0 [32, 2]", func(s sketch) *Tensor { return s.in(Q8_0, 96, 2).Slice(0, 64, 32) }},
+	{"f32 [2, 3]", func(s sketch) *Tensor { return s.f32(12).View(8, []Dim{2, 3}, []int64{4, 16}) }},
+	{"f32 [32]", func(s sketch) *Tensor { return s.in(Q4_0, 32).Copy(F32) }},
+	{"bf16 [3]", func(s sketch) *Tensor { return s.in(F16, 3).Copy(BF16) }},
+	{"f32 [7, ≤8]", func(s sketch) *Tensor { return s.f32(3, s.rows).Concat(s.f32(4, s.rows), 0) }},
+	{"f32 [32, ≤8]", func(s sketch) *Tensor { return s.in(Q8_0, 32, 5).GetRows(s.i32(s.rows)) }},
+	{"f16 [4, 5]", func(s sketch) *Tensor { return s.State("s", F16, 4, 5).SetRows(s.f32(4, 2), s.i32(2)) }},
+	{"f32 [2, 3]", func(s sketch) *Tensor { return s.f32(9, 3).Gather(s.i32(2, 3)) }},
+	{"f32 [4, ≤8]", func(s sketch) *Tensor { x := s.f32(1, s.rows); return s.f32(4).Add(x).Sub(x).Mul(x).Div(x) }},
+	{"f32 [4, 2]", func(s sketch) *Tensor { x := s.f32(4, 2); return x.Scale(2, 1).ReLU().GELU().SiLU().Tanh().SwiGLU(x) }},
+	{"f32 [1, 2]", func(s sketch) *Tensor { return s.f32(4, 2).Softmax().Sum().Mean().LogSumExp() }},
+	{"i32 [1, ≤8]", func(s sketch) *Tensor { return s.f32(4, s.rows).Argmax() }},
+	{"i32 [1024, 2]", func(s sketch) *Tensor { return s.f32(2000, 2).TopK(MaxTopK) }},
+	{"f32 [4, 2]", func(s sketch) *Tensor { return s.f32(4, 2).RMSNorm(nil, 0).LayerNorm(s.f32(4), s.f32(4), 1e-5) }},
+	{"f32 [5, ≤8, 6]", func(s sketch) *Tensor { return s.MatMul(s.in(Q4_0, 32, 5, 2), s.f32(32, s.rows, 6)) }},
+	{"f32 [8, 2, ≤8]", func(s sketch) *Tensor { return s.f32(8, 2, s.rows).RoPE(s.i32(s.rows), s.f32(3), true) }},
+	{"f32 [16, 4, ≤8]", func(s sketch) *Tensor { return s.attention(func(a *Attention) { a.Window = 9 }) }},
+}
+
+func graphOf(build recipe) (*Graph, error) {
+	s := newSketch()
+	s.Output("y", build(s))
+	return s.Build()
+}
+
+func TestEveryOperationDerivesItsTypeAndShape(t *testing.T) {
+	seen := map[Op]bool{}
+	for _, c := range results {
+		g := must(graphOf(c.build))
+		if got := describe(g.Node(-1)); got != c.want {
+			t.Errorf("%s gives %s, want %s", opsOf(g), got, c.want)
+		}
+		for _, n := range g.Nodes() {
+			seen[n.Op()] = true
+		}
+	}
+	for _, op := range Ops() {
+		if !seen[op] {
+			t.Errorf("no case uses %s", op)
+		}
+	}
+}
+
+func view(offset int64, dims []Dim, strides ...int64) recipe {
+	return func(s sketch) *Tensor { return s.f32(12).View(offset, dims, strides) }
+}
+
+func attending(change func(sketch, *Attention)) recipe {
+	return func(s sketch) *Tensor { return s.attention(func(a *Attention) { change(s, a) }) }
+}
+
+var refusals = []struct {
+	want  string
+	build recipe
+}{
+	{"5 dimensions", func(s sketch) *Tensor { return s.f32(1, 1, 1, 1, 1) }},
+	{"a dimension of 0", func(s sketch) *Tensor { return s.f32(4, 0) }},
+	{"a dimension of -1", func(s sketch) *Tensor { return s.f32(-1) }},
+	{"a dimension of 2147483648", func(s sketch) *Tensor { return s.f32(1 << 31) }},
+	{"limit of 256 GiB", func(s sketch) *Tensor { return s.f32(1<<18, 1<<18+1) }},
+	{"limit of 256 GiB", func(s sketch) *Tensor { return s.f32(1<<16, 1<<16, 1<<16, 1<<16) }}, // 0 in 64 bits
+	{"limit of 256 GiB", func(s sketch) *Tensor { return s.f32(1 << 30).Add(s.f32(1, 1<<30)) }},
+	{"unknown type(99)", func(s sketch) *Tensor { return s.in(99, 4) }},
+	{"not whole q8_0 blocks", func(s sketch) *Tensor { return s.in(Q8_0, 33) }},
+	{"not whole q8_0 blocks", func(s sketch) *Tensor { return s.in(Q8_0, s.Param("n", 32)) }},
+	{"cannot depend on a parameter", func(s sketch) *Tensor { return s.State("s", F32, s.rows) }},
+	{"parameter of another graph", func(s sketch) *Tensor { return s.f32(NewBuilder().Param("rows", 9)) }},
+	{"parameter of another graph", func(s sketch) *Tensor { return s.f32(math.MaxInt64) }},
+
+	{"the elements must match", func(s sketch) *Tensor { return s.f32(12).Reshape(5, 2) }},
+	{"a dimension of its own", func(s sketch) *Tensor { return s.f32(2, s.rows).Reshape(16) }},
+	{"a dimension of its own", func(s sketch) *Tensor { return s.f32(2, s.rows).Reshape(s.rows, 2) }},
+	{"a dimension of -3", func(s sketch) *Tensor { return s.f32(12).Reshape(-3, -4) }},
+	{"each of the first axes once", func(s sketch) *Tensor { return s.f32(2, 3).Permute(1, 1) }},
+	{"each of the first axes once", func(s sketch) *Tensor { return s.f32(2, 3).Permute(-1, 0) }},
+	{"an order of 5 axes", func(s sketch) *Tensor { return s.f32(2).Permute(0, 1, 2, 3, 4) }},
+	{"innermost axis of q8_0 data cannot move", func(s sketch) *Tensor { return s.in(Q8_0, 32, 32).Transpose() }},
+	{"axis is 4", func(s sketch) *Tensor { return s.f32(4).Slice(4, 0, 1) }},
+	{"axis is -1", func(s sketch) *Tensor { return s.f32(4).Slice(-1, 0, 1) }},
+	{"axis 1 cannot be a parameter", func(s sketch) *Tensor { return s.f32(4, s.rows).Slice(1, 0, 1) }},
+	{"leave axis 0", func(s sketch) *Tensor { return s.f32(4).Slice(0, 3, 2) }},
+	{"leave axis 0", func(s sketch) *Tensor { return s.f32(4).Slice(0, -1, 2) }},
+	{"leave axis 0", func(s sketch) *Tensor { return s.f32(4).Slice(0, 0, 0) }},
+	{"leave axis 0", func(s sketch) *Tensor { return s.f32(4).Slice(0, math.MaxInt64, 2) }},
+	{"inside a q8_0 block", func(s sketch) *Tensor { return s.in(Q8_0, 64).Slice(0, 1, 32) }},
+	{"not whole q8_0 blocks", func(s sketch) *Tensor { return s.in(Q8_0, 64).Slice(0, 0, 33) }},
+	{"leaves its tensor of 48 bytes", view(4, []Dim{12}, 4)},
+	{"leaves its tensor", view(48, []Dim{1}, 4)},
+	{"leaves its tensor", view(-4, []Dim{2}, 4)},
+	{"leaves its tensor", view(8, []Dim{2}, -4)},
+	{"leaves its tensor", view(0, []Dim{4, 3}, 4, 20)},
+	{"leaves its tensor", view(0, []Dim{4, 1}, 4, 1<<40)},
+	{"leaves its tensor", view(0, []Dim{1, 5}, 4, 1<<62)}, // 4 × 2⁶² is 0 in 64 bits
+	{"not a multiple of f32's 4 bytes", view(2, []Dim{2}, 4)},
+	{"1 strides for 2 dimensions", view(0, []Dim{2, 2}, 4)},
+	{"quantised data must be contiguous", func(s sketch) *Tensor { return s.in(Q8_0, 128).View(0, []Dim{64}, []int64{68}) }},
+
+	{"cannot convert f32 to q4_0", func(s sketch) *Tensor { return s.f32(32).Copy(Q4_0) }},
+	{"cannot convert f32 to i32", func(s sketch) *Tensor { return s.f32(32).Copy(I32) }},
+	{"must be f32 [3, 5], not f32 [4, 5]", func(s sketch) *Tensor { return s.f32(3, 2).Concat(s.f32(4, 5), 1) }},
+	{"axis 0 cannot be a parameter", func(s sketch) *Tensor { return s.f32(3).Concat(s.f32(s.rows), 0) }},
+	{"a dimension of 2147483648", func(s sketch) *Tensor { return s.f32(1<<30).Concat(s.f32(1<<30), 0) }},
+	{"the table must be a matrix", func(s sketch) *Tensor { return s.f32(2, 2, 2).GetRows(s.i32(1)) }},
+	{"the table must be a matrix", func(s sketch) *Tensor { return s.i32(2, 2).GetRows(s.i32(1)) }},
+	{"the indices must be i32 [3]", func(s sketch) *Tensor { return s.f32(2, 2).GetRows(s.f32(3)) }},
+	{"the indices must be i32 [3]", func(s sketch) *Tensor { return s.f32(2, 2).SetRows(s.f32(2, 3), s.i32(3, 2)) }},
+	{"the table must be f32, f16 or bf16", func(s sketch) *Tensor { return s.in(Q8_0, 32).SetRows(s.f32(32), s.i32(1)) }},
+	{"the rows must be f32 [2, 3]", func(s sketch) *Tensor { return s.f32(2, 5).SetRows(s.f32(2, 4), s.i32(3)) }},
+	{"part of the table", func(s sketch) *Tensor { x := s.State("s", F32, 2, 5); return x.SetRows(x.Slice(1, 0, 1), s.i32(1)) }},
+	{"state with contiguous rows", func(s sketch) *Tensor { return s.State("s", F32, 2, 2).Transpose().SetRows(s.f32(2), s.i32(1)) }},
+	{"the indices must be i32 [2, 3]", func(s sketch) *Tensor { return s.f32(9, 3).Gather(s.i32(2, 4)) }},
+
+	{"do not broadcast", func(s sketch) *Tensor { return s.f32(4, 8).Add(s.f32(4, s.rows)) }},
+	{"the first operand must be f32, not f16", func(s sketch) *Tensor { return s.in(F16, 4).ReLU() }},
+	{"the second operand must be f32, not i32", func(s sketch) *Tensor { return s.f32(4).Mul(s.i32(4)) }},
+	{"the second operand must be f32 [4]", func(s sketch) *Tensor { return s.f32(4).SwiGLU(s.f32(1)) }},
+	{"must be finite", func(s sketch) *Tensor { return s.f32(4).Scale(float32(math.Inf(1)), 0) }},
+	{"must be finite", func(s sketch) *Tensor { return s.f32(4).RMSNorm(nil, float32(math.NaN())) }},
+	{"count is 0", func(s sketch) *Tensor { return s.f32(4).TopK(0) }},
+	{"from 1 to 4", func(s sketch) *Tensor { return s.f32(4).TopK(5) }},
+	{"from 1 to 1024", func(s sketch) *Tensor { return s.f32(2000).TopK(MaxTopK + 1) }},
+	{"a row cannot be a parameter", func(s sketch) *Tensor { return s.f32(s.rows).TopK(1) }},
+	{"cannot be negative", func(s sketch) *Tensor { return s.f32(4).RMSNorm(nil, -1) }},
+	{"the gain must be f32 [4]", func(s sketch) *Tensor { return s.f32(4).RMSNorm(s.f32(3), 0) }},
+	{"the bias must be f32 [4]", func(s sketch) *Tensor { return s.f32(4).LayerNorm(s.f32(4), s.f32(4, 2), 0) }},
+	{"operand 1 is not a tensor", func(s sketch) *Tensor { return s.f32(4).LayerNorm(nil, s.f32(4), 0) }},
+
+	{"cannot multiply i32 by f32", func(s sketch) *Tensor { return s.MatMul(s.i32(4), s.f32(4)) }},
+	{"cannot multiply f32 by f16", func(s sketch) *Tensor { return s.MatMul(s.f32(4), s.in(F16, 4)) }},
+	{"rows of one length", func(s sketch) *Tensor { return s.MatMul(s.f32(4, 2), s.f32(2, 4)) }},
+	{"dimension 2 of", func(s sketch) *Tensor { return s.MatMul(s.f32(4, 1, 2), s.f32(4, 1, 3)) }},
+	{"dimension 3 of", func(s sketch) *Tensor { return s.MatMul(s.f32(4, 1, 1, 2), s.f32(4, 1, 1, s.rows)) }},
+	{"cannot rotate 5 pairs", func(s sketch) *Tensor { return s.f32(9).RoPE(s.i32(1), s.f32(5), false) }},
+	{"cannot rotate 1 pairs", func(s sketch) *Tensor { return s.f32(8, 1, 1, 2).RoPE(s.i32(1), s.f32(1), false) }},
+	{"the positions must be i32 [3]", func(s sketch) *Tensor { return s.f32(8, 1, 3).RoPE(s.i32(2), s.f32(4), false) }},
+	{"the frequencies must be f32", func(s sketch) *Tensor { return s.f32(8).RoPE(s.i32(1), s.i32(4), false) }},
+
+	{"head size up to 512", attending(func(s sketch, a *Attention) { a.Queries = s.f32(MaxHeadSize+1, 4, s.rows) })},
+	{"3 kv heads do not divide 4", attending(func(s sketch, a *Attention) { a.Keys = s.f32(16, 3, s.rows) })},
+	{"the keys must be", attending(func(s sketch, a *Attention) { a.Keys = s.f32(16, 2, 8) })},
+	{"the values must be", attending(func(s sketch, a *Attention) { a.Values = s.f32(8, 2, s.rows) })},
+	{"the cache must be state", attending(func(s sketch, a *Attention) { a.Cache = s.in(F16, 16*PageSize, 2, 2, 3) })},
+	{"the cache must be f16", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("small", 8, 2, 3) })},
+	{"has the head size", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("wraps", 1<<58+16, 2, 3) })},
+	{"the positions must be", attending(func(s sketch, a *Attention) { a.Positions = s.i32(8) })},
+	{"the sequences must be", attending(func(s sketch, a *Attention) { a.Sequences = s.f32(s.rows) })},
+	{"the pages must be", attending(func(s sketch, a *Attention) { a.Pages = s.i32(2, 2, 2) })},
+	{"window is -1", attending(func(_ sketch, a *Attention) { a.Window = -1 })},
+
+	{`unknown operation "fft\n"`, func(s sketch) *Tensor { return s.Apply("fft\n", Attrs{}, s.f32(4)) }},
+	{"got 1 operands", func(s sketch) *Tensor { return s.Apply(OpAdd, Attrs{}, s.f32(4)) }},
+	{`no attribute "axis"`, func(s sketch) *Tensor { return s.Apply(OpReLU, Attrs{Axis: 1}, s.f32(4)) }},
+	{"operand 1 is not a tensor of this graph", func(s sketch) *Tensor { return s.f32(4).Add(newSketch().f32(4)) }},
+}
+
+func TestShapeRulesRefuseAndSayWhy(t *testing.T) {
+	for _, c := range refusals {
+		t.Run(c.want, func(t *testing.T) {
+			_, err := graphOf(c.build)
+			wantError(t, err, c.want)
+		})
+	}
+}
+
+func TestAliasesKnowTheirPlaceInTheirRoot(t *testing.T) {
+	s := newSketch()
+	root := s.f32(6, 4)
+	n := root.Slice(1, 1, 3).Transpose().Slice(1, 2, 2).node
+	if n.Root() != root.node || n.Offset() != 24+8 || n.Strides()[0] != 24 || n.Strides()[1] != 4 || n.Dense() {
+		t.Errorf("root %s, offset %d, strides %v, dense %t", n.Root(), n.Offset(), n.Strides(), n.Dense())
+	}
+}
