@@ -139,8 +139,11 @@ func (c *Conn) Accept(ctx context.Context) (*Stream, error) {
 func (c *Conn) RemoteAddr() net.Addr { return c.quic.RemoteAddr() }
 
 // Close ends the connection and its streams at once.
-func (c *Conn) Close() {
-	_ = c.quic.CloseWithError(0, "") // always nil
+func (c *Conn) Close() { c.CloseBecause("") }
+
+// CloseBecause is Close with a reason, which the other end's errors then carry.
+func (c *Conn) CloseBecause(reason string) {
+	_ = c.quic.CloseWithError(0, reason) // always nil
 	if c.release != nil {
 		c.release()
 	}

@@ -45,6 +45,9 @@ func (s *Stream) AbortWith(ctx context.Context) (stop func() bool) {
 	return context.AfterFunc(ctx, s.Abort)
 }
 
+// Conn is the connection that carries the stream.
+func (s *Stream) Conn() *Conn { return s.conn }
+
 // LocalAddr is the address of this end.
 func (s *Stream) LocalAddr() net.Addr { return s.conn.quic.LocalAddr() }
 

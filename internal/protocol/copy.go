@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"errors"
 	"io"
 	"sync"
 )
@@ -15,7 +16,9 @@ func Copy(dst io.Writer, src io.Reader, size int64) error {
 	defer chunks.Put(chunk)
 	for ; size > 0; size -= chunkSize {
 		piece := chunk[:min(size, chunkSize)]
-		if _, err := io.ReadFull(src, piece); err != nil {
+		if _, err := io.ReadFull(src, piece); errors.Is(err, io.EOF) {
+			return io.ErrUnexpectedEOF
+		} else if err != nil {
 			return err
 		}
 		if _, err := dst.Write(piece); err != nil {

@@ -3,6 +3,7 @@ package protocol
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/weft/weft/devices"
@@ -38,7 +39,8 @@ func Report(err error) *Error {
 	if err == nil {
 		return nil
 	}
-	e := &Error{Message: err.Error()}
+	const maxMessage = 4096 // characters, so that the report always fits a frame
+	e := &Error{Message: fmt.Sprintf("%.*s", maxMessage, err)}
 	for code, known := range codes {
 		if errors.Is(err, known) {
 			e.Codes = append(e.Codes, code)
