@@ -175,6 +175,10 @@ func (d *deployment) linker(c *Cluster) func(context.Context, *station) error {
 	}
 	return func(ctx context.Context, s *station) error {
 		defer s.stream.AbortWith(ctx)()
+		links := links
+		if s.peer.links.unreliable() {
+			links.Addresses = make([]string, len(d.stations))
+		}
 		if err := rpc.Send(s.stream, &links); err != nil {
 			return err
 		}

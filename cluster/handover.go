@@ -52,18 +52,17 @@ func (p *Program) handOver(old *deployment) error {
 	if err := old.settle(); err != nil {
 		return err
 	}
-	c.log.Warn("planning again", "reason", context.Cause(old.leaving))
+	p.countRecovery(context.Cause(old.leaving))
 	old.fail(errReplaced)
 	old.close()
 	if !p.canCarryState(plan, table) {
-		p.holdings.release(func(h holding) bool { return h.state })
+		p.holdings.release(isState)
 		p.blank = true
 	}
-	if err := p.install(p.ctx, plan, table); err != nil {
-		return err
+	if err = p.install(p.ctx, plan, table); err != nil && p.ctx.Err() == nil {
+		c.log.Warn("the handover failed", "reason", err)
 	}
-	p.recoveries.Add(1)
-	return nil
+	return err
 }
 
 // canCarryState reports whether all state would move between devices that lay

@@ -29,6 +29,8 @@ type holding struct {
 type need struct {
 	holding
 	node *graph.Node
+	// from is where a state is now, if it has a value that must move with it.
+	from *holding
 }
 
 func needs(plan *split.Plan, table deviceTable) (list []need) {
@@ -37,7 +39,7 @@ func needs(plan *split.Plan, table deviceTable) (list []need) {
 		for _, n := range part.Graph.Nodes() {
 			if n.Resident() {
 				at := home{table.peers[d.Worker], d.Name, n.Name()}
-				list = append(list, need{holding{home: at, size: n.MaxBytes(), state: n.Op() == graph.OpState, layout: d.Kind + " " + d.Tier}, n})
+				list = append(list, need{node: n, holding: holding{home: at, size: n.MaxBytes(), state: n.Op() == graph.OpState, layout: d.Kind + " " + d.Tier}})
 			}
 		}
 	}
@@ -86,6 +88,8 @@ func (hs *holdings) bytesOn(p *peer, device string) (total int64) {
 	}
 	return total
 }
+
+func isState(h holding) bool { return h.state }
 
 // release frees the buffers that match, and forgets those of lost workers.
 func (hs *holdings) release(match func(holding) bool) {

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -33,17 +34,24 @@ func (p *Program) load(ctx context.Context, plan *split.Plan, table deviceTable)
 	missing := map[*peer][]need{}
 	for _, n := range needs(plan, table) {
 		wanted[n.home] = true
-		if _, held := p.holdings.at(n.home); !held {
-			missing[n.peer] = append(missing[n.peer], n)
+		if _, held := p.holdings.at(n.home); held {
+			continue
 		}
+		// This is noted before anything is released, which forgets lost workers: a
+		// state that was on one must fail to move, and not become zeros.
+		if from, held := p.holdings.stateOf(n.node); held && n.state {
+			n.from = &from
+		}
+		missing[n.peer] = append(missing[n.peer], n)
 	}
 	// Room is made first, but state that moves is needed until it has been copied.
 	p.holdings.release(func(h holding) bool { return !wanted[h.home] && !h.state })
 	defer p.holdings.release(func(h holding) bool { return !wanted[h.home] })
 	var reporting sync.Mutex
-	group, ctx := errgroup.WithContext(ctx)
+	var failed atomic.Bool
+	var group errgroup.Group
 	for worker, list := range missing {
-		l := &loader{program: p, peer: worker, reporting: &reporting}
+		l := &loader{program: p, peer: worker, reporting: &reporting, failed: &failed}
 		group.Go(func() error { return l.loadAll(ctx, list) })
 	}
 	return group.Wait()
@@ -55,6 +63,9 @@ type loader struct {
 	peer        *peer
 	reporting   *sync.Mutex // guards done, and the callback for all loaders
 	done, total int64
+	// failed stops all loaders between tensors. Those on their way are finished,
+	// so that the next plan keeps them and finds each worker's memory settled.
+	failed *atomic.Bool
 }
 
 func (l *loader) loadAll(ctx context.Context, list []need) error {
@@ -68,7 +79,7 @@ func (l *loader) loadAll(ctx context.Context, list []need) error {
 	}
 	close(queue)
 	l.advance(0)
-	group, ctx := errgroup.WithContext(ctx)
+	var group errgroup.Group
 	for range min(bulkConnections(), 1+len(list)/streamsPerConnection) {
 		group.Go(func() error { return l.drain(ctx, queue) })
 	}
@@ -82,14 +93,19 @@ func (l *loader) drain(ctx context.Context, queue <-chan need) error {
 	defer cancel()
 	conn, err := rpc.Dial(ctx, l.peer.address, l.program.cluster.cfg.Key)
 	if err != nil {
+		l.failed.Store(true)
 		return l.peer.blame(ctx, err)
 	}
 	defer conn.Close()
-	group, ctx := errgroup.WithContext(ctx)
+	var group errgroup.Group
 	for range streamsPerConnection {
 		group.Go(func() error {
 			for n := range queue {
+				if l.failed.Load() {
+					break
+				}
 				if err := l.loadOne(ctx, conn, n); err != nil {
+					l.failed.Store(true)
 					return err
 				}
 			}
@@ -113,13 +129,16 @@ func (l *loader) loadOne(ctx context.Context, conn *rpc.Conn, n need) (err error
 		return err
 	}
 	l.program.holdings.add(n.holding)
+	if !n.state {
+		l.program.cluster.log.Debug("a weight is loaded", "worker", l.peer.name, "name", n.name, "bytes", n.size)
+	}
 	return nil
 }
 
 func (l *loader) loadState(ctx context.Context, n need) error {
 	_, err := l.peer.call(ctx, protocol.Request{Alloc: &protocol.Alloc{Handle: n.handle, Device: n.device, Size: n.size}})
-	if from, held := l.program.holdings.stateOf(n.node); held && err == nil {
-		return copyState(ctx, from, n.holding)
+	if n.from != nil && err == nil {
+		return copyState(ctx, *n.from, n.holding)
 	}
 	return err
 }

@@ -30,15 +30,24 @@ type peer struct {
 
 	members atomic.Pointer[[]string]
 	handles atomic.Uint64
+	links   linkRecord
 }
 
 // lossError says that a plan has lost something that another plan can do without.
 type lossError struct {
 	worker string
 	cause  error
+	// sender is set if the worker is well, and it is its link to another that broke.
+	sender *peer
 }
 
-func (e *lossError) Error() string { return fmt.Sprintf("worker %s was lost: %v", e.worker, e.cause) }
+func (e *lossError) Error() string {
+	if e.sender != nil || errors.Is(e.cause, protocol.ErrDraining) {
+		return fmt.Sprintf("worker %s: %v", e.worker, e.cause)
+	}
+	return fmt.Sprintf("worker %s was lost: %v", e.worker, e.cause)
+}
+
 func (e *lossError) Unwrap() error { return e.cause }
 
 func isLoss(err error) bool {
@@ -143,7 +152,7 @@ func (p *peer) blame(ctx context.Context, err error) error {
 		p.drain()
 		return &lossError{worker: p.name, cause: err}
 	case errors.Is(err, protocol.ErrLink):
-		return &lossError{worker: p.name, cause: err}
+		return &lossError{worker: p.name, cause: err, sender: p}
 	case reported && !errors.Is(err, protocol.ErrNoLease) && !errors.Is(err, devices.ErrLost), errors.Is(err, rpc.ErrFrameTooLarge):
 		return fmt.Errorf("worker %s: %w", p.name, err)
 	}

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -31,6 +32,8 @@ type Program struct {
 	// turn is held to start a run or to replace the deployment, and guards the rest.
 	turn     turn
 	holdings *holdings
+	// latest is the plan that the holdings were last loaded for, wholly or not.
+	latest *split.Plan
 	// blank is set from the loss of the state until a run has reported that.
 	blank bool
 }
@@ -119,6 +122,9 @@ func (r *Run) launch() {
 	if p.blank {
 		r.flight = d.doomed(graph.ErrStateLost)
 		return
+	}
+	if log := p.cluster.log; log.Enabled(r.ctx, slog.LevelDebug) {
+		log.Debug("a run starts", "params", r.params)
 	}
 	r.flight, r.err = d.launch(r.ctx, r.inputs, r.params)
 }

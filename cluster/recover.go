@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"time"
 
+	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/split"
 )
@@ -32,7 +35,9 @@ func (p *Program) recover(ctx context.Context, failed *deployment, cause error) 
 	}
 	if p.current.Load() == failed && failed.ctx.Err() != nil {
 		failed.close()
-		p.holdings.release(func(h holding) bool { return h.state })
+		if loss, ok := errors.AsType[*lossError](context.Cause(failed.ctx)); ok && loss.sender != nil {
+			loss.sender.links.broke()
+		}
 		if err := p.deployDespiteLosses(ctx, context.Cause(failed.ctx)); err != nil {
 			return err
 		}
@@ -52,17 +57,41 @@ func (p *Program) recover(ctx context.Context, failed *deployment, cause error) 
 func (p *Program) deployDespiteLosses(ctx context.Context, loss error) error {
 	ctx, cancel := within(ctx, p.ctx)
 	defer cancel()
-	for losses := 0; ; losses++ {
-		if loss != nil {
-			p.cluster.log.Warn("planning again", "reason", loss)
-			p.recoveries.Add(1)
-		}
+	p.countRecovery(loss)
+	for attempts := 0; ; attempts++ {
+		p.holdings.release(isState)
 		err := p.deployOnce(ctx, loss)
-		if _, planless := errors.AsType[*planError](err); planless || !isLoss(err) || losses == maxLossesInARow {
+		switch _, planless := errors.AsType[*planError](err); {
+		case planless || attempts == maxLossesInARow:
+			return err
+		case isLoss(err):
+			loss = err
+			p.countRecovery(loss)
+		case errors.Is(err, devices.ErrOutOfMemory):
+			if err := p.makeWay(ctx, err, attempts); err != nil {
+				return err
+			}
+		default:
 			return err
 		}
-		loss = err
 	}
+}
+
+func (p *Program) countRecovery(cause error) {
+	if cause != nil {
+		p.cluster.log.Warn("planning again", "reason", cause)
+		p.recoveries.Add(1)
+	}
+}
+
+// makeWay gives up a plan whose memory another coordinator took after the
+// survey. Two that each held half of what they need would both fail, so it frees
+// everything, and pauses for a random time so that one goes first.
+func (p *Program) makeWay(ctx context.Context, cause error, attempts int) error {
+	p.cluster.log.Info("another client took the memory that was planned on", "reason", cause)
+	p.holdings.release(func(holding) bool { return true })
+	p.latest = nil
+	return sleep(ctx, rand.N(time.Duration(attempts+1)*rosterRefresh))
 }
 
 func (p *Program) deployOnce(ctx context.Context, loss error) error {
@@ -114,12 +143,10 @@ func (p *Program) replan(ctx context.Context) (*split.Plan, deviceTable, error) 
 	for i, d := range table.devices {
 		table.devices[i].FreeMemory += p.holdings.bytesOn(table.peers[d.Worker], d.Name)
 	}
-	var keep *split.Plan
 	if old := p.current.Load(); old != nil {
-		keep = old.plan
 		old.creditScratch(table)
 	}
-	plan, err := split.New(p.graph, table.devices, p.cluster.options(keep))
+	plan, err := split.New(p.graph, table.devices, p.cluster.options(p.latest))
 	if err != nil {
 		return nil, table, &planError{err}
 	}
@@ -128,6 +155,8 @@ func (p *Program) replan(ctx context.Context) (*split.Plan, deviceTable, error) 
 
 // install makes plan the one in use.
 func (p *Program) install(ctx context.Context, plan *split.Plan, table deviceTable) error {
+	p.latest = plan
+	p.cluster.log.Debug("loading a plan", "workers", workersOf(plan))
 	if err := p.load(ctx, plan, table); err != nil {
 		return err
 	}
@@ -136,8 +165,18 @@ func (p *Program) install(ctx context.Context, plan *split.Plan, table deviceTab
 		return err
 	}
 	p.current.Store(d)
+	p.cluster.log.Debug("the plan is live")
 	p.tasks.Go(func() { p.relieve(d) })
 	return nil
+}
+
+func workersOf(plan *split.Plan) (names []string) {
+	for _, part := range plan.Parts {
+		if !slices.Contains(names, part.Device.Worker) {
+			names = append(names, part.Device.Worker)
+		}
+	}
+	return names
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -131,6 +131,7 @@ func (r *roster) dial(ctx context.Context, address string, patience time.Duratio
 		return fmt.Errorf("cannot reach the worker at %s: %w", address, err)
 	}
 	if r.add(address, p) {
+		r.cluster.log.Debug("found a worker", "name", p.name, "address", p.address)
 		r.cluster.tasks.Go(p.keep)
 	} else {
 		p.end(nil)

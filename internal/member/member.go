@@ -6,6 +6,7 @@ package member
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -48,18 +49,22 @@ type List struct {
 	mu       sync.Mutex
 	alive    map[string]bool
 	vanished map[string]time.Time
+	behind   map[string]bool // members that know of fewer than this one does
 }
 
 // New starts gossiping, alone until [List.Join].
 func New(cfg Config) (*List, error) {
-	l := &List{cfg: cfg, transport: newTransport(cfg), alive: map[string]bool{}, vanished: map[string]time.Time{}, stop: func() {}}
+	l := &List{
+		cfg: cfg, transport: newTransport(cfg), stop: func() {},
+		alive: map[string]bool{}, vanished: map[string]time.Time{}, behind: map[string]bool{},
+	}
 	c := memberlist.DefaultLANConfig()
 	c.Name = cfg.Advertise.String()
 	c.Transport = l.transport
 	c.SecretKey = cfg.Key.Derive("gossip")
 	c.UDPBufferSize = 1100 // with encryption and headers, within a 1280-byte MTU
 	c.TCPTimeout = joinTimeout
-	c.Events = (*events)(l)
+	c.Events, c.Ping = (*events)(l), (*events)(l)
 	c.Logger = slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelDebug)
 	var err error
 	if l.list, err = memberlist.Create(c); err != nil {
@@ -91,8 +96,13 @@ func (l *List) rejoin(ctx context.Context) {
 	l.mu.Lock()
 	maps.DeleteFunc(l.vanished, func(_ string, since time.Time) bool { return time.Since(since) > forgetAfter })
 	missing := slices.AppendSeq(slices.Clone(l.cfg.Seeds), maps.Keys(l.vanished))
+	behind := slices.Collect(maps.Keys(l.behind))
+	clear(l.behind)
 	l.mu.Unlock()
 	var tries sync.WaitGroup
+	for _, address := range behind {
+		tries.Go(func() { _, _ = l.list.Join([]string{address}) }) // if this fails, the next probe finds it behind again
+	}
 	for _, address := range missing {
 		tries.Go(func() {
 			if err := l.Contact(ctx, address); err != nil {
@@ -183,3 +193,19 @@ func (e *events) NotifyLeave(n *memberlist.Node) {
 }
 
 func (e *events) NotifyUpdate(*memberlist.Node) {}
+
+// AckPayload answers a probe with the length of this member's list. A worker that
+// restarts before it is missed, and has no seed, would else be told of nobody.
+func (e *events) AckPayload() []byte {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return binary.AppendUvarint(nil, uint64(len(e.alive)))
+}
+
+func (e *events) NotifyPingComplete(n *memberlist.Node, _ time.Duration, payload []byte) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if known, _ := binary.Uvarint(payload); known < uint64(len(e.alive)) {
+		e.behind[n.Name] = true
+	}
+}

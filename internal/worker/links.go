@@ -61,6 +61,9 @@ func (p *plan) destinations() (stations []int) {
 
 // link opens a link that lasts as long as the plan, or breaks the plan.
 func (p *plan) link(address string, epoch protocol.Token, patience time.Duration) (*protocol.Outbox, error) {
+	if address == "" {
+		return nil, errors.New("this worker's links have kept breaking")
+	}
 	ctx, cancel := context.WithTimeout(p.ctx, patience)
 	defer cancel()
 	conn, err := rpc.Dial(ctx, address, p.worker.cfg.Key)

@@ -1,0 +1,27 @@
+package cluster
+
+import (
+	"sync"
+	"time"
+)
+
+// linkRecord remembers when a worker's links to others broke. A link that opens
+// and then stalls, as behind some firewalls, would otherwise end every plan.
+type linkRecord struct {
+	mu           sync.Mutex
+	last, before time.Time
+}
+
+func (r *linkRecord) broke() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.before, r.last = r.last, time.Now()
+}
+
+// unreliable reports whether the worker's tensors had better be relayed.
+func (r *linkRecord) unreliable() bool {
+	const memory = 10 * time.Minute
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Since(r.before) < memory
+}
