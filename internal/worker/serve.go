@@ -22,7 +22,7 @@ func (w *Worker) acceptConnections() {
 		if w.counters.connections.Add(1) > maxConnections {
 			w.log.Warn("refused a connection: too many are open", "from", conn.RemoteAddr(), "limit", maxConnections)
 			w.counters.connections.Add(-1)
-			conn.Close()
+			conn.CloseBecause(fmt.Sprintf("%v: it has %d connections", protocol.ErrCapacity, maxConnections))
 			continue
 		}
 		w.tasks.Go(func() {
