@@ -18,6 +18,12 @@ type buffer struct {
 }
 
 func (l *lease) serveAlloc(s *rpc.Stream, r *protocol.Alloc) error {
+	l.mu.Lock()
+	err := l.checkRoom(r.Handle)
+	l.mu.Unlock()
+	if err != nil {
+		return err
+	}
 	b, err := l.worker.alloc(r.Device, r.Size)
 	if err != nil {
 		return err
@@ -69,13 +75,21 @@ func (w *Worker) release(b *buffer) {
 func (l *lease) adopt(h protocol.Handle, b *buffer) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	err := l.checkRoom(h)
+	if err == nil {
+		l.buffers[h] = b
+	}
+	return err
+}
+
+// checkRoom reports whether a new buffer may have handle h. The caller holds l.mu.
+func (l *lease) checkRoom(h protocol.Handle) error {
 	switch {
 	case l.buffers[h] != nil:
 		return fmt.Errorf("handle %d is in use", h)
 	case len(l.buffers) >= maxBuffersInLease:
 		return fmt.Errorf("%w: a client may hold %d buffers", protocol.ErrCapacity, maxBuffersInLease)
 	}
-	l.buffers[h] = b
 	return nil
 }
 
@@ -128,7 +142,7 @@ func (l *lease) serveWrite(s *rpc.Stream, r *protocol.Range) error {
 		return err
 	}
 	if err := protocol.Copy(io.NewOffsetWriter(b, r.Offset), s, r.Size); err != nil {
-		return err
+		return fmt.Errorf("writing %d bytes to buffer %d: %w", r.Size, r.Handle, err)
 	}
 	return respond(s, protocol.Response{})
 }

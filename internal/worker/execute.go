@@ -65,13 +65,7 @@ type ports struct {
 }
 
 func (p *ports) Receive(input *graph.Node) ([]byte, error) {
-	s := p.run.inputs[input.Name()]
-	select {
-	case <-s.filled:
-		return s.data, nil
-	case <-p.run.ctx.Done():
-		return nil, p.run.ctx.Err()
-	}
+	return p.plan.queue.await(p.run, input.Name())
 }
 
 func (p *ports) Send(output *graph.Node, data []byte) error {

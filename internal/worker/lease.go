@@ -40,7 +40,7 @@ func (w *Worker) serveLease(ctx context.Context, s *rpc.Stream) error {
 		err := watchdog.Watch(ctx, w.cfg.LeaseTimeout)
 		if errors.Is(err, protocol.ErrSilent) {
 			w.log.Info("a client fell silent: freeing what it held", "client", s.RemoteAddr())
-			s.Abort()
+			s.Conn().CloseBecause(fmt.Sprintf("%v: %v", protocol.ErrNoLease, err))
 		}
 		return err
 	})

@@ -43,6 +43,9 @@ func (l *lease) servePlan(ctx context.Context, s *rpc.Stream, r *protocol.Prepar
 	p := &plan{worker: l.worker, station: r.Station, routes: r.Routes, coordinator: protocol.NewOutbox(s), links: map[int]*protocol.Outbox{}}
 	p.ctx, p.end = context.WithCancelCause(ctx)
 	defer p.end(nil)
+	if err := l.worker.checkPlan(r); err != nil {
+		return err
+	}
 	if err := l.countPlan(1); err != nil {
 		return err
 	}
@@ -52,9 +55,6 @@ func (l *lease) servePlan(ctx context.Context, s *rpc.Stream, r *protocol.Prepar
 		if err := p.prepare(l, spec); err != nil {
 			return err
 		}
-	}
-	if err := p.checkRoutes(); err != nil {
-		return err
 	}
 	p.queue = newQueue(p.ctx, p.parts)
 	if err := l.worker.register(r.Epoch, p); err != nil {
@@ -108,12 +108,12 @@ func (p *plan) prepare(l *lease, spec protocol.Part) error {
 	if err != nil {
 		return err
 	}
-	placed, err := l.placements(d, spec.Placed)
+	placed, err := l.placements(d, g, spec.Placed)
 	if err != nil {
 		return err
 	}
 	// The arena is charged first, so that an absurd graph allocates nothing.
-	part := &part{graph: g, device: d, begun: make(chan *run, protocol.MaxQueuedRuns), charged: g.Arena(devices.Alignment).Size}
+	part := &part{graph: g, device: d, begun: make(chan *run, protocol.MaxQueuedRuns), charged: reservation(g)}
 	if part.hardware, err = d.charge(part.charged); err != nil {
 		return err
 	}
@@ -129,26 +129,25 @@ func (p *plan) prepare(l *lease, spec protocol.Part) error {
 	return nil
 }
 
-func (l *lease) placements(d *device, byName map[string]protocol.Placement) (map[string]devices.Placement, error) {
-	placed := make(map[string]devices.Placement, len(byName))
-	for name, at := range byName {
-		b, err := l.buffer(at.Handle)
-		if err == nil && b.device != d {
-			err = fmt.Errorf("its buffer is on %s, not %s", b.device.name, d.name)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("tensor %.256q: %w", name, err)
-		}
-		placed[name] = devices.Placement{Buffer: b.Buffer, Offset: at.Offset}
+// reservation is the least that g is charged: its arena, or the part of one run's
+// inputs that the queue's allowance does not cover. Inputs that take turns in the
+// arena may all be waiting in the queue at once.
+func reservation(g *graph.Graph) int64 {
+	var inputs int64
+	for _, input := range g.Inputs() {
+		inputs += input.MaxBytes()
 	}
-	return placed, nil
+	return max(g.Arena(devices.Alignment).Size, inputs-protocol.MaxQueuedBytes)
 }
 
-func (p *plan) checkRoutes() error {
-	if len(p.parts) == 0 || len(p.parts) > len(p.worker.devices) {
-		return fmt.Errorf("a plan with %d parts for %d devices", len(p.parts), len(p.worker.devices))
+func (w *Worker) checkPlan(r *protocol.Prepare) error {
+	if len(r.Parts) == 0 || len(r.Parts) > len(w.devices) {
+		return fmt.Errorf("a plan with %d parts for %d devices", len(r.Parts), len(w.devices))
 	}
-	for name, stations := range p.routes {
+	if r.Station < 0 || r.Station >= maxStations {
+		return fmt.Errorf("station %d is beyond the limit of %d workers", r.Station, maxStations)
+	}
+	for name, stations := range r.Routes {
 		for _, station := range stations {
 			if station < protocol.Coordinator || station >= maxStations || len(stations) > maxStations {
 				return fmt.Errorf("tensor %.256q is routed beyond the limit of %d workers", name, maxStations)

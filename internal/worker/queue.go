@@ -29,9 +29,9 @@ type run struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	params []int64
-	inputs map[string]*slot
 
 	// Guarded by the queue's mutex.
+	inputs     map[string]*slot // each from its first mention
 	unfinished int
 	bytes      int64
 }
@@ -64,11 +64,8 @@ func (q *queue) get(id uint64) (*run, error) {
 	if id-q.oldest >= protocol.MaxQueuedRuns {
 		return nil, fmt.Errorf("%w: a program may have %d runs waiting", protocol.ErrCapacity, protocol.MaxQueuedRuns)
 	}
-	r := &run{id: id, inputs: make(map[string]*slot, len(q.maxBytes)), unfinished: len(q.parts)}
+	r := &run{id: id, inputs: map[string]*slot{}, unfinished: len(q.parts)}
 	r.ctx, r.cancel = context.WithCancelCause(q.ctx)
-	for name := range q.maxBytes {
-		r.inputs[name] = &slot{filled: make(chan struct{})}
-	}
 	q.runs[id] = r
 	return r, nil
 }
@@ -111,7 +108,7 @@ func (q *queue) claim(id uint64, name string, size int64) (*slot, error) {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	s := r.inputs[name]
+	s := r.slot(name)
 	switch {
 	case r.unfinished == 0:
 		return nil, nil
@@ -140,6 +137,27 @@ func (q *queue) receive(in protocol.Inbox, parcel protocol.Parcel) error {
 		s.fill(data)
 	}
 	return err
+}
+
+// await returns an input of r once it has come.
+func (q *queue) await(r *run, name string) ([]byte, error) {
+	q.mu.Lock()
+	s := r.slot(name)
+	q.mu.Unlock()
+	select {
+	case <-s.filled:
+		return s.data, nil
+	case <-r.ctx.Done():
+		return nil, r.ctx.Err()
+	}
+}
+
+// slot is where an input arrives. The caller holds the queue's mutex.
+func (r *run) slot(name string) *slot {
+	if r.inputs[name] == nil {
+		r.inputs[name] = &slot{filled: make(chan struct{})}
+	}
+	return r.inputs[name]
 }
 
 func (s *slot) fill(data []byte) {

@@ -24,9 +24,9 @@ const (
 	probeMaxBytes = 1200 << 20
 )
 
-// measureSpeed times Q8_0 products of growing size.
-func measureSpeed(ctx context.Context, d devices.Device) (s speed, err error) {
-	most := min(d.Info().FreeMemory/4, probeMaxBytes)
+// measureSpeed times Q8_0 products of growing size, with weights of up to limit bytes.
+func measureSpeed(ctx context.Context, d devices.Device, limit int64) (s speed, err error) {
+	most := min(d.Info().FreeMemory/4, probeMaxBytes, limit)
 	rowBytes := graph.Q8_0.RowBytes(probeColumns)
 	const fewestRows = 16
 	pattern := repeating(make([]byte, fewestRows*rowBytes))

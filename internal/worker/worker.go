@@ -62,6 +62,7 @@ type Worker struct {
 	stop     context.CancelFunc
 	tasks    sync.WaitGroup
 	draining atomic.Bool
+	close    func() error
 
 	mu     sync.Mutex
 	leases map[protocol.Token]*lease
@@ -86,6 +87,7 @@ func Start(ctx context.Context, cfg Config) (_ *Worker, err error) {
 		leases: map[protocol.Token]*lease{}, plans: map[protocol.Token]*plan{},
 	}
 	w.ctx, w.stop = context.WithCancel(context.Background())
+	w.close = sync.OnceValue(w.shutDown)
 	defer func() {
 		if err != nil {
 			_ = w.Close() // the first error is the one to tell
@@ -144,8 +146,10 @@ func (w *Worker) Drain(ctx context.Context) {
 	})
 }
 
-// Close drops every client and frees everything.
-func (w *Worker) Close() error {
+// Close drops every client and frees everything. It may be called again.
+func (w *Worker) Close() error { return w.close() }
+
+func (w *Worker) shutDown() error {
 	var errs []error
 	if w.members != nil {
 		errs = append(errs, w.members.Close())

@@ -1,0 +1,63 @@
+package worker
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/protocol"
+)
+
+// tenant is a weight or state in a buffer.
+type tenant struct {
+	node   *graph.Node
+	offset int64
+}
+
+// placements turns the handles of g's weights and state into the lease's buffers.
+// The device checks that each is placed, and inside its buffer.
+func (l *lease) placements(d *device, g *graph.Graph, byName map[string]protocol.Placement) (map[string]devices.Placement, error) {
+	placed := make(map[string]devices.Placement, len(byName))
+	tenants := map[*buffer][]tenant{}
+	for name, at := range byName {
+		b, err := l.buffer(at.Handle)
+		if err == nil && b.device != d {
+			err = fmt.Errorf("its buffer is on %s, not %s", b.device.name, d.name)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("tensor %.256q: %w", name, err)
+		}
+		if n := g.Tensor(name); n != nil && n.Resident() {
+			placed[name] = devices.Placement{Buffer: b.Buffer, Offset: at.Offset}
+			tenants[b] = append(tenants[b], tenant{n, at.Offset})
+		}
+	}
+	for _, list := range tenants {
+		if err := checkSharing(list); err != nil {
+			return nil, err
+		}
+	}
+	return placed, nil
+}
+
+// checkSharing lets weights overlap each other, as tied ones do, but not state:
+// a kernel could change indices that it has checked already.
+func checkSharing(tenants []tenant) error {
+	if len(tenants) > maxTensorsInBuffer {
+		return fmt.Errorf("%d tensors are placed in one buffer, and the limit is %d", len(tenants), maxTensorsInBuffer)
+	}
+	slices.SortFunc(tenants, func(a, b tenant) int { return cmp.Compare(a.offset, b.offset) })
+	furthest := tenants[0]
+	for _, t := range tenants[1:] {
+		overlap := furthest.node.MaxBytes() - (t.offset - furthest.offset)
+		if overlap > 0 && (t.node.Op() == graph.OpState || furthest.node.Op() == graph.OpState) {
+			return fmt.Errorf("%s overlaps %s: state needs memory of its own", t.node, furthest.node)
+		}
+		if t.node.MaxBytes() > overlap {
+			furthest = t
+		}
+	}
+	return nil
+}
