@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/weft/weft/internal/gro"
 )
 
 const (
@@ -107,7 +109,7 @@ func dial(ctx context.Context, target netip.AddrPort, key Key) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	transport := &quic.Transport{Conn: socket}
+	transport := &quic.Transport{Conn: gro.Wrap(socket)}
 	release := sync.OnceFunc(func() { _, _ = transport.Close(), socket.Close() })
 	conn, err := transport.Dial(ctx, net.UDPAddrFromAddrPort(target), tlsConfig, quicConfig())
 	if err != nil {

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/weft/weft/internal/gro"
 )
 
 // Listener is a worker's one UDP port. It carries connections and, beside them,
@@ -34,7 +36,7 @@ func Listen(ctx context.Context, address string, key Key) (*Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: choose another address with --listen", err)
 	}
-	l := &Listener{socket: socket, transport: &quic.Transport{Conn: socket}}
+	l := &Listener{socket: socket, transport: &quic.Transport{Conn: gro.Wrap(socket)}}
 	if l.listener, err = l.transport.Listen(tlsConfig, quicConfig()); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
