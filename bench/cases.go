@@ -57,7 +57,7 @@ func selectCases(names []string, cores int) ([]benchCase, error) {
 	for _, name := range names {
 		i := slices.Index(caseNames(), name)
 		if i < 0 {
-			return nil, fmt.Errorf("unknown case %q: %s", name, suggest.Hint(name, caseNames()))
+			return nil, fmt.Errorf("unknown case %q: %s", name, suggest.Hint(name, append(caseNames(), scenarioNames()...)))
 		}
 		if c := cases[i]; c.apart && cores < c.workers {
 			return nil, fmt.Errorf("case %s needs %d --cores", name, c.workers)

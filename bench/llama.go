@@ -35,7 +35,7 @@ func (l llama) measure(ctx context.Context, t trial) (s sample, err error) {
 	} else {
 		addresses := make([]string, t.workers)
 		for i := range addresses {
-			if addresses[i], err = l.startServer(ctx, &running, t.workerCores(i)); err != nil {
+			if addresses[i], err = l.startServer(ctx, &running, t.workerCores(i), ""); err != nil {
 				return s, err
 			}
 		}
@@ -49,7 +49,8 @@ func (l llama) measure(ctx context.Context, t trial) (s sample, err error) {
 	return bestRates(out)
 }
 
-func (l llama) startServer(ctx context.Context, running *servers, cores []int) (string, error) {
+// startServer starts an rpc-server, with its cache on if there is a folder for it.
+func (l llama) startServer(ctx context.Context, running *servers, cores []int, cacheDir string) (string, error) {
 	address, err := freeAddress(ctx)
 	if err != nil {
 		return "", err
@@ -62,6 +63,9 @@ func (l llama) startServer(ctx context.Context, running *servers, cores []int) (
 	// By default an idle server's OpenMP threads spin on the busy one's cores,
 	// which can halve the rate. The caller's own value comes later, and so wins.
 	cmd.Env = append([]string{"GOMP_SPINCOUNT=3000"}, os.Environ()...)
+	if cacheDir != "" {
+		cmd.Args, cmd.Env = append(cmd.Args, "-c"), append(cmd.Env, "LLAMA_CACHE="+cacheDir)
+	}
 	if err := running.start(cmd); err != nil {
 		return "", err
 	}

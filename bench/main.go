@@ -2,6 +2,7 @@
 // files, and holds weft's medians to targets. It needs Linux and taskset.
 //
 //	go run ./bench --llama-bin ~/llama.cpp/build/bin --model real-Q8_0.gguf
+//	go run ./bench --llama-bin ~/llama.cpp/build/bin --case warm-start,cold-load,recovery
 //
 // The tables go to standard output as Markdown. A missed target is exit 1.
 package main
@@ -25,9 +26,11 @@ type options struct {
 	llamaBin, weftBin string
 	modelDir          string
 	generate, models  []string
+	scenarioMixes     []string
 	cases             []string
 	cores             []int
 	rounds            int
+	touchGiB          uint16
 	work              workload
 	jsonPath          string
 }
@@ -42,7 +45,12 @@ type workload struct {
 func main() {
 	log.SetFlags(0)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, parseFlags())
+	var err error
+	if len(os.Args) > 1 && os.Args[1] == bareCommand {
+		err = bareEnd(ctx, os.Args[2:])
+	} else {
+		err = run(ctx, parseFlags())
+	}
 	stop()
 	if err != nil {
 		log.Fatal("bench: ", err)
@@ -51,19 +59,23 @@ func main() {
 
 func parseFlags() options {
 	var o options
-	pflag.StringVar(&o.llamaBin, "llama-bin", os.Getenv("LLAMA_BIN"), "`folder` with llama-bench and rpc-server, built for this CPU with RPC on (or $LLAMA_BIN)")
+	pflag.StringVar(&o.llamaBin, "llama-bin", os.Getenv("LLAMA_BIN"), "`folder` with llama-bench, llama-completion and rpc-server, built for this CPU with RPC on (or $LLAMA_BIN)")
 	pflag.StringVar(&o.weftBin, "weft-bin", "", "`folder` with coordinator and worker (default: build this checkout)")
 	pflag.StringVar(&o.modelDir, "model-dir", "", "`folder` that keeps the generated models (default: in the user's cache)")
-	pflag.StringSliceVar(&o.generate, "generate", []string{"Q8_0", "Q4_0", "Q4_K_M"}, "`mixes` of the generated Llama-3.2-1B model to run; empty for none")
+	pflag.StringSliceVar(&o.generate, "generate", []string{"Q8_0", "Q4_0", "Q4_K_M"}, "`mixes` of the generated Llama-3.2-1B model to run; empty for none; loading and recovery use only Q4_0 unless this is given")
 	pflag.StringArrayVar(&o.models, "model", nil, "a GGUF `file` to run as well; may be repeated")
-	pflag.StringSliceVar(&o.cases, "case", []string{"one-worker", "two-workers"}, "`cases` to run, of "+strings.Join(caseNames(), ", "))
+	pflag.StringSliceVar(&o.cases, "case", []string{"one-worker", "two-workers"}, "`cases` to run, of "+strings.Join(append(caseNames(), scenarioNames()...), ", "))
 	pflag.IntSliceVar(&o.cores, "cores", []int{0, 1}, "the `CPUs` that every process is held to, with a thread for each")
 	pflag.IntVar(&o.rounds, "rounds", 3, "runs of each engine for each figure")
 	pflag.IntVar(&o.work.PromptTokens, "prompt-tokens", 128, "tokens to prefill")
 	pflag.IntVar(&o.work.DecodeTokens, "max-tokens", 32, "tokens to decode")
 	pflag.IntVar(&o.work.Depth, "depth", 0, "tokens already in the cache")
+	pflag.Uint16Var(&o.touchGiB, "touch-memory", 0, "use and free this many `GiB` before each timed start or load of either side, on a virtual machine that gives free memory back to its host")
 	pflag.StringVar(&o.jsonPath, "json", "", "also write every sample to this `file`")
 	pflag.Parse()
+	if o.scenarioMixes = []string{"Q4_0"}; pflag.CommandLine.Changed("generate") {
+		o.scenarioMixes = o.generate
+	}
 	return o
 }
 
@@ -90,7 +102,8 @@ func run(ctx context.Context, o options) error {
 	if err := o.check(); err != nil {
 		return err
 	}
-	selected, err := selectCases(o.cases, len(o.cores))
+	timed, others := takeScenarios(o.cases)
+	selected, err := selectCases(others, len(o.cores))
 	if err != nil {
 		return err
 	}
@@ -103,12 +116,15 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
+	if len(selected) == 0 {
+		o.generate = nil
+	}
 	models, err := generateModels(o.modelDir, o.generate)
 	if err != nil {
 		return err
 	}
 
-	rep := report{Version: 1, CPU: cpuName(), Cores: o.cores, Rounds: o.rounds, Workload: o.work}
+	rep := report{Version: 1, CPU: cpuName(), Cores: o.cores, Rounds: o.rounds, Workload: o.work, TouchedGiB: o.touchGiB}
 	for _, model := range append(models, o.models...) {
 		for _, c := range selected {
 			t := trial{benchCase: c, model: model, cores: o.cores, work: o.work}
@@ -120,7 +136,7 @@ func run(ctx context.Context, o options) error {
 			rep.add(t, weftRuns, peerRuns)
 		}
 	}
-	if err := rep.write(o.jsonPath); err != nil {
+	if err := errors.Join(runScenarios(ctx, timed, o, ours, &rep), rep.write(o.jsonPath)); err != nil {
 		return err
 	}
 	if n := rep.missed(); n > 0 {

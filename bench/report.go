@@ -17,6 +17,9 @@ type report struct {
 	Speed    []speedRow  `json:"speed"`
 	Memory   []memoryRow `json:"memory"`
 	Runs     []runs      `json:"runs"`
+
+	TouchedGiB uint16        `json:"touched_gib"`
+	Scenarios  []scenarioRow `json:"scenarios"`
 }
 
 type label struct {
@@ -94,15 +97,25 @@ func (r *report) missed() (n int) {
 			n++
 		}
 	}
+	for _, row := range r.Scenarios {
+		if !row.Met {
+			n++
+		}
+	}
 	return n
 }
 
 // write prints the tables, and saves the JSON if there is a path for it.
 func (r *report) write(jsonPath string) error {
-	if len(r.Runs) == 0 {
+	if len(r.Runs)+len(r.Scenarios) == 0 {
 		return nil
 	}
-	fmt.Print(r.markdown())
+	if len(r.Runs) > 0 {
+		fmt.Print(r.markdown())
+	}
+	if len(r.Scenarios) > 0 {
+		fmt.Printf("\nLoading and recovery on %s, %d cores, with --touch-memory %d. Medians.\n\n%s", r.CPU, len(r.Cores), r.TouchedGiB, scenarioTable(r.Scenarios))
+	}
 	if jsonPath == "" {
 		return nil
 	}

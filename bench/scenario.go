@@ -1,0 +1,170 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A scenario times loading or recovery, where a benchCase times tokens.
+type scenario struct {
+	name string
+	run  func(context.Context, rig) ([]comparison, error)
+}
+
+var scenarios = []scenario{
+	{"warm-start", warmStart},
+	{"cold-load", coldLoad},
+	{"recovery", func(ctx context.Context, r rig) ([]comparison, error) { return recovery(ctx, r, 256, r.rounds) }},
+	// One round, since each takes three long prefills.
+	{"recovery-4096", func(ctx context.Context, r rig) ([]comparison, error) { return recovery(ctx, r, 4096, 1) }},
+}
+
+func scenarioNames() (names []string) {
+	for _, s := range scenarios {
+		names = append(names, s.name)
+	}
+	return names
+}
+
+// takeScenarios divides names into scenarios and the rest.
+func takeScenarios(names []string) (taken []scenario, rest []string) {
+	for _, name := range names {
+		if i := slices.Index(scenarioNames(), name); i >= 0 {
+			taken = append(taken, scenarios[i])
+		} else {
+			rest = append(rest, name)
+		}
+	}
+	return taken, rest
+}
+
+// A rig is what a scenario runs on. Its scratch folder starts empty.
+type rig struct {
+	weft
+	peer   llama
+	model  string
+	cores  []int
+	rounds int
+	touch  int // bytes of memory, before each timed start
+}
+
+// runScenarios adds each one's results on each model to rep.
+func runScenarios(ctx context.Context, selected []scenario, o options, ours weft, rep *report) error {
+	if len(selected) == 0 {
+		return nil
+	}
+	models, err := generateModels(o.modelDir, o.scenarioMixes)
+	if err != nil {
+		return err
+	}
+	r := rig{weft: weft{ours.bin, filepath.Join(ours.scratch, "scenario")}, peer: llama{o.llamaBin}, cores: o.cores, rounds: o.rounds, touch: int(o.touchGiB) << 30}
+	for _, r.model = range append(models, o.models...) {
+		for _, s := range selected {
+			l := label{trial{model: r.model}.modelName(), s.name}
+			log.Printf("%s, %s", l.Model, l.Case)
+			results, err := s.run(ctx, r)
+			if err != nil {
+				return fmt.Errorf("%s, %s: %w", l.Model, l.Case, err)
+			}
+			for _, c := range results {
+				rep.Scenarios = append(rep.Scenarios, c.row(l))
+			}
+			if err := os.RemoveAll(r.scratch); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// startWorkers starts a cluster whose workers all have the rig's cores.
+func (r rig) startWorkers(ctx context.Context, running *servers, count int) (seed string, err error) {
+	for i := range count {
+		if seed, err = r.startWorker(ctx, running, workerName(i), seed, r.cores); err != nil {
+			return "", err
+		}
+	}
+	return seed, nil
+}
+
+func workerName(i int) string { return "bench-" + strconv.Itoa(i) }
+
+// shortPrompt is a few tokens, so that loading is most of the time.
+const shortPrompt = "Hi there"
+
+// memoDir is where the coordinator remembers hashes.
+func (r rig) memoDir() string { return filepath.Join(r.scratch, "coordinator") }
+
+// runArgs begins the arguments of a greedy run on every worker.
+func (r rig) runArgs(seed string, contextTokens, maxTokens int) []string {
+	return []string{
+		"run", "--model", r.model, "--join", seed, "--spread", "--cache-dir", r.memoDir(), "--raw", "--temperature", "0",
+		"--context", strconv.Itoa(contextTokens), "--max-tokens", strconv.Itoa(maxTokens),
+	}
+}
+
+func (r rig) coordinator() string { return filepath.Join(r.bin, "coordinator") }
+
+// takeTurns runs each step once a round, and rotates which goes first.
+func takeTurns(rounds int, steps ...func() error) error {
+	for round := range rounds {
+		for turn := range steps {
+			if err := steps[(round+turn)%len(steps)](); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// A comparison is weft's figure and a reference's, round by round.
+type comparison struct {
+	Figure     string    `json:"figure"`
+	Against    string    `json:"against"`
+	Samples    []float64 `json:"weft_samples"`
+	References []float64 `json:"reference_samples"`
+	Target     float64   `json:"target"`
+	AtLeast    bool      `json:"at_least"` // else the ratio must be at most the target
+}
+
+// A scenarioRow holds a comparison's medians.
+type scenarioRow struct {
+	label
+	comparison
+	Weft      float64 `json:"weft"`
+	Reference float64 `json:"reference"`
+	Ratio     float64 `json:"ratio"`
+	Least     float64 `json:"least_ratio"` // of any one round
+	Most      float64 `json:"most_ratio"`
+	Met       bool    `json:"met"`
+}
+
+func (c comparison) row(l label) scenarioRow {
+	var ratios []float64
+	for i, ours := range c.Samples {
+		ratios = append(ratios, ours/c.References[i])
+	}
+	r := scenarioRow{label: l, comparison: c, Weft: median(c.Samples), Reference: median(c.References), Least: slices.Min(ratios), Most: slices.Max(ratios)}
+	r.Ratio = r.Weft / r.Reference
+	if r.Met = r.Ratio <= c.Target; c.AtLeast {
+		r.Met = r.Ratio >= c.Target
+	}
+	return r
+}
+
+func scenarioTable(rows []scenarioRow) string {
+	verdict, bound := map[bool]string{true: "yes", false: "**no**"}, map[bool]string{true: "≥", false: "≤"}
+	var b strings.Builder
+	b.WriteString("| model | case | figure | weft | reference | which is | ratio | range | rounds | target | met |\n|---|---|---|--:|--:|---|--:|--:|--:|--:|---|\n")
+	for _, r := range rows {
+		fmt.Fprintf(&b, "| %s | %s | %s | %.3g | %.3g | %s | %.2g | %.2g–%.2g | %d | %s %g | %s |\n",
+			r.Model, r.Case, r.Figure, r.Weft, r.Reference, r.Against, r.Ratio, r.Least, r.Most, len(r.Samples), bound[r.AtLeast], r.Target, verdict[r.Met])
+	}
+	return b.String()
+}
