@@ -7,13 +7,24 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"runtime"
 	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // A cache file is a weight's chunks, each followed by its CRC-32C.
 const (
 	chunkBytes = 256 << 10 // stays in a core's cache between being read, checked and copied
 	crcBytes   = 4
+)
+
+// An embedding can be half of a worker's share, so a weight is read in spans,
+// several at once.
+const (
+	spanBytes  = 64 * chunkBytes
+	maxReaders = 8
 )
 
 var (
@@ -54,14 +65,44 @@ func (w weight) readFile(path string, limit int64, use chunkFunc) (good int64, e
 		return 0, nil // an unreadable file is a miss
 	}
 	defer file.Close()
+	return w.readSpan(file, 0, limit, use)
+}
+
+// readWhole passes a cache file's chunks to use, in any order and several at
+// once, and reports whether all were sound. Its only errors are those of use.
+func (w weight) readWhole(path string, use chunkFunc) (sound bool, err error) {
+	file, openErr := os.Open(path)
+	if openErr != nil {
+		return false, nil // an unreadable file is a miss
+	}
+	defer file.Close()
+	var spoiled atomic.Bool
+	var group errgroup.Group
+	group.SetLimit(min(runtime.GOMAXPROCS(0), maxReaders))
+	for from := int64(0); from < w.size && !spoiled.Load(); from += spanBytes {
+		group.Go(func() error {
+			to := min(from+spanBytes, w.size)
+			good, err := w.readSpan(file, from, to, use)
+			if good < to {
+				spoiled.Store(true)
+			}
+			return err
+		})
+	}
+	err = group.Wait()
+	return !spoiled.Load(), err
+}
+
+// readSpan is readFile from the chunk at from. It returns where the good chunks end.
+func (w weight) readSpan(file io.ReaderAt, from, limit int64, use chunkFunc) (good int64, err error) {
 	buffer := takeBuffer()
 	defer buffers.Put(buffer)
-	for good < w.size {
+	for good = from; good < w.size; {
 		n := min(chunkBytes, w.size-good)
 		if good+n > limit {
 			break
 		}
-		got, _ := io.ReadFull(file, buffer[:n+crcBytes])
+		got, _ := file.ReadAt(buffer[:n+crcBytes], storedBytes(good))
 		if int64(got) != n+crcBytes || binary.LittleEndian.Uint32(buffer[n:]) != w.checksum(buffer[:n], good) {
 			break
 		}

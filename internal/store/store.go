@@ -49,8 +49,9 @@ func (s *Store) makeDirs() error {
 	return os.MkdirAll(s.partialDir, 0o700)
 }
 
-// Load copies what the cache holds of a weight into dst. If have is less than
-// size, Receive must supply the rest. The only errors are those of dst.
+// Load copies what the cache holds of a weight into dst, which must allow
+// parallel writes. If have is less than size, Receive must supply the rest. The
+// only errors are those of dst.
 func (s *Store) Load(hash Hash, size int64, dst io.WriterAt) (have int64, err error) {
 	if s == nil || size <= 0 {
 		return 0, nil
@@ -58,10 +59,11 @@ func (s *Store) Load(hash Hash, size int64, dst io.WriterAt) (have int64, err er
 	w := weight{hash, size}
 	deliver := func(chunk []byte, offset int64) error { return writeAt(dst, chunk, offset) }
 	if info, err := os.Stat(s.wholePath(hash)); err == nil {
-		if have, err = w.readFile(s.wholePath(hash), size, deliver); err != nil {
+		sound, err := w.readWhole(s.wholePath(hash), deliver)
+		if err != nil {
 			return 0, err
 		}
-		if have == size {
+		if sound {
 			now := time.Now()
 			_ = os.Chtimes(s.wholePath(hash), now, now) // failing only hastens its eviction
 			return size, nil
@@ -70,7 +72,6 @@ func (s *Store) Load(hash Hash, size int64, dst io.WriterAt) (have int64, err er
 		if info.Size() == storedBytes(size) {
 			_ = os.Remove(s.wholePath(hash))
 		}
-		have = 0
 	}
 	for _, path := range s.partialPaths(hash) {
 		// Never the last chunk: the hash of a partial file has yet to be checked.

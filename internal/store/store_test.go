@@ -112,6 +112,18 @@ func TestWrongBytesAreRefusedAndNotKept(t *testing.T) {
 	}
 }
 
+func TestDamageIsFoundInEverySpanOfALargeWeight(t *testing.T) {
+	w, s := newSample(1, 2*spanBytes+1), open(t, t.TempDir(), 1<<30)
+	w.expectSent(t, s, w.size, 0)
+	for _, offset := range []int64{0, spanBytes, 2 * spanBytes} {
+		file, err := os.OpenFile(s.wholePath(w.hash), os.O_WRONLY, 0)
+		must(t, err)
+		_, err = file.WriteAt([]byte{^w.data[offset]}, storedBytes(offset))
+		must(t, errors.Join(err, file.Close()))
+		w.expectSent(t, s, w.size, 0)
+	}
+}
+
 func TestDamageIsFoundAndRepaired(t *testing.T) {
 	const record = chunkBytes + crcBytes
 	w, other := newSample(1, 3*chunkBytes), newSample(2, 3*chunkBytes)
