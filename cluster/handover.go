@@ -16,6 +16,7 @@ import (
 // relieve moves the program when one of d's workers asks to leave. While the
 // rest cannot hold it, it runs on where it is.
 func (p *Program) relieve(d *deployment) {
+	defer p.releaseLeavers(d)
 	select {
 	case <-d.leaving.Done():
 	case <-d.ctx.Done():
@@ -30,6 +31,18 @@ func (p *Program) relieve(d *deployment) {
 			p.cluster.log.Warn("a worker is leaving, and the rest cannot take over yet", "reason", err)
 		}
 		_ = sleep(d.ctx, 2*rosterRefresh)
+	}
+}
+
+// releaseLeavers lets workers leave while an idle program has no plan that works.
+// Only its next run makes one, and they would wait for that.
+func (p *Program) releaseLeavers(ended *deployment) {
+	for p.current.Load() == ended && sleep(p.ctx, rosterRefresh) == nil && p.turn.take(p.ctx) == nil {
+		if p.current.Load() == ended && ended.ctx.Err() != nil {
+			ended.close()
+			p.holdings.release(isOnLeaver)
+		}
+		p.turn.give()
 	}
 }
 

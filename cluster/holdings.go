@@ -89,7 +89,8 @@ func (hs *holdings) bytesOn(p *peer, device string) (total int64) {
 	return total
 }
 
-func isState(h holding) bool { return h.state }
+func isState(h holding) bool    { return h.state }
+func isOnLeaver(h holding) bool { return h.peer.draining.Err() != nil }
 
 // release frees the buffers that match, and forgets those of lost workers.
 func (hs *holdings) release(match func(holding) bool) {

@@ -110,6 +110,7 @@ func (p *Program) deployOnce(ctx context.Context, loss error) error {
 		if !told && c.cfg.Wait > 0 {
 			c.log.Warn("waiting for a worker to join", "for", c.cfg.Wait, "reason", failure)
 		}
+		p.holdings.release(isOnLeaver)
 		if err := sleep(ctx, rosterRefresh); err != nil {
 			return err
 		}

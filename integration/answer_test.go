@@ -66,18 +66,24 @@ func (a answer) runs() int { return (len(a.Prompt)+batch-1)/batch + len(a.Tokens
 
 func modelFile() string { return filepath.Join(shared, "models", "tiny.gguf") }
 
-// question samples, since a random model's greedy text soon repeats itself,
-// and would then hide a wrong state.
-func question() []string {
-	var prompt strings.Builder
-	for i := 0; prompt.Len() < 400; i++ {
-		prompt.WriteString(strconv.Itoa(i * i))
-	}
+// runFlags samples, since a random model's greedy text soon repeats itself, and
+// would then hide a wrong state.
+func runFlags() []string {
 	return []string{
-		"run", "--model", modelFile(), "--raw", "--context", "768", "--batch", strconv.Itoa(batch), "--max-tokens", "240",
-		"--seed", "1", "--temperature", "1", prompt.String(),
+		"run", "--model", modelFile(), "--raw", "--context", "768", "--batch", strconv.Itoa(batch),
+		"--max-tokens", "240", "--seed", "1", "--temperature", "1",
 	}
 }
+
+func prompt() string {
+	var text strings.Builder
+	for i := 0; text.Len() < 400; i++ {
+		text.WriteString(strconv.Itoa(i * i))
+	}
+	return text.String()
+}
+
+func question() []string { return append(runFlags(), prompt()) }
 
 // undisturbed writes the model, and answers on one worker with no network between.
 var undisturbed = sync.OnceValues(func() (a answer, err error) {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"testing"
 )
 
 // containers makes each host a container of one Compose project.
@@ -89,4 +90,20 @@ func (c *containers) command(h *host, id string, env, args []string) *exec.Cmd {
 
 func (c *containers) signal(p *process, sig syscall.Signal) error {
 	return execute(exec.Command("docker", "exec", c.name(p.host), "agent", "signal", p.id, strconv.Itoa(int(sig))))
+}
+
+// This needs no engine, and so checks a part of the Docker driver where it cannot run.
+func TestTheImageHoldsAllThatItsToolsNeed(t *testing.T) {
+	t.Parallel()
+	if unavailable != nil || os.Geteuid() != 0 {
+		t.Skip("this needs root, iproute2 and nftables")
+	}
+	root := t.TempDir()
+	must(t, fillImage(root))
+	for _, line := range []string{"run 1 ip link show lo", "run 2 tc qdisc show", "run 3 nft add table ip faults"} {
+		cmd := exec.Command("/tools/agent", strings.Fields(line)...)
+		cmd.Dir, cmd.Env = "/", []string{"PATH=/tools"}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Cloneflags: syscall.CLONE_NEWNET}
+		must(t, execute(cmd))
+	}
 }

@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -168,55 +167,24 @@ func TestTooFewSurvivorsEndInAClearErrorAfterTheWait(t *testing.T) {
 	}
 }
 
-func TestADrainedWorkerHandsItsStateOverWithNoReplay(t *testing.T) {
+func TestACoordinatorThatSleepsThroughItsLeasesLoadsAgain(t *testing.T) {
 	t.Parallel()
-	for position, phase := range []string{"decode", "prefill", "decode"} {
-		t.Run(fmt.Sprint(phase, "/", position), func(t *testing.T) {
-			t.Parallel()
-			var leaver *host
-			p := newLab(t, 3).startWorkers().during(phase, func(p *process, chain []*host) {
-				leaver = chain[position]
-				drain(leaver)
-				p.await(replanning)
-			})
-			leaver.worker.output()
-			p.recoveredIn(phase)
-			if runs, want := len(p.matching(runStarted)), expected(t).runs(); runs != want {
-				t.Errorf("the answer took %d runs, and takes %d undisturbed", runs, want)
-			}
-		})
-	}
+	newLab(t, 2).startWorkers().during("decode", func(p *process, chain []*host) {
+		p.signal(syscall.SIGSTOP)
+		for _, h := range chain {
+			h.worker.await("a client fell silent")
+		}
+		p.signal(syscall.SIGCONT)
+	}).recoveredIn("decode")
 }
 
-func TestAWorkerThatFailsWhileItDrainsCostsAReplayAndNoWrongToken(t *testing.T) {
+func TestARunWaitsForALostWorkerThatItIsPinnedTo(t *testing.T) {
 	t.Parallel()
-	p := newLab(t, 3).startWorkers().during("decode", func(p *process, chain []*host) {
-		drain(chain[1])
-		p.await(replanning)
-		freeze(chain[1])
-	})
-	p.recoveredIn("decode")
-	if runs := len(p.matching(runStarted)); runs <= expected(t).runs() {
-		t.Errorf("the answer took %d runs, so nothing was replayed", runs)
-	}
-}
-
-func TestADrainingWorkerStaysUntilAnotherCanTakeOver(t *testing.T) {
-	t.Parallel()
-	l := newLab(t, 3)
-	for _, h := range l.workers[:2] {
-		h.startWorker("--memory", halfModel).await("msg=ready")
-	}
-	p := l.during("prefill", func(p *process, _ []*host) {
-		drain(l.workers[1])
-		p.await("the rest cannot take over yet")
-		l.workers[2].startWorker("--memory", halfModel)
-		p.await(replanning)
-	})
-	l.workers[1].worker.output()
-	if used := p.answer().workers(); !slices.Contains(used, "w3") {
-		t.Errorf("the answer ended on %v, without the newcomer", used)
-	}
+	l := newLab(t, 2).startWorkers()
+	p := l.during("prefill", func(*process, []*host) { kill(l.workers[1]) }, "--place", "blk.7.*=w2")
+	p.await(waiting + ".*w2")
+	l.workers[1].startWorker()
+	p.recoveredIn("prefill")
 }
 
 func TestAcrossTiersTheTokensAlreadySentStandAndTheAnswerGoesOn(t *testing.T) {
