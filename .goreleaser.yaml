@@ -10,7 +10,7 @@ builds:
     env: [CGO_ENABLED=0]
     goos: [linux, darwin, windows]
     goarch: [amd64, arm64]
-    flags: [-trimpath]
+    flags: [-trimpath, -buildvcs=true]
     ldflags: [-s -w] # the programs take their version from the tag, through Go's build information
     mod_timestamp: "{{ .CommitTimestamp }}"
   - <<: *program
