@@ -167,10 +167,10 @@ func (l *loader) loadWeight(ctx context.Context, conn *rpc.Conn, n need) error {
 			return nil
 		}
 		rest.Reader = io.NewSectionReader(source, response.Have, n.size-response.Have)
-		if err = sendThenAwait(s, rest, n.size-response.Have); rest.err != nil {
-			return nil // the fault is at this end
+		if err = sendThenAwait(s, rest, n.size-response.Have); rest.err == nil {
+			return err
 		}
-		return err
+		return nil // the fault is at this end, so the worker is not to blame
 	})
 	if rest.err != nil {
 		return fmt.Errorf("reading %s: %w", n.node, rest.err)

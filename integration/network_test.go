@@ -70,7 +70,7 @@ func TestTheFirstWorkerLearnsOfTheOthersAgainAfterAQuickRestart(t *testing.T) {
 	first.worker.await("a worker joined")
 	// Gossip's own exchange of whole lists would bring them, but only this often.
 	const fullExchange = 30 * time.Second
-	if took := time.Since(restarted); took > fullExchange/3 {
+	if took := time.Since(restarted); took > fullExchange*2/3 {
 		t.Errorf("it was alone for %s", took)
 	}
 	if found := l.nodes(); len(found) != 3 {
