@@ -203,7 +203,7 @@ func (b *Builder) attach(n *Node, rule opRule, operands []*Tensor) error {
 		if writes && i == at && (operand.root.op != OpState && operand.op != OpCopy || !operand.contiguousRows()) {
 			return errors.New("it can write only to a copy, or to state with contiguous rows")
 		}
-		if rule.layout == dense && !operand.Dense() || rule.layout == contiguousRows && !operand.contiguousRows() {
+		if !rule.layout.metBy(operand) {
 			if operand = b.Apply(OpCopy, Attrs{Type: operand.typ}, x).node; operand == nil {
 				return b.err
 			}

@@ -90,6 +90,10 @@ const (
 	dense
 )
 
+func (l layout) metBy(n *Node) bool {
+	return l == anyStrides || l == dense && n.Dense() || l == contiguousRows && n.contiguousRows()
+}
+
 // opRule is one row of the op table.
 type opRule struct {
 	family   Family

@@ -76,6 +76,19 @@ func TestAnotherVersionIsNamedWhateverItsLayout(t *testing.T) {
 	wantError(t, err, "version 7 and this build reads version 1")
 }
 
+func TestNilInPlaceOfAnyValueIsHarmless(t *testing.T) {
+	const head = "\x82\xa7version\x01"
+	const node = head + "\xa5nodes\x91\x82\xa2op\xa5input"
+	for _, data := range []string{
+		"\xc0", "\x93\x01\xc0\xc0", head + "\xa5nodes\xc0", head + "\xa6params\x91\xc0",
+		node + "\xa5attrs\xc0", node + "\xa2in\x91\xc0", node + "\xa5attrs\x81\xa4type\xc0", node + "\xa5attrs\x81\xa5shape\x91\xc0",
+	} {
+		if _, err := Decode([]byte(data)); err == nil {
+			t.Errorf("%q was accepted", data)
+		}
+	}
+}
+
 func TestTooManyNodesAreRefusedBeforeAnyIsMade(t *testing.T) {
 	data := must(msgpack.Marshal(wireGraph{Version: wireVersion, Nodes: make(wireNodes, MaxNodes+1)}))
 	var err error

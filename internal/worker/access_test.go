@@ -77,5 +77,5 @@ func TestAStreamThatIsNoRequestGetsAnError(t *testing.T) {
 		wantError(t, await(s), want)
 	}
 	wantError(t, c.call(protocol.Request{}), "asks for nothing")
-	check(c.loadAndRun(1))
+	check(c.loadAndRun())
 }

@@ -39,7 +39,10 @@ func (l *lease) serveAlloc(s *rpc.Stream, r *protocol.Alloc) error {
 		l.worker.release(b)
 		return err
 	}
-	return respond(s, protocol.Response{Have: r.Size})
+	if err = respond(s, protocol.Response{Have: r.Size}); err != nil {
+		l.free(r.Handle) // a client that has given up does not know that it has it
+	}
+	return err
 }
 
 func (w *Worker) alloc(deviceName string, size int64) (*buffer, error) {

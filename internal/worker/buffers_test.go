@@ -78,6 +78,18 @@ func TestAHandleInUseIsNotReplaced(t *testing.T) {
 	check(s.works())
 }
 
+func TestABufferIsDroppedIfItsClientHasStoppedListening(t *testing.T) {
+	w := startWorker(t, Config{})
+	c := w.client(t)
+	s := c.stream()
+	s.Abort()
+	l := must(w.enterLease(c.lease))
+	defer l.requests.Done()
+	if err := l.serveAlloc(s, &protocol.Alloc{Handle: 1, Device: "cpu", Size: 8}); err == nil || w.cpu.held.Load() != 0 {
+		t.Errorf("got %v, with %+v", err, w.Stats())
+	}
+}
+
 func TestAWeightThatDoesNotMatchItsHashIsNeitherUsedNorCached(t *testing.T) {
 	c := startWorker(t, Config{Cache: must(store.Open(t.TempDir(), 1<<20))}).client(t)
 	_, err := c.load(1, weightOf(table), make([]byte, len(table)))

@@ -115,7 +115,7 @@ func startWorker(t testing.TB, cfg Config) testWorker {
 		defer func() { check(w.Close()) }()
 		eventually(t, w.holdsNothing)
 		c := must(connect(w.Address().String(), cfg.Key))
-		check(c.loadAndRun(1))
+		check(c.loadAndRun())
 		c.close()
 		eventually(t, w.holdsNothing)
 	})
@@ -270,7 +270,7 @@ func (c *client) prepareLookup(h protocol.Handle) *station {
 	return must(c.prepare(planOf(lookup, placed{"table": {Handle: h}})))
 }
 
-func (c *client) loadAndRun(h protocol.Handle) error { return c.prepareLookup(h).works() }
+func (c *client) loadAndRun() error { return c.prepareLookup(1).works() }
 
 // station is the client's end of a plan.
 type station struct {
@@ -317,8 +317,9 @@ func (s *station) start(params ...int64) (run uint64) {
 	return s.next - 1
 }
 
-func (s *station) send(run uint64, name string, data []byte) {
-	_ = s.out.Send(protocol.Parcel{Kind: protocol.Tensor, Run: run, Name: name}, data)
+// send supplies the input "i".
+func (s *station) send(run uint64, data []byte) {
+	_ = s.out.Send(protocol.Parcel{Kind: protocol.Tensor, Run: run, Name: "i"}, data)
 }
 
 // result returns the next run's last output, or why it or the plan failed.
@@ -344,7 +345,7 @@ func (s *station) failure() error {
 
 // pick runs a graph whose one parameter is the length of its input "i".
 func (s *station) pick(indices ...int32) ([]float32, error) {
-	s.send(s.start(int64(len(indices))), "i", graph.Ints(indices).Bytes)
+	s.send(s.start(int64(len(indices))), graph.Ints(indices).Bytes)
 	output, err := s.result()
 	return graph.Data{Bytes: output}.Floats(), err
 }

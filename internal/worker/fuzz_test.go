@@ -3,6 +3,7 @@ package worker
 import (
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/weft/weft/devices"
@@ -12,7 +13,7 @@ import (
 
 func fuzzSeeds() [][]byte {
 	return [][]byte{
-		lookup, encode(attend), rawView(16, []graph.Dim{4, 2}, 4, 16),
+		slices.Clone(lookup), encode(attend), rawView(16, []graph.Dim{4, 2}, 4, 16),
 		encode(func(b *graph.Builder) *graph.Tensor {
 			x := b.Input("x", graph.F32, 64, b.Param("rows", 3))
 			h := b.MatMul(b.Weight("w", nil, graph.Q4_0, 64, 20), x.RMSNorm(b.Weight("g", nil, graph.F32, 64), 1))
@@ -69,30 +70,53 @@ func FuzzWhateverDecodesComputes(f *testing.F) {
 		}
 	}
 	device := must(cpu.New(cpu.Options{Threads: 2}))
-	f.Cleanup(func() { check(device.Close()) })
-	f.Fuzz(func(t *testing.T, encoded []byte, values uint64) {
-		g, err := graph.Decode(encoded)
-		if err != nil || !quick(g) {
-			return
-		}
-		ports := noise{Rand: rand.New(rand.NewPCG(values, 0)), t: t}
-		for _, p := range g.Params() {
-			ports.params = append(ports.params, ports.Int64N(p.Max+1))
-		}
-		at := map[string]devices.Placement{}
-		for _, n := range g.Nodes() {
-			if n.Resident() {
-				b := must(device.Alloc(n.MaxBytes()))
-				defer b.Free()
-				must(b.WriteAt(ports.bytes(n.MaxBytes()), 0))
-				at[n.Name()] = devices.Placement{Buffer: b}
+	defer func() { check(device.Close()) }()
+	f.Fuzz(func(t *testing.T, encoded []byte, values uint64) { decodeAndCompute(t, device, encoded, values) })
+}
+
+func TestAGraphWithAnyOneByteWrongIsRefusedOrComputes(t *testing.T) {
+	device := must(cpu.New(cpu.Options{Threads: 2}))
+	defer func() { check(device.Close()) }()
+	computed := 0
+	for _, seed := range fuzzSeeds() {
+		for i, right := range seed {
+			// Among them are MessagePack's empty map, empty array, empty string and nil.
+			for _, wrong := range []byte{0, 1, right - 1, right + 1, right * 2, 0x7f, 0x80, 0x90, 0xa0, 0xc0, 0xff} {
+				if seed[i] = wrong; decodeAndCompute(t, device, seed, uint64(i)) {
+					computed++
+				}
 			}
+			seed[i] = right
 		}
-		program := must(device.Prepare(g, at))
-		defer program.Free()
-		err = program.Compute(t.Context(), ports.params, ports)
-		if valid := g.CheckParams(ports.params) == nil; valid && err != nil && !errors.Is(err, devices.ErrIndex) || !valid && err == nil {
-			t.Errorf("with the parameters %v: got %v", ports.params, err)
+	}
+	if t.Log(computed, "graphs reached the device"); computed < 1000 {
+		t.Error("too few to show anything")
+	}
+}
+
+func decodeAndCompute(t *testing.T, device devices.Device, encoded []byte, values uint64) (computed bool) {
+	g, err := graph.Decode(encoded)
+	if err != nil || !quick(g) {
+		return false
+	}
+	ports := noise{Rand: rand.New(rand.NewPCG(values, 0)), t: t}
+	for _, p := range g.Params() {
+		ports.params = append(ports.params, ports.Int64N(p.Max+1))
+	}
+	at := map[string]devices.Placement{}
+	for _, n := range g.Nodes() {
+		if n.Resident() {
+			b := must(device.Alloc(n.MaxBytes()))
+			defer b.Free()
+			must(b.WriteAt(ports.bytes(n.MaxBytes()), 0))
+			at[n.Name()] = devices.Placement{Buffer: b}
 		}
-	})
+	}
+	program := must(device.Prepare(g, at))
+	defer program.Free()
+	err = program.Compute(t.Context(), ports.params, ports)
+	if valid := g.CheckParams(ports.params) == nil; valid && err != nil && !errors.Is(err, devices.ErrIndex) || !valid && err == nil {
+		t.Errorf("with the parameters %v: got %v", ports.params, err)
+	}
+	return true
 }

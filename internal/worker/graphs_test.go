@@ -153,7 +153,7 @@ func TestAttentionChecksPositionsSequencesAndPages(t *testing.T) {
 	check(c.alloc(1, 8*graph.PageSize*2*2))
 	s := must(c.prepare(planOf(encode(attend), placed{"cache": {Handle: 1}})))
 	run := func(position, sequence, page int32) error {
-		s.send(s.start(), "i", graph.Ints([]int32{position, sequence, page}).Bytes)
+		s.send(s.start(), graph.Ints([]int32{position, sequence, page}).Bytes)
 		return s.failure()
 	}
 	for _, bad := range [][3]int32{{graph.PageSize, 0, 0}, {-1, 0, 0}, {0, 1, 0}, {0, -1, 0}, {0, 0, 1}, {0, 0, -1}} {

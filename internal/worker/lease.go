@@ -93,7 +93,7 @@ func (w *Worker) enterLease(token protocol.Token) (*lease, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	l := w.leases[token]
-	if l == nil {
+	if l == nil || l.ctx.Err() != nil {
 		return nil, protocol.ErrNoLease
 	}
 	l.requests.Add(1)

@@ -103,7 +103,7 @@ func TestConnectionsPastTheLimitAreClosedWithTheReason(t *testing.T) {
 	if !strings.Contains(fmt.Sprint(err), exhausted+"it has 1024 connections") {
 		t.Errorf("got %v", err)
 	}
-	check(last.loadAndRun(1))
+	check(last.loadAndRun())
 }
 
 func TestRunsPastTheQueuesLimitAreRefused(t *testing.T) {
@@ -111,10 +111,10 @@ func TestRunsPastTheQueuesLimitAreRefused(t *testing.T) {
 	for range protocol.MaxQueuedRuns {
 		s.start(1)
 	}
-	s.send(0, "i", make([]byte, 4))
+	s.send(0, make([]byte, 4))
 	must(s.result())
 	s.start(1) // in the place of the one that ended
-	s.send(1, "i", make([]byte, 4))
+	s.send(1, make([]byte, 4))
 	must(s.result())
 	s.start(1)
 	s.start(1)
@@ -146,7 +146,7 @@ func TestPlansPastAClientsLimitAreRefusedUntilOneEnds(t *testing.T) {
 		last = must(c.prepare(planOf(g, nil)))
 	}
 	w.refusesAtOnce(t, exhausted+"a client may have 64 programs", func() error { return c.tryPrepare(planOf(g, nil)) })
-	check(w.client(t).loadAndRun(1))
+	check(w.client(t).loadAndRun())
 	last.close()
 	check(c.tryPrepare(planOf(g, nil)))
 }

@@ -43,7 +43,7 @@ func (l *lease) placements(d *device, g *graph.Graph, byName map[string]protocol
 }
 
 // checkSharing lets weights overlap each other, as tied ones do, but not state:
-// a kernel could change indices that it has checked already.
+// writing to it would silently change the other tensor.
 func checkSharing(tenants []tenant) error {
 	if len(tenants) > maxTensorsInBuffer {
 		return fmt.Errorf("%d tensors are placed in one buffer, and the limit is %d", len(tenants), maxTensorsInBuffer)

@@ -26,7 +26,7 @@ func TestWrongParametersOrInputSizesFailOnlyTheirRun(t *testing.T) {
 		"8 bytes, and this run needs 4":   {1},
 		"8 bytes, and this run needs 0":   {0},
 	} {
-		s.send(s.start(params...), "i", make([]byte, 8))
+		s.send(s.start(params...), make([]byte, 8))
 		wantError(t, s.failure(), want)
 		check(s.works())
 	}
@@ -64,7 +64,7 @@ func TestAMessageOutOfTurnEndsItsPlanAndNoOther(t *testing.T) {
 
 func TestInputsMayComeEarlyOrTooLate(t *testing.T) {
 	s := startWorker(t, Config{}).client(t).prepareLookup(1)
-	s.send(1, "i", graph.Ints([]int32{1}).Bytes)
+	s.send(1, graph.Ints([]int32{1}).Bytes)
 	abandoned := s.start(1)
 	s.start(1)
 	check(s.out.Send(protocol.Parcel{Kind: protocol.Cancel, Run: abandoned}, nil))
@@ -74,7 +74,7 @@ func TestInputsMayComeEarlyOrTooLate(t *testing.T) {
 	if got := (graph.Data{Bytes: must(s.result())}).Floats(); !slices.Equal(got, []float32{10, 11}) {
 		t.Errorf("the run whose input came first gave %v", got)
 	}
-	s.send(abandoned, "i", make([]byte, 4))
+	s.send(abandoned, make([]byte, 4))
 	check(s.works())
 }
 
@@ -105,7 +105,7 @@ func TestABufferThatIsFreedDuringARunLastsUntilItEnds(t *testing.T) {
 	c.free(1)
 	other := make([]byte, len(table))
 	must(c.load(2, weightOf(other), other))
-	s.send(run, "i", graph.Ints([]int32{2}).Bytes)
+	s.send(run, graph.Ints([]int32{2}).Bytes)
 	if got := (graph.Data{Bytes: must(s.result())}).Floats(); !slices.Equal(got, []float32{20, 21}) {
 		t.Errorf("got %v", got)
 	}

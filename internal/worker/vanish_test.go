@@ -71,7 +71,7 @@ func (r *relay) visit(key rpc.Key) error {
 	}
 	check(await(c.open(protocol.Request{Alloc: &protocol.Alloc{Handle: 3, Device: "cpu", Size: 1 << 10, Weight: &protocol.Weight{}}})))
 	s := c.prepareLookup(4)
-	s.send(s.start(1), "i", make([]byte, 4))
+	s.send(s.start(1), make([]byte, 4))
 	s.start(1)
 	return s.failure()
 }
