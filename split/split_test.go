@@ -46,6 +46,19 @@ func TestWeightsGoToTheFewestAndFastestDevicesThatFit(t *testing.T) {
 	}
 }
 
+func TestDevicesOfOneMakeShareEquallyUnlessOneIsFarSlower(t *testing.T) {
+	for bandwidth, want := range map[float64]string{
+		14: "a/cpu table..layer.2.down, b/cpu layer.3.up..layer.5.down",
+		7:  "b/cpu table..layer.4.down, a/cpu layer.5.up..layer.5.down",
+	} {
+		a, b := device("a/cpu", 100, bandwidth), device("b/cpu", 100, 35)
+		a.Description, b.Description = "one make", "one make"
+		if got := outline(plan(t, layered(t, 6), split.Options{Spread: true}, a, b)); got != want {
+			t.Errorf("at %v against 35: got %s", bandwidth, got)
+		}
+	}
+}
+
 func TestOneTensorCrossesEachCutBetweenLayers(t *testing.T) {
 	var table []split.Device
 	for i := range 8 {

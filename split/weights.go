@@ -98,33 +98,6 @@ func (p *planner) shortOf(tasks []*graph.Node, set []int) error {
 	return e
 }
 
-// gradeDevices numbers classes of about equal speed from 0, the fastest, with
-// accelerators before CPUs. Planning by class and not by the measured figure
-// keeps noise from moving layers between runs, which would miss the caches.
-func gradeDevices(table []Device, all []int) (grade []int, speed []float64) {
-	const alike = 0.7
-	isCPU := func(d int) int { return boolToInt(table[d].Kind == "cpu") }
-	order := slices.SortedStableFunc(slices.Values(all), func(a, b int) int {
-		return cmp.Or(isCPU(a)-isCPU(b), cmp.Compare(table[b].Bandwidth, table[a].Bandwidth))
-	})
-	grade, speed = make([]int, len(table)), make([]float64, len(table))
-	head, class := order[0], 0
-	for _, d := range order {
-		if isCPU(d) != isCPU(head) || table[d].Bandwidth < alike*table[head].Bandwidth {
-			head, class = d, class+1
-		}
-		grade[d], speed[d] = class, max(table[head].Bandwidth, 1)
-	}
-	return grade, speed
-}
-
-func boolToInt(b bool) int {
-	if b {
-		return 1
-	}
-	return 0
-}
-
 // assign places anchors on some of the devices in set.
 func (c *cutter) assign(anchors []*graph.Node, set []int, why string) bool {
 	before, after := c.neighbours(anchors)
