@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/protocol"
 	"github.com/weft/weft/split"
 )
 
@@ -35,10 +36,8 @@ func (p *Program) recover(ctx context.Context, failed *deployment, cause error) 
 	}
 	if p.current.Load() == failed && failed.ctx.Err() != nil {
 		failed.close()
-		if loss, ok := errors.AsType[*lossError](context.Cause(failed.ctx)); ok && loss.sender != nil {
-			loss.sender.links.broke()
-		}
-		if err := p.deployDespiteLosses(ctx, context.Cause(failed.ctx)); err != nil {
+		cause = failed.diagnose(ctx)
+		if err := p.deployDespiteLosses(ctx, cause); err != nil {
 			return err
 		}
 	}
@@ -50,6 +49,23 @@ func (p *Program) recover(ctx context.Context, failed *deployment, cause error) 
 		return cause
 	}
 	return fmt.Errorf("%w: %w", graph.ErrStateLost, cause)
+}
+
+// diagnose returns why the deployment failed. A broken link is often the first
+// sign of a dead worker, and is held against its sender only if all are alive.
+func (d *deployment) diagnose(ctx context.Context) error {
+	cause := context.Cause(d.ctx)
+	loss, ok := errors.AsType[*lossError](cause)
+	if !ok || loss.sender == nil {
+		return cause
+	}
+	for _, s := range d.stations {
+		if _, err := s.peer.call(ctx, protocol.Request{Describe: &protocol.Describe{}}); isLoss(err) {
+			return err
+		}
+	}
+	loss.sender.links.broke()
+	return cause
 }
 
 // deployDespiteLosses plans and loads until that works. After a loss, which may
