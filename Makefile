@@ -24,6 +24,6 @@ conformance: ## Against transformers, llama.cpp and published tokenizer cases; s
 	go test -tags conformance -timeout 60m -v ./conformance
 
 integration: ## Faults between separate hosts; needs Docker, or root on Linux
-	go test -tags integration -timeout 30m ./integration
+	go test -tags integration -timeout 30m ./integration $(ARGS)
 
 include cuda.mk
