@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/weft/weft/cluster"
@@ -110,7 +111,7 @@ func TestAWorkerLivesOnAfterItsGPUFails(t *testing.T) {
 		want                   error
 		recovers               bool // the cluster may hide the failure by loading again
 	}{
-		{name: "out_of_memory", loading: "fail:cuMemAlloc=2", want: devices.ErrOutOfMemory},
+		{name: "out_of_memory", loading: "fail:cuMemAlloc=2", want: devices.ErrOutOfMemory, recovers: true},
 		{name: "failed_launch", running: "fail:cuLaunchKernelEx=701", want: cuda.ErrLaunch},
 		{name: "lost_loading", loading: "lose:cuMemAlloc=719", want: devices.ErrLost, recovers: true},
 		{name: "lost_running", running: "lose:cuLaunchKernelEx=719", want: devices.ErrLost, recovers: true},
@@ -142,4 +143,40 @@ func TestAWorkerLivesOnAfterItsGPUFails(t *testing.T) {
 			})
 		})
 	}
+}
+
+// starved is a GPU whose driver has no memory for a program while full is set.
+type starved struct {
+	devices.Device
+	full *atomic.Bool
+}
+
+func (d starved) Prepare(g *graph.Graph, placed map[string]devices.Placement) (devices.Program, error) {
+	if d.full.Load() {
+		standin.Configure("fail:cuMemAlloc=2")
+	}
+	return d.Device.Prepare(g, placed)
+}
+
+func TestAGPUThatStaysFullFailsTheLoadAndHoldsNothing(t *testing.T) {
+	standin.Test(t, "", func(t *testing.T) {
+		var full atomic.Bool
+		open := func() (devices.Device, error) { return starved{must(cuda.Open(0)), &full}, nil }
+		w := must(worker.Start(t.Context(), worker.Config{Name: "gpu", Listen: "127.0.0.1:0", Devices: []worker.Opener{open}, Private: true}))
+		defer w.Close()
+		client := must(cluster.Join(t.Context(), cluster.Config{Join: []string{w.Address().String()}}))
+		defer client.Close()
+
+		full.Store(true)
+		if err := double(t, client, func() {}); !errors.Is(err, devices.ErrOutOfMemory) {
+			t.Errorf("got %v", err)
+		}
+		if s := w.Stats(); s.UsedBytes != 0 {
+			t.Errorf("the worker holds %+v", s)
+		}
+		full.Store(false)
+		if err := double(t, client, func() {}); err != nil {
+			t.Errorf("with memory again: %v", err)
+		}
+	})
 }
