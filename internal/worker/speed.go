@@ -22,11 +22,17 @@ const (
 	// A product that takes this long has outgrown the caches and the overheads.
 	probeTime     = 2 * time.Millisecond
 	probeMaxBytes = 1200 << 20
+	// On a CPU the probe is part of the process's peak memory, and must not exceed
+	// what a small model needs.
+	probeMaxHostBytes = 72 << 20
 )
 
 // measureSpeed times Q8_0 products of growing size, with weights of up to limit bytes.
 func measureSpeed(ctx context.Context, d devices.Device, limit int64) (s speed, err error) {
 	most := min(d.Info().FreeMemory/4, probeMaxBytes, limit)
+	if d.Info().Kind == "cpu" {
+		most = min(most, probeMaxHostBytes)
+	}
 	rowBytes := graph.Q8_0.RowBytes(probeColumns)
 	const fewestRows = 16
 	pattern := repeating(make([]byte, fewestRows*rowBytes))

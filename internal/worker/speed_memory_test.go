@@ -1,0 +1,43 @@
+package worker
+
+import (
+	"context"
+	"testing"
+
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/graph"
+)
+
+// instantCPU computes in no time, so a speed probe on it grows as far as it may.
+type instantCPU struct {
+	devices.Device
+	largest int64
+}
+
+func (*instantCPU) Info() devices.Info { return devices.Info{Kind: "cpu", FreeMemory: 1 << 40} }
+
+func (d *instantCPU) Alloc(size int64) (devices.Buffer, error) {
+	d.largest = max(d.largest, size)
+	return discardBuffer{}, nil
+}
+
+func (*instantCPU) Prepare(*graph.Graph, map[string]devices.Placement) (devices.Program, error) {
+	return idleProgram{}, nil
+}
+
+type discardBuffer struct{ devices.Buffer }
+
+func (discardBuffer) WriteAt(p []byte, _ int64) (int, error) { return len(p), nil }
+func (discardBuffer) Free()                                  {}
+
+type idleProgram struct{ devices.Program }
+
+func (idleProgram) Compute(context.Context, []int64, devices.Ports) error { return nil }
+func (idleProgram) Free()                                                 {}
+
+func TestMeasuringAFastCPUTakesLittleMemory(t *testing.T) {
+	d := new(instantCPU)
+	if _, err := measureSpeed(t.Context(), d, 1<<40); err != nil || d.largest == 0 || d.largest > 80e6 {
+		t.Errorf("the largest buffer had %d bytes (%v)", d.largest, err)
+	}
+}
