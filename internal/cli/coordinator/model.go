@@ -32,11 +32,7 @@ func quantizeType(s cli.Model) (graph.Type, error) {
 
 // locate returns the path of a model that is given by path or by hub name. It
 // downloads one only if its weights would fit c, which may be nil.
-func locate(ctx context.Context, s cli.Model, c *connection) (string, error) {
-	quantize, err := quantizeType(s)
-	if err != nil {
-		return "", err
-	}
+func locate(ctx context.Context, s cli.Source, quantize graph.Type, c *connection) (string, error) {
 	name := cmp.Or(s.Model, cli.DefaultModel)
 	if _, err := os.Stat(name); !errors.Is(err, fs.ErrNotExist) || !hub.IsName(name) || looksLikePath(name) {
 		return name, nil
@@ -50,11 +46,14 @@ func locate(ctx context.Context, s cli.Model, c *connection) (string, error) {
 }
 
 func openModel(ctx context.Context, s cli.Model, c *connection) (*model.Model, error) {
-	path, err := locate(ctx, s, c)
+	quantize, err := quantizeType(s)
 	if err != nil {
 		return nil, err
 	}
-	quantize, _ := quantizeType(s) // locate has checked it
+	path, err := locate(ctx, s.Source, quantize, c)
+	if err != nil {
+		return nil, err
+	}
 	return model.Open(path, model.Options{Quantize: quantize})
 }
 

@@ -6,13 +6,14 @@ import (
 	"os"
 	"strings"
 
+	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/llm/model"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
 func tokenize(ctx context.Context, s *cli.Tokenize, _ []string) error {
-	path, err := locate(ctx, cli.Model{Source: s.Source}, nil)
+	path, err := locate(ctx, s.Source, graph.F32, nil)
 	if err != nil {
 		return err
 	}
