@@ -29,30 +29,35 @@ type Attention struct {
 	Pages        *Tensor // i32 [pages per sequence, sequences]: pages of Cache
 	Scale        float32 // multiplies the scores
 	Window       int64   // if not 0, a row sees only this many latest positions
+	// Bidirectional lets a row see later positions too, up to the greatest that
+	// its sequence has in the run. It excludes a Window.
+	Bidirectional bool
 }
 
 // Cache declares the state that [Builder.Attention] keeps keys and values in:
-// f16 [head size × PageSize, 2, kv heads, pages]. The order of the values within
-// a page is the device's own, and only attention can make sense of them.
-func (b *Builder) Cache(name string, headSize, kvHeads, pages int64) *Tensor {
+// [head size × PageSize, 2, kv heads, pages] of F16, or of Q8_0 if 32 divides the
+// head size. The order of the values within a page is the device's own, and only
+// attention can make sense of them.
+func (b *Builder) Cache(name string, t Type, headSize, kvHeads, pages int64) *Tensor {
 	if headSize < 1 || headSize > MaxHeadSize {
 		b.fail(fmt.Errorf("cache %.*q has the head size %d: it must be from 1 to %d", MaxNameLen, name, headSize, MaxHeadSize))
 	}
-	return b.State(name, F16, Dim(headSize*PageSize), 2, Dim(kvHeads), Dim(pages))
+	return b.State(name, t, Dim(headSize*PageSize), 2, Dim(kvHeads), Dim(pages))
 }
 
 // Attention is causal attention over a paged cache, so the rows of one run may
 // belong to different sequences. Position p of sequence s lives in slot
 // p % PageSize of page Pages[p / PageSize, s].
 //
-// First every row's key and value are rounded to f16 and stored at its position.
+// First every row's key and value are stored at its position: rounded to f16, or
+// as ggml rounds each 32 elements of a head to a Q8_0 block.
 // Then each query attends to its sequence's positions up to and including its
 // own, with head h reading kv head h / (heads / kv heads). The result has the
 // shape of the queries. Slots past a row's position have no effect, whatever
 // they hold. A position, a sequence, or a page that is read or written, that is
 // out of range fails the run.
 func (b *Builder) Attention(a Attention) *Tensor {
-	return b.Apply(OpAttention, Attrs{Scale: a.Scale, Window: a.Window},
+	return b.Apply(OpAttention, Attrs{Scale: a.Scale, Window: a.Window, Bidirectional: a.Bidirectional},
 		a.Queries, a.Keys, a.Values, a.Cache, a.Positions, a.Sequences, a.Pages)
 }
 
@@ -69,13 +74,17 @@ func inferAttention(n *Node) error {
 		return fmt.Errorf("%s kv heads do not divide %s heads", kvHeads, heads)
 	case cache.op != OpState:
 		return fmt.Errorf("the cache must be state, not %s", cache)
+	case cache.typ != F16 && (cache.typ != Q8_0 || size.Max()%Q8_0.BlockLen() != 0):
+		return fmt.Errorf("the cache is %s and the head size %s: it must be f16, or q8_0 where 32 divides the head size", cache.typ, size)
+	case n.attrs.Bidirectional && n.attrs.Window != 0:
+		return errors.New("bidirectional attention cannot have a window")
 	case n.attrs.Window < 0 || n.attrs.Window > maxDim:
 		return fmt.Errorf("window is %d: it must be from 0 to %d", n.attrs.Window, maxDim)
 	}
 	return errors.Join(
 		expect("the keys", in[AttentionKeys], F32, size, kvHeads, rows),
 		expect("the values", in[AttentionValues], F32, size, kvHeads, rows),
-		expect("the cache", cache, F16, size*PageSize, 2, kvHeads, cache.shape[3]),
+		expect("the cache", cache, cache.typ, size*PageSize, 2, kvHeads, cache.shape[3]),
 		expect("the positions", in[AttentionPositions], I32, rows),
 		expect("the sequences", in[AttentionSequences], I32, rows),
 		expect("the pages", pages, I32, pages.shape[0], pages.shape[1]))

@@ -242,6 +242,7 @@ func (a Attrs) check(allowed []string) error {
 		{"offset", a.Offset != 0}, {"order", len(a.Order) > 0}, {"axis", a.Axis != 0},
 		{"start", a.Start != 0}, {"count", a.Count != 0}, {"scale", a.Scale != 0}, {"bias", a.Bias != 0},
 		{"epsilon", a.Epsilon != 0}, {"halves", a.Halves}, {"window", a.Window != 0},
+		{"bidirectional", a.Bidirectional},
 	} {
 		if f.set && !slices.Contains(allowed, f.name) {
 			return fmt.Errorf("it has no attribute %q", f.name)

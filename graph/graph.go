@@ -44,7 +44,7 @@ func (g *Graph) register(n *Node) {
 	if n.name != "" && (n.op != OpOutput || g.named[n.name] == nil) {
 		g.named[n.name] = n
 	}
-	if n.dropsParam() {
+	if n.dropsParam() && !opTable[n.op].lists {
 		g.shrinking = append(g.shrinking, n)
 	}
 }

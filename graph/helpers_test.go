@@ -51,7 +51,7 @@ func (s sketch) i32(dims ...Dim) *Tensor { return s.in(I32, dims...) }
 func (s sketch) attention(change func(*Attention)) *Tensor {
 	a := Attention{
 		Queries: s.f32(16, 4, s.rows), Keys: s.f32(16, 2, s.rows), Values: s.f32(16, 2, s.rows),
-		Cache: s.Cache("cache", 16, 2, 3), Positions: s.i32(s.rows), Sequences: s.i32(s.rows), Pages: s.i32(3, 2), Scale: 1,
+		Cache: s.Cache("cache", F16, 16, 2, 3), Positions: s.i32(s.rows), Sequences: s.i32(s.rows), Pages: s.i32(3, 2), Scale: 1,
 	}
 	change(&a)
 	return s.Attention(a)

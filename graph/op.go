@@ -25,17 +25,19 @@ const (
 	OpGetRows Op = "get_rows"
 	OpSetRows Op = "set_rows"
 	OpGather  Op = "gather"
+	OpSteer   Op = "steer"
 
-	OpAdd    Op = "add"
-	OpSub    Op = "sub"
-	OpMul    Op = "mul"
-	OpDiv    Op = "div"
-	OpScale  Op = "scale"
-	OpReLU   Op = "relu"
-	OpGELU   Op = "gelu"
-	OpSiLU   Op = "silu"
-	OpTanh   Op = "tanh"
-	OpSwiGLU Op = "swiglu"
+	OpAdd     Op = "add"
+	OpSub     Op = "sub"
+	OpMul     Op = "mul"
+	OpDiv     Op = "div"
+	OpScale   Op = "scale"
+	OpReLU    Op = "relu"
+	OpGELU    Op = "gelu"
+	OpGELUErf Op = "gelu_erf"
+	OpSiLU    Op = "silu"
+	OpTanh    Op = "tanh"
+	OpSwiGLU  Op = "swiglu"
 
 	OpSum       Op = "sum"
 	OpMean      Op = "mean"
@@ -46,9 +48,11 @@ const (
 	OpRMSNorm   Op = "rms_norm"
 	OpLayerNorm Op = "layer_norm"
 
-	OpMatMul    Op = "matmul"
-	OpRoPE      Op = "rope"
-	OpAttention Op = "attention"
+	OpMatMul        Op = "matmul"
+	OpMatMulExperts Op = "matmul_experts"
+	OpMix           Op = "mix"
+	OpRoPE          Op = "rope"
+	OpAttention     Op = "attention"
 )
 
 // Attrs holds an operation's constants. [Op.Attributes] names those that an
@@ -67,6 +71,8 @@ type Attrs struct {
 	Epsilon float32 `msgpack:"epsilon,omitempty"`
 	Halves  bool    `msgpack:"halves,omitempty"`
 	Window  int64   `msgpack:"window,omitempty"`
+
+	Bidirectional bool `msgpack:"bidirectional,omitempty"`
 }
 
 // Family groups operations that passes over a graph treat alike.
@@ -101,6 +107,7 @@ type opRule struct {
 	attrs    []string
 	layout   layout
 	anyType  bool // the first operand may have any type, not only F32
+	lists    bool // operands may be empty while the result is not
 	writes   int  // 1 + the index of the operand changed in place
 	// infer checks the operands and sets the node's type and shape, and for an
 	// alias its root, offset and strides.
@@ -119,6 +126,7 @@ func alias(l layout, infer func(*Node) error, attrs ...string) opRule {
 
 func (r opRule) optional(n int) opRule    { r.max += n; return r }
 func (r opRule) ofAnyType() opRule        { r.anyType = true; return r }
+func (r opRule) ofLists() opRule          { r.lists = true; return r }
 func (r opRule) strided() opRule          { r.layout = anyStrides; return r }
 func (r opRule) writing(index int) opRule { r.writes = index + 1; return r }
 
@@ -140,17 +148,19 @@ var opTable = map[Op]opRule{
 	OpGetRows: kernel(2, inferGetRows).ofAnyType(),
 	OpSetRows: kernel(3, inferSetRows).ofAnyType().writing(0),
 	OpGather:  kernel(2, inferGather),
+	OpSteer:   kernel(5, inferSteer, "start").ofLists(),
 
-	OpAdd:    kernel(2, inferBroadcast),
-	OpSub:    kernel(2, inferBroadcast),
-	OpMul:    kernel(2, inferBroadcast),
-	OpDiv:    kernel(2, inferBroadcast),
-	OpScale:  kernel(1, inferSame, "scale", "bias"),
-	OpReLU:   kernel(1, inferSame),
-	OpGELU:   kernel(1, inferSame),
-	OpSiLU:   kernel(1, inferSame),
-	OpTanh:   kernel(1, inferSame),
-	OpSwiGLU: kernel(2, inferSame),
+	OpAdd:     kernel(2, inferBroadcast),
+	OpSub:     kernel(2, inferBroadcast),
+	OpMul:     kernel(2, inferBroadcast),
+	OpDiv:     kernel(2, inferBroadcast),
+	OpScale:   kernel(1, inferSame, "scale", "bias"),
+	OpReLU:    kernel(1, inferSame),
+	OpGELU:    kernel(1, inferSame),
+	OpGELUErf: kernel(1, inferSame),
+	OpSiLU:    kernel(1, inferSame),
+	OpTanh:    kernel(1, inferSame),
+	OpSwiGLU:  kernel(2, inferSame),
 
 	OpSum:       kernel(1, inferReduce(F32)),
 	OpMean:      kernel(1, inferReduce(F32)),
@@ -161,9 +171,11 @@ var opTable = map[Op]opRule{
 	OpRMSNorm:   kernel(1, inferNorm, "epsilon").optional(1),
 	OpLayerNorm: kernel(1, inferNorm, "epsilon").optional(2),
 
-	OpMatMul:    kernel(2, inferMatMul).ofAnyType(),
-	OpRoPE:      kernel(3, inferRoPE, "halves"),
-	OpAttention: kernel(7, inferAttention, "scale", "window").writing(AttentionCache),
+	OpMatMul:        kernel(2, inferMatMul).ofAnyType(),
+	OpMatMulExperts: kernel(3, inferMatMulExperts).ofAnyType(),
+	OpMix:           kernel(2, inferMix),
+	OpRoPE:          kernel(3, inferRoPE, "halves"),
+	OpAttention:     kernel(7, inferAttention, "scale", "window", "bidirectional").writing(AttentionCache),
 }
 
 // Ops lists every operation, sorted by name.

@@ -105,6 +105,9 @@ func (x *Tensor) ReLU() *Tensor { return x.apply(OpReLU, Attrs{}) }
 // GELU is x/2 × (1 + tanh(√(2/π) × (x + 0.044715x³))).
 func (x *Tensor) GELU() *Tensor { return x.apply(OpGELU, Attrs{}) }
 
+// GELUErf is x/2 × (1 + erf(x/√2)), which GELU approximates.
+func (x *Tensor) GELUErf() *Tensor { return x.apply(OpGELUErf, Attrs{}) }
+
 // SiLU is x ÷ (1 + exp(−x)).
 func (x *Tensor) SiLU() *Tensor { return x.apply(OpSiLU, Attrs{}) }
 

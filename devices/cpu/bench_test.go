@@ -50,7 +50,7 @@ func BenchmarkAttention(b *testing.B) {
 				Pages:     g.Constant("pages", count(0, pages)), Scale: 1,
 			}
 			for layer := range c.layers {
-				a.Cache = g.Cache(fmt.Sprint("cache", layer), size, kvHeads, int64(pages))
+				a.Cache = g.Cache(fmt.Sprint("cache", layer), graph.F16, size, kvHeads, int64(pages))
 				g.Attention(a)
 			}
 			perSecond := float64(c.layers*c.size*4) / float64(fastest(b, g))

@@ -53,7 +53,7 @@ func (l layer) graph() *graph.Graph {
 	q, k, v := project("q", graph.Q4_0, l.heads), project("k", graph.Q8_0, l.kvHeads), project("v", graph.F16, l.kvHeads)
 	attended := b.Attention(graph.Attention{
 		Queries: q.RoPE(positions, frequencies, true), Keys: k.RoPE(positions, frequencies, true), Values: v,
-		Cache:     b.Cache("cache", int64(l.size), int64(l.kvHeads), 2*layerPages),
+		Cache:     b.Cache("cache", graph.F16, int64(l.size), int64(l.kvHeads), 2*layerPages),
 		Positions: positions, Sequences: sequences, Pages: pages, Scale: 0.1, Window: l.window,
 	})
 	x = x.Add(b.MatMul(weight("o", graph.BF16, int64(l.size*l.heads), width), attended.Reshape(l.size*l.heads, rows)))

@@ -86,7 +86,7 @@ func (g *grower) attention() *graph.Tensor {
 		Queries: g.operand(graph.F32, size, kvHeads*pick[graph.Dim](g, 1, 3, 25), rows).
 			RoPE(positions, g.operand(graph.F32, pick(g, 1, size/2)), g.IntN(2) == 0),
 		Keys: g.operand(graph.F32, size, kvHeads, rows), Values: g.operand(graph.F32, size, kvHeads, rows),
-		Cache:     g.b.Cache(g.name(), int64(size), int64(kvHeads), 2),
+		Cache:     g.b.Cache(g.name(), graph.F16, int64(size), int64(kvHeads), 2),
 		Positions: positions, Sequences: g.operand(graph.I32, rows), Pages: g.operand(graph.I32, 9, g.dim()),
 		Scale: 1, Window: pick[int64](g, 0, 1, 3, 300),
 	})

@@ -95,7 +95,7 @@ func (a attending) declare(s *scenario) (graph.Attention, graph.Dim) {
 	})
 	blank := func(_ *rand.Rand, _ int, e graph.Extents) []byte { return poison(e.Bytes(graph.F16)) }
 	return graph.Attention{
-		Cache:     s.Cache(s.leaf(blank), int64(a.size), int64(a.kvHeads), int64(len(pages))),
+		Cache:     s.Cache(s.leaf(blank), graph.F16, int64(a.size), int64(a.kvHeads), int64(len(pages))),
 		Positions: s.input(graph.I32, eachInt(func(_ *rand.Rand, run, i int) int32 { return runs[run][i].position }), rows),
 		Sequences: s.input(graph.I32, eachInt(func(_ *rand.Rand, run, i int) int32 { return runs[run][i].sequence }), rows),
 		Pages:     s.input(graph.I32, table, graph.Dim(width), graph.Dim(len(lengths))),

@@ -124,7 +124,7 @@ func buildEveryAttribute() (*graph.Graph, error) {
 	rows := b.Param("rows", 8)
 	x := b.On("attic").Input("x", graph.F32, 16, rows).On("")
 	at, seq := b.Input("at", graph.I32, rows), b.Input("seq", graph.I32, rows)
-	cache := b.Cache("cache", 4, 4, 1)
+	cache := b.Cache("cache", graph.F16, 4, 4, 1)
 	freq, pages := b.Constant("freq", graph.Floats([]float32{1, 0.1})), b.Constant("pages", graph.Ints([]int32{0}))
 	q := x.RMSNorm(nil, 1e-5).Named("norm").Reshape(4, 4, rows).Named("heads").RoPE(at, freq, true).Named("q")
 	att := b.On("#1").Attention(graph.Attention{

@@ -167,7 +167,7 @@ func TestAttentionChecksPositionsSequencesAndPages(t *testing.T) {
 // attend takes a position, a sequence and a page from the input "i".
 func attend(b *graph.Builder) *graph.Tensor {
 	i := b.Input("i", graph.I32, 3)
-	cache := b.Cache("cache", 8, 1, 1)
+	cache := b.Cache("cache", graph.F16, 8, 1, 1)
 	x := cache.Reshape(8*graph.PageSize*2).Slice(0, 0, 8).Copy(graph.F32)
 	return b.Attention(graph.Attention{
 		Queries: x, Keys: x, Values: x, Cache: cache, Scale: 1,

@@ -17,33 +17,21 @@ type pass struct {
 	layer  int
 
 	tokens, positions, sequences, pages *graph.Tensor
-	picked, full, targets               *graph.Tensor
-	frequencies                         *graph.Tensor
+	picked, frequencies                 *graph.Tensor
 }
 
 func newPass(c model.Config, limits Limits) *pass {
 	b := graph.NewBuilder()
 	rows := b.Param("rows", int64(limits.Batch))
-	sequences := int64(limits.Sequences)
-	mostPicked := sequences
-	if limits.Score {
-		mostPicked = int64(limits.Batch)
-	}
-	picked := b.Param("picked", mostPicked)
-	p := &pass{
+	return &pass{
 		Config: c, b: b, limits: limits,
 		tokens:      b.Input(InputTokens, graph.I32, rows),
 		positions:   b.Input(InputPositions, graph.I32, rows),
 		sequences:   b.Input(InputSequences, graph.I32, rows),
-		pages:       b.Input(InputPages, graph.I32, b.Param("pages", int64(limits.pagesPerSequence())), b.Param("sequences", sequences)),
-		picked:      b.Input(InputPicked, graph.I32, picked),
-		full:        b.Input(InputFull, graph.I32, b.Param("full", sequences)),
+		pages:       b.Input(InputPages, graph.I32, b.Param("pages", int64(limits.pagesPerSequence())), b.Param("sequences", int64(limits.Sequences))),
+		picked:      b.Input(InputPicked, graph.I32, b.Param("picked", int64(limits.Picked))),
 		frequencies: b.Constant("rope_frequencies", graph.Floats(ropeFrequencies(c.Rope))),
 	}
-	if limits.Score {
-		p.targets = b.Input(InputTargets, graph.I32, 1, picked)
-	}
-	return p
 }
 
 func ropeFrequencies(r model.Rope) []float32 {
@@ -73,7 +61,7 @@ func (p *pass) rotate(x *graph.Tensor) *graph.Tensor {
 func (p *pass) attend(q, k, v *graph.Tensor) *graph.Tensor {
 	mixed := p.b.Attention(graph.Attention{
 		Queries: q.Named(p.name("q")), Keys: k.Named(p.name("k")), Values: v.Named(p.name("v")),
-		Cache:     p.b.Cache(p.name("cache"), p.HeadDim, p.KVHeads, int64(p.limits.Pages())),
+		Cache:     p.b.Cache(p.name("cache"), p.limits.CacheType, p.HeadDim, p.KVHeads, int64(p.limits.Pages())),
 		Positions: p.positions, Sequences: p.sequences, Pages: p.pages,
 		Scale:  float32(1 / math.Sqrt(float64(p.HeadDim))),
 		Window: p.Window(p.layer),
@@ -88,17 +76,4 @@ func (p *pass) needed(x *graph.Tensor) *graph.Tensor {
 		return x
 	}
 	return x.GetRows(p.picked)
-}
-
-// head reduces the logits where they are, so that few bytes leave the device.
-func (p *pass) head(logits *graph.Tensor) {
-	logits = logits.Named("output")
-	candidates, total := logits.TopK(min(Candidates, p.Vocab)), logits.LogSumExp()
-	p.b.Output("candidates", candidates)
-	p.b.Output("candidate_logits", logits.Gather(candidates))
-	p.b.Output("logsumexp", total)
-	p.b.Output("logits", logits.GetRows(p.full))
-	if p.limits.Score {
-		p.b.Output("logprobs", logits.Gather(p.targets).Sub(total))
-	}
 }
