@@ -11,18 +11,23 @@ type Type uint8
 
 // The element types. A quantised type stores each row as whole blocks.
 const (
-	F32  Type = 0
-	F16  Type = 1
-	Q4_0 Type = 2
-	Q4_1 Type = 3
-	Q5_0 Type = 6
-	Q5_1 Type = 7
-	Q8_0 Type = 8
-	Q4_K Type = 12
-	Q5_K Type = 13
-	Q6_K Type = 14
-	I32  Type = 26
-	BF16 Type = 30
+	F32    Type = 0
+	F16    Type = 1
+	Q4_0   Type = 2
+	Q4_1   Type = 3
+	Q5_0   Type = 6
+	Q5_1   Type = 7
+	Q8_0   Type = 8
+	Q2_K   Type = 10
+	Q3_K   Type = 11
+	Q4_K   Type = 12
+	Q5_K   Type = 13
+	Q6_K   Type = 14
+	IQ4_NL Type = 20
+	IQ4_XS Type = 23
+	I32    Type = 26
+	BF16   Type = 30
+	MXFP4  Type = 39
 )
 
 type typeTraits struct {
@@ -41,9 +46,15 @@ var typeTable = [256]typeTraits{
 	Q5_0: {"q5_0", 32, 22},
 	Q5_1: {"q5_1", 32, 24},
 	Q8_0: {"q8_0", 32, 34},
+	Q2_K: {"q2_k", 256, 84},
+	Q3_K: {"q3_k", 256, 110},
 	Q4_K: {"q4_k", 256, 144},
 	Q5_K: {"q5_k", 256, 176},
 	Q6_K: {"q6_k", 256, 210},
+
+	IQ4_NL: {"iq4_nl", 32, 18},
+	IQ4_XS: {"iq4_xs", 256, 136},
+	MXFP4:  {"mxfp4", 32, 17},
 }
 
 // Types lists every type, in the order of their values.

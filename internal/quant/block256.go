@@ -3,6 +3,39 @@ package quant
 // The "K" types: 256 values to a block, in groups whose own small integer
 // scales multiply the block's F16 scale.
 
+// Q2_K is 16 bytes of nibbles (s low, m high), q:256×2 bits, scale:f16,
+// minScale:f16. Value i means scale·s[i/16]·q − minScale·m[i/16].
+func decodeQ2K(dst []float32, block []byte) {
+	scale, minScale := half(block[80:]), half(block[82:])
+	for g, pair := range block[:16] {
+		step, minimum := scale*float32(pair&15), float32(minScale*float32(pair>>4))
+		for i := g * 16; i < g*16+16; i++ {
+			dst[i] = float32(step*float32(TwoBits(block[16:], i))) - minimum
+		}
+	}
+}
+
+// TwoBits is value i of 256 that take two bits each. Each 32 bytes hold four runs
+// of 32 values, the first in the lowest bits.
+func TwoBits(packed []byte, i int) byte { return packed[i>>7<<5|i&31] >> (i >> 4 & 6) & 3 }
+
+// Q3_K is high:256×1 bit, low:256×2 bits, s:16×6 bits, scale:f16. Value i means
+// scale·s[i/16]·(q−4), and its high bit is bit i/32 of byte i%32.
+func decodeQ3K(dst []float32, block []byte) {
+	for g := range 16 {
+		step := half(block[108:]) * float32(GroupScaleQ3K(block, g))
+		for i := g * 16; i < g*16+16; i++ {
+			dst[i] = step * float32(int32(TwoBits(block[32:], i)|block[i%32]>>(i/32)&1<<2)-4)
+		}
+	}
+}
+
+// GroupScaleQ3K is s[g] of a Q3_K block: a nibble of eight bytes under two bits
+// of the next four, less 32.
+func GroupScaleQ3K(block []byte, g int) int8 {
+	return int8(block[96+g%8]>>(g/8*4)&15|block[104+g%4]>>(g/4*2)&3<<4) - 32
+}
+
 // Q4_K is scale:f16, minScale:f16, eight 6-bit pairs (s, m) in 12 bytes,
 // q:256×4 bits. A value of group g means scale·s[g]·q − minScale·m[g].
 func decodeQ4K(dst []float32, block []byte) {

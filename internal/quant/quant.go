@@ -26,13 +26,19 @@ var formats = [256]format{
 	graph.BF16: {decodeBF16, encodeBF16, nil},
 	graph.I32:  {decodeI32, encodeI32, nil},
 	graph.Q4_0: {decodeQ40, encodeQ40, tameScale(0, 4.64)},
-	graph.Q4_1: {decodeQ41, nil, tameScaleAndOffset(4.61, -7.5)},
+	graph.Q4_1: {decodeQ41, nil, tameScaleAndOffset(0, 4.61, -7.5)},
 	graph.Q5_0: {decodeQ50, nil, tameScale(0, 9.25)},
-	graph.Q5_1: {decodeQ51, nil, tameScaleAndOffset(9.23, -15.5)},
+	graph.Q5_1: {decodeQ51, nil, tameScaleAndOffset(0, 9.23, -15.5)},
 	graph.Q8_0: {decodeQ80, encodeQ80, tameScale(0, 73.9)},
-	graph.Q4_K: {decodeQ4K, nil, tameScaleAndOffset(258, 7.5)},
-	graph.Q5_K: {decodeQ5K, nil, tameScaleAndOffset(527, 15.5)},
+	graph.Q2_K: {decodeQ2K, nil, tameScaleAndOffset(80, 13.9, 1.5)},
+	graph.Q3_K: {decodeQ3K, nil, tameScale(108, 43.3)},
+	graph.Q4_K: {decodeQ4K, nil, tameScaleAndOffset(0, 258, 7.5)},
+	graph.Q5_K: {decodeQ5K, nil, tameScaleAndOffset(0, 527, 15.5)},
 	graph.Q6_K: {decodeQ6K, nil, tameScale(208, 1366)},
+
+	graph.IQ4_NL: {decodeIQ4NL, nil, tameScale(0, 67.6)},
+	graph.IQ4_XS: {decodeIQ4XS, nil, tameScale(0, 1249)},
+	graph.MXFP4:  {decodeMXFP4, nil, tameExponent},
 }
 
 // Decode fills dst, which is a whole number of blocks long, from the start of src.
@@ -110,11 +116,11 @@ func tameScale(at int, spread float32) func([]byte, float32) {
 	return func(block []byte, deviation float32) { putHalf(block[at:], deviation/spread) }
 }
 
-// tameScaleAndOffset suits blocks that open with an F16 scale and an F16
-// offset, and whose values are centred when the offset is ratio times the scale.
-func tameScaleAndOffset(spread, ratio float32) func([]byte, float32) {
+// tameScaleAndOffset suits blocks with an F16 scale and an F16 offset at the
+// given byte, whose values are centred when the offset is ratio times the scale.
+func tameScaleAndOffset(at int, spread, ratio float32) func([]byte, float32) {
 	return func(block []byte, deviation float32) {
-		putHalf(block, deviation/spread)
-		putHalf(block[2:], deviation/spread*ratio)
+		putHalf(block[at:], deviation/spread)
+		putHalf(block[at+2:], deviation/spread*ratio)
 	}
 }

@@ -31,17 +31,22 @@ func digest(b []byte) string {
 // The digests are of what gguf.quants.dequantize gives for the same bytes.
 func TestDecodeGivesTheSameBitsAsTheGGUFPythonPackage(t *testing.T) {
 	want := map[graph.Type]string{
-		graph.F32:  "9ffc24fbd532a8de",
-		graph.F16:  "1746e53caaafa88b",
-		graph.BF16: "b90b1e8b7eadc58e",
-		graph.Q4_0: "0c9d7b89e6fc3c91",
-		graph.Q4_1: "c1ddc108633fc1c0",
-		graph.Q5_0: "b508163ee3f3cc48",
-		graph.Q5_1: "c3155851842027ae",
-		graph.Q8_0: "ff80dd446e23a43d",
-		graph.Q4_K: "505b7b530d47b8ae",
-		graph.Q5_K: "5f4ed2b169585195",
-		graph.Q6_K: "6fe3e18c4e4903a8",
+		graph.F32:    "9ffc24fbd532a8de",
+		graph.F16:    "1746e53caaafa88b",
+		graph.BF16:   "b90b1e8b7eadc58e",
+		graph.Q4_0:   "0c9d7b89e6fc3c91",
+		graph.Q4_1:   "c1ddc108633fc1c0",
+		graph.Q5_0:   "b508163ee3f3cc48",
+		graph.Q5_1:   "c3155851842027ae",
+		graph.Q8_0:   "ff80dd446e23a43d",
+		graph.Q4_K:   "505b7b530d47b8ae",
+		graph.Q5_K:   "5f4ed2b169585195",
+		graph.Q6_K:   "6fe3e18c4e4903a8",
+		graph.Q2_K:   "989abb14f98b6c6d",
+		graph.Q3_K:   "5e516c4fd6b5b6ae",
+		graph.IQ4_NL: "9f20db69308b1bf4",
+		graph.IQ4_XS: "2ebdc45b6cc8ac03",
+		graph.MXFP4:  "4e250540b00816e5",
 	}
 	for _, typ := range graph.Types() {
 		if typ == graph.I32 {

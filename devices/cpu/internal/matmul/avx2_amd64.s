@@ -7354,7 +7354,7 @@ part:
 	VMULPS       Y1, Y7, Y1
 	VCVTDQ2PS    Y0, Y0
 	VFMADD231PS  Y1, Y0, Y3
-	ADDQ         $+20, CX
+	ADDQ         $+52, CX
 	ADDQ         $+2304, DX
 	DECQ         SI
 	JNZ          block
@@ -7884,8 +7884,8 @@ part:
 	VCVTDQ2PS    Y0, Y0
 	VFMADD213PS  96(AX), Y1, Y0
 	VMOVUPS      Y0, 96(AX)
-	ADDQ         $+20, DX
-	ADDQ         $+20, CX
+	ADDQ         $+52, DX
+	ADDQ         $+52, CX
 	ADDQ         $+2304, BX
 	DECQ         DI
 	JNZ          block
@@ -8677,10 +8677,10 @@ part:
 	VCVTDQ2PS    Y1, Y1
 	VFMADD213PS  480(AX), Y2, Y1
 	VMOVUPS      Y1, 480(AX)
-	ADDQ         $+20, DX
-	ADDQ         $+20, R8
-	ADDQ         $+20, R9
-	ADDQ         $+20, CX
+	ADDQ         $+52, DX
+	ADDQ         $+52, R8
+	ADDQ         $+52, R9
+	ADDQ         $+52, CX
 	ADDQ         $+2304, BX
 	DECQ         DI
 	JNZ          block
@@ -9429,10 +9429,10 @@ span:
 	VCVTDQ2PS    Y2, Y1
 	VFMADD213PS  480(AX), Y0, Y1
 	VMOVUPS      Y1, 480(AX)
-	ADDQ         $+20, DX
-	ADDQ         $+20, R8
-	ADDQ         $+20, R9
-	ADDQ         $+20, CX
+	ADDQ         $+52, DX
+	ADDQ         $+52, R8
+	ADDQ         $+52, R9
+	ADDQ         $+52, CX
 	ADDQ         $+384, SI
 	DECQ         DI
 	JNZ          block
@@ -9960,7 +9960,7 @@ part:
 	VMULPS       Y1, Y8, Y1
 	VCVTDQ2PS    Y0, Y0
 	VFMADD231PS  Y1, Y0, Y3
-	ADDQ         $+20, CX
+	ADDQ         $+52, CX
 	ADDQ         $+2816, DX
 	DECQ         SI
 	JNZ          block
@@ -10619,8 +10619,8 @@ part:
 	VCVTDQ2PS    Y0, Y0
 	VFMADD213PS  96(AX), Y1, Y0
 	VMOVUPS      Y0, 96(AX)
-	ADDQ         $+20, DX
-	ADDQ         $+20, CX
+	ADDQ         $+52, DX
+	ADDQ         $+52, CX
 	ADDQ         $+2816, BX
 	DECQ         DI
 	JNZ          block
@@ -11613,10 +11613,10 @@ part:
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  480(AX), Y3, Y2
 	VMOVUPS      Y2, 480(AX)
-	ADDQ         $+20, DX
-	ADDQ         $+20, R8
-	ADDQ         $+20, R9
-	ADDQ         $+20, CX
+	ADDQ         $+52, DX
+	ADDQ         $+52, R8
+	ADDQ         $+52, R9
+	ADDQ         $+52, CX
 	ADDQ         $+2816, BX
 	DECQ         DI
 	JNZ          block
@@ -12548,10 +12548,10 @@ span:
 	VCVTDQ2PS    Y2, Y1
 	VFMADD213PS  480(AX), Y0, Y1
 	VMOVUPS      Y1, 480(AX)
-	ADDQ         $+20, DX
-	ADDQ         $+20, R8
-	ADDQ         $+20, R9
-	ADDQ         $+20, CX
+	ADDQ         $+52, DX
+	ADDQ         $+52, R8
+	ADDQ         $+52, R9
+	ADDQ         $+52, CX
 	ADDQ         $+384, SI
 	DECQ         DI
 	JNZ          block
@@ -13329,7 +13329,7 @@ part:
 	VMULPS       Y8, Y7, Y0
 	VCVTDQ2PS    Y1, Y1
 	VFMADD231PS  Y0, Y1, Y3
-	ADDQ         $+20, CX
+	ADDQ         $+52, CX
 	ADDQ         $+3360, DX
 	DECQ         SI
 	JNZ          block
@@ -14316,8 +14316,8 @@ part:
 	VCVTDQ2PS    Y3, Y1
 	VFMADD213PS  96(AX), Y0, Y1
 	VMOVUPS      Y1, 96(AX)
-	ADDQ         $+20, DX
-	ADDQ         $+20, CX
+	ADDQ         $+52, DX
+	ADDQ         $+52, CX
 	ADDQ         $+3360, BX
 	DECQ         DI
 	JNZ          block
@@ -15830,10 +15830,10 @@ part:
 	VCVTDQ2PS    224(AX), Y3
 	VFMADD213PS  480(AX), Y2, Y3
 	VMOVUPS      Y3, 480(AX)
-	ADDQ         $+20, DX
-	ADDQ         $+20, R8
-	ADDQ         $+20, R9
-	ADDQ         $+20, CX
+	ADDQ         $+52, DX
+	ADDQ         $+52, R8
+	ADDQ         $+52, R9
+	ADDQ         $+52, CX
 	ADDQ         $+3360, BX
 	DECQ         DI
 	JNZ          block
@@ -16867,10 +16867,10 @@ span:
 	VCVTDQ2PS    224(AX), Y1
 	VFMADD213PS  480(AX), Y0, Y1
 	VMOVUPS      Y1, 480(AX)
-	ADDQ         $+20, DX
-	ADDQ         $+20, R8
-	ADDQ         $+20, R9
-	ADDQ         $+20, CX
+	ADDQ         $+52, DX
+	ADDQ         $+52, R8
+	ADDQ         $+52, R9
+	ADDQ         $+52, CX
 	ADDQ         $+64, SI
 	DECQ         DI
 	JNZ          block

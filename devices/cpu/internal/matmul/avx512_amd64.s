@@ -3976,7 +3976,7 @@ part:
 	VMULPS        Z3, Z6, Z3
 	VCVTDQ2PS     Z0, Z0
 	VFMADD231PS   Z3, Z0, Z1
-	ADDQ          $+20, CX
+	ADDQ          $+52, CX
 	ADDQ          $+2304, DX
 	DECQ          SI
 	JNZ           block
@@ -4281,8 +4281,8 @@ part:
 	VMULPS        Z1, Z7, Z1
 	VCVTDQ2PS     Z0, Z0
 	VFMADD231PS   Z1, Z0, Z3
-	ADDQ          $+20, DX
-	ADDQ          $+20, CX
+	ADDQ          $+52, DX
+	ADDQ          $+52, CX
 	ADDQ          $+2304, BX
 	DECQ          DI
 	JNZ           block
@@ -4618,10 +4618,10 @@ part:
 	VMULPS        Z1, Z9, Z1
 	VCVTDQ2PS     Z0, Z0
 	VFMADD231PS   Z1, Z0, Z7
-	ADDQ          $+20, DX
-	ADDQ          $+20, R8
-	ADDQ          $+20, R9
-	ADDQ          $+20, CX
+	ADDQ          $+52, DX
+	ADDQ          $+52, R8
+	ADDQ          $+52, R9
+	ADDQ          $+52, CX
 	ADDQ          $+2304, BX
 	DECQ          DI
 	JNZ           block
@@ -5189,14 +5189,14 @@ span:
 	VMULPS        Z1, Z0, Z0
 	VCVTDQ2PS     Z2, Z1
 	VFMADD231PS   Z0, Z1, Z15
-	ADDQ          $+20, CX
-	ADDQ          $+20, DI
-	ADDQ          $+20, R8
-	ADDQ          $+20, R9
-	ADDQ          $+20, R10
-	ADDQ          $+20, R11
-	ADDQ          $+20, R12
-	ADDQ          $+20, AX
+	ADDQ          $+52, CX
+	ADDQ          $+52, DI
+	ADDQ          $+52, R8
+	ADDQ          $+52, R9
+	ADDQ          $+52, R10
+	ADDQ          $+52, R11
+	ADDQ          $+52, R12
+	ADDQ          $+52, AX
 	ADDQ          $+384, BX
 	DECQ          SI
 	JNZ           block
@@ -5479,7 +5479,7 @@ part:
 	VMULPS        Z4, Z7, Z4
 	VCVTDQ2PS     Z0, Z0
 	VFMADD231PS   Z4, Z0, Z1
-	ADDQ          $+20, CX
+	ADDQ          $+52, CX
 	ADDQ          $+2816, DX
 	DECQ          SI
 	JNZ           block
@@ -5789,8 +5789,8 @@ part:
 	VMULPS        Z1, Z8, Z1
 	VCVTDQ2PS     Z0, Z0
 	VFMADD231PS   Z1, Z0, Z3
-	ADDQ          $+20, DX
-	ADDQ          $+20, CX
+	ADDQ          $+52, DX
+	ADDQ          $+52, CX
 	ADDQ          $+2816, BX
 	DECQ          DI
 	JNZ           block
@@ -6211,10 +6211,10 @@ part:
 	VMULPS        Z1, Z10, Z1
 	VCVTDQ2PS     Z0, Z0
 	VFMADD231PS   Z1, Z0, Z7
-	ADDQ          $+20, DX
-	ADDQ          $+20, R8
-	ADDQ          $+20, R9
-	ADDQ          $+20, CX
+	ADDQ          $+52, DX
+	ADDQ          $+52, R8
+	ADDQ          $+52, R9
+	ADDQ          $+52, CX
 	ADDQ          $+2816, BX
 	DECQ          DI
 	JNZ           block
@@ -6867,14 +6867,14 @@ span:
 	VMULPS        Z1, Z0, Z0
 	VCVTDQ2PS     Z2, Z1
 	VFMADD231PS   Z0, Z1, Z15
-	ADDQ          $+20, CX
-	ADDQ          $+20, DI
-	ADDQ          $+20, R8
-	ADDQ          $+20, R9
-	ADDQ          $+20, R10
-	ADDQ          $+20, R11
-	ADDQ          $+20, R12
-	ADDQ          $+20, AX
+	ADDQ          $+52, CX
+	ADDQ          $+52, DI
+	ADDQ          $+52, R8
+	ADDQ          $+52, R9
+	ADDQ          $+52, R10
+	ADDQ          $+52, R11
+	ADDQ          $+52, R12
+	ADDQ          $+52, AX
 	ADDQ          $+384, BX
 	DECQ          SI
 	JNZ           block
@@ -7277,7 +7277,7 @@ part:
 	VMULPS        Z5, Z4, Z4
 	VCVTDQ2PS     Z0, Z0
 	VFMADD231PS   Z4, Z0, Z1
-	ADDQ          $+20, CX
+	ADDQ          $+52, CX
 	ADDQ          $+3360, DX
 	DECQ          SI
 	JNZ           block
@@ -7734,8 +7734,8 @@ part:
 	VMULPS        Z0, Z6, Z0
 	VCVTDQ2PS     Z1, Z1
 	VFMADD231PS   Z0, Z1, Z3
-	ADDQ          $+20, DX
-	ADDQ          $+20, CX
+	ADDQ          $+52, DX
+	ADDQ          $+52, CX
 	ADDQ          $+3360, BX
 	DECQ          DI
 	JNZ           block
@@ -8357,10 +8357,10 @@ part:
 	VMULPS        Z0, Z10, Z0
 	VCVTDQ2PS     Z3, Z1
 	VFMADD231PS   Z0, Z1, Z7
-	ADDQ          $+20, DX
-	ADDQ          $+20, R8
-	ADDQ          $+20, R9
-	ADDQ          $+20, CX
+	ADDQ          $+52, DX
+	ADDQ          $+52, R8
+	ADDQ          $+52, R9
+	ADDQ          $+52, CX
 	ADDQ          $+3360, BX
 	DECQ          DI
 	JNZ           block
@@ -9045,14 +9045,14 @@ span:
 	VMULPS        Z0, Z16, Z0
 	VCVTDQ2PS     Z7, Z1
 	VFMADD231PS   Z0, Z1, Z15
-	ADDQ          $+20, CX
-	ADDQ          $+20, DI
-	ADDQ          $+20, R8
-	ADDQ          $+20, R9
-	ADDQ          $+20, R10
-	ADDQ          $+20, R11
-	ADDQ          $+20, R12
-	ADDQ          $+20, AX
+	ADDQ          $+52, CX
+	ADDQ          $+52, DI
+	ADDQ          $+52, R8
+	ADDQ          $+52, R9
+	ADDQ          $+52, R10
+	ADDQ          $+52, R11
+	ADDQ          $+52, R12
+	ADDQ          $+52, AX
 	ADDQ          $+64, BX
 	DECQ          SI
 	JNZ           block

@@ -57,7 +57,7 @@ type splitBlock struct {
 	hasShift    bool
 	shift       float32 // an offset for each value, or the scale of mins
 	groupScales [wideLen / 16]int8
-	mins        [wideLen / spanLen]int8
+	mins        [wideLen / 16]int8
 }
 
 func (w *splitBlock) addNarrow(sum float32, x *narrowBlock) float32 {
@@ -79,7 +79,7 @@ func (w *splitBlock) addWide(sum float32, x *wideBlock) float32 {
 		return sum
 	}
 	for i, m := range w.mins {
-		mins += int32(m) * int32(x.negatedSums[i])
+		mins += int32(m) * int32(x.negatedHalfSums[i])
 	}
 	return fma(float32(mins), w.shift*x.scale, sum)
 }
@@ -102,9 +102,15 @@ var splitters = [256]func(w *splitBlock, block []byte){
 	graph.Q5_0: func(w *splitBlock, b []byte) { w.setScales(b, false); w.setNibbles(b[6:], le.Uint32(b[2:]), 16) },
 	graph.Q5_1: func(w *splitBlock, b []byte) { w.setScales(b, true); w.setNibbles(b[8:], le.Uint32(b[4:]), 0) },
 	graph.Q8_0: func(w *splitBlock, b []byte) { w.setScales(b, false); copy(w.values[:], view[int8](b[2:], spanLen)) },
+	graph.Q2_K: (*splitBlock).setQ2K,
+	graph.Q3_K: (*splitBlock).setQ3K,
 	graph.Q4_K: func(w *splitBlock, b []byte) { w.setGroups(b, b[16:], &[spanLen]byte{}) },
 	graph.Q5_K: func(w *splitBlock, b []byte) { w.setGroups(b, b[48:], (*[spanLen]byte)(b[16:])) },
 	graph.Q6_K: (*splitBlock).setQ6K,
+
+	graph.IQ4_NL: func(w *splitBlock, b []byte) { w.setScales(b, false); w.setLevels(0, b[2:], &quant.NonLinearLevels) },
+	graph.IQ4_XS: (*splitBlock).setIQ4XS,
+	graph.MXFP4:  (*splitBlock).setMXFP4,
 }
 
 func (w *splitBlock) setScales(halves []byte, hasShift bool) {
@@ -125,12 +131,13 @@ func (w *splitBlock) setNibbles(nibbles []byte, fifthBits uint32, midpoint int8)
 func (w *splitBlock) setGroups(block, nibbles []byte, fifthBits *[spanLen]byte) {
 	w.setScales(block, true)
 	six := block[4:16]
-	for g := range w.mins {
+	for g := range wideLen / spanLen {
 		scale, minimum := six[g]&63, six[g+4]&63
 		if g >= 4 {
 			scale, minimum = six[g+4]&15|six[g-4]>>6<<4, six[g+4]>>4|six[g]>>6<<4
 		}
-		w.groupScales[2*g], w.groupScales[2*g+1], w.mins[g] = int8(scale), int8(scale), int8(minimum)
+		w.groupScales[2*g], w.groupScales[2*g+1] = int8(scale), int8(scale)
+		w.mins[2*g], w.mins[2*g+1] = int8(minimum), int8(minimum)
 		for i, b := range nibbles[g/2*spanLen:][:spanLen] {
 			w.values[g*spanLen+i] = int8(b>>(g&1*4)&15 | fifthBits[i]>>g&1<<4)
 		}
@@ -146,5 +153,45 @@ func (w *splitBlock) setQ6K(block []byte) {
 		for i, low := range block[part*64+run&1*spanLen:][:spanLen] {
 			w.values[span*spanLen+i] = int8(low>>(run&2*2)&15|high[i]>>(run*2)&3<<4) - 32
 		}
+	}
+}
+
+func (w *splitBlock) setQ2K(block []byte) {
+	w.setScales(block[80:], true)
+	for g, pair := range block[:16] {
+		w.groupScales[g], w.mins[g] = int8(pair&15), int8(pair>>4)
+	}
+	for i := range w.values {
+		w.values[i] = int8(quant.TwoBits(block[16:], i))
+	}
+}
+
+func (w *splitBlock) setQ3K(block []byte) {
+	w.setScales(block[108:], false)
+	for g := range w.groupScales {
+		w.groupScales[g] = quant.GroupScaleQ3K(block, g)
+	}
+	for i := range w.values {
+		w.values[i] = int8(quant.TwoBits(block[32:], i)|block[i%spanLen]>>(i/spanLen)&1<<2) - 4
+	}
+}
+
+func (w *splitBlock) setIQ4XS(block []byte) {
+	w.setScales(block, false)
+	for span := range wideLen / spanLen {
+		scale := quant.GroupScaleIQ4XS(block, span)
+		w.groupScales[2*span], w.groupScales[2*span+1] = scale, scale
+		w.setLevels(span, block[8+16*span:], &quant.NonLinearLevels)
+	}
+}
+
+func (w *splitBlock) setMXFP4(block []byte) {
+	w.scale, w.hasShift = quant.ScaleMXFP4(block[0]), false
+	w.setLevels(0, block[1:], &quant.FP4Levels)
+}
+
+func (w *splitBlock) setLevels(span int, nibbles []byte, levels *[16]int8) {
+	for i, b := range nibbles[:16] {
+		w.values[span*spanLen+i], w.values[span*spanLen+i+16] = levels[b&15], levels[b>>4]
 	}
 }

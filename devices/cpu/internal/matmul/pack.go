@@ -11,7 +11,7 @@ import (
 var le = binary.LittleEndian
 
 // layout cuts a block into fields: those from wordsFrom to wordsTo have four
-// bytes, and the others two.
+// bytes, and the others two, or one where two do not fit.
 type layout struct {
 	wordsFrom, wordsTo int
 	hasFifthBits       bool // in the first word
@@ -26,9 +26,15 @@ var layouts = [256]layout{
 	graph.Q5_0: {2, 22, true},
 	graph.Q5_1: {4, 24, true},
 	graph.Q8_0: {2, 34, false},
+	graph.Q2_K: {0, 80, false},
+	graph.Q3_K: {0, 108, false},
 	graph.Q4_K: {4, 144, false},
 	graph.Q5_K: {4, 176, false},
 	graph.Q6_K: {0, 208, false},
+
+	graph.IQ4_NL: {2, 18, false},
+	graph.IQ4_XS: {4, 136, false},
+	graph.MXFP4:  {1, 17, false},
 }
 
 // Pack rearranges a range of rows of a dense matrix in place, for the kernel
@@ -99,9 +105,12 @@ func (k Kernel) insert(tile, row []byte, lane int) {
 	l, size := layouts[k.typ], k.blockBytes()
 	for ; len(row) > 0; row, tile = row[size:], tile[size*RowStep:] {
 		for at := 0; at < size; at += l.fieldBytes(at) {
-			if l.fieldBytes(at) == 2 {
+			switch l.fieldBytes(at) {
+			case 1:
+				tile[at*RowStep+lane] = row[at]
+			case 2:
 				le.PutUint16(tile[at*RowStep+2*lane:], le.Uint16(row[at:]))
-			} else {
+			default:
 				le.PutUint32(tile[at*RowStep+4*lane:], le.Uint32(row[at:]))
 			}
 		}
@@ -116,9 +125,12 @@ func (k Kernel) extract(row, tile []byte, lane int) {
 	l, size := layouts[k.typ], k.blockBytes()
 	for ; len(row) > 0; row, tile = row[size:], tile[size*RowStep:] {
 		for at := 0; at < size; at += l.fieldBytes(at) {
-			if l.fieldBytes(at) == 2 {
+			switch l.fieldBytes(at) {
+			case 1:
+				row[at] = tile[at*RowStep+lane]
+			case 2:
 				le.PutUint16(row[at:], le.Uint16(tile[at*RowStep+2*lane:]))
-			} else {
+			default:
 				le.PutUint32(row[at:], le.Uint32(tile[at*RowStep+4*lane:]))
 			}
 		}
@@ -129,8 +141,11 @@ func (k Kernel) extract(row, tile []byte, lane int) {
 }
 
 func (l layout) fieldBytes(at int) int {
-	if at >= l.wordsFrom && at < l.wordsTo {
+	switch {
+	case at >= l.wordsFrom && at < l.wordsTo:
 		return 4
+	case at+1 == l.wordsFrom:
+		return 1
 	}
 	return 2
 }

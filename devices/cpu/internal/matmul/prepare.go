@@ -41,8 +41,9 @@ type wideBlock struct {
 		values   [spanLen]int8
 		centre32 [2]centre // for each 16 values
 	}
-	negatedSums [wideLen / spanLen]int16
-	scale       float32
+	negatedSums     [wideLen / spanLen]int16
+	scale           float32
+	negatedHalfSums [wideLen / 16]int16
 }
 
 // Format is the layout of activations that k reads.
@@ -102,7 +103,8 @@ func (b *wideBlock) set(x []float32) {
 		first := round(span.values[:16], x[i*spanLen:], factor)
 		second := round(span.values[16:], x[i*spanLen+16:], factor)
 		span.centre32 = [2]centre{first.times(-32), second.times(-32)}
-		b.negatedSums[i] = -(first[0] + first[1] + second[0] + second[1])
+		b.negatedHalfSums[2*i], b.negatedHalfSums[2*i+1] = -first[0]-first[1], -second[0]-second[1]
+		b.negatedSums[i] = b.negatedHalfSums[2*i] + b.negatedHalfSums[2*i+1]
 	}
 }
 

@@ -223,8 +223,11 @@ block:
 	VPUNPCKLDQ Y2, Y1, Y3
 	VPMULLW    repeate0ff<>+0(SB), Y3, Y3
 	VMOVQ      X3, 32(AX)
-	VPADDW     Y1, Y2, Y1
+	VPUNPCKLDQ Y2, Y1, Y1
 	VPMADDWD   repeatffff<>+0(SB), Y1, Y1
+	VPSHUFLW   $0x08, Y1, Y1
+	VMOVD      X1, 340(AX)
+	VPMADDWD   repeat0100<>+0(SB), Y1, Y1
 	VPEXTRW    $0x00, X1, 320(AX)
 	VMULPS     128(CX), Y0, Y1
 	VCVTPS2DQ  Y1, Y1
@@ -250,8 +253,11 @@ block:
 	VPUNPCKLDQ Y2, Y1, Y3
 	VPMULLW    repeate0ff<>+0(SB), Y3, Y3
 	VMOVQ      X3, 72(AX)
-	VPADDW     Y1, Y2, Y1
+	VPUNPCKLDQ Y2, Y1, Y1
 	VPMADDWD   repeatffff<>+0(SB), Y1, Y1
+	VPSHUFLW   $0x08, Y1, Y1
+	VMOVD      X1, 344(AX)
+	VPMADDWD   repeat0100<>+0(SB), Y1, Y1
 	VPEXTRW    $0x00, X1, 322(AX)
 	VMULPS     256(CX), Y0, Y1
 	VCVTPS2DQ  Y1, Y1
@@ -277,8 +283,11 @@ block:
 	VPUNPCKLDQ Y2, Y1, Y3
 	VPMULLW    repeate0ff<>+0(SB), Y3, Y3
 	VMOVQ      X3, 112(AX)
-	VPADDW     Y1, Y2, Y1
+	VPUNPCKLDQ Y2, Y1, Y1
 	VPMADDWD   repeatffff<>+0(SB), Y1, Y1
+	VPSHUFLW   $0x08, Y1, Y1
+	VMOVD      X1, 348(AX)
+	VPMADDWD   repeat0100<>+0(SB), Y1, Y1
 	VPEXTRW    $0x00, X1, 324(AX)
 	VMULPS     384(CX), Y0, Y1
 	VCVTPS2DQ  Y1, Y1
@@ -304,8 +313,11 @@ block:
 	VPUNPCKLDQ Y2, Y1, Y3
 	VPMULLW    repeate0ff<>+0(SB), Y3, Y3
 	VMOVQ      X3, 152(AX)
-	VPADDW     Y1, Y2, Y1
+	VPUNPCKLDQ Y2, Y1, Y1
 	VPMADDWD   repeatffff<>+0(SB), Y1, Y1
+	VPSHUFLW   $0x08, Y1, Y1
+	VMOVD      X1, 352(AX)
+	VPMADDWD   repeat0100<>+0(SB), Y1, Y1
 	VPEXTRW    $0x00, X1, 326(AX)
 	VMULPS     512(CX), Y0, Y1
 	VCVTPS2DQ  Y1, Y1
@@ -331,8 +343,11 @@ block:
 	VPUNPCKLDQ Y2, Y1, Y3
 	VPMULLW    repeate0ff<>+0(SB), Y3, Y3
 	VMOVQ      X3, 192(AX)
-	VPADDW     Y1, Y2, Y1
+	VPUNPCKLDQ Y2, Y1, Y1
 	VPMADDWD   repeatffff<>+0(SB), Y1, Y1
+	VPSHUFLW   $0x08, Y1, Y1
+	VMOVD      X1, 356(AX)
+	VPMADDWD   repeat0100<>+0(SB), Y1, Y1
 	VPEXTRW    $0x00, X1, 328(AX)
 	VMULPS     640(CX), Y0, Y1
 	VCVTPS2DQ  Y1, Y1
@@ -358,8 +373,11 @@ block:
 	VPUNPCKLDQ Y2, Y1, Y3
 	VPMULLW    repeate0ff<>+0(SB), Y3, Y3
 	VMOVQ      X3, 232(AX)
-	VPADDW     Y1, Y2, Y1
+	VPUNPCKLDQ Y2, Y1, Y1
 	VPMADDWD   repeatffff<>+0(SB), Y1, Y1
+	VPSHUFLW   $0x08, Y1, Y1
+	VMOVD      X1, 360(AX)
+	VPMADDWD   repeat0100<>+0(SB), Y1, Y1
 	VPEXTRW    $0x00, X1, 330(AX)
 	VMULPS     768(CX), Y0, Y1
 	VCVTPS2DQ  Y1, Y1
@@ -385,8 +403,11 @@ block:
 	VPUNPCKLDQ Y2, Y1, Y3
 	VPMULLW    repeate0ff<>+0(SB), Y3, Y3
 	VMOVQ      X3, 272(AX)
-	VPADDW     Y1, Y2, Y1
+	VPUNPCKLDQ Y2, Y1, Y1
 	VPMADDWD   repeatffff<>+0(SB), Y1, Y1
+	VPSHUFLW   $0x08, Y1, Y1
+	VMOVD      X1, 364(AX)
+	VPMADDWD   repeat0100<>+0(SB), Y1, Y1
 	VPEXTRW    $0x00, X1, 332(AX)
 	VMULPS     896(CX), Y0, Y1
 	VCVTPS2DQ  Y1, Y1
@@ -412,11 +433,14 @@ block:
 	VPUNPCKLDQ Y1, Y0, Y2
 	VPMULLW    repeate0ff<>+0(SB), Y2, Y2
 	VMOVQ      X2, 312(AX)
-	VPADDW     Y0, Y1, Y0
+	VPUNPCKLDQ Y1, Y0, Y0
 	VPMADDWD   repeatffff<>+0(SB), Y0, Y0
+	VPSHUFLW   $0x08, Y0, Y0
+	VMOVD      X0, 368(AX)
+	VPMADDWD   repeat0100<>+0(SB), Y0, Y0
 	VPEXTRW    $0x00, X0, 334(AX)
 	ADDQ       $+1024, CX
-	ADDQ       $+340, AX
+	ADDQ       $+372, AX
 	DECQ       DX
 	JNZ        block
 	VZEROUPPER

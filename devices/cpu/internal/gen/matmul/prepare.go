@@ -20,7 +20,8 @@ const (
 	// These count from the end of the spans.
 	wideSumsAt       = 0
 	wideScaleAt      = 16
-	wideTrailerBytes = 20
+	wideHalfSumsAt   = 20
+	wideTrailerBytes = 52
 )
 
 const prepareSignature = "func(dst *byte, x *float32, blocks int)"
@@ -103,8 +104,10 @@ func (a *assembler) prepareWide() {
 			second := a.swapHalves(first)
 			centres := a.do(a.VPMULLW, a.constant16(-32), a.do(a.VPUNPCKLDQ, second, first))
 			a.VMOVQ(low(centres), span.Offset(wideCentre32At))
-			sum := a.do(a.VPMADDWD, a.constant16(-1), a.do(a.VPADDW, first, second))
-			a.VPEXTRW(op.U8(0), low(sum), trailer.Offset(wideSumsAt+2*i))
+			halves := a.do(a.VPMADDWD, a.constant16(-1), a.do(a.VPUNPCKLDQ, second, first))
+			halves = a.do(a.VPSHUFLW, op.U8(0x08), halves)
+			a.VMOVD(low(halves), trailer.Offset(wideHalfSumsAt+4*i))
+			a.VPEXTRW(op.U8(0), low(a.do(a.VPMADDWD, a.constant16(1), halves)), trailer.Offset(wideSumsAt+2*i))
 		}
 		a.advance(x, 4*spans*spanLen)
 		a.advance(dst, spans*wideSpanBytes+wideTrailerBytes)
