@@ -11,7 +11,7 @@ import (
 func Check(info Info, g *graph.Graph, placed map[string]Placement) error {
 	for _, n := range g.Nodes() {
 		if !info.Supports(n) {
-			return fmt.Errorf("%s on %s data is %w %s", n, n.Operands()[0].Type(), ErrUnsupported, info.Name)
+			return fmt.Errorf("%s on %s data is %w %s", n, OperandType(n), ErrUnsupported, info.Name)
 		}
 		if !n.Resident() {
 			continue

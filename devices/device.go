@@ -89,11 +89,20 @@ type Info struct {
 	Memory     int64  `json:"memory_bytes"`
 	FreeMemory int64  `json:"free_memory_bytes"`
 	// Ops holds, for each operation of the graph.Compute family that the device
-	// runs, the types that its first operand may have.
+	// runs, the types that it takes: see [OperandType].
 	Ops map[graph.Op][]graph.Type `json:"ops"`
 }
 
 // Supports reports whether the device can hold or compute n.
 func (i Info) Supports(n *graph.Node) bool {
-	return n.Op().Family() != graph.Compute || slices.Contains(i.Ops[n.Op()], n.Operands()[0].Type())
+	return n.Op().Family() != graph.Compute || slices.Contains(i.Ops[n.Op()], OperandType(n))
+}
+
+// OperandType is the type that [Info.Ops] must list for a node of the
+// graph.Compute family: that of attention's cache, or else of the first operand.
+func OperandType(n *graph.Node) graph.Type {
+	if n.Op() == graph.OpAttention {
+		return n.Operands()[graph.AttentionCache].Type()
+	}
+	return n.Operands()[0].Type()
 }

@@ -32,6 +32,17 @@ var results = []struct {
 	{"f32 [5, ≤8, 6]", func(s sketch) *Tensor { return s.MatMul(s.in(Q4_0, 32, 5, 2), s.f32(32, s.rows, 6)) }},
 	{"f32 [8, 2, ≤8]", func(s sketch) *Tensor { return s.f32(8, 2, s.rows).RoPE(s.i32(s.rows), s.f32(3), true) }},
 	{"f32 [16, 4, ≤8]", func(s sketch) *Tensor { return s.attention(func(a *Attention) { a.Window = 9 }) }},
+	{"f32 [16, 4, ≤8]", attending(func(_ sketch, a *Attention) { a.Bidirectional = true })},
+	{"f32 [32, 4, ≤8]", attending(func(s sketch, a *Attention) {
+		a.Queries, a.Keys, a.Values, a.Cache = s.f32(32, 4, s.rows), s.f32(32, 2, s.rows), s.f32(32, 2, s.rows), s.Cache("bytes", Q8_0, 32, 2, 3)
+	})},
+	{"f32 [4, ≤8]", func(s sketch) *Tensor { return s.f32(4, s.rows).GELUErf() }},
+	{"f32 [5, 2, ≤8]", func(s sketch) *Tensor {
+		return s.MatMulExperts(s.in(Q4_0, 32, 5, 7), s.f32(32, 1, s.rows), s.i32(2, s.rows))
+	}},
+	{"f32 [5, 2, 3]", func(s sketch) *Tensor { return s.MatMulExperts(s.f32(4, 5, 7), s.f32(4, 2, 3), s.i32(2, 3)) }},
+	{"f32 [5, ≤8]", func(s sketch) *Tensor { return s.f32(5, 2, s.rows).Mix(s.f32(2, s.rows)) }},
+	{"f32 [40, ≤8]", steering(func(_ sketch, with *Steering) { with.Start = 32 })},
 }
 
 func graphOf(build recipe) (*Graph, error) {
@@ -64,6 +75,15 @@ func view(offset int64, dims []Dim, strides ...int64) recipe {
 
 func attending(change func(sketch, *Attention)) recipe {
 	return func(s sketch) *Tensor { return s.attention(func(a *Attention) { change(s, a) }) }
+}
+
+// steering is valid until change spoils it.
+func steering(change func(sketch, *Steering)) recipe {
+	return func(s sketch) *Tensor {
+		with := Steering{Masks: s.i32(3, 2), MaskOfRow: s.i32(s.rows), Places: s.i32(2, 6), Changes: s.f32(2, 6)}
+		change(s, &with)
+		return s.f32(40, s.rows).Steer(with)
+	}
 }
 
 var refusals = []struct {
@@ -157,12 +177,30 @@ var refusals = []struct {
 	{"the keys must be", attending(func(s sketch, a *Attention) { a.Keys = s.f32(16, 2, 8) })},
 	{"the values must be", attending(func(s sketch, a *Attention) { a.Values = s.f32(8, 2, s.rows) })},
 	{"the cache must be state", attending(func(s sketch, a *Attention) { a.Cache = s.in(F16, 16*PageSize, 2, 2, 3) })},
-	{"the cache must be f16", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("small", F16, 8, 2, 3) })},
+	{"the cache must be f16 [", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("small", F16, 8, 2, 3) })},
 	{"has the head size", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("wraps", F16, 1<<58+16, 2, 3) })},
 	{"the positions must be", attending(func(s sketch, a *Attention) { a.Positions = s.i32(8) })},
 	{"the sequences must be", attending(func(s sketch, a *Attention) { a.Sequences = s.f32(s.rows) })},
 	{"the pages must be", attending(func(s sketch, a *Attention) { a.Pages = s.i32(2, 2, 2) })},
 	{"window is -1", attending(func(_ sketch, a *Attention) { a.Window = -1 })},
+	{"cannot have a window", attending(func(_ sketch, a *Attention) { a.Window, a.Bidirectional = 4, true })},
+	{"the cache is q8_0 and the head size 16", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("bytes", Q8_0, 16, 2, 3) })},
+	{"the cache is f32", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("floats", F32, 16, 2, 3) })},
+
+	{"not i32, but are i32", func(s sketch) *Tensor { return s.MatMulExperts(s.i32(4, 5, 7), s.f32(4), s.i32(2)) }},
+	{"of fixed lengths", func(s sketch) *Tensor { return s.MatMulExperts(s.f32(4, 5, s.rows), s.f32(4), s.i32(2)) }},
+	{"experts for each row must be fixed", func(s sketch) *Tensor { return s.MatMulExperts(s.f32(4, 5, 7), s.f32(4), s.i32(s.rows)) }},
+	{"the chosen experts must be i32", func(s sketch) *Tensor { return s.MatMulExperts(s.f32(4, 5, 7), s.f32(4), s.f32(2)) }},
+	{"the input must be f32 [4, 2, 3]", func(s sketch) *Tensor { return s.MatMulExperts(s.f32(4, 5, 7), s.f32(4, 3, 3), s.i32(2, 3)) }},
+	{"rows to mix must be fixed", func(s sketch) *Tensor { return s.f32(5, s.rows).Mix(s.f32(s.rows)) }},
+	{"the weights must be f32 [2, 3]", func(s sketch) *Tensor { return s.f32(5, 2, 3).Mix(s.f32(3, 2)) }},
+	{"start is 16", steering(func(_ sketch, with *Steering) { with.Start = 16 })},
+	{"start is -32", steering(func(_ sketch, with *Steering) { with.Start = -32 })},
+	{"masks of 3 words do not cover 40 tokens from 64", steering(func(_ sketch, with *Steering) { with.Start = 64 })},
+	{"the masks must be i32", steering(func(s sketch, with *Steering) { with.Masks = s.f32(3, 2) })},
+	{"the masks of the rows must be", steering(func(s sketch, with *Steering) { with.MaskOfRow = s.i32(8) })},
+	{"the places must be i32 [2, 6]", steering(func(s sketch, with *Steering) { with.Places = s.i32(3, 6) })},
+	{"the changes must be f32 [2, 6]", steering(func(s sketch, with *Steering) { with.Changes = s.f32(2, 5) })},
 
 	{`unknown operation "fft\n"`, func(s sketch) *Tensor { return s.Apply("fft\n", Attrs{}, s.f32(4)) }},
 	{"got 1 operands", func(s sketch) *Tensor { return s.Apply(OpAdd, Attrs{}, s.f32(4)) }},

@@ -2,10 +2,6 @@ package cpu
 
 import "github.com/weft/weft/graph"
 
-// A page of the cache holds, for each kv head, the keys as [head size][slot] and
-// then the values as [slot][head size]. Scores and outputs are then both sums of
-// whole rows of the page, with no sums across a vector.
-
 const (
 	// segmentLen is the run of absolute positions that one softmax covers. The
 	// segments of a query merge in order, wherever each was computed.
@@ -23,15 +19,17 @@ type attention struct {
 	out, queries, keys, values, cache tensor
 	positions, sequences, pages       tensor
 
-	scale     float32
-	window    int // 0 if there is none
-	size      int // of a head
-	group     int // heads for each kv head
-	tileHeads int
-	room      int // floats for partials
+	scale         float32
+	window        int // 0 if there is none
+	bidirectional bool
+	size          int // of a head
+	group         int // heads for each kv head
+	tileHeads     int
+	room          int // floats for partials
 
 	// The run in progress, in the work buffer.
 	position, sequence []int32
+	last               []int32   // by sequence: its greatest position, if attention is bidirectional
 	stretches          []int32   // the first row of each, and then the number of rows
 	partials           []float32 // by tile, segment and query
 	segments           int       // the most that a tile has
@@ -40,26 +38,29 @@ type attention struct {
 
 func compileAttention(c *compiler, n *graph.Node) kernel {
 	k := &attention{
-		program:   c.program,
-		out:       c.tensor(n),
-		queries:   c.operand(n, graph.AttentionQueries),
-		keys:      c.operand(n, graph.AttentionKeys),
-		values:    c.operand(n, graph.AttentionValues),
-		cache:     c.operand(n, graph.AttentionCache),
-		positions: c.operand(n, graph.AttentionPositions),
-		sequences: c.operand(n, graph.AttentionSequences),
-		pages:     c.operand(n, graph.AttentionPages),
-		scale:     n.Attrs().Scale,
-		window:    int(n.Attrs().Window),
+		program:       c.program,
+		out:           c.tensor(n),
+		queries:       c.operand(n, graph.AttentionQueries),
+		keys:          c.operand(n, graph.AttentionKeys),
+		values:        c.operand(n, graph.AttentionValues),
+		cache:         c.operand(n, graph.AttentionCache),
+		positions:     c.operand(n, graph.AttentionPositions),
+		sequences:     c.operand(n, graph.AttentionSequences),
+		pages:         c.operand(n, graph.AttentionPages),
+		scale:         n.Attrs().Scale,
+		window:        int(n.Attrs().Window),
+		bidirectional: n.Attrs().Bidirectional,
 	}
 	heads, rows := k.out.most(1), k.out.most(2)
 	k.size, k.group = k.out.most(0), heads/k.keys.most(1)
 	k.tileHeads = ceilDiv(k.group, ceilDiv(k.group, tileQueries))
 	segments := ceilDiv(k.pages.most(0)*graph.PageSize, segmentLen)
 	k.room = min(min(heads*min(rows, tileQueries)*k.partialLen(), maxPartials)*segments, maxPartials)
-	c.needWork(wholeLines(4*(3*rows+1)) + 4*k.room)
+	c.needWork(indexBytes(rows, k.pages.most(1)) + 4*k.room)
 	return k
 }
+
+func indexBytes(rows, sequences int) int { return wholeLines(4 * (3*rows + 1 + sequences)) }
 
 func (k *attention) run() error {
 	if err := k.readRows(); err != nil {
@@ -89,9 +90,18 @@ func (k *attention) readRows() (err error) {
 	if k.position, err = checkedCopy(ints, k.positions.ints(first), "position", k.pages.n[0]*graph.PageSize); err != nil {
 		return err
 	}
-	k.stretches, k.partials = ints[2*rows:][:0], as[float32](k.work[wholeLines(4*(3*rows+1)):])
-	k.sequence, err = checkedCopy(ints[rows:], k.sequences.ints(first), "sequence", k.pages.n[1])
-	return err
+	k.stretches, k.partials = ints[2*rows:][:0], as[float32](k.work[indexBytes(rows, k.pages.n[1]):])
+	if k.sequence, err = checkedCopy(ints[rows:], k.sequences.ints(first), "sequence", k.pages.n[1]); err != nil {
+		return err
+	}
+	if k.bidirectional {
+		k.last = ints[3*rows+1:][:k.pages.n[1]]
+		clear(k.last)
+		for row, sequence := range k.sequence {
+			k.last[sequence] = max(k.last[sequence], k.position[row])
+		}
+	}
+	return nil
 }
 
 // findStretches returns the number of positions that they see, all told.
@@ -103,7 +113,7 @@ func (k *attention) findStretches() (seen int) {
 				break
 			}
 		}
-		from, to := k.oldest(int(k.position[row])), int(k.position[end-1])
+		from, to := k.oldest(int(k.position[row])), k.newest(end-1)
 		k.stretches = append(k.stretches, int32(row))
 		k.segments, k.longest = max(k.segments, to/segmentLen-from/segmentLen+1), max(k.longest, end-row)
 		seen += to + 1 - from
@@ -120,39 +130,15 @@ func (k *attention) oldest(position int) int {
 	return max(position+1-k.window, 0)
 }
 
+// newest is the last position that a row sees.
+func (k *attention) newest(row int) int {
+	if k.bidirectional {
+		return int(k.last[k.sequence[row]])
+	}
+	return int(k.position[row])
+}
+
 func (k *attention) headBlocks() int { return ceilDiv(k.group, k.tileHeads) }
-
-// page returns a kv head's keys and then values in one page of a sequence, or
-// nil after failing the task.
-func (k *attention) page(sequence int32, index, kvHead int) []uint16 {
-	page := k.pages.ints(coordinates{i1: int(sequence)})[index]
-	if !k.inRange("page", page, k.cache.n[3]) {
-		return nil
-	}
-	return as[uint16](k.cache.from(coordinates{0, kvHead, int(page)}))[:2*graph.PageSize*k.size]
-}
-
-// storing is the task of writing each kv head's new keys and values.
-type storing attention
-
-func (st *storing) Do(thread, from, to int) {
-	k := (*attention)(st)
-	key := as[uint16](k.device.scratch[thread].gathered[:])[:k.size]
-	for head := from; head < to; head++ {
-		for row, position := range k.position {
-			page := k.page(k.sequence[row], int(position)/graph.PageSize, head)
-			if page == nil {
-				return
-			}
-			at, slot := coordinates{i1: head, i2: row}, int(position)%graph.PageSize
-			k.vector.ToF16(key, k.keys.floats(at))
-			for i, half := range key {
-				page[i*graph.PageSize+slot] = half
-			}
-			k.vector.ToF16(page[(graph.PageSize+slot)*k.size:][:k.size], k.values.floats(at))
-		}
-	}
-}
 
 // Do computes whole tiles.
 func (k *attention) Do(thread, from, to int) {

@@ -20,6 +20,7 @@ type attentionScratch struct {
 	scores           [tileQueries * scoreStride]float32
 	queries          [tileQueries * graph.MaxHeadSize]float32
 	partials, totals [tileQueries * (graph.MaxHeadSize + partialExtra)]float32
+	scales           [graph.MaxHeadSize / q8Len * graph.PageSize]float32
 	factors          [tileQueries]float32
 	product          vector.Product
 }
@@ -44,13 +45,13 @@ func (k *attention) tile(unit int, s *attentionScratch) tile {
 	inGroup := block % blocks * k.tileHeads
 	t.head, t.heads = t.kvHead*k.group+inGroup, min(k.tileHeads, k.group-inGroup)
 	t.rows, t.start = int(k.stretches[stretch+1])-t.row, int(k.position[t.row])
-	t.from, t.to = k.oldest(t.start), t.start+t.rows
+	t.from, t.to = k.oldest(t.start), k.newest(t.row+t.rows-1)+1
 	return t
 }
 
 // visible narrows a range of positions to those that a row sees.
 func (t *tile) visible(row, from, to int) (int, int) {
-	return max(from, t.oldest(t.start+row)), min(to, t.start+row+1)
+	return max(from, t.oldest(t.start+row)), min(to, t.newest(t.row+row)+1)
 }
 
 func (t *tile) loadQueries() {
@@ -66,46 +67,27 @@ func (t *tile) loadQueries() {
 // attend computes each query's partial for one segment, unless a page is bad.
 func (t *tile) attend(segment int, partials []float32) bool {
 	const perSegment = segmentLen / graph.PageSize
-	base, half := segment*segmentLen, graph.PageSize*t.size
+	base := segment * segmentLen
 	from, to := max(t.from, base), min(t.to, base+segmentLen)
 	low, high := (from-base)/graph.PageSize, ceilDiv(to-base, graph.PageSize)
 
 	// The page after the last is only there to be prefetched.
-	var pages [perSegment + 1][]uint16
+	var keys, values [perSegment + 1][]byte
 	for i := low; i <= high; i++ {
 		index := min(segment*perSegment+i, (t.to-1)/graph.PageSize)
-		if pages[i] = t.page(t.sequence[t.row], index, t.kvHead); pages[i] == nil {
+		if keys[i], values[i] = t.page(t.sequence[t.row], index, t.kvHead); keys[i] == nil {
 			return false
 		}
 	}
+	keys[high], values[high] = values[low], keys[high] // what is read next
 	for i := low; i < high; i++ {
-		ahead := &pages[i+1][0]
-		if i+1 == high {
-			ahead = &pages[low][half]
-		}
-		t.score(pages[i], i*graph.PageSize, min(to-base-i*graph.PageSize, graph.PageSize), ahead)
+		t.score(keys[i], i*graph.PageSize, min(to-base-i*graph.PageSize, graph.PageSize), keys[i+1])
 	}
 	t.weigh(base, partials)
 	for i := low; i < high; i++ {
-		ahead := &pages[i+1][half]
-		if i+1 == high {
-			ahead = &pages[high][0]
-		}
-		t.mix(pages[i][half:], base+i*graph.PageSize, partials, ahead)
+		t.mix(values[i], base+i*graph.PageSize, partials, values[i+1])
 	}
 	return true
-}
-
-// score fills a page's columns of the scores. Those that a row does not see may
-// get anything.
-func (t *tile) score(keys []uint16, column, slots int, ahead *uint16) {
-	t.s.product = vector.Product{
-		Out: &t.s.scores[column], OutStride: scoreStride, Fresh: true,
-		A: &t.s.queries[0], AStride: t.size,
-		B: &keys[0], BStride: graph.PageSize, Ahead: ahead,
-		Depth: t.size, Cols: ceilDiv(slots, vector.ProductStep) * vector.ProductStep,
-	}
-	t.vector.Multiply(&t.s.product, t.rows*t.heads)
 }
 
 // weigh turns scores into weights, and starts the partials.
@@ -123,20 +105,11 @@ func (t *tile) weigh(base int, partials []float32) {
 
 // mix adds a page's weighted values to the partials. The rows go together over
 // the slots that all of them see. No row touches another slot, which may hold NaN.
-func (t *tile) mix(values []uint16, start int, partials []float32, ahead *uint16) {
-	add := func(row, rows, from, to int) {
-		if from >= to {
-			return
-		}
-		q := row * t.heads
-		t.s.product = vector.Product{
-			Out: &partials[q*t.partialLen()], OutStride: t.partialLen(),
-			A: &t.s.scores[q*scoreStride+from%segmentLen], AStride: scoreStride,
-			B: &values[(from-start)*t.size], BStride: t.size, Ahead: ahead,
-			Depth: to - from, Cols: t.size,
-		}
-		t.vector.Multiply(&t.s.product, rows*t.heads)
+func (t *tile) mix(values []byte, start int, partials []float32, ahead []byte) {
+	if t.cache.typ == graph.Q8_0 {
+		t.widenScales(values, ahead)
 	}
+	add := func(row, rows, from, to int) { t.addValues(values, ahead, partials, row, rows, from, to) }
 	end := start + graph.PageSize
 	sharedFrom, _ := t.visible(t.rows-1, start, end)
 	_, sharedTo := t.visible(0, start, end)

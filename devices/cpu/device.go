@@ -49,6 +49,7 @@ type Device struct {
 // scratch is one thread's memory for the length of a chunk of work.
 type scratch struct {
 	block     [blockLen]float32
+	results   [16 << 10]float32 // of an expert, on their way to their rows
 	attention attentionScratch
 	best      [graph.MaxTopK]candidate
 	gathered  [4 * blockLen]byte

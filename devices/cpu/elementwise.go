@@ -33,10 +33,15 @@ func compileElementwise(c *compiler, n *graph.Node) kernel {
 		k.unary = v.ReLU
 	case graph.OpGELU:
 		k.unary, k.cost = v.GELU, expCost
+	case graph.OpGELUErf:
+		k.unary, k.cost = v.GELUErf, 2*expCost
 	case graph.OpSiLU:
 		k.unary, k.cost = v.SiLU, expCost
 	case graph.OpTanh:
 		k.unary, k.cost = v.Tanh, expCost
+	}
+	if k.binary != nil && c.follows(n, k) {
+		return nil
 	}
 	return k
 }

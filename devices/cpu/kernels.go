@@ -12,7 +12,7 @@ type kernel interface{ run() error }
 
 // operation is what the device knows of an op.
 type operation struct {
-	types   []graph.Type // of the first operand
+	types   []graph.Type // see [devices.OperandType]
 	compile func(c *compiler, n *graph.Node) kernel
 }
 
@@ -28,17 +28,19 @@ var operations = map[graph.Op]operation{
 	graph.OpGetRows: {notI32, compileGetRows},
 	graph.OpSetRows: {floatTypes, compileSetRows},
 	graph.OpGather:  {onlyF32, compileGather},
+	graph.OpSteer:   {onlyF32, compileSteer},
 
-	graph.OpAdd:    {onlyF32, compileElementwise},
-	graph.OpSub:    {onlyF32, compileElementwise},
-	graph.OpMul:    {onlyF32, compileElementwise},
-	graph.OpDiv:    {onlyF32, compileElementwise},
-	graph.OpScale:  {onlyF32, compileElementwise},
-	graph.OpReLU:   {onlyF32, compileElementwise},
-	graph.OpGELU:   {onlyF32, compileElementwise},
-	graph.OpSiLU:   {onlyF32, compileElementwise},
-	graph.OpTanh:   {onlyF32, compileElementwise},
-	graph.OpSwiGLU: {onlyF32, compileElementwise},
+	graph.OpAdd:     {onlyF32, compileElementwise},
+	graph.OpSub:     {onlyF32, compileElementwise},
+	graph.OpMul:     {onlyF32, compileElementwise},
+	graph.OpDiv:     {onlyF32, compileElementwise},
+	graph.OpScale:   {onlyF32, compileElementwise},
+	graph.OpReLU:    {onlyF32, compileElementwise},
+	graph.OpGELU:    {onlyF32, compileElementwise},
+	graph.OpGELUErf: {onlyF32, compileElementwise},
+	graph.OpSiLU:    {onlyF32, compileElementwise},
+	graph.OpTanh:    {onlyF32, compileElementwise},
+	graph.OpSwiGLU:  {onlyF32, compileElementwise},
 
 	graph.OpSum:       {onlyF32, byRow(sumRow)},
 	graph.OpMean:      {onlyF32, byRow(meanRow)},
@@ -49,9 +51,11 @@ var operations = map[graph.Op]operation{
 	graph.OpRMSNorm:   {onlyF32, byRow(rmsNormRow)},
 	graph.OpLayerNorm: {onlyF32, byRow(layerNormRow)},
 
-	graph.OpMatMul:    {notI32, compileMatMul},
-	graph.OpRoPE:      {onlyF32, compileRoPE},
-	graph.OpAttention: {onlyF32, compileAttention},
+	graph.OpMatMul:        {notI32, compileMatMul},
+	graph.OpMatMulExperts: {notI32, compileExperts},
+	graph.OpMix:           {onlyF32, compileMix},
+	graph.OpRoPE:          {onlyF32, compileRoPE},
+	graph.OpAttention:     {[]graph.Type{graph.F16, graph.Q8_0}, compileAttention},
 }
 
 func supportedOps() map[graph.Op][]graph.Type {

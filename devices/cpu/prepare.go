@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/devices"
+	"github.com/weft/weft/devices/cpu/internal/matmul"
 	"github.com/weft/weft/graph"
 )
 
@@ -90,7 +91,7 @@ func (c *compiler) survey() []reads {
 	for _, n := range c.graph.Nodes() {
 		for i, operand := range n.Operands() {
 			switch r := &all[operand.Index()]; {
-			case i == 0 && n.Op() == graph.OpMatMul:
+			case i == 0 && (n.Op() == graph.OpMatMul || n.Op() == graph.OpMatMulExperts):
 				r.multiplied = true
 			case i > 0 || n.Op() != graph.OpGetRows:
 				r.plainly = true
@@ -112,7 +113,8 @@ func (c *compiler) place(n *graph.Node, at devices.Placement, r reads) error {
 		return err
 	}
 	u := usage{extent: extent{int(at.Offset), int(at.Offset + n.MaxBytes())}}
-	if n.Op() == graph.OpWeight && !r.plainly && n.Shape().Rank() <= 2 {
+	// A stack of matrices packs as one, if no tile would hold rows of two.
+	if n.Op() == graph.OpWeight && !r.plainly && (n.Shape().Rank() <= 2 || n.Shape()[1]%matmul.RowStep == 0) {
 		u.matrix, u.typ, u.cols = true, n.Type(), int(n.Shape()[0])
 	}
 	if err := c.keepTurn(); err != nil {

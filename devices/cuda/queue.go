@@ -40,7 +40,7 @@ var lowerings = func() map[graph.Op]lowering {
 		graph.OpArgmax:    {onlyF32, (*queue).selectBest, selectionScratch},
 		graph.OpTopK:      {onlyF32, (*queue).selectBest, selectionScratch},
 		graph.OpMatMul:    {weightTypes, (*queue).multiply, productScratch},
-		graph.OpAttention: {onlyF32, (*queue).attend, attentionScratch},
+		graph.OpAttention: {[]graph.Type{graph.F16}, (*queue).attend, attentionScratch},
 	}
 	for _, op := range mapKinds {
 		all[op] = lowering{onlyF32, (*queue).mapElements, nil}

@@ -10,11 +10,12 @@ import (
 
 // attending describes the runs of one attention node.
 type attending struct {
-	size, heads, kvHeads graph.Dim
-	window               int64
-	sharpness            float32 // multiplies the usual scale, if not 0
-	shuffled             bool    // rows come in no order
-	steps                [][]int // by run, then by sequence: how many rows it adds
+	size, heads, kvHeads     graph.Dim
+	window                   int64
+	quantized, bidirectional bool
+	sharpness                float32 // multiplies the usual scale, if not 0
+	shuffled                 bool    // rows come in no order
+	steps                    [][]int // by run, then by sequence: how many rows it adds
 }
 
 func attentionScenarios() []*scenario {
@@ -31,6 +32,14 @@ func attentionScenarios() []*scenario {
 		attending{size: 64, heads: 2, kvHeads: 1, window: 70, steps: [][]int{{69}, {1}, {1}, {140, 3}, {1, 1}}}.scenario("attention/window"),
 		attending{size: 128, heads: 2, kvHeads: 2, window: 1, steps: short}.scenario("attention/window_of_1"),
 		attending{size: 64, heads: 2, kvHeads: 1, sharpness: 40, steps: [][]int{{140}, {1}}}.scenario("attention/large_scores"),
+		attending{size: 64, heads: 8, kvHeads: 2, quantized: true, steps: [][]int{{1}, {62}, {1}, {1, 30}, {0}, {200}, {1, 1}}}.scenario("attention/q8_0/page_boundaries"),
+		attending{size: 32, heads: 9, kvHeads: 3, quantized: true, steps: short}.scenario("attention/q8_0/groups_of_3"),
+		attending{size: 96, heads: 2, kvHeads: 2, quantized: true, window: 9, shuffled: true, steps: short}.scenario("attention/q8_0/window"),
+		attending{size: 128, heads: 5, kvHeads: 1, quantized: true, steps: short}.scenario("attention/q8_0/size_128"),
+		attending{size: graph.MaxHeadSize, heads: 2, kvHeads: 1, quantized: true, steps: short}.scenario("attention/q8_0/size_512"),
+		attending{size: 32, heads: 2, kvHeads: 2, quantized: true, bidirectional: true, steps: short}.scenario("attention/q8_0/bidirectional"),
+		attending{size: 32, heads: 3, kvHeads: 3, bidirectional: true, steps: [][]int{{5, 70, 1}, {1, 0, 270}, {0}, {2, 1, 1}}}.scenario("attention/bidirectional"),
+		attending{size: 37, heads: 4, kvHeads: 2, bidirectional: true, shuffled: true, steps: short}.scenario("attention/bidirectional_shuffled"),
 		attending{size: 1, heads: 2, kvHeads: 1, steps: short}.scenario("attention/size_1"),
 		attending{size: 37, heads: 3, kvHeads: 1, window: 9, steps: short}.scenario("attention/size_37"),
 		attending{size: 80, heads: 2, kvHeads: 2, steps: short}.scenario("attention/size_80"),
@@ -93,14 +102,19 @@ func (a attending) declare(s *scenario) (graph.Attention, graph.Dim) {
 		}
 		return int32(pages[i])
 	})
-	blank := func(_ *rand.Rand, _ int, e graph.Extents) []byte { return poison(e.Bytes(graph.F16)) }
+	cache := graph.F16
+	if a.quantized {
+		cache = graph.Q8_0
+	}
+	blank := func(_ *rand.Rand, _ int, e graph.Extents) []byte { return poison(e.Bytes(cache)) }
 	return graph.Attention{
-		Cache:     s.Cache(s.leaf(blank), graph.F16, int64(a.size), int64(a.kvHeads), int64(len(pages))),
-		Positions: s.input(graph.I32, eachInt(func(_ *rand.Rand, run, i int) int32 { return runs[run][i].position }), rows),
-		Sequences: s.input(graph.I32, eachInt(func(_ *rand.Rand, run, i int) int32 { return runs[run][i].sequence }), rows),
-		Pages:     s.input(graph.I32, table, graph.Dim(width), graph.Dim(len(lengths))),
-		Scale:     max(a.sharpness, 1) / float32(math.Sqrt(float64(a.size))),
-		Window:    a.window,
+		Cache:         s.Cache(s.leaf(blank), cache, int64(a.size), int64(a.kvHeads), int64(len(pages))),
+		Positions:     s.input(graph.I32, eachInt(func(_ *rand.Rand, run, i int) int32 { return runs[run][i].position }), rows),
+		Sequences:     s.input(graph.I32, eachInt(func(_ *rand.Rand, run, i int) int32 { return runs[run][i].sequence }), rows),
+		Pages:         s.input(graph.I32, table, graph.Dim(width), graph.Dim(len(lengths))),
+		Scale:         max(a.sharpness, 1) / float32(math.Sqrt(float64(a.size))),
+		Window:        a.window,
+		Bidirectional: a.bidirectional,
 	}, rows
 }
 

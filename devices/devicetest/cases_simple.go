@@ -35,7 +35,7 @@ func (s *scenario) assorted(f fill) []*graph.Tensor {
 
 func elementScenarios() []*scenario {
 	var all []*scenario
-	for _, op := range []graph.Op{graph.OpReLU, graph.OpGELU, graph.OpSiLU, graph.OpTanh, graph.OpScale} {
+	for _, op := range []graph.Op{graph.OpReLU, graph.OpGELU, graph.OpGELUErf, graph.OpSiLU, graph.OpTanh, graph.OpScale} {
 		all = append(all, newScenario(string(op), func(s *scenario) {
 			var attrs graph.Attrs
 			if op == graph.OpScale {

@@ -12,9 +12,9 @@ import (
 )
 
 func indexPromises() []promise {
-	attention := func(rows int) func(*scenario) {
+	attention := func(rows int, quantized bool) func(*scenario) {
 		return func(s *scenario) {
-			op, dim := attending{size: 64, heads: 2, kvHeads: 1, steps: [][]int{{rows}}}.declare(s)
+			op, dim := attending{size: 64, heads: 2, kvHeads: 1, quantized: quantized, steps: [][]int{{rows}}}.declare(s)
 			op.Queries, op.Keys, op.Values = s.floats(64, 2, dim), s.floats(64, 1, dim), s.floats(64, 1, dim)
 			s.out(s.Attention(op))
 		}
@@ -24,12 +24,21 @@ func indexPromises() []promise {
 		badIndex("get_rows_q4_0", 1, 8, func(s *scenario) { s.out(s.weight(graph.Q4_0, 32, 8).GetRows(s.indices(8, 3))) }),
 		badIndex("set_rows", 2, 7, func(s *scenario) { s.out(s.weight(graph.F16, 32, 7).SetRows(s.floats(32, 3), s.indices(7, 3))) }),
 		badIndex("gather", 1, 7, func(s *scenario) { s.out(s.floats(7, 2).Gather(s.indices(7, 3, 2))) }),
+		badIndex("mask", graph.SteerMaskOfRow, 3, func(s *scenario) {
+			s.out(s.floats(70, 2).Steer(graph.Steering{
+				Masks: s.masks(3, 3), MaskOfRow: s.indices(3, 2), Places: s.indices(2, 2, 1), Changes: s.floats(2, 1),
+			}))
+		}),
 	}
 	for _, rows := range []int{1, 40} { // two pages, for one sequence
 		all = append(all,
-			badIndex(fmt.Sprint("position_of_", rows), graph.AttentionPositions, 2*graph.PageSize, attention(rows)),
-			badIndex(fmt.Sprint("sequence_of_", rows), graph.AttentionSequences, 1, attention(rows)),
-			badIndex(fmt.Sprint("page_of_", rows), graph.AttentionPages, 2, attention(rows)))
+			badIndex(fmt.Sprint("position_of_", rows), graph.AttentionPositions, 2*graph.PageSize, attention(rows, false)),
+			badIndex(fmt.Sprint("sequence_of_", rows), graph.AttentionSequences, 1, attention(rows, false)),
+			badIndex(fmt.Sprint("page_of_", rows), graph.AttentionPages, 2, attention(rows, false)),
+			badIndex(fmt.Sprint("q8_0_page_of_", rows), graph.AttentionPages, 2, attention(rows, true)),
+			badIndex(fmt.Sprint("expert_of_", rows), 2, 5, func(s *scenario) {
+				s.out(s.MatMulExperts(s.weight(graph.Q8_0, 64, 16, 5), s.floats(64, 1, graph.Dim(rows)), s.indices(5, 2, graph.Dim(rows))))
+			}))
 	}
 	return all
 }
@@ -39,14 +48,18 @@ func indexPromises() []promise {
 func badIndex(name string, operand int, limit int32, build func(*scenario)) promise {
 	check := func(t *trial) error {
 		var input string
+		negative := int32(-1)
 		for _, n := range t.graph.Nodes() {
 			if n.Op().Family() == graph.Compute && operand < len(n.Operands()) {
 				input = n.Operands()[operand].Name()
 			}
+			if n.Op() == graph.OpSteer { // for which −1 means no mask
+				negative = -2
+			}
 		}
 		params := t.runs()[0]
 		var errs []error
-		for _, index := range []int32{limit, -1, math.MaxInt32, math.MinInt32} {
+		for _, index := range []int32{limit, negative, math.MaxInt32, math.MinInt32} {
 			ports := t.ports(0, params)
 			binary.LittleEndian.PutUint32(ports.inputs[input], uint32(index))
 			errs = append(errs, expect(fmt.Sprint("a run with the index ", index),

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/quant"
 )
 
 // In a long sum, the bound on the terms' errors added up would hide a wrong term.
@@ -27,28 +28,50 @@ func inParallel(n int64, f func(i int64)) {
 	group.Wait()
 }
 
-func defineMatMul(n *graph.Node, out array, in []array) {
-	w, x, t := in[0], in[1], n.Operands()[0].Type()
+// multiplier returns a function that multiplies one of w's matrices by a row.
+func multiplier(w array, t graph.Type) func(out []number, matrix int64, row []number) {
 	sizes := make([]float64, w.extents.Rows())
 	for row := range sizes {
 		sizes[row] = peak(w.row(int64(row)))
 	}
 	// Float32 sums lose a little. Quantised blocks may also be widened to f16, and
 	// a block's scale and its sum of activations be kept as f16.
-	relative := 4 * summing(int(x.extents[0]))
+	relative := 4 * summing(int(w.extents[0]))
 	if t.Quantized() {
 		relative += 2 * unitF16
 	}
-	inParallel(x.extents.Rows(), func(row int64) {
-		xs, length := activations(x.row(row), t)
-		c := coordinates(x.extents, row*x.extents[0])
-		matrix := c[2]/(x.extents[2]/w.extents[2]) + c[3]/(x.extents[3]/w.extents[3])*w.extents[2]
+	return func(out []number, matrix int64, row []number) {
+		xs, length := activations(row, t)
 		for i := range w.extents[1] {
 			at := matrix*w.extents[1] + i
 			value, variance := dot(w.row(at), xs)
-			out.row(row)[i] = number{value, math.Sqrt(variance) + relative*sizes[at]*length}
+			out[i] = number{value, math.Sqrt(variance) + relative*sizes[at]*length}
 		}
+	}
+}
+
+func defineMatMul(n *graph.Node, out array, in []array) {
+	w, x, multiply := in[0], in[1], multiplier(in[0], n.Operands()[0].Type())
+	inParallel(x.extents.Rows(), func(row int64) {
+		c := coordinates(x.extents, row*x.extents[0])
+		multiply(out.row(row), c[2]/(x.extents[2]/w.extents[2])+c[3]/(x.extents[3]/w.extents[3])*w.extents[2], x.row(row))
 	})
+}
+
+func defineMatMulExperts(n *graph.Node, out array, in []array) {
+	x, chosen, multiply := in[1], in[2], multiplier(in[0], n.Operands()[0].Type())
+	inParallel(out.extents.Rows(), func(choice int64) {
+		multiply(out.row(choice), chosen.integer(choice), x.row(choice/(chosen.extents[0]/x.extents[1])))
+	})
+}
+
+func defineMix(_ *graph.Node, out array, in []array) {
+	for i, weight := range in[1].at {
+		sums := out.row(int64(i) / in[1].extents[0])
+		for j, x := range in[0].row(int64(i)) {
+			sums[j] = add(sums[j], mul(x, weight))
+		}
+	}
 }
 
 // dot returns the product and the square of its slack.
@@ -109,18 +132,54 @@ func (in paging) entry(row, position, head int64) (key, value []number) {
 	return cache.row(first)[slot*size:][:size], cache.row(first + 1)[slot*size:][:size]
 }
 
+// end is the greatest position that a row's sequence has in the run.
+func (in paging) end(row int64) (last int64) {
+	sequences := in[graph.AttentionSequences]
+	for other := range sequences.extents[0] {
+		if sequences.integer(other) == sequences.integer(row) {
+			last = max(last, in[graph.AttentionPositions].integer(other))
+		}
+	}
+	return last
+}
+
+// store rounds a key or a value for a cache. A device may widen a Q8_0 block to
+// f16, and round the other way what lies half-way between two steps.
+func store(out []number, t graph.Type, row []number) {
+	if t != graph.Q8_0 {
+		convert(out, t, row, graph.F32)
+		return
+	}
+	values, blocks := make([]float32, len(row)), make([]byte, t.RowBytes(int64(len(row))))
+	for i, x := range row {
+		values[i] = float32(x.value)
+	}
+	_ = quant.Encode(t, blocks, values) // the shape rule has made them whole blocks
+	for i, rounded := range decode(t, blocks) {
+		step := peak(row[i/32*32:][:32]) / 127
+		rounded.slack = 2*unitF16*math.Abs(rounded.value) + row[i].slack
+		if _, part := math.Modf(math.Abs(row[i].value) / step); row[i].slack > 0 || math.Abs(part-0.5) < 1e-4 {
+			rounded.slack += step
+		}
+		out[i] = rounded
+	}
+}
+
 func defineAttention(n *graph.Node, out array, operands []array) {
 	in := paging(operands)
 	heads, kvHeads := out.extents[1], in[graph.AttentionKeys].extents[1]
 	for i := range out.extents[2] * kvHeads {
 		row := i / kvHeads
 		key, value := in.entry(row, in[graph.AttentionPositions].integer(row), i%kvHeads)
-		convert(key, graph.F16, in[graph.AttentionKeys].row(i), graph.F32)
-		convert(value, graph.F16, in[graph.AttentionValues].row(i), graph.F32)
+		store(key, n.Written().Type(), in[graph.AttentionKeys].row(i))
+		store(value, n.Written().Type(), in[graph.AttentionValues].row(i))
 	}
 	inParallel(out.extents.Rows(), func(i int64) {
 		row, first := i/heads, int64(0)
 		last := in[graph.AttentionPositions].integer(row)
+		if n.Attrs().Bidirectional {
+			last = in.end(row)
+		}
 		if window := n.Attrs().Window; window > 0 {
 			first = max(0, last+1-window)
 		}

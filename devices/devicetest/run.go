@@ -59,15 +59,23 @@ func report(t *testing.T, err error) {
 func advertised(info devices.Info, g *graph.Graph) error {
 	for _, n := range g.Nodes() {
 		if !info.Supports(n) {
-			return fmt.Errorf("%s on %s: %w", n.Op(), n.Operands()[0].Type(), errNotAdvertised)
+			return fmt.Errorf("%s on %s: %w", n.Op(), devices.OperandType(n), errNotAdvertised)
 		}
 	}
 	return nil
 }
 
-func scenarios() []*scenario {
-	return slices.Concat(elementScenarios(), moveScenarios(), rowScenarios(),
-		matMulScenarios(), attentionScenarios(), chainScenarios())
+// families lists the functions that make the cases.
+var families = []func() []*scenario{
+	elementScenarios, moveScenarios, rowScenarios, matMulScenarios, attentionScenarios, chainScenarios,
+	expertScenarios, steerScenarios,
+}
+
+func scenarios() (all []*scenario) {
+	for _, family := range families {
+		all = append(all, family()...)
+	}
+	return all
 }
 
 // checkCoverage fails if an operation has no case at all, or if the device
@@ -85,7 +93,7 @@ func checkCoverage(info devices.Info, all []*scenario) error {
 		for _, n := range g.Nodes() {
 			exists[n.Op()] = true
 			if runs && n.Op().Family() == graph.Compute {
-				reached[n.Op()] = append(reached[n.Op()], n.Operands()[0].Type())
+				reached[n.Op()] = append(reached[n.Op()], devices.OperandType(n))
 			}
 		}
 	}

@@ -698,6 +698,108 @@ done1:
 	VZEROUPPER
 	RET
 
+// func geLUErfAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·geLUErfAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	XORQ BX, BX
+	LEAQ -16(DX), SI
+	JMP  test3
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VANDPS       constants<>+1088(SB), Z0, Z1
+	VMOVUPS      constants<>+1152(SB), Z2
+	VMINPS       Z1, Z2, Z1
+	VMOVUPS      constants<>+896(SB), Z2
+	VMOVUPS      constants<>+1216(SB), Z3
+	VFMADD213PS  constants<>+896(SB), Z1, Z3
+	VDIVPS       Z3, Z2, Z2
+	VMOVUPS      constants<>+1280(SB), Z3
+	VFMADD213PS  constants<>+1344(SB), Z2, Z3
+	VFMADD213PS  constants<>+1408(SB), Z2, Z3
+	VFMADD213PS  constants<>+1472(SB), Z2, Z3
+	VFMADD213PS  constants<>+1536(SB), Z2, Z3
+	VMULPS       Z2, Z3, Z2
+	VMULPS       Z1, Z1, Z3
+	VMULPS       constants<>+1600(SB), Z3, Z3
+	VMOVUPS      constants<>+256(SB), Z4
+	VMAXPS       Z3, Z4, Z3
+	VMOVUPS      constants<>+320(SB), Z4
+	VFMADD213PS  constants<>+384(SB), Z3, Z4
+	VSUBPS       constants<>+384(SB), Z4, Z5
+	VFNMADD231PS constants<>+448(SB), Z5, Z3
+	VFNMADD231PS constants<>+512(SB), Z5, Z3
+	VMOVUPS      constants<>+576(SB), Z5
+	VFMADD213PS  constants<>+640(SB), Z3, Z5
+	VFMADD213PS  constants<>+704(SB), Z3, Z5
+	VFMADD213PS  constants<>+768(SB), Z3, Z5
+	VFMADD213PS  constants<>+832(SB), Z3, Z5
+	VFMADD213PS  constants<>+896(SB), Z3, Z5
+	VPSLLD       $0x17, Z4, Z4
+	VMULPS       Z3, Z5, Z3
+	VFMADD213PS  Z4, Z4, Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      constants<>+64(SB), Z3
+	VMAXPS       Z0, Z3, Z0
+	VMULPS       Z2, Z1, Z1
+	VSUBPS       Z1, Z0, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x10, BX
+
+test3:
+	CMPQ         BX, SI
+	JLE          loop2
+	SUBQ         BX, DX
+	JZ           done1
+	VMOVQ        DX, X0
+	VPBROADCASTD X0, Z0
+	VPCMPGTD     constants<>+0(SB), Z0, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VANDPS       constants<>+1088(SB), Z0, Z1
+	VMOVUPS      constants<>+1152(SB), Z2
+	VMINPS       Z1, Z2, Z1
+	VMOVUPS      constants<>+896(SB), Z2
+	VMOVUPS      constants<>+1216(SB), Z3
+	VFMADD213PS  constants<>+896(SB), Z1, Z3
+	VDIVPS       Z3, Z2, Z2
+	VMOVUPS      constants<>+1280(SB), Z3
+	VFMADD213PS  constants<>+1344(SB), Z2, Z3
+	VFMADD213PS  constants<>+1408(SB), Z2, Z3
+	VFMADD213PS  constants<>+1472(SB), Z2, Z3
+	VFMADD213PS  constants<>+1536(SB), Z2, Z3
+	VMULPS       Z2, Z3, Z2
+	VMULPS       Z1, Z1, Z3
+	VMULPS       constants<>+1600(SB), Z3, Z3
+	VMOVUPS      constants<>+256(SB), Z4
+	VMAXPS       Z3, Z4, Z3
+	VMOVUPS      constants<>+320(SB), Z4
+	VFMADD213PS  constants<>+384(SB), Z3, Z4
+	VSUBPS       constants<>+384(SB), Z4, Z5
+	VFNMADD231PS constants<>+448(SB), Z5, Z3
+	VFNMADD231PS constants<>+512(SB), Z5, Z3
+	VMOVUPS      constants<>+576(SB), Z5
+	VFMADD213PS  constants<>+640(SB), Z3, Z5
+	VFMADD213PS  constants<>+704(SB), Z3, Z5
+	VFMADD213PS  constants<>+768(SB), Z3, Z5
+	VFMADD213PS  constants<>+832(SB), Z3, Z5
+	VFMADD213PS  constants<>+896(SB), Z3, Z5
+	VPSLLD       $0x17, Z4, Z4
+	VMULPS       Z3, Z5, Z3
+	VFMADD213PS  Z4, Z4, Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      constants<>+64(SB), Z3
+	VMAXPS       Z0, Z3, Z0
+	VMULPS       Z2, Z1, Z1
+	VSUBPS       Z1, Z0, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+done1:
+	VZEROUPPER
+	RET
+
 // func tanhAVX512(dst []float32, x []float32)
 // Requires: AVX, AVX512F
 TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
@@ -711,7 +813,7 @@ TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
 	VADDPS       Z0, Z0, Z0
-	VMOVUPS      constants<>+1088(SB), Z1
+	VMOVUPS      constants<>+1664(SB), Z1
 	VMINPS       Z0, Z1, Z0
 	VMOVUPS      constants<>+256(SB), Z1
 	VMAXPS       Z0, Z1, Z0
@@ -730,7 +832,7 @@ loop2:
 	VMULPS       Z0, Z2, Z0
 	VSUBPS       constants<>+896(SB), Z1, Z2
 	VFMADD213PS  Z2, Z1, Z0
-	VADDPS       constants<>+1152(SB), Z0, Z1
+	VADDPS       constants<>+1728(SB), Z0, Z1
 	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x10, BX
@@ -745,7 +847,7 @@ test3:
 	VPCMPGTD     constants<>+0(SB), Z0, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
 	VADDPS       Z0, Z0, Z0
-	VMOVUPS      constants<>+1088(SB), Z1
+	VMOVUPS      constants<>+1664(SB), Z1
 	VMINPS       Z0, Z1, Z0
 	VMOVUPS      constants<>+256(SB), Z1
 	VMAXPS       Z0, Z1, Z0
@@ -764,11 +866,44 @@ test3:
 	VMULPS       Z0, Z2, Z0
 	VSUBPS       constants<>+896(SB), Z1, Z2
 	VFMADD213PS  Z2, Z1, Z0
-	VADDPS       constants<>+1152(SB), Z0, Z1
+	VADDPS       constants<>+1728(SB), Z0, Z1
 	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
 done1:
+	VZEROUPPER
+	RET
+
+// func allowAVX512(dst []float32, x []float32, mask []int32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·allowAVX512(SB), NOSPLIT, $0-72
+	MOVQ    dst_base+0(FP), AX
+	MOVQ    x_base+24(FP), CX
+	MOVQ    mask_base+48(FP), DX
+	VMOVUPS constants<>+1792(SB), Z0
+	XORQ    BX, BX
+	MOVQ    dst_len+8(FP), SI
+	LEAQ    -32(SI), SI
+	JMP     test2
+
+loop1:
+	VPBROADCASTD (DX), Z1
+	ADDQ         $0x04, DX
+	VANDPS       constants<>+1856(SB), Z1, Z2
+	VPCMPEQD     constants<>+1856(SB), Z2, K1
+	VMOVUPS      (CX)(BX*4), Z2
+	VBLENDMPS    Z2, Z0, K1, Z3
+	VMOVUPS      Z3, (AX)(BX*4)
+	VANDPS       constants<>+1920(SB), Z1, Z1
+	VPCMPEQD     constants<>+1920(SB), Z1, K1
+	VMOVUPS      64(CX)(BX*4), Z1
+	VBLENDMPS    Z1, Z0, K1, Z4
+	VMOVUPS      Z4, 64(AX)(BX*4)
+	ADDQ         $0x20, BX
+
+test2:
+	CMPQ BX, SI
+	JLE  loop1
 	VZEROUPPER
 	RET
 
@@ -840,10 +975,10 @@ done1:
 // Requires: AVX, AVX512DQ, AVX512F, SSE
 TEXT ·greatestAVX512(SB), NOSPLIT, $0-28
 	MOVQ    x_base+0(FP), AX
-	VMOVUPS constants<>+1216(SB), Z0
-	VMOVUPS constants<>+1216(SB), Z1
-	VMOVUPS constants<>+1216(SB), Z2
-	VMOVUPS constants<>+1216(SB), Z3
+	VMOVUPS constants<>+1792(SB), Z0
+	VMOVUPS constants<>+1792(SB), Z1
+	VMOVUPS constants<>+1792(SB), Z2
+	VMOVUPS constants<>+1792(SB), Z3
 	MOVQ    x_len+8(FP), CX
 	XORQ    DX, DX
 	LEAQ    -64(CX), BX
@@ -880,7 +1015,7 @@ test5:
 	VPBROADCASTD X4, Z4
 	VPCMPGTD     constants<>+0(SB), Z4, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
-	VMOVUPS      constants<>+1216(SB), Z6
+	VMOVUPS      constants<>+1792(SB), Z6
 	VBLENDMPS    Z4, Z6, K1, Z5
 	VMAXPS       Z0, Z5, Z0
 
@@ -1173,11 +1308,11 @@ TEXT ·toBF16AVX512(SB), NOSPLIT, $0-48
 loop1:
 	VMOVUPS   (CX)(DX*4), Z0
 	VPSRLD    $0x10, Z0, Z1
-	VANDPS    constants<>+1280(SB), Z1, Z1
-	VPADDD    constants<>+1344(SB), Z0, Z3
+	VANDPS    constants<>+1984(SB), Z1, Z1
+	VPADDD    constants<>+2048(SB), Z0, Z3
 	VPADDD    Z1, Z3, Z1
 	VCMPPS    $0x03, Z0, Z0, K1
-	VORPS     constants<>+1408(SB), Z0, Z0
+	VORPS     constants<>+2112(SB), Z0, Z0
 	VBLENDMPS Z0, Z1, K1, Z2
 	VPSRLD    $0x10, Z2, Z0
 	VPMOVDW   Z0, (AX)(DX*2)
@@ -1189,159 +1324,310 @@ test2:
 	VZEROUPPER
 	RET
 
-// func product1AVX512(p *byte)
+// func halves1AVX512(p *byte)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·product1AVX512(SB), NOSPLIT, $0-8
+TEXT ·halves1AVX512(SB), NOSPLIT, $0-8
 	MOVQ p+0(FP), AX
-	MOVQ Product_Out+0(AX), CX
-	MOVQ Product_B+0(AX), DX
-	MOVQ Product_Ahead+0(AX), BX
-	MOVQ Product_Cols+0(AX), SI
-	MOVQ Product_OutStride+0(AX), DI
-	SHLQ $0x02, DI
-	MOVQ Product_AStride+0(AX), DI
-	SHLQ $0x02, DI
-	MOVQ Product_BStride+0(AX), DI
-	SHLQ $0x01, DI
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), BX
 
 band1:
-	CMPQ    SI, $0x40
-	JLT     narrower3
+	LEAQ    64(CX), SI
+	CMPQ    SI, Product_Cols+0(AX)
+	JGT     narrower3
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
 	VXORPS  Z3, Z3, Z3
 	CMPB    Product_Fresh+0(AX), $0x00
 	JNE     sum2
-	MOVQ    CX, R8
-	VMOVUPS (R8), Z0
-	VMOVUPS 64(R8), Z1
-	VMOVUPS 128(R8), Z2
-	VMOVUPS 192(R8), Z3
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS (SI), Z0
+	VMOVUPS 64(SI), Z1
+	VMOVUPS 128(SI), Z2
+	VMOVUPS 192(SI), Z3
 
 sum2:
-	MOVQ Product_A+0(AX), R8
-	MOVQ DX, R9
-	MOVQ Product_Depth+0(AX), R10
+	MOVQ Product_A+0(AX), SI
+	MOVQ Product_B+0(AX), DI
+	LEAQ (DI)(CX*2), DI
+	MOVQ Product_Depth+0(AX), R8
+	SUBQ $0x04, R8
+	JLT  done5
 
 depth4:
-	VBROADCASTSS (R8), Z4
-	VCVTPH2PS    (R9), Z5
+	VBROADCASTSS (SI), Z4
+	VCVTPH2PS    (DI), Z5
 	VFMADD231PS  Z4, Z5, Z0
-	VCVTPH2PS    32(R9), Z5
+	VCVTPH2PS    32(DI), Z5
 	VFMADD231PS  Z4, Z5, Z1
-	VCVTPH2PS    64(R9), Z5
+	VCVTPH2PS    64(DI), Z5
 	VFMADD231PS  Z4, Z5, Z2
-	VCVTPH2PS    96(R9), Z5
+	VCVTPH2PS    96(DI), Z5
 	VFMADD231PS  Z4, Z5, Z3
-	PREFETCHT1   (BX)
-	PREFETCHT1   64(BX)
-	ADDQ         $0x00000080, BX
-	ADDQ         DI, R9
-	ADDQ         $0x04, R8
-	DECQ         R10
-	JNZ          depth4
-	MOVQ         CX, R8
-	VMOVUPS      Z0, (R8)
-	VMOVUPS      Z1, 64(R8)
-	VMOVUPS      Z2, 128(R8)
-	VMOVUPS      Z3, 192(R8)
-	ADDQ         $0x00000100, CX
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 4(SI), Z4
+	VCVTPH2PS    (DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VCVTPH2PS    32(DI), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VCVTPH2PS    64(DI), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VCVTPH2PS    96(DI), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   128(DX)
+	PREFETCHT1   192(DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 8(SI), Z4
+	VCVTPH2PS    (DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VCVTPH2PS    32(DI), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VCVTPH2PS    64(DI), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VCVTPH2PS    96(DI), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   256(DX)
+	PREFETCHT1   320(DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 12(SI), Z4
+	VCVTPH2PS    (DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VCVTPH2PS    32(DI), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VCVTPH2PS    64(DI), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VCVTPH2PS    96(DI), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   384(DX)
+	PREFETCHT1   448(DX)
+	ADDQ         BX, DI
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x10, SI
+	SUBQ         $0x04, R8
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R8
+	SUBQ $0x01, R8
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (SI), Z4
+	VCVTPH2PS    (DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VCVTPH2PS    32(DI), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VCVTPH2PS    64(DI), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VCVTPH2PS    96(DI), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         BX, DI
 	ADDQ         $0x00000080, DX
-	SUBQ         $0x40, SI
-	JMP          band1
+	ADDQ         $0x04, SI
+	SUBQ         $0x01, R8
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R8
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, 64(SI)
+	VMOVUPS Z2, 128(SI)
+	VMOVUPS Z3, 192(SI)
+	ADDQ    $0x40, CX
+	JMP     band1
 
 narrower3:
-band5:
-	CMPQ    SI, $0x20
-	JLT     narrower7
+band8:
+	LEAQ    32(CX), SI
+	CMPQ    SI, Product_Cols+0(AX)
+	JGT     narrower10
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum6
-	MOVQ    CX, R8
-	VMOVUPS (R8), Z0
-	VMOVUPS 64(R8), Z1
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS (SI), Z0
+	VMOVUPS 64(SI), Z1
 
-sum6:
-	MOVQ Product_A+0(AX), R8
-	MOVQ DX, R9
-	MOVQ Product_Depth+0(AX), R10
+sum9:
+	MOVQ Product_A+0(AX), SI
+	MOVQ Product_B+0(AX), DI
+	LEAQ (DI)(CX*2), DI
+	MOVQ Product_Depth+0(AX), R8
+	SUBQ $0x04, R8
+	JLT  done12
 
-depth8:
-	VBROADCASTSS (R8), Z2
-	VCVTPH2PS    (R9), Z3
+depth11:
+	VBROADCASTSS (SI), Z2
+	VCVTPH2PS    (DI), Z3
 	VFMADD231PS  Z2, Z3, Z0
-	VCVTPH2PS    32(R9), Z3
+	VCVTPH2PS    32(DI), Z3
 	VFMADD231PS  Z2, Z3, Z1
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000040, BX
-	ADDQ         DI, R9
-	ADDQ         $0x04, R8
-	DECQ         R10
-	JNZ          depth8
-	MOVQ         CX, R8
-	VMOVUPS      Z0, (R8)
-	VMOVUPS      Z1, 64(R8)
-	ADDQ         $0x00000080, CX
-	ADDQ         $0x00000040, DX
-	SUBQ         $0x20, SI
-	JMP          band5
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 4(SI), Z2
+	VCVTPH2PS    (DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VCVTPH2PS    32(DI), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   64(DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 8(SI), Z2
+	VCVTPH2PS    (DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VCVTPH2PS    32(DI), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   128(DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 12(SI), Z2
+	VCVTPH2PS    (DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VCVTPH2PS    32(DI), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   192(DX)
+	ADDQ         BX, DI
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, SI
+	SUBQ         $0x04, R8
+	JGE          depth11
 
-narrower7:
-band9:
-	CMPQ    SI, $0x10
-	JLT     narrower11
+done12:
+	ADDQ $0x04, R8
+	SUBQ $0x01, R8
+	JLT  done14
+
+depth13:
+	VBROADCASTSS (SI), Z2
+	VCVTPH2PS    (DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VCVTPH2PS    32(DI), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, SI
+	SUBQ         $0x01, R8
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R8
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, 64(SI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), SI
+	CMPQ    SI, Product_Cols+0(AX)
+	JGT     narrower17
 	VXORPS  Z0, Z0, Z0
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum10
-	MOVQ    CX, R8
-	VMOVUPS (R8), Z0
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS (SI), Z0
 
-sum10:
-	MOVQ Product_A+0(AX), R8
-	MOVQ DX, R9
-	MOVQ Product_Depth+0(AX), R10
+sum16:
+	MOVQ Product_A+0(AX), SI
+	MOVQ Product_B+0(AX), DI
+	LEAQ (DI)(CX*2), DI
+	MOVQ Product_Depth+0(AX), R8
+	SUBQ $0x04, R8
+	JLT  done19
 
-depth12:
-	VBROADCASTSS (R8), Z1
-	VCVTPH2PS    (R9), Z2
+depth18:
+	VBROADCASTSS (SI), Z1
+	VCVTPH2PS    (DI), Z2
 	VFMADD231PS  Z1, Z2, Z0
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000020, BX
-	ADDQ         DI, R9
-	ADDQ         $0x04, R8
-	DECQ         R10
-	JNZ          depth12
-	MOVQ         CX, R8
-	VMOVUPS      Z0, (R8)
-	ADDQ         $0x00000040, CX
-	ADDQ         $0x00000020, DX
-	SUBQ         $0x10, SI
-	JMP          band9
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 4(SI), Z1
+	VCVTPH2PS    (DI), Z2
+	VFMADD231PS  Z1, Z2, Z0
+	ADDQ         BX, DI
+	VBROADCASTSS 8(SI), Z1
+	VCVTPH2PS    (DI), Z2
+	VFMADD231PS  Z1, Z2, Z0
+	PREFETCHT1   64(DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 12(SI), Z1
+	VCVTPH2PS    (DI), Z2
+	VFMADD231PS  Z1, Z2, Z0
+	ADDQ         BX, DI
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, SI
+	SUBQ         $0x04, R8
+	JGE          depth18
 
-narrower11:
+done19:
+	ADDQ $0x04, R8
+	SUBQ $0x01, R8
+	JLT  done21
+
+depth20:
+	VBROADCASTSS (SI), Z1
+	VCVTPH2PS    (DI), Z2
+	VFMADD231PS  Z1, Z2, Z0
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, SI
+	SUBQ         $0x01, R8
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R8
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS Z0, (SI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
 	VZEROUPPER
 	RET
 
-// func product2AVX512(p *byte)
+// func halves2AVX512(p *byte)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·product2AVX512(SB), NOSPLIT, $0-8
+TEXT ·halves2AVX512(SB), NOSPLIT, $0-8
 	MOVQ p+0(FP), AX
-	MOVQ Product_Out+0(AX), CX
-	MOVQ Product_B+0(AX), DX
-	MOVQ Product_Ahead+0(AX), BX
-	MOVQ Product_Cols+0(AX), SI
-	MOVQ Product_OutStride+0(AX), DI
-	SHLQ $0x02, DI
-	MOVQ Product_AStride+0(AX), R8
-	SHLQ $0x02, R8
-	MOVQ Product_BStride+0(AX), R9
-	SHLQ $0x01, R9
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
 
 band1:
-	CMPQ    SI, $0x40
-	JLT     narrower3
+	LEAQ    64(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -1352,168 +1638,363 @@ band1:
 	VXORPS  Z7, Z7, Z7
 	CMPB    Product_Fresh+0(AX), $0x00
 	JNE     sum2
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	VMOVUPS 64(R10), Z1
-	VMOVUPS 128(R10), Z2
-	VMOVUPS 192(R10), Z3
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z4
-	VMOVUPS 64(R10), Z5
-	VMOVUPS 128(R10), Z6
-	VMOVUPS 192(R10), Z7
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	VMOVUPS 192(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	VMOVUPS 128(DI), Z6
+	VMOVUPS 192(DI), Z7
 
 sum2:
-	MOVQ Product_A+0(AX), R10
-	MOVQ DX, R11
-	MOVQ Product_Depth+0(AX), R12
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	MOVQ Product_Depth+0(AX), R9
+	SUBQ $0x04, R9
+	JLT  done5
 
 depth4:
-	VBROADCASTSS (R10), Z8
-	VBROADCASTSS (R10)(R8*1), Z9
-	VCVTPH2PS    (R11), Z10
+	VBROADCASTSS (DI), Z8
+	VBROADCASTSS (DI)(BX*1), Z9
+	VCVTPH2PS    (R8), Z10
 	VFMADD231PS  Z8, Z10, Z0
 	VFMADD231PS  Z9, Z10, Z4
-	VCVTPH2PS    32(R11), Z10
+	VCVTPH2PS    32(R8), Z10
 	VFMADD231PS  Z8, Z10, Z1
 	VFMADD231PS  Z9, Z10, Z5
-	VCVTPH2PS    64(R11), Z10
+	VCVTPH2PS    64(R8), Z10
 	VFMADD231PS  Z8, Z10, Z2
 	VFMADD231PS  Z9, Z10, Z6
-	VCVTPH2PS    96(R11), Z10
+	VCVTPH2PS    96(R8), Z10
 	VFMADD231PS  Z8, Z10, Z3
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT1   (BX)
-	PREFETCHT1   64(BX)
-	ADDQ         $0x00000080, BX
-	ADDQ         R9, R11
-	ADDQ         $0x04, R10
-	DECQ         R12
-	JNZ          depth4
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	VMOVUPS      Z1, 64(R10)
-	VMOVUPS      Z2, 128(R10)
-	VMOVUPS      Z3, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z4, (R10)
-	VMOVUPS      Z5, 64(R10)
-	VMOVUPS      Z6, 128(R10)
-	VMOVUPS      Z7, 192(R10)
-	ADDQ         $0x00000100, CX
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(DI), Z8
+	VBROADCASTSS 4(DI)(BX*1), Z9
+	VCVTPH2PS    (R8), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z4
+	VCVTPH2PS    32(R8), Z10
+	VFMADD231PS  Z8, Z10, Z1
+	VFMADD231PS  Z9, Z10, Z5
+	VCVTPH2PS    64(R8), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z6
+	VCVTPH2PS    96(R8), Z10
+	VFMADD231PS  Z8, Z10, Z3
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   128(DX)
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 8(DI), Z8
+	VBROADCASTSS 8(DI)(BX*1), Z9
+	VCVTPH2PS    (R8), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z4
+	VCVTPH2PS    32(R8), Z10
+	VFMADD231PS  Z8, Z10, Z1
+	VFMADD231PS  Z9, Z10, Z5
+	VCVTPH2PS    64(R8), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z6
+	VCVTPH2PS    96(R8), Z10
+	VFMADD231PS  Z8, Z10, Z3
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   256(DX)
+	PREFETCHT1   320(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(DI), Z8
+	VBROADCASTSS 12(DI)(BX*1), Z9
+	VCVTPH2PS    (R8), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z4
+	VCVTPH2PS    32(R8), Z10
+	VFMADD231PS  Z8, Z10, Z1
+	VFMADD231PS  Z9, Z10, Z5
+	VCVTPH2PS    64(R8), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z6
+	VCVTPH2PS    96(R8), Z10
+	VFMADD231PS  Z8, Z10, Z3
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   384(DX)
+	PREFETCHT1   448(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R9
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R9
+	SUBQ $0x01, R9
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (DI), Z8
+	VBROADCASTSS (DI)(BX*1), Z9
+	VCVTPH2PS    (R8), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z4
+	VCVTPH2PS    32(R8), Z10
+	VFMADD231PS  Z8, Z10, Z1
+	VFMADD231PS  Z9, Z10, Z5
+	VCVTPH2PS    64(R8), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z6
+	VCVTPH2PS    96(R8), Z10
+	VFMADD231PS  Z8, Z10, Z3
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
 	ADDQ         $0x00000080, DX
-	SUBQ         $0x40, SI
-	JMP          band1
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R9
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    $0x40, CX
+	JMP     band1
 
 narrower3:
-band5:
-	CMPQ    SI, $0x20
-	JLT     narrower7
+band8:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
 	VXORPS  Z3, Z3, Z3
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum6
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	VMOVUPS 64(R10), Z1
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z2
-	VMOVUPS 64(R10), Z3
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
 
-sum6:
-	MOVQ Product_A+0(AX), R10
-	MOVQ DX, R11
-	MOVQ Product_Depth+0(AX), R12
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	MOVQ Product_Depth+0(AX), R9
+	SUBQ $0x04, R9
+	JLT  done12
 
-depth8:
-	VBROADCASTSS (R10), Z4
-	VBROADCASTSS (R10)(R8*1), Z5
-	VCVTPH2PS    (R11), Z6
+depth11:
+	VBROADCASTSS (DI), Z4
+	VBROADCASTSS (DI)(BX*1), Z5
+	VCVTPH2PS    (R8), Z6
 	VFMADD231PS  Z4, Z6, Z0
 	VFMADD231PS  Z5, Z6, Z2
-	VCVTPH2PS    32(R11), Z6
+	VCVTPH2PS    32(R8), Z6
 	VFMADD231PS  Z4, Z6, Z1
 	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000040, BX
-	ADDQ         R9, R11
-	ADDQ         $0x04, R10
-	DECQ         R12
-	JNZ          depth8
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	VMOVUPS      Z1, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z2, (R10)
-	VMOVUPS      Z3, 64(R10)
-	ADDQ         $0x00000080, CX
-	ADDQ         $0x00000040, DX
-	SUBQ         $0x20, SI
-	JMP          band5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(DI), Z4
+	VBROADCASTSS 4(DI)(BX*1), Z5
+	VCVTPH2PS    (R8), Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z2
+	VCVTPH2PS    32(R8), Z6
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z3
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 8(DI), Z4
+	VBROADCASTSS 8(DI)(BX*1), Z5
+	VCVTPH2PS    (R8), Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z2
+	VCVTPH2PS    32(R8), Z6
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z3
+	PREFETCHT1   128(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(DI), Z4
+	VBROADCASTSS 12(DI)(BX*1), Z5
+	VCVTPH2PS    (R8), Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z2
+	VCVTPH2PS    32(R8), Z6
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z3
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R9
+	JGE          depth11
 
-narrower7:
-band9:
-	CMPQ    SI, $0x10
-	JLT     narrower11
+done12:
+	ADDQ $0x04, R9
+	SUBQ $0x01, R9
+	JLT  done14
+
+depth13:
+	VBROADCASTSS (DI), Z4
+	VBROADCASTSS (DI)(BX*1), Z5
+	VCVTPH2PS    (R8), Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z2
+	VCVTPH2PS    32(R8), Z6
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z3
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R9
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower17
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum10
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z1
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
 
-sum10:
-	MOVQ Product_A+0(AX), R10
-	MOVQ DX, R11
-	MOVQ Product_Depth+0(AX), R12
+sum16:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	MOVQ Product_Depth+0(AX), R9
+	SUBQ $0x04, R9
+	JLT  done19
 
-depth12:
-	VCVTPH2PS    (R11), Z2
-	VBROADCASTSS (R10), Z3
+depth18:
+	VCVTPH2PS    (R8), Z2
+	VBROADCASTSS (DI), Z3
 	VFMADD231PS  Z2, Z3, Z0
-	VBROADCASTSS (R10)(R8*1), Z3
+	VBROADCASTSS (DI)(BX*1), Z3
 	VFMADD231PS  Z2, Z3, Z1
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000020, BX
-	ADDQ         R9, R11
-	ADDQ         $0x04, R10
-	DECQ         R12
-	JNZ          depth12
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z1, (R10)
-	ADDQ         $0x00000040, CX
-	ADDQ         $0x00000020, DX
-	SUBQ         $0x10, SI
-	JMP          band9
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z2
+	VBROADCASTSS 4(DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z2
+	VBROADCASTSS 8(DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z2
+	VBROADCASTSS 12(DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R9
+	JGE          depth18
 
-narrower11:
+done19:
+	ADDQ $0x04, R9
+	SUBQ $0x01, R9
+	JLT  done21
+
+depth20:
+	VCVTPH2PS    (R8), Z2
+	VBROADCASTSS (DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS (DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R9
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
 	VZEROUPPER
 	RET
 
-// func product3AVX512(p *byte)
+// func halves3AVX512(p *byte)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·product3AVX512(SB), NOSPLIT, $0-8
+TEXT ·halves3AVX512(SB), NOSPLIT, $0-8
 	MOVQ p+0(FP), AX
-	MOVQ Product_Out+0(AX), CX
-	MOVQ Product_B+0(AX), DX
-	MOVQ Product_Ahead+0(AX), BX
-	MOVQ Product_Cols+0(AX), SI
-	MOVQ Product_OutStride+0(AX), DI
-	SHLQ $0x02, DI
-	MOVQ Product_AStride+0(AX), R8
-	SHLQ $0x02, R8
-	MOVQ Product_BStride+0(AX), R9
-	SHLQ $0x01, R9
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
 
 band1:
-	CMPQ    SI, $0x40
-	JLT     narrower3
+	LEAQ    64(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -1528,78 +2009,188 @@ band1:
 	VXORPS  Z11, Z11, Z11
 	CMPB    Product_Fresh+0(AX), $0x00
 	JNE     sum2
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	VMOVUPS 64(R10), Z1
-	VMOVUPS 128(R10), Z2
-	VMOVUPS 192(R10), Z3
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z4
-	VMOVUPS 64(R10), Z5
-	VMOVUPS 128(R10), Z6
-	VMOVUPS 192(R10), Z7
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z8
-	VMOVUPS 64(R10), Z9
-	VMOVUPS 128(R10), Z10
-	VMOVUPS 192(R10), Z11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	VMOVUPS 192(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	VMOVUPS 128(DI), Z6
+	VMOVUPS 192(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+	VMOVUPS 128(DI), Z10
+	VMOVUPS 192(DI), Z11
 
 sum2:
-	MOVQ Product_A+0(AX), R10
-	MOVQ DX, R11
-	MOVQ Product_Depth+0(AX), R12
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	MOVQ Product_Depth+0(AX), R9
+	SUBQ $0x04, R9
+	JLT  done5
 
 depth4:
-	VBROADCASTSS (R10), Z12
-	VBROADCASTSS (R10)(R8*1), Z13
-	VBROADCASTSS (R10)(R8*2), Z14
-	VCVTPH2PS    (R11), Z15
+	VBROADCASTSS (DI), Z12
+	VBROADCASTSS (DI)(BX*1), Z13
+	VBROADCASTSS (DI)(BX*2), Z14
+	VCVTPH2PS    (R8), Z15
 	VFMADD231PS  Z12, Z15, Z0
 	VFMADD231PS  Z13, Z15, Z4
 	VFMADD231PS  Z14, Z15, Z8
-	VCVTPH2PS    32(R11), Z15
+	VCVTPH2PS    32(R8), Z15
 	VFMADD231PS  Z12, Z15, Z1
 	VFMADD231PS  Z13, Z15, Z5
 	VFMADD231PS  Z14, Z15, Z9
-	VCVTPH2PS    64(R11), Z15
+	VCVTPH2PS    64(R8), Z15
 	VFMADD231PS  Z12, Z15, Z2
 	VFMADD231PS  Z13, Z15, Z6
 	VFMADD231PS  Z14, Z15, Z10
-	VCVTPH2PS    96(R11), Z15
+	VCVTPH2PS    96(R8), Z15
 	VFMADD231PS  Z12, Z15, Z3
 	VFMADD231PS  Z13, Z15, Z7
 	VFMADD231PS  Z14, Z15, Z11
-	PREFETCHT1   (BX)
-	PREFETCHT1   64(BX)
-	ADDQ         $0x00000080, BX
-	ADDQ         R9, R11
-	ADDQ         $0x04, R10
-	DECQ         R12
-	JNZ          depth4
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	VMOVUPS      Z1, 64(R10)
-	VMOVUPS      Z2, 128(R10)
-	VMOVUPS      Z3, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z4, (R10)
-	VMOVUPS      Z5, 64(R10)
-	VMOVUPS      Z6, 128(R10)
-	VMOVUPS      Z7, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z8, (R10)
-	VMOVUPS      Z9, 64(R10)
-	VMOVUPS      Z10, 128(R10)
-	VMOVUPS      Z11, 192(R10)
-	ADDQ         $0x00000100, CX
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(DI), Z12
+	VBROADCASTSS 4(DI)(BX*1), Z13
+	VBROADCASTSS 4(DI)(BX*2), Z14
+	VCVTPH2PS    (R8), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z8
+	VCVTPH2PS    32(R8), Z15
+	VFMADD231PS  Z12, Z15, Z1
+	VFMADD231PS  Z13, Z15, Z5
+	VFMADD231PS  Z14, Z15, Z9
+	VCVTPH2PS    64(R8), Z15
+	VFMADD231PS  Z12, Z15, Z2
+	VFMADD231PS  Z13, Z15, Z6
+	VFMADD231PS  Z14, Z15, Z10
+	VCVTPH2PS    96(R8), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z11
+	PREFETCHT1   128(DX)
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 8(DI), Z12
+	VBROADCASTSS 8(DI)(BX*1), Z13
+	VBROADCASTSS 8(DI)(BX*2), Z14
+	VCVTPH2PS    (R8), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z8
+	VCVTPH2PS    32(R8), Z15
+	VFMADD231PS  Z12, Z15, Z1
+	VFMADD231PS  Z13, Z15, Z5
+	VFMADD231PS  Z14, Z15, Z9
+	VCVTPH2PS    64(R8), Z15
+	VFMADD231PS  Z12, Z15, Z2
+	VFMADD231PS  Z13, Z15, Z6
+	VFMADD231PS  Z14, Z15, Z10
+	VCVTPH2PS    96(R8), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z11
+	PREFETCHT1   256(DX)
+	PREFETCHT1   320(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(DI), Z12
+	VBROADCASTSS 12(DI)(BX*1), Z13
+	VBROADCASTSS 12(DI)(BX*2), Z14
+	VCVTPH2PS    (R8), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z8
+	VCVTPH2PS    32(R8), Z15
+	VFMADD231PS  Z12, Z15, Z1
+	VFMADD231PS  Z13, Z15, Z5
+	VFMADD231PS  Z14, Z15, Z9
+	VCVTPH2PS    64(R8), Z15
+	VFMADD231PS  Z12, Z15, Z2
+	VFMADD231PS  Z13, Z15, Z6
+	VFMADD231PS  Z14, Z15, Z10
+	VCVTPH2PS    96(R8), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z11
+	PREFETCHT1   384(DX)
+	PREFETCHT1   448(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R9
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R9
+	SUBQ $0x01, R9
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (DI), Z12
+	VBROADCASTSS (DI)(BX*1), Z13
+	VBROADCASTSS (DI)(BX*2), Z14
+	VCVTPH2PS    (R8), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z8
+	VCVTPH2PS    32(R8), Z15
+	VFMADD231PS  Z12, Z15, Z1
+	VFMADD231PS  Z13, Z15, Z5
+	VFMADD231PS  Z14, Z15, Z9
+	VCVTPH2PS    64(R8), Z15
+	VFMADD231PS  Z12, Z15, Z2
+	VFMADD231PS  Z13, Z15, Z6
+	VFMADD231PS  Z14, Z15, Z10
+	VCVTPH2PS    96(R8), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z11
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
 	ADDQ         $0x00000080, DX
-	SUBQ         $0x40, SI
-	JMP          band1
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R9
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	ADDQ    $0x40, CX
+	JMP     band1
 
 narrower3:
-band5:
-	CMPQ    SI, $0x20
-	JLT     narrower7
+band8:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -1607,122 +2198,247 @@ band5:
 	VXORPS  Z4, Z4, Z4
 	VXORPS  Z5, Z5, Z5
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum6
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	VMOVUPS 64(R10), Z1
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z2
-	VMOVUPS 64(R10), Z3
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z4
-	VMOVUPS 64(R10), Z5
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
 
-sum6:
-	MOVQ Product_A+0(AX), R10
-	MOVQ DX, R11
-	MOVQ Product_Depth+0(AX), R12
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	MOVQ Product_Depth+0(AX), R9
+	SUBQ $0x04, R9
+	JLT  done12
 
-depth8:
-	VCVTPH2PS    (R11), Z6
-	VCVTPH2PS    32(R11), Z7
-	VBROADCASTSS (R10), Z8
+depth11:
+	VCVTPH2PS    (R8), Z6
+	VCVTPH2PS    32(R8), Z7
+	VBROADCASTSS (DI), Z8
 	VFMADD231PS  Z6, Z8, Z0
 	VFMADD231PS  Z7, Z8, Z1
-	VBROADCASTSS (R10)(R8*1), Z8
+	VBROADCASTSS (DI)(BX*1), Z8
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
-	VBROADCASTSS (R10)(R8*2), Z8
+	VBROADCASTSS (DI)(BX*2), Z8
 	VFMADD231PS  Z6, Z8, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000040, BX
-	ADDQ         R9, R11
-	ADDQ         $0x04, R10
-	DECQ         R12
-	JNZ          depth8
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	VMOVUPS      Z1, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z2, (R10)
-	VMOVUPS      Z3, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z4, (R10)
-	VMOVUPS      Z5, 64(R10)
-	ADDQ         $0x00000080, CX
-	ADDQ         $0x00000040, DX
-	SUBQ         $0x20, SI
-	JMP          band5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z6
+	VCVTPH2PS    32(R8), Z7
+	VBROADCASTSS 4(DI), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z6
+	VCVTPH2PS    32(R8), Z7
+	VBROADCASTSS 8(DI), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	PREFETCHT1   128(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z6
+	VCVTPH2PS    32(R8), Z7
+	VBROADCASTSS 12(DI), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R9
+	JGE          depth11
 
-narrower7:
-band9:
-	CMPQ    SI, $0x10
-	JLT     narrower11
+done12:
+	ADDQ $0x04, R9
+	SUBQ $0x01, R9
+	JLT  done14
+
+depth13:
+	VCVTPH2PS    (R8), Z6
+	VCVTPH2PS    32(R8), Z7
+	VBROADCASTSS (DI), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS (DI)(BX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS (DI)(BX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R9
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower17
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum10
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z1
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z2
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
 
-sum10:
-	MOVQ Product_A+0(AX), R10
-	MOVQ DX, R11
-	MOVQ Product_Depth+0(AX), R12
+sum16:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	MOVQ Product_Depth+0(AX), R9
+	SUBQ $0x04, R9
+	JLT  done19
 
-depth12:
-	VCVTPH2PS    (R11), Z3
-	VBROADCASTSS (R10), Z4
+depth18:
+	VCVTPH2PS    (R8), Z3
+	VBROADCASTSS (DI), Z4
 	VFMADD231PS  Z3, Z4, Z0
-	VBROADCASTSS (R10)(R8*1), Z4
+	VBROADCASTSS (DI)(BX*1), Z4
 	VFMADD231PS  Z3, Z4, Z1
-	VBROADCASTSS (R10)(R8*2), Z4
+	VBROADCASTSS (DI)(BX*2), Z4
 	VFMADD231PS  Z3, Z4, Z2
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000020, BX
-	ADDQ         R9, R11
-	ADDQ         $0x04, R10
-	DECQ         R12
-	JNZ          depth12
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z1, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z2, (R10)
-	ADDQ         $0x00000040, CX
-	ADDQ         $0x00000020, DX
-	SUBQ         $0x10, SI
-	JMP          band9
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z3
+	VBROADCASTSS 4(DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z3
+	VBROADCASTSS 8(DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z3
+	VBROADCASTSS 12(DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R9
+	JGE          depth18
 
-narrower11:
+done19:
+	ADDQ $0x04, R9
+	SUBQ $0x01, R9
+	JLT  done21
+
+depth20:
+	VCVTPH2PS    (R8), Z3
+	VBROADCASTSS (DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS (DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS (DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R9
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
 	VZEROUPPER
 	RET
 
-// func product4AVX512(p *byte)
+// func halves4AVX512(p *byte)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·product4AVX512(SB), NOSPLIT, $0-8
+TEXT ·halves4AVX512(SB), NOSPLIT, $0-8
 	MOVQ p+0(FP), AX
-	MOVQ Product_Out+0(AX), CX
-	MOVQ Product_B+0(AX), DX
-	MOVQ Product_Ahead+0(AX), BX
-	MOVQ Product_Cols+0(AX), SI
-	MOVQ Product_OutStride+0(AX), DI
-	SHLQ $0x02, DI
-	MOVQ Product_AStride+0(AX), R8
-	SHLQ $0x02, R8
-	MOVQ Product_BStride+0(AX), R9
-	SHLQ $0x01, R9
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
 
 band1:
-	CMPQ    SI, $0x40
-	JLT     narrower3
+	LEAQ    64(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -1741,96 +2457,227 @@ band1:
 	VXORPS  Z15, Z15, Z15
 	CMPB    Product_Fresh+0(AX), $0x00
 	JNE     sum2
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	VMOVUPS 64(R10), Z1
-	VMOVUPS 128(R10), Z2
-	VMOVUPS 192(R10), Z3
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z4
-	VMOVUPS 64(R10), Z5
-	VMOVUPS 128(R10), Z6
-	VMOVUPS 192(R10), Z7
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z8
-	VMOVUPS 64(R10), Z9
-	VMOVUPS 128(R10), Z10
-	VMOVUPS 192(R10), Z11
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z12
-	VMOVUPS 64(R10), Z13
-	VMOVUPS 128(R10), Z14
-	VMOVUPS 192(R10), Z15
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	VMOVUPS 192(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	VMOVUPS 128(DI), Z6
+	VMOVUPS 192(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+	VMOVUPS 128(DI), Z10
+	VMOVUPS 192(DI), Z11
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z12
+	VMOVUPS 64(DI), Z13
+	VMOVUPS 128(DI), Z14
+	VMOVUPS 192(DI), Z15
 
 sum2:
-	MOVQ Product_A+0(AX), R10
-	LEAQ (R10)(R8*2), R11
-	ADDQ R8, R11
-	MOVQ DX, R12
-	MOVQ Product_Depth+0(AX), R13
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done5
 
 depth4:
-	VBROADCASTSS (R10), Z16
-	VBROADCASTSS (R10)(R8*1), Z17
-	VBROADCASTSS (R10)(R8*2), Z18
-	VBROADCASTSS (R11), Z19
-	VCVTPH2PS    (R12), Z20
+	VBROADCASTSS (DI), Z16
+	VBROADCASTSS (DI)(BX*1), Z17
+	VBROADCASTSS (DI)(BX*2), Z18
+	VBROADCASTSS (R9), Z19
+	VCVTPH2PS    (R8), Z20
 	VFMADD231PS  Z16, Z20, Z0
 	VFMADD231PS  Z17, Z20, Z4
 	VFMADD231PS  Z18, Z20, Z8
 	VFMADD231PS  Z19, Z20, Z12
-	VCVTPH2PS    32(R12), Z20
+	VCVTPH2PS    32(R8), Z20
 	VFMADD231PS  Z16, Z20, Z1
 	VFMADD231PS  Z17, Z20, Z5
 	VFMADD231PS  Z18, Z20, Z9
 	VFMADD231PS  Z19, Z20, Z13
-	VCVTPH2PS    64(R12), Z20
+	VCVTPH2PS    64(R8), Z20
 	VFMADD231PS  Z16, Z20, Z2
 	VFMADD231PS  Z17, Z20, Z6
 	VFMADD231PS  Z18, Z20, Z10
 	VFMADD231PS  Z19, Z20, Z14
-	VCVTPH2PS    96(R12), Z20
+	VCVTPH2PS    96(R8), Z20
 	VFMADD231PS  Z16, Z20, Z3
 	VFMADD231PS  Z17, Z20, Z7
 	VFMADD231PS  Z18, Z20, Z11
 	VFMADD231PS  Z19, Z20, Z15
-	PREFETCHT1   (BX)
-	PREFETCHT1   64(BX)
-	ADDQ         $0x00000080, BX
-	ADDQ         R9, R12
-	ADDQ         $0x04, R10
-	ADDQ         $0x04, R11
-	DECQ         R13
-	JNZ          depth4
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	VMOVUPS      Z1, 64(R10)
-	VMOVUPS      Z2, 128(R10)
-	VMOVUPS      Z3, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z4, (R10)
-	VMOVUPS      Z5, 64(R10)
-	VMOVUPS      Z6, 128(R10)
-	VMOVUPS      Z7, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z8, (R10)
-	VMOVUPS      Z9, 64(R10)
-	VMOVUPS      Z10, 128(R10)
-	VMOVUPS      Z11, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z12, (R10)
-	VMOVUPS      Z13, 64(R10)
-	VMOVUPS      Z14, 128(R10)
-	VMOVUPS      Z15, 192(R10)
-	ADDQ         $0x00000100, CX
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(DI), Z16
+	VBROADCASTSS 4(DI)(BX*1), Z17
+	VBROADCASTSS 4(DI)(BX*2), Z18
+	VBROADCASTSS 4(R9), Z19
+	VCVTPH2PS    (R8), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z4
+	VFMADD231PS  Z18, Z20, Z8
+	VFMADD231PS  Z19, Z20, Z12
+	VCVTPH2PS    32(R8), Z20
+	VFMADD231PS  Z16, Z20, Z1
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z9
+	VFMADD231PS  Z19, Z20, Z13
+	VCVTPH2PS    64(R8), Z20
+	VFMADD231PS  Z16, Z20, Z2
+	VFMADD231PS  Z17, Z20, Z6
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z14
+	VCVTPH2PS    96(R8), Z20
+	VFMADD231PS  Z16, Z20, Z3
+	VFMADD231PS  Z17, Z20, Z7
+	VFMADD231PS  Z18, Z20, Z11
+	VFMADD231PS  Z19, Z20, Z15
+	PREFETCHT1   128(DX)
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 8(DI), Z16
+	VBROADCASTSS 8(DI)(BX*1), Z17
+	VBROADCASTSS 8(DI)(BX*2), Z18
+	VBROADCASTSS 8(R9), Z19
+	VCVTPH2PS    (R8), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z4
+	VFMADD231PS  Z18, Z20, Z8
+	VFMADD231PS  Z19, Z20, Z12
+	VCVTPH2PS    32(R8), Z20
+	VFMADD231PS  Z16, Z20, Z1
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z9
+	VFMADD231PS  Z19, Z20, Z13
+	VCVTPH2PS    64(R8), Z20
+	VFMADD231PS  Z16, Z20, Z2
+	VFMADD231PS  Z17, Z20, Z6
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z14
+	VCVTPH2PS    96(R8), Z20
+	VFMADD231PS  Z16, Z20, Z3
+	VFMADD231PS  Z17, Z20, Z7
+	VFMADD231PS  Z18, Z20, Z11
+	VFMADD231PS  Z19, Z20, Z15
+	PREFETCHT1   256(DX)
+	PREFETCHT1   320(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(DI), Z16
+	VBROADCASTSS 12(DI)(BX*1), Z17
+	VBROADCASTSS 12(DI)(BX*2), Z18
+	VBROADCASTSS 12(R9), Z19
+	VCVTPH2PS    (R8), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z4
+	VFMADD231PS  Z18, Z20, Z8
+	VFMADD231PS  Z19, Z20, Z12
+	VCVTPH2PS    32(R8), Z20
+	VFMADD231PS  Z16, Z20, Z1
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z9
+	VFMADD231PS  Z19, Z20, Z13
+	VCVTPH2PS    64(R8), Z20
+	VFMADD231PS  Z16, Z20, Z2
+	VFMADD231PS  Z17, Z20, Z6
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z14
+	VCVTPH2PS    96(R8), Z20
+	VFMADD231PS  Z16, Z20, Z3
+	VFMADD231PS  Z17, Z20, Z7
+	VFMADD231PS  Z18, Z20, Z11
+	VFMADD231PS  Z19, Z20, Z15
+	PREFETCHT1   384(DX)
+	PREFETCHT1   448(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (DI), Z16
+	VBROADCASTSS (DI)(BX*1), Z17
+	VBROADCASTSS (DI)(BX*2), Z18
+	VBROADCASTSS (R9), Z19
+	VCVTPH2PS    (R8), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z4
+	VFMADD231PS  Z18, Z20, Z8
+	VFMADD231PS  Z19, Z20, Z12
+	VCVTPH2PS    32(R8), Z20
+	VFMADD231PS  Z16, Z20, Z1
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z9
+	VFMADD231PS  Z19, Z20, Z13
+	VCVTPH2PS    64(R8), Z20
+	VFMADD231PS  Z16, Z20, Z2
+	VFMADD231PS  Z17, Z20, Z6
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z14
+	VCVTPH2PS    96(R8), Z20
+	VFMADD231PS  Z16, Z20, Z3
+	VFMADD231PS  Z17, Z20, Z7
+	VFMADD231PS  Z18, Z20, Z11
+	VFMADD231PS  Z19, Z20, Z15
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
 	ADDQ         $0x00000080, DX
-	SUBQ         $0x40, SI
-	JMP          band1
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z12, (DI)
+	VMOVUPS Z13, 64(DI)
+	VMOVUPS Z14, 128(DI)
+	VMOVUPS Z15, 192(DI)
+	ADDQ    $0x40, CX
+	JMP     band1
 
 narrower3:
-band5:
-	CMPQ    SI, $0x20
-	JLT     narrower7
+band8:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -1840,144 +2687,291 @@ band5:
 	VXORPS  Z6, Z6, Z6
 	VXORPS  Z7, Z7, Z7
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum6
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	VMOVUPS 64(R10), Z1
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z2
-	VMOVUPS 64(R10), Z3
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z4
-	VMOVUPS 64(R10), Z5
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z6
-	VMOVUPS 64(R10), Z7
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VMOVUPS 64(DI), Z7
 
-sum6:
-	MOVQ Product_A+0(AX), R10
-	LEAQ (R10)(R8*2), R11
-	ADDQ R8, R11
-	MOVQ DX, R12
-	MOVQ Product_Depth+0(AX), R13
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done12
 
-depth8:
-	VCVTPH2PS    (R12), Z8
-	VCVTPH2PS    32(R12), Z9
-	VBROADCASTSS (R10), Z10
+depth11:
+	VCVTPH2PS    (R8), Z8
+	VCVTPH2PS    32(R8), Z9
+	VBROADCASTSS (DI), Z10
 	VFMADD231PS  Z8, Z10, Z0
 	VFMADD231PS  Z9, Z10, Z1
-	VBROADCASTSS (R10)(R8*1), Z10
+	VBROADCASTSS (DI)(BX*1), Z10
 	VFMADD231PS  Z8, Z10, Z2
 	VFMADD231PS  Z9, Z10, Z3
-	VBROADCASTSS (R10)(R8*2), Z10
+	VBROADCASTSS (DI)(BX*2), Z10
 	VFMADD231PS  Z8, Z10, Z4
 	VFMADD231PS  Z9, Z10, Z5
-	VBROADCASTSS (R11), Z10
+	VBROADCASTSS (R9), Z10
 	VFMADD231PS  Z8, Z10, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000040, BX
-	ADDQ         R9, R12
-	ADDQ         $0x04, R10
-	ADDQ         $0x04, R11
-	DECQ         R13
-	JNZ          depth8
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	VMOVUPS      Z1, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z2, (R10)
-	VMOVUPS      Z3, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z4, (R10)
-	VMOVUPS      Z5, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z6, (R10)
-	VMOVUPS      Z7, 64(R10)
-	ADDQ         $0x00000080, CX
-	ADDQ         $0x00000040, DX
-	SUBQ         $0x20, SI
-	JMP          band5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z8
+	VCVTPH2PS    32(R8), Z9
+	VBROADCASTSS 4(DI), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS 4(R9), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z8
+	VCVTPH2PS    32(R8), Z9
+	VBROADCASTSS 8(DI), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS 8(R9), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   128(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z8
+	VCVTPH2PS    32(R8), Z9
+	VBROADCASTSS 12(DI), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS 12(R9), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth11
 
-narrower7:
-band9:
-	CMPQ    SI, $0x10
-	JLT     narrower11
+done12:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done14
+
+depth13:
+	VCVTPH2PS    (R8), Z8
+	VCVTPH2PS    32(R8), Z9
+	VBROADCASTSS (DI), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS (DI)(BX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS (DI)(BX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (R9), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower17
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
 	VXORPS  Z3, Z3, Z3
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum10
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z1
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z2
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z3
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
 
-sum10:
-	MOVQ Product_A+0(AX), R10
-	LEAQ (R10)(R8*2), R11
-	ADDQ R8, R11
-	MOVQ DX, R12
-	MOVQ Product_Depth+0(AX), R13
+sum16:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done19
 
-depth12:
-	VCVTPH2PS    (R12), Z4
-	VBROADCASTSS (R10), Z5
+depth18:
+	VCVTPH2PS    (R8), Z4
+	VBROADCASTSS (DI), Z5
 	VFMADD231PS  Z4, Z5, Z0
-	VBROADCASTSS (R10)(R8*1), Z5
+	VBROADCASTSS (DI)(BX*1), Z5
 	VFMADD231PS  Z4, Z5, Z1
-	VBROADCASTSS (R10)(R8*2), Z5
+	VBROADCASTSS (DI)(BX*2), Z5
 	VFMADD231PS  Z4, Z5, Z2
-	VBROADCASTSS (R11), Z5
+	VBROADCASTSS (R9), Z5
 	VFMADD231PS  Z4, Z5, Z3
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000020, BX
-	ADDQ         R9, R12
-	ADDQ         $0x04, R10
-	ADDQ         $0x04, R11
-	DECQ         R13
-	JNZ          depth12
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z1, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z2, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z3, (R10)
-	ADDQ         $0x00000040, CX
-	ADDQ         $0x00000020, DX
-	SUBQ         $0x10, SI
-	JMP          band9
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z4
+	VBROADCASTSS 4(DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS 4(R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z4
+	VBROADCASTSS 8(DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS 8(R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z4
+	VBROADCASTSS 12(DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS 12(R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth18
 
-narrower11:
+done19:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done21
+
+depth20:
+	VCVTPH2PS    (R8), Z4
+	VBROADCASTSS (DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
 	VZEROUPPER
 	RET
 
-// func product5AVX512(p *byte)
+// func halves5AVX512(p *byte)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·product5AVX512(SB), NOSPLIT, $0-8
+TEXT ·halves5AVX512(SB), NOSPLIT, $0-8
 	MOVQ p+0(FP), AX
-	MOVQ Product_Out+0(AX), CX
-	MOVQ Product_B+0(AX), DX
-	MOVQ Product_Ahead+0(AX), BX
-	MOVQ Product_Cols+0(AX), SI
-	MOVQ Product_OutStride+0(AX), DI
-	SHLQ $0x02, DI
-	MOVQ Product_AStride+0(AX), R8
-	SHLQ $0x02, R8
-	MOVQ Product_BStride+0(AX), R9
-	SHLQ $0x01, R9
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
 
 band1:
-	CMPQ    SI, $0x40
-	JLT     narrower3
+	LEAQ    64(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -2000,111 +2994,262 @@ band1:
 	VXORPS  Z19, Z19, Z19
 	CMPB    Product_Fresh+0(AX), $0x00
 	JNE     sum2
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	VMOVUPS 64(R10), Z1
-	VMOVUPS 128(R10), Z2
-	VMOVUPS 192(R10), Z3
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z4
-	VMOVUPS 64(R10), Z5
-	VMOVUPS 128(R10), Z6
-	VMOVUPS 192(R10), Z7
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z8
-	VMOVUPS 64(R10), Z9
-	VMOVUPS 128(R10), Z10
-	VMOVUPS 192(R10), Z11
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z12
-	VMOVUPS 64(R10), Z13
-	VMOVUPS 128(R10), Z14
-	VMOVUPS 192(R10), Z15
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z16
-	VMOVUPS 64(R10), Z17
-	VMOVUPS 128(R10), Z18
-	VMOVUPS 192(R10), Z19
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	VMOVUPS 192(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	VMOVUPS 128(DI), Z6
+	VMOVUPS 192(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+	VMOVUPS 128(DI), Z10
+	VMOVUPS 192(DI), Z11
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z12
+	VMOVUPS 64(DI), Z13
+	VMOVUPS 128(DI), Z14
+	VMOVUPS 192(DI), Z15
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z16
+	VMOVUPS 64(DI), Z17
+	VMOVUPS 128(DI), Z18
+	VMOVUPS 192(DI), Z19
 
 sum2:
-	MOVQ Product_A+0(AX), R10
-	LEAQ (R10)(R8*2), R11
-	ADDQ R8, R11
-	MOVQ DX, R12
-	MOVQ Product_Depth+0(AX), R13
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done5
 
 depth4:
-	VCVTPH2PS    (R12), Z20
-	VCVTPH2PS    32(R12), Z21
-	VCVTPH2PS    64(R12), Z22
-	VCVTPH2PS    96(R12), Z23
-	VBROADCASTSS (R10), Z24
+	VCVTPH2PS    (R8), Z20
+	VCVTPH2PS    32(R8), Z21
+	VCVTPH2PS    64(R8), Z22
+	VCVTPH2PS    96(R8), Z23
+	VBROADCASTSS (DI), Z24
 	VFMADD231PS  Z20, Z24, Z0
 	VFMADD231PS  Z21, Z24, Z1
 	VFMADD231PS  Z22, Z24, Z2
 	VFMADD231PS  Z23, Z24, Z3
-	VBROADCASTSS (R10)(R8*1), Z24
+	VBROADCASTSS (DI)(BX*1), Z24
 	VFMADD231PS  Z20, Z24, Z4
 	VFMADD231PS  Z21, Z24, Z5
 	VFMADD231PS  Z22, Z24, Z6
 	VFMADD231PS  Z23, Z24, Z7
-	VBROADCASTSS (R10)(R8*2), Z24
+	VBROADCASTSS (DI)(BX*2), Z24
 	VFMADD231PS  Z20, Z24, Z8
 	VFMADD231PS  Z21, Z24, Z9
 	VFMADD231PS  Z22, Z24, Z10
 	VFMADD231PS  Z23, Z24, Z11
-	VBROADCASTSS (R11), Z24
+	VBROADCASTSS (R9), Z24
 	VFMADD231PS  Z20, Z24, Z12
 	VFMADD231PS  Z21, Z24, Z13
 	VFMADD231PS  Z22, Z24, Z14
 	VFMADD231PS  Z23, Z24, Z15
-	VBROADCASTSS (R11)(R8*1), Z24
+	VBROADCASTSS (R9)(BX*1), Z24
 	VFMADD231PS  Z20, Z24, Z16
 	VFMADD231PS  Z21, Z24, Z17
 	VFMADD231PS  Z22, Z24, Z18
 	VFMADD231PS  Z23, Z24, Z19
-	PREFETCHT1   (BX)
-	PREFETCHT1   64(BX)
-	ADDQ         $0x00000080, BX
-	ADDQ         R9, R12
-	ADDQ         $0x04, R10
-	ADDQ         $0x04, R11
-	DECQ         R13
-	JNZ          depth4
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	VMOVUPS      Z1, 64(R10)
-	VMOVUPS      Z2, 128(R10)
-	VMOVUPS      Z3, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z4, (R10)
-	VMOVUPS      Z5, 64(R10)
-	VMOVUPS      Z6, 128(R10)
-	VMOVUPS      Z7, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z8, (R10)
-	VMOVUPS      Z9, 64(R10)
-	VMOVUPS      Z10, 128(R10)
-	VMOVUPS      Z11, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z12, (R10)
-	VMOVUPS      Z13, 64(R10)
-	VMOVUPS      Z14, 128(R10)
-	VMOVUPS      Z15, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z16, (R10)
-	VMOVUPS      Z17, 64(R10)
-	VMOVUPS      Z18, 128(R10)
-	VMOVUPS      Z19, 192(R10)
-	ADDQ         $0x00000100, CX
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z20
+	VCVTPH2PS    32(R8), Z21
+	VCVTPH2PS    64(R8), Z22
+	VCVTPH2PS    96(R8), Z23
+	VBROADCASTSS 4(DI), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS 4(DI)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS 4(DI)(BX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS 4(R9), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS 4(R9)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	PREFETCHT1   128(DX)
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z20
+	VCVTPH2PS    32(R8), Z21
+	VCVTPH2PS    64(R8), Z22
+	VCVTPH2PS    96(R8), Z23
+	VBROADCASTSS 8(DI), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS 8(DI)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS 8(DI)(BX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS 8(R9), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS 8(R9)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	PREFETCHT1   256(DX)
+	PREFETCHT1   320(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z20
+	VCVTPH2PS    32(R8), Z21
+	VCVTPH2PS    64(R8), Z22
+	VCVTPH2PS    96(R8), Z23
+	VBROADCASTSS 12(DI), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS 12(DI)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS 12(DI)(BX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS 12(R9), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS 12(R9)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	PREFETCHT1   384(DX)
+	PREFETCHT1   448(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done7
+
+depth6:
+	VCVTPH2PS    (R8), Z20
+	VCVTPH2PS    32(R8), Z21
+	VCVTPH2PS    64(R8), Z22
+	VCVTPH2PS    96(R8), Z23
+	VBROADCASTSS (DI), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS (DI)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (DI)(BX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS (R9), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS (R9)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
 	ADDQ         $0x00000080, DX
-	SUBQ         $0x40, SI
-	JMP          band1
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z12, (DI)
+	VMOVUPS Z13, 64(DI)
+	VMOVUPS Z14, 128(DI)
+	VMOVUPS Z15, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z16, (DI)
+	VMOVUPS Z17, 64(DI)
+	VMOVUPS Z18, 128(DI)
+	VMOVUPS Z19, 192(DI)
+	ADDQ    $0x40, CX
+	JMP     band1
 
 narrower3:
-band5:
-	CMPQ    SI, $0x20
-	JLT     narrower7
+band8:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -2116,160 +3261,327 @@ band5:
 	VXORPS  Z8, Z8, Z8
 	VXORPS  Z9, Z9, Z9
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum6
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	VMOVUPS 64(R10), Z1
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z2
-	VMOVUPS 64(R10), Z3
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z4
-	VMOVUPS 64(R10), Z5
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z6
-	VMOVUPS 64(R10), Z7
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z8
-	VMOVUPS 64(R10), Z9
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VMOVUPS 64(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
 
-sum6:
-	MOVQ Product_A+0(AX), R10
-	LEAQ (R10)(R8*2), R11
-	ADDQ R8, R11
-	MOVQ DX, R12
-	MOVQ Product_Depth+0(AX), R13
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done12
 
-depth8:
-	VCVTPH2PS    (R12), Z10
-	VCVTPH2PS    32(R12), Z11
-	VBROADCASTSS (R10), Z12
+depth11:
+	VCVTPH2PS    (R8), Z10
+	VCVTPH2PS    32(R8), Z11
+	VBROADCASTSS (DI), Z12
 	VFMADD231PS  Z10, Z12, Z0
 	VFMADD231PS  Z11, Z12, Z1
-	VBROADCASTSS (R10)(R8*1), Z12
+	VBROADCASTSS (DI)(BX*1), Z12
 	VFMADD231PS  Z10, Z12, Z2
 	VFMADD231PS  Z11, Z12, Z3
-	VBROADCASTSS (R10)(R8*2), Z12
+	VBROADCASTSS (DI)(BX*2), Z12
 	VFMADD231PS  Z10, Z12, Z4
 	VFMADD231PS  Z11, Z12, Z5
-	VBROADCASTSS (R11), Z12
+	VBROADCASTSS (R9), Z12
 	VFMADD231PS  Z10, Z12, Z6
 	VFMADD231PS  Z11, Z12, Z7
-	VBROADCASTSS (R11)(R8*1), Z12
+	VBROADCASTSS (R9)(BX*1), Z12
 	VFMADD231PS  Z10, Z12, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000040, BX
-	ADDQ         R9, R12
-	ADDQ         $0x04, R10
-	ADDQ         $0x04, R11
-	DECQ         R13
-	JNZ          depth8
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	VMOVUPS      Z1, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z2, (R10)
-	VMOVUPS      Z3, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z4, (R10)
-	VMOVUPS      Z5, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z6, (R10)
-	VMOVUPS      Z7, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z8, (R10)
-	VMOVUPS      Z9, 64(R10)
-	ADDQ         $0x00000080, CX
-	ADDQ         $0x00000040, DX
-	SUBQ         $0x20, SI
-	JMP          band5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z10
+	VCVTPH2PS    32(R8), Z11
+	VBROADCASTSS 4(DI), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS 4(R9), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VBROADCASTSS 4(R9)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z10
+	VCVTPH2PS    32(R8), Z11
+	VBROADCASTSS 8(DI), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS 8(R9), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VBROADCASTSS 8(R9)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	PREFETCHT1   128(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z10
+	VCVTPH2PS    32(R8), Z11
+	VBROADCASTSS 12(DI), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS 12(R9), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VBROADCASTSS 12(R9)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth11
 
-narrower7:
-band9:
-	CMPQ    SI, $0x10
-	JLT     narrower11
+done12:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done14
+
+depth13:
+	VCVTPH2PS    (R8), Z10
+	VCVTPH2PS    32(R8), Z11
+	VBROADCASTSS (DI), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VBROADCASTSS (DI)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (DI)(BX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS (R9), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VBROADCASTSS (R9)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower17
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
 	VXORPS  Z3, Z3, Z3
 	VXORPS  Z4, Z4, Z4
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum10
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z1
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z2
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z3
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z4
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
 
-sum10:
-	MOVQ Product_A+0(AX), R10
-	LEAQ (R10)(R8*2), R11
-	ADDQ R8, R11
-	MOVQ DX, R12
-	MOVQ Product_Depth+0(AX), R13
+sum16:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done19
 
-depth12:
-	VCVTPH2PS    (R12), Z5
-	VBROADCASTSS (R10), Z6
+depth18:
+	VCVTPH2PS    (R8), Z5
+	VBROADCASTSS (DI), Z6
 	VFMADD231PS  Z5, Z6, Z0
-	VBROADCASTSS (R10)(R8*1), Z6
+	VBROADCASTSS (DI)(BX*1), Z6
 	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS (R10)(R8*2), Z6
+	VBROADCASTSS (DI)(BX*2), Z6
 	VFMADD231PS  Z5, Z6, Z2
-	VBROADCASTSS (R11), Z6
+	VBROADCASTSS (R9), Z6
 	VFMADD231PS  Z5, Z6, Z3
-	VBROADCASTSS (R11)(R8*1), Z6
+	VBROADCASTSS (R9)(BX*1), Z6
 	VFMADD231PS  Z5, Z6, Z4
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000020, BX
-	ADDQ         R9, R12
-	ADDQ         $0x04, R10
-	ADDQ         $0x04, R11
-	DECQ         R13
-	JNZ          depth12
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z1, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z2, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z3, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z4, (R10)
-	ADDQ         $0x00000040, CX
-	ADDQ         $0x00000020, DX
-	SUBQ         $0x10, SI
-	JMP          band9
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z5
+	VBROADCASTSS 4(DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 4(R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 4(R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z5
+	VBROADCASTSS 8(DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 8(R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 8(R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z5
+	VBROADCASTSS 12(DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 12(R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 12(R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth18
 
-narrower11:
+done19:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done21
+
+depth20:
+	VCVTPH2PS    (R8), Z5
+	VBROADCASTSS (DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS (DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS (R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS (R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
 	VZEROUPPER
 	RET
 
-// func product6AVX512(p *byte)
+// func halves6AVX512(p *byte)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·product6AVX512(SB), NOSPLIT, $0-8
+TEXT ·halves6AVX512(SB), NOSPLIT, $0-8
 	MOVQ p+0(FP), AX
-	MOVQ Product_Out+0(AX), CX
-	MOVQ Product_B+0(AX), DX
-	MOVQ Product_Ahead+0(AX), BX
-	MOVQ Product_Cols+0(AX), SI
-	MOVQ Product_OutStride+0(AX), DI
-	SHLQ $0x02, DI
-	MOVQ Product_AStride+0(AX), R8
-	SHLQ $0x02, R8
-	MOVQ Product_BStride+0(AX), R9
-	SHLQ $0x01, R9
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
 
 band1:
-	CMPQ    SI, $0x40
-	JLT     narrower3
+	LEAQ    64(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -2296,126 +3608,297 @@ band1:
 	VXORPS  Z23, Z23, Z23
 	CMPB    Product_Fresh+0(AX), $0x00
 	JNE     sum2
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	VMOVUPS 64(R10), Z1
-	VMOVUPS 128(R10), Z2
-	VMOVUPS 192(R10), Z3
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z4
-	VMOVUPS 64(R10), Z5
-	VMOVUPS 128(R10), Z6
-	VMOVUPS 192(R10), Z7
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z8
-	VMOVUPS 64(R10), Z9
-	VMOVUPS 128(R10), Z10
-	VMOVUPS 192(R10), Z11
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z12
-	VMOVUPS 64(R10), Z13
-	VMOVUPS 128(R10), Z14
-	VMOVUPS 192(R10), Z15
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z16
-	VMOVUPS 64(R10), Z17
-	VMOVUPS 128(R10), Z18
-	VMOVUPS 192(R10), Z19
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z20
-	VMOVUPS 64(R10), Z21
-	VMOVUPS 128(R10), Z22
-	VMOVUPS 192(R10), Z23
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	VMOVUPS 192(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	VMOVUPS 128(DI), Z6
+	VMOVUPS 192(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+	VMOVUPS 128(DI), Z10
+	VMOVUPS 192(DI), Z11
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z12
+	VMOVUPS 64(DI), Z13
+	VMOVUPS 128(DI), Z14
+	VMOVUPS 192(DI), Z15
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z16
+	VMOVUPS 64(DI), Z17
+	VMOVUPS 128(DI), Z18
+	VMOVUPS 192(DI), Z19
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z20
+	VMOVUPS 64(DI), Z21
+	VMOVUPS 128(DI), Z22
+	VMOVUPS 192(DI), Z23
 
 sum2:
-	MOVQ Product_A+0(AX), R10
-	LEAQ (R10)(R8*2), R11
-	ADDQ R8, R11
-	MOVQ DX, R12
-	MOVQ Product_Depth+0(AX), R13
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done5
 
 depth4:
-	VCVTPH2PS    (R12), Z24
-	VCVTPH2PS    32(R12), Z25
-	VCVTPH2PS    64(R12), Z26
-	VCVTPH2PS    96(R12), Z27
-	VBROADCASTSS (R10), Z28
+	VCVTPH2PS    (R8), Z24
+	VCVTPH2PS    32(R8), Z25
+	VCVTPH2PS    64(R8), Z26
+	VCVTPH2PS    96(R8), Z27
+	VBROADCASTSS (DI), Z28
 	VFMADD231PS  Z24, Z28, Z0
 	VFMADD231PS  Z25, Z28, Z1
 	VFMADD231PS  Z26, Z28, Z2
 	VFMADD231PS  Z27, Z28, Z3
-	VBROADCASTSS (R10)(R8*1), Z28
+	VBROADCASTSS (DI)(BX*1), Z28
 	VFMADD231PS  Z24, Z28, Z4
 	VFMADD231PS  Z25, Z28, Z5
 	VFMADD231PS  Z26, Z28, Z6
 	VFMADD231PS  Z27, Z28, Z7
-	VBROADCASTSS (R10)(R8*2), Z28
+	VBROADCASTSS (DI)(BX*2), Z28
 	VFMADD231PS  Z24, Z28, Z8
 	VFMADD231PS  Z25, Z28, Z9
 	VFMADD231PS  Z26, Z28, Z10
 	VFMADD231PS  Z27, Z28, Z11
-	VBROADCASTSS (R11), Z28
+	VBROADCASTSS (R9), Z28
 	VFMADD231PS  Z24, Z28, Z12
 	VFMADD231PS  Z25, Z28, Z13
 	VFMADD231PS  Z26, Z28, Z14
 	VFMADD231PS  Z27, Z28, Z15
-	VBROADCASTSS (R11)(R8*1), Z28
+	VBROADCASTSS (R9)(BX*1), Z28
 	VFMADD231PS  Z24, Z28, Z16
 	VFMADD231PS  Z25, Z28, Z17
 	VFMADD231PS  Z26, Z28, Z18
 	VFMADD231PS  Z27, Z28, Z19
-	VBROADCASTSS (R11)(R8*2), Z28
+	VBROADCASTSS (R9)(BX*2), Z28
 	VFMADD231PS  Z24, Z28, Z20
 	VFMADD231PS  Z25, Z28, Z21
 	VFMADD231PS  Z26, Z28, Z22
 	VFMADD231PS  Z27, Z28, Z23
-	PREFETCHT1   (BX)
-	PREFETCHT1   64(BX)
-	ADDQ         $0x00000080, BX
-	ADDQ         R9, R12
-	ADDQ         $0x04, R10
-	ADDQ         $0x04, R11
-	DECQ         R13
-	JNZ          depth4
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	VMOVUPS      Z1, 64(R10)
-	VMOVUPS      Z2, 128(R10)
-	VMOVUPS      Z3, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z4, (R10)
-	VMOVUPS      Z5, 64(R10)
-	VMOVUPS      Z6, 128(R10)
-	VMOVUPS      Z7, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z8, (R10)
-	VMOVUPS      Z9, 64(R10)
-	VMOVUPS      Z10, 128(R10)
-	VMOVUPS      Z11, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z12, (R10)
-	VMOVUPS      Z13, 64(R10)
-	VMOVUPS      Z14, 128(R10)
-	VMOVUPS      Z15, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z16, (R10)
-	VMOVUPS      Z17, 64(R10)
-	VMOVUPS      Z18, 128(R10)
-	VMOVUPS      Z19, 192(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z20, (R10)
-	VMOVUPS      Z21, 64(R10)
-	VMOVUPS      Z22, 128(R10)
-	VMOVUPS      Z23, 192(R10)
-	ADDQ         $0x00000100, CX
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z24
+	VCVTPH2PS    32(R8), Z25
+	VCVTPH2PS    64(R8), Z26
+	VCVTPH2PS    96(R8), Z27
+	VBROADCASTSS 4(DI), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 4(DI)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 4(DI)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 4(R9), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 4(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 4(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	PREFETCHT1   128(DX)
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z24
+	VCVTPH2PS    32(R8), Z25
+	VCVTPH2PS    64(R8), Z26
+	VCVTPH2PS    96(R8), Z27
+	VBROADCASTSS 8(DI), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 8(DI)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 8(DI)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 8(R9), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 8(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 8(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	PREFETCHT1   256(DX)
+	PREFETCHT1   320(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z24
+	VCVTPH2PS    32(R8), Z25
+	VCVTPH2PS    64(R8), Z26
+	VCVTPH2PS    96(R8), Z27
+	VBROADCASTSS 12(DI), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 12(DI)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 12(DI)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 12(R9), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 12(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 12(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	PREFETCHT1   384(DX)
+	PREFETCHT1   448(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000200, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done7
+
+depth6:
+	VCVTPH2PS    (R8), Z24
+	VCVTPH2PS    32(R8), Z25
+	VCVTPH2PS    64(R8), Z26
+	VCVTPH2PS    96(R8), Z27
+	VBROADCASTSS (DI), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (DI)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (DI)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	PREFETCHT1   (DX)
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
 	ADDQ         $0x00000080, DX
-	SUBQ         $0x40, SI
-	JMP          band1
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z12, (DI)
+	VMOVUPS Z13, 64(DI)
+	VMOVUPS Z14, 128(DI)
+	VMOVUPS Z15, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z16, (DI)
+	VMOVUPS Z17, 64(DI)
+	VMOVUPS Z18, 128(DI)
+	VMOVUPS Z19, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z20, (DI)
+	VMOVUPS Z21, 64(DI)
+	VMOVUPS Z22, 128(DI)
+	VMOVUPS Z23, 192(DI)
+	ADDQ    $0x40, CX
+	JMP     band1
 
 narrower3:
-band5:
-	CMPQ    SI, $0x20
-	JLT     narrower7
+band8:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -2429,88 +3912,199 @@ band5:
 	VXORPS  Z10, Z10, Z10
 	VXORPS  Z11, Z11, Z11
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum6
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	VMOVUPS 64(R10), Z1
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z2
-	VMOVUPS 64(R10), Z3
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z4
-	VMOVUPS 64(R10), Z5
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z6
-	VMOVUPS 64(R10), Z7
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z8
-	VMOVUPS 64(R10), Z9
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z10
-	VMOVUPS 64(R10), Z11
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VMOVUPS 64(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z10
+	VMOVUPS 64(DI), Z11
 
-sum6:
-	MOVQ Product_A+0(AX), R10
-	LEAQ (R10)(R8*2), R11
-	ADDQ R8, R11
-	MOVQ DX, R12
-	MOVQ Product_Depth+0(AX), R13
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done12
 
-depth8:
-	VCVTPH2PS    (R12), Z12
-	VCVTPH2PS    32(R12), Z13
-	VBROADCASTSS (R10), Z14
+depth11:
+	VCVTPH2PS    (R8), Z12
+	VCVTPH2PS    32(R8), Z13
+	VBROADCASTSS (DI), Z14
 	VFMADD231PS  Z12, Z14, Z0
 	VFMADD231PS  Z13, Z14, Z1
-	VBROADCASTSS (R10)(R8*1), Z14
+	VBROADCASTSS (DI)(BX*1), Z14
 	VFMADD231PS  Z12, Z14, Z2
 	VFMADD231PS  Z13, Z14, Z3
-	VBROADCASTSS (R10)(R8*2), Z14
+	VBROADCASTSS (DI)(BX*2), Z14
 	VFMADD231PS  Z12, Z14, Z4
 	VFMADD231PS  Z13, Z14, Z5
-	VBROADCASTSS (R11), Z14
+	VBROADCASTSS (R9), Z14
 	VFMADD231PS  Z12, Z14, Z6
 	VFMADD231PS  Z13, Z14, Z7
-	VBROADCASTSS (R11)(R8*1), Z14
+	VBROADCASTSS (R9)(BX*1), Z14
 	VFMADD231PS  Z12, Z14, Z8
 	VFMADD231PS  Z13, Z14, Z9
-	VBROADCASTSS (R11)(R8*2), Z14
+	VBROADCASTSS (R9)(BX*2), Z14
 	VFMADD231PS  Z12, Z14, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000040, BX
-	ADDQ         R9, R12
-	ADDQ         $0x04, R10
-	ADDQ         $0x04, R11
-	DECQ         R13
-	JNZ          depth8
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	VMOVUPS      Z1, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z2, (R10)
-	VMOVUPS      Z3, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z4, (R10)
-	VMOVUPS      Z5, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z6, (R10)
-	VMOVUPS      Z7, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z8, (R10)
-	VMOVUPS      Z9, 64(R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z10, (R10)
-	VMOVUPS      Z11, 64(R10)
-	ADDQ         $0x00000080, CX
-	ADDQ         $0x00000040, DX
-	SUBQ         $0x20, SI
-	JMP          band5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z12
+	VCVTPH2PS    32(R8), Z13
+	VBROADCASTSS 4(DI), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS 4(R9), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS 4(R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS 4(R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z12
+	VCVTPH2PS    32(R8), Z13
+	VBROADCASTSS 8(DI), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS 8(R9), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS 8(R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS 8(R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	PREFETCHT1   128(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z12
+	VCVTPH2PS    32(R8), Z13
+	VBROADCASTSS 12(DI), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS 12(R9), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS 12(R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS 12(R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth11
 
-narrower7:
-band9:
-	CMPQ    SI, $0x10
-	JLT     narrower11
+done12:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done14
+
+depth13:
+	VCVTPH2PS    (R8), Z12
+	VCVTPH2PS    32(R8), Z13
+	VBROADCASTSS (DI), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (DI)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (DI)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z10, (DI)
+	VMOVUPS Z11, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower17
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -2518,66 +4112,5369 @@ band9:
 	VXORPS  Z4, Z4, Z4
 	VXORPS  Z5, Z5, Z5
 	CMPB    Product_Fresh+0(AX), $0x00
-	JNE     sum10
-	MOVQ    CX, R10
-	VMOVUPS (R10), Z0
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z1
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z2
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z3
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z4
-	ADDQ    DI, R10
-	VMOVUPS (R10), Z5
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
 
-sum10:
-	MOVQ Product_A+0(AX), R10
-	LEAQ (R10)(R8*2), R11
-	ADDQ R8, R11
-	MOVQ DX, R12
-	MOVQ Product_Depth+0(AX), R13
+sum16:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*2), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done19
 
-depth12:
-	VCVTPH2PS    (R12), Z6
-	VBROADCASTSS (R10), Z7
+depth18:
+	VCVTPH2PS    (R8), Z6
+	VBROADCASTSS (DI), Z7
 	VFMADD231PS  Z6, Z7, Z0
-	VBROADCASTSS (R10)(R8*1), Z7
+	VBROADCASTSS (DI)(BX*1), Z7
 	VFMADD231PS  Z6, Z7, Z1
-	VBROADCASTSS (R10)(R8*2), Z7
+	VBROADCASTSS (DI)(BX*2), Z7
 	VFMADD231PS  Z6, Z7, Z2
-	VBROADCASTSS (R11), Z7
+	VBROADCASTSS (R9), Z7
 	VFMADD231PS  Z6, Z7, Z3
-	VBROADCASTSS (R11)(R8*1), Z7
+	VBROADCASTSS (R9)(BX*1), Z7
 	VFMADD231PS  Z6, Z7, Z4
-	VBROADCASTSS (R11)(R8*2), Z7
+	VBROADCASTSS (R9)(BX*2), Z7
 	VFMADD231PS  Z6, Z7, Z5
-	PREFETCHT1   (BX)
-	ADDQ         $0x00000020, BX
-	ADDQ         R9, R12
-	ADDQ         $0x04, R10
-	ADDQ         $0x04, R11
-	DECQ         R13
-	JNZ          depth12
-	MOVQ         CX, R10
-	VMOVUPS      Z0, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z1, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z2, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z3, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z4, (R10)
-	ADDQ         DI, R10
-	VMOVUPS      Z5, (R10)
-	ADDQ         $0x00000040, CX
-	ADDQ         $0x00000020, DX
-	SUBQ         $0x10, SI
-	JMP          band9
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z6
+	VBROADCASTSS 4(DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS 4(R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS 4(R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS 4(R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z6
+	VBROADCASTSS 8(DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS 8(R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS 8(R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS 8(R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VCVTPH2PS    (R8), Z6
+	VBROADCASTSS 12(DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS 12(R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS 12(R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS 12(R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth18
 
-narrower11:
+done19:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done21
+
+depth20:
+	VCVTPH2PS    (R8), Z6
+	VBROADCASTSS (DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z5, (DI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
+	VZEROUPPER
+	RET
+
+// func columnScaled1AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·columnScaled1AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), BX
+
+band1:
+	LEAQ    64(CX), SI
+	CMPQ    SI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS (SI), Z0
+	VMOVUPS 64(SI), Z1
+	VMOVUPS 128(SI), Z2
+	VMOVUPS 192(SI), Z3
+
+sum2:
+	MOVQ Product_A+0(AX), SI
+	MOVQ Product_B+0(AX), DI
+	LEAQ (DI)(CX*1), DI
+	MOVQ Product_Scales+0(AX), R8
+	LEAQ (R8)(CX*4), R8
+	MOVQ Product_Depth+0(AX), R9
+	SUBQ $0x04, R9
+	JLT  done5
+
+depth4:
+	VBROADCASTSS (SI), Z4
+	VPMOVSXBD    (DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       (R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VPMOVSXBD    16(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       64(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VPMOVSXBD    32(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       128(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VPMOVSXBD    48(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       192(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 4(SI), Z4
+	VPMOVSXBD    (DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       (R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VPMOVSXBD    16(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       64(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VPMOVSXBD    32(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       128(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VPMOVSXBD    48(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       192(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   64(DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 8(SI), Z4
+	VPMOVSXBD    (DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       (R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VPMOVSXBD    16(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       64(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VPMOVSXBD    32(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       128(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VPMOVSXBD    48(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       192(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   128(DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 12(SI), Z4
+	VPMOVSXBD    (DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       (R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VPMOVSXBD    16(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       64(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VPMOVSXBD    32(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       128(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VPMOVSXBD    48(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       192(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   192(DX)
+	ADDQ         BX, DI
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, SI
+	SUBQ         $0x04, R9
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R9
+	SUBQ $0x01, R9
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (SI), Z4
+	VPMOVSXBD    (DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       (R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VPMOVSXBD    16(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       64(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VPMOVSXBD    32(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       128(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VPMOVSXBD    48(DI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       192(R8), Z5, Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, SI
+	SUBQ         $0x01, R9
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R9
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, 64(SI)
+	VMOVUPS Z2, 128(SI)
+	VMOVUPS Z3, 192(SI)
+	ADDQ    $0x40, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    32(CX), SI
+	CMPQ    SI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS (SI), Z0
+	VMOVUPS 64(SI), Z1
+
+sum9:
+	MOVQ Product_A+0(AX), SI
+	MOVQ Product_B+0(AX), DI
+	LEAQ (DI)(CX*1), DI
+	MOVQ Product_Scales+0(AX), R8
+	LEAQ (R8)(CX*4), R8
+	MOVQ Product_Depth+0(AX), R9
+	SUBQ $0x04, R9
+	JLT  done12
+
+depth11:
+	VBROADCASTSS (SI), Z2
+	VPMOVSXBD    (DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       (R8), Z3, Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VPMOVSXBD    16(DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       64(R8), Z3, Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 4(SI), Z2
+	VPMOVSXBD    (DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       (R8), Z3, Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VPMOVSXBD    16(DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       64(R8), Z3, Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         BX, DI
+	VBROADCASTSS 8(SI), Z2
+	VPMOVSXBD    (DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       (R8), Z3, Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VPMOVSXBD    16(DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       64(R8), Z3, Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   64(DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 12(SI), Z2
+	VPMOVSXBD    (DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       (R8), Z3, Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VPMOVSXBD    16(DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       64(R8), Z3, Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         BX, DI
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, SI
+	SUBQ         $0x04, R9
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R9
+	SUBQ $0x01, R9
+	JLT  done14
+
+depth13:
+	VBROADCASTSS (SI), Z2
+	VPMOVSXBD    (DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       (R8), Z3, Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VPMOVSXBD    16(DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       64(R8), Z3, Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, SI
+	SUBQ         $0x01, R9
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R9
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, 64(SI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), SI
+	CMPQ    SI, Product_Cols+0(AX)
+	JGT     narrower17
+	VXORPS  Z0, Z0, Z0
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS (SI), Z0
+
+sum16:
+	MOVQ Product_A+0(AX), SI
+	MOVQ Product_B+0(AX), DI
+	LEAQ (DI)(CX*1), DI
+	MOVQ Product_Scales+0(AX), R8
+	LEAQ (R8)(CX*4), R8
+	MOVQ Product_Depth+0(AX), R9
+	SUBQ $0x04, R9
+	JLT  done19
+
+depth18:
+	VBROADCASTSS (SI), Z1
+	VPMOVSXBD    (DI), Z2
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       (R8), Z2, Z2
+	VFMADD231PS  Z1, Z2, Z0
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 4(SI), Z1
+	VPMOVSXBD    (DI), Z2
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       (R8), Z2, Z2
+	VFMADD231PS  Z1, Z2, Z0
+	ADDQ         BX, DI
+	VBROADCASTSS 8(SI), Z1
+	VPMOVSXBD    (DI), Z2
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       (R8), Z2, Z2
+	VFMADD231PS  Z1, Z2, Z0
+	ADDQ         BX, DI
+	VBROADCASTSS 12(SI), Z1
+	VPMOVSXBD    (DI), Z2
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       (R8), Z2, Z2
+	VFMADD231PS  Z1, Z2, Z0
+	ADDQ         BX, DI
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, SI
+	SUBQ         $0x04, R9
+	JGE          depth18
+
+done19:
+	ADDQ $0x04, R9
+	SUBQ $0x01, R9
+	JLT  done21
+
+depth20:
+	VBROADCASTSS (SI), Z1
+	VPMOVSXBD    (DI), Z2
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       (R8), Z2, Z2
+	VFMADD231PS  Z1, Z2, Z0
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, SI
+	SUBQ         $0x01, R9
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R9
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS Z0, (SI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
+	VZEROUPPER
+	RET
+
+// func columnScaled2AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·columnScaled2AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
+
+band1:
+	LEAQ    64(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	VMOVUPS 192(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	VMOVUPS 128(DI), Z6
+	VMOVUPS 192(DI), Z7
+
+sum2:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	MOVQ Product_Scales+0(AX), R9
+	LEAQ (R9)(CX*4), R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done5
+
+depth4:
+	VBROADCASTSS (DI), Z8
+	VBROADCASTSS (DI)(BX*1), Z9
+	VPMOVSXBD    (R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       (R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z4
+	VPMOVSXBD    16(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       64(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z1
+	VFMADD231PS  Z9, Z10, Z5
+	VPMOVSXBD    32(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       128(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z6
+	VPMOVSXBD    48(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       192(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z3
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(DI), Z8
+	VBROADCASTSS 4(DI)(BX*1), Z9
+	VPMOVSXBD    (R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       (R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z4
+	VPMOVSXBD    16(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       64(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z1
+	VFMADD231PS  Z9, Z10, Z5
+	VPMOVSXBD    32(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       128(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z6
+	VPMOVSXBD    48(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       192(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z3
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 8(DI), Z8
+	VBROADCASTSS 8(DI)(BX*1), Z9
+	VPMOVSXBD    (R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       (R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z4
+	VPMOVSXBD    16(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       64(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z1
+	VFMADD231PS  Z9, Z10, Z5
+	VPMOVSXBD    32(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       128(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z6
+	VPMOVSXBD    48(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       192(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z3
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   128(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(DI), Z8
+	VBROADCASTSS 12(DI)(BX*1), Z9
+	VPMOVSXBD    (R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       (R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z4
+	VPMOVSXBD    16(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       64(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z1
+	VFMADD231PS  Z9, Z10, Z5
+	VPMOVSXBD    32(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       128(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z6
+	VPMOVSXBD    48(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       192(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z3
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R10
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (DI), Z8
+	VBROADCASTSS (DI)(BX*1), Z9
+	VPMOVSXBD    (R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       (R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z4
+	VPMOVSXBD    16(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       64(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z1
+	VFMADD231PS  Z9, Z10, Z5
+	VPMOVSXBD    32(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       128(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z6
+	VPMOVSXBD    48(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       192(R9), Z10, Z10
+	VFMADD231PS  Z8, Z10, Z3
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R10
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    $0x40, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	MOVQ Product_Scales+0(AX), R9
+	LEAQ (R9)(CX*4), R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done12
+
+depth11:
+	VBROADCASTSS (DI), Z4
+	VBROADCASTSS (DI)(BX*1), Z5
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R9), Z6, Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z2
+	VPMOVSXBD    16(R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       64(R9), Z6, Z6
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z3
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(DI), Z4
+	VBROADCASTSS 4(DI)(BX*1), Z5
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R9), Z6, Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z2
+	VPMOVSXBD    16(R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       64(R9), Z6, Z6
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z3
+	ADDQ         SI, R8
+	VBROADCASTSS 8(DI), Z4
+	VBROADCASTSS 8(DI)(BX*1), Z5
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R9), Z6, Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z2
+	VPMOVSXBD    16(R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       64(R9), Z6, Z6
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z3
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(DI), Z4
+	VBROADCASTSS 12(DI)(BX*1), Z5
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R9), Z6, Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z2
+	VPMOVSXBD    16(R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       64(R9), Z6, Z6
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z3
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R10
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done14
+
+depth13:
+	VBROADCASTSS (DI), Z4
+	VBROADCASTSS (DI)(BX*1), Z5
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R9), Z6, Z6
+	VFMADD231PS  Z4, Z6, Z0
+	VFMADD231PS  Z5, Z6, Z2
+	VPMOVSXBD    16(R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       64(R9), Z6, Z6
+	VFMADD231PS  Z4, Z6, Z1
+	VFMADD231PS  Z5, Z6, Z3
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R10
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower17
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+
+sum16:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	MOVQ Product_Scales+0(AX), R9
+	LEAQ (R9)(CX*4), R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done19
+
+depth18:
+	VPMOVSXBD    (R8), Z2
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       (R9), Z2, Z2
+	VBROADCASTSS (DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS (DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z2
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       (R9), Z2, Z2
+	VBROADCASTSS 4(DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z2
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       (R9), Z2, Z2
+	VBROADCASTSS 8(DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z2
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       (R9), Z2, Z2
+	VBROADCASTSS 12(DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R10
+	JGE          depth18
+
+done19:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done21
+
+depth20:
+	VPMOVSXBD    (R8), Z2
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       (R9), Z2, Z2
+	VBROADCASTSS (DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS (DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R10
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
+	VZEROUPPER
+	RET
+
+// func columnScaled3AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·columnScaled3AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
+
+band1:
+	LEAQ    64(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	VMOVUPS 192(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	VMOVUPS 128(DI), Z6
+	VMOVUPS 192(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+	VMOVUPS 128(DI), Z10
+	VMOVUPS 192(DI), Z11
+
+sum2:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	MOVQ Product_Scales+0(AX), R9
+	LEAQ (R9)(CX*4), R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done5
+
+depth4:
+	VBROADCASTSS (DI), Z12
+	VBROADCASTSS (DI)(BX*1), Z13
+	VBROADCASTSS (DI)(BX*2), Z14
+	VPMOVSXBD    (R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       (R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z8
+	VPMOVSXBD    16(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       64(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z1
+	VFMADD231PS  Z13, Z15, Z5
+	VFMADD231PS  Z14, Z15, Z9
+	VPMOVSXBD    32(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       128(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z2
+	VFMADD231PS  Z13, Z15, Z6
+	VFMADD231PS  Z14, Z15, Z10
+	VPMOVSXBD    48(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       192(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z11
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(DI), Z12
+	VBROADCASTSS 4(DI)(BX*1), Z13
+	VBROADCASTSS 4(DI)(BX*2), Z14
+	VPMOVSXBD    (R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       (R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z8
+	VPMOVSXBD    16(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       64(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z1
+	VFMADD231PS  Z13, Z15, Z5
+	VFMADD231PS  Z14, Z15, Z9
+	VPMOVSXBD    32(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       128(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z2
+	VFMADD231PS  Z13, Z15, Z6
+	VFMADD231PS  Z14, Z15, Z10
+	VPMOVSXBD    48(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       192(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z11
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 8(DI), Z12
+	VBROADCASTSS 8(DI)(BX*1), Z13
+	VBROADCASTSS 8(DI)(BX*2), Z14
+	VPMOVSXBD    (R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       (R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z8
+	VPMOVSXBD    16(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       64(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z1
+	VFMADD231PS  Z13, Z15, Z5
+	VFMADD231PS  Z14, Z15, Z9
+	VPMOVSXBD    32(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       128(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z2
+	VFMADD231PS  Z13, Z15, Z6
+	VFMADD231PS  Z14, Z15, Z10
+	VPMOVSXBD    48(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       192(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z11
+	PREFETCHT1   128(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(DI), Z12
+	VBROADCASTSS 12(DI)(BX*1), Z13
+	VBROADCASTSS 12(DI)(BX*2), Z14
+	VPMOVSXBD    (R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       (R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z8
+	VPMOVSXBD    16(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       64(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z1
+	VFMADD231PS  Z13, Z15, Z5
+	VFMADD231PS  Z14, Z15, Z9
+	VPMOVSXBD    32(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       128(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z2
+	VFMADD231PS  Z13, Z15, Z6
+	VFMADD231PS  Z14, Z15, Z10
+	VPMOVSXBD    48(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       192(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z11
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R10
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (DI), Z12
+	VBROADCASTSS (DI)(BX*1), Z13
+	VBROADCASTSS (DI)(BX*2), Z14
+	VPMOVSXBD    (R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       (R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z8
+	VPMOVSXBD    16(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       64(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z1
+	VFMADD231PS  Z13, Z15, Z5
+	VFMADD231PS  Z14, Z15, Z9
+	VPMOVSXBD    32(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       128(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z2
+	VFMADD231PS  Z13, Z15, Z6
+	VFMADD231PS  Z14, Z15, Z10
+	VPMOVSXBD    48(R8), Z15
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       192(R9), Z15, Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z11
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R10
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	ADDQ    $0x40, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	MOVQ Product_Scales+0(AX), R9
+	LEAQ (R9)(CX*4), R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done12
+
+depth11:
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R9), Z6, Z6
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       64(R9), Z7, Z7
+	VBROADCASTSS (DI), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS (DI)(BX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS (DI)(BX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R9), Z6, Z6
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       64(R9), Z7, Z7
+	VBROADCASTSS 4(DI), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R9), Z6, Z6
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       64(R9), Z7, Z7
+	VBROADCASTSS 8(DI), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R9), Z6, Z6
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       64(R9), Z7, Z7
+	VBROADCASTSS 12(DI), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R10
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done14
+
+depth13:
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R9), Z6, Z6
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       64(R9), Z7, Z7
+	VBROADCASTSS (DI), Z8
+	VFMADD231PS  Z6, Z8, Z0
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS (DI)(BX*1), Z8
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS (DI)(BX*2), Z8
+	VFMADD231PS  Z6, Z8, Z4
+	VFMADD231PS  Z7, Z8, Z5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R10
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower17
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+
+sum16:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	MOVQ Product_Scales+0(AX), R9
+	LEAQ (R9)(CX*4), R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done19
+
+depth18:
+	VPMOVSXBD    (R8), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       (R9), Z3, Z3
+	VBROADCASTSS (DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS (DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS (DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       (R9), Z3, Z3
+	VBROADCASTSS 4(DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       (R9), Z3, Z3
+	VBROADCASTSS 8(DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       (R9), Z3, Z3
+	VBROADCASTSS 12(DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, DI
+	SUBQ         $0x04, R10
+	JGE          depth18
+
+done19:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done21
+
+depth20:
+	VPMOVSXBD    (R8), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       (R9), Z3, Z3
+	VBROADCASTSS (DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS (DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS (DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, DI
+	SUBQ         $0x01, R10
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
+	VZEROUPPER
+	RET
+
+// func columnScaled4AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·columnScaled4AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
+
+band1:
+	LEAQ    64(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	VMOVUPS 192(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	VMOVUPS 128(DI), Z6
+	VMOVUPS 192(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+	VMOVUPS 128(DI), Z10
+	VMOVUPS 192(DI), Z11
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z12
+	VMOVUPS 64(DI), Z13
+	VMOVUPS 128(DI), Z14
+	VMOVUPS 192(DI), Z15
+
+sum2:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	LEAQ (R10)(CX*4), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done5
+
+depth4:
+	VBROADCASTSS (DI), Z16
+	VBROADCASTSS (DI)(BX*1), Z17
+	VBROADCASTSS (DI)(BX*2), Z18
+	VBROADCASTSS (R9), Z19
+	VPMOVSXBD    (R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       (R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z4
+	VFMADD231PS  Z18, Z20, Z8
+	VFMADD231PS  Z19, Z20, Z12
+	VPMOVSXBD    16(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       64(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z1
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z9
+	VFMADD231PS  Z19, Z20, Z13
+	VPMOVSXBD    32(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       128(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z2
+	VFMADD231PS  Z17, Z20, Z6
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z14
+	VPMOVSXBD    48(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       192(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z3
+	VFMADD231PS  Z17, Z20, Z7
+	VFMADD231PS  Z18, Z20, Z11
+	VFMADD231PS  Z19, Z20, Z15
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(DI), Z16
+	VBROADCASTSS 4(DI)(BX*1), Z17
+	VBROADCASTSS 4(DI)(BX*2), Z18
+	VBROADCASTSS 4(R9), Z19
+	VPMOVSXBD    (R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       (R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z4
+	VFMADD231PS  Z18, Z20, Z8
+	VFMADD231PS  Z19, Z20, Z12
+	VPMOVSXBD    16(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       64(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z1
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z9
+	VFMADD231PS  Z19, Z20, Z13
+	VPMOVSXBD    32(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       128(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z2
+	VFMADD231PS  Z17, Z20, Z6
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z14
+	VPMOVSXBD    48(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       192(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z3
+	VFMADD231PS  Z17, Z20, Z7
+	VFMADD231PS  Z18, Z20, Z11
+	VFMADD231PS  Z19, Z20, Z15
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 8(DI), Z16
+	VBROADCASTSS 8(DI)(BX*1), Z17
+	VBROADCASTSS 8(DI)(BX*2), Z18
+	VBROADCASTSS 8(R9), Z19
+	VPMOVSXBD    (R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       (R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z4
+	VFMADD231PS  Z18, Z20, Z8
+	VFMADD231PS  Z19, Z20, Z12
+	VPMOVSXBD    16(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       64(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z1
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z9
+	VFMADD231PS  Z19, Z20, Z13
+	VPMOVSXBD    32(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       128(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z2
+	VFMADD231PS  Z17, Z20, Z6
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z14
+	VPMOVSXBD    48(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       192(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z3
+	VFMADD231PS  Z17, Z20, Z7
+	VFMADD231PS  Z18, Z20, Z11
+	VFMADD231PS  Z19, Z20, Z15
+	PREFETCHT1   128(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(DI), Z16
+	VBROADCASTSS 12(DI)(BX*1), Z17
+	VBROADCASTSS 12(DI)(BX*2), Z18
+	VBROADCASTSS 12(R9), Z19
+	VPMOVSXBD    (R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       (R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z4
+	VFMADD231PS  Z18, Z20, Z8
+	VFMADD231PS  Z19, Z20, Z12
+	VPMOVSXBD    16(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       64(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z1
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z9
+	VFMADD231PS  Z19, Z20, Z13
+	VPMOVSXBD    32(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       128(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z2
+	VFMADD231PS  Z17, Z20, Z6
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z14
+	VPMOVSXBD    48(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       192(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z3
+	VFMADD231PS  Z17, Z20, Z7
+	VFMADD231PS  Z18, Z20, Z11
+	VFMADD231PS  Z19, Z20, Z15
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R11
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (DI), Z16
+	VBROADCASTSS (DI)(BX*1), Z17
+	VBROADCASTSS (DI)(BX*2), Z18
+	VBROADCASTSS (R9), Z19
+	VPMOVSXBD    (R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       (R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z4
+	VFMADD231PS  Z18, Z20, Z8
+	VFMADD231PS  Z19, Z20, Z12
+	VPMOVSXBD    16(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       64(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z1
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z9
+	VFMADD231PS  Z19, Z20, Z13
+	VPMOVSXBD    32(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       128(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z2
+	VFMADD231PS  Z17, Z20, Z6
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z14
+	VPMOVSXBD    48(R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       192(R10), Z20, Z20
+	VFMADD231PS  Z16, Z20, Z3
+	VFMADD231PS  Z17, Z20, Z7
+	VFMADD231PS  Z18, Z20, Z11
+	VFMADD231PS  Z19, Z20, Z15
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R11
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z12, (DI)
+	VMOVUPS Z13, 64(DI)
+	VMOVUPS Z14, 128(DI)
+	VMOVUPS Z15, 192(DI)
+	ADDQ    $0x40, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VMOVUPS 64(DI), Z7
+
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	LEAQ (R10)(CX*4), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done12
+
+depth11:
+	VPMOVSXBD    (R8), Z8
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       (R10), Z8, Z8
+	VPMOVSXBD    16(R8), Z9
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       64(R10), Z9, Z9
+	VBROADCASTSS (DI), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS (DI)(BX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS (DI)(BX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (R9), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z8
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       (R10), Z8, Z8
+	VPMOVSXBD    16(R8), Z9
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       64(R10), Z9, Z9
+	VBROADCASTSS 4(DI), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS 4(R9), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z8
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       (R10), Z8, Z8
+	VPMOVSXBD    16(R8), Z9
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       64(R10), Z9, Z9
+	VBROADCASTSS 8(DI), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS 8(R9), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z8
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       (R10), Z8, Z8
+	VPMOVSXBD    16(R8), Z9
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       64(R10), Z9, Z9
+	VBROADCASTSS 12(DI), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS 12(R9), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R11
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done14
+
+depth13:
+	VPMOVSXBD    (R8), Z8
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       (R10), Z8, Z8
+	VPMOVSXBD    16(R8), Z9
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       64(R10), Z9, Z9
+	VBROADCASTSS (DI), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS (DI)(BX*1), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS (DI)(BX*2), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (R9), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R11
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower17
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+
+sum16:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	LEAQ (R10)(CX*4), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done19
+
+depth18:
+	VPMOVSXBD    (R8), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       (R10), Z4, Z4
+	VBROADCASTSS (DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       (R10), Z4, Z4
+	VBROADCASTSS 4(DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS 4(R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       (R10), Z4, Z4
+	VBROADCASTSS 8(DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS 8(R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       (R10), Z4, Z4
+	VBROADCASTSS 12(DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS 12(R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R11
+	JGE          depth18
+
+done19:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done21
+
+depth20:
+	VPMOVSXBD    (R8), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       (R10), Z4, Z4
+	VBROADCASTSS (DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R11
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
+	VZEROUPPER
+	RET
+
+// func columnScaled5AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·columnScaled5AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
+
+band1:
+	LEAQ    64(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	VMOVUPS 192(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	VMOVUPS 128(DI), Z6
+	VMOVUPS 192(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+	VMOVUPS 128(DI), Z10
+	VMOVUPS 192(DI), Z11
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z12
+	VMOVUPS 64(DI), Z13
+	VMOVUPS 128(DI), Z14
+	VMOVUPS 192(DI), Z15
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z16
+	VMOVUPS 64(DI), Z17
+	VMOVUPS 128(DI), Z18
+	VMOVUPS 192(DI), Z19
+
+sum2:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	LEAQ (R10)(CX*4), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done5
+
+depth4:
+	VPMOVSXBD    (R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       (R10), Z20, Z20
+	VPMOVSXBD    16(R8), Z21
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       64(R10), Z21, Z21
+	VPMOVSXBD    32(R8), Z22
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       128(R10), Z22, Z22
+	VPMOVSXBD    48(R8), Z23
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       192(R10), Z23, Z23
+	VBROADCASTSS (DI), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS (DI)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (DI)(BX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS (R9), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS (R9)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       (R10), Z20, Z20
+	VPMOVSXBD    16(R8), Z21
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       64(R10), Z21, Z21
+	VPMOVSXBD    32(R8), Z22
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       128(R10), Z22, Z22
+	VPMOVSXBD    48(R8), Z23
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       192(R10), Z23, Z23
+	VBROADCASTSS 4(DI), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS 4(DI)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS 4(DI)(BX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS 4(R9), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS 4(R9)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       (R10), Z20, Z20
+	VPMOVSXBD    16(R8), Z21
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       64(R10), Z21, Z21
+	VPMOVSXBD    32(R8), Z22
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       128(R10), Z22, Z22
+	VPMOVSXBD    48(R8), Z23
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       192(R10), Z23, Z23
+	VBROADCASTSS 8(DI), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS 8(DI)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS 8(DI)(BX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS 8(R9), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS 8(R9)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	PREFETCHT1   128(DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       (R10), Z20, Z20
+	VPMOVSXBD    16(R8), Z21
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       64(R10), Z21, Z21
+	VPMOVSXBD    32(R8), Z22
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       128(R10), Z22, Z22
+	VPMOVSXBD    48(R8), Z23
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       192(R10), Z23, Z23
+	VBROADCASTSS 12(DI), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS 12(DI)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS 12(DI)(BX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS 12(R9), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS 12(R9)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R11
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done7
+
+depth6:
+	VPMOVSXBD    (R8), Z20
+	VCVTDQ2PS    Z20, Z20
+	VMULPS       (R10), Z20, Z20
+	VPMOVSXBD    16(R8), Z21
+	VCVTDQ2PS    Z21, Z21
+	VMULPS       64(R10), Z21, Z21
+	VPMOVSXBD    32(R8), Z22
+	VCVTDQ2PS    Z22, Z22
+	VMULPS       128(R10), Z22, Z22
+	VPMOVSXBD    48(R8), Z23
+	VCVTDQ2PS    Z23, Z23
+	VMULPS       192(R10), Z23, Z23
+	VBROADCASTSS (DI), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS (DI)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (DI)(BX*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS (R9), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS (R9)(BX*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R11
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z12, (DI)
+	VMOVUPS Z13, 64(DI)
+	VMOVUPS Z14, 128(DI)
+	VMOVUPS Z15, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z16, (DI)
+	VMOVUPS Z17, 64(DI)
+	VMOVUPS Z18, 128(DI)
+	VMOVUPS Z19, 192(DI)
+	ADDQ    $0x40, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VMOVUPS 64(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	LEAQ (R10)(CX*4), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done12
+
+depth11:
+	VPMOVSXBD    (R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       (R10), Z10, Z10
+	VPMOVSXBD    16(R8), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       64(R10), Z11, Z11
+	VBROADCASTSS (DI), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VBROADCASTSS (DI)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (DI)(BX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS (R9), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VBROADCASTSS (R9)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       (R10), Z10, Z10
+	VPMOVSXBD    16(R8), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       64(R10), Z11, Z11
+	VBROADCASTSS 4(DI), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS 4(R9), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VBROADCASTSS 4(R9)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       (R10), Z10, Z10
+	VPMOVSXBD    16(R8), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       64(R10), Z11, Z11
+	VBROADCASTSS 8(DI), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS 8(R9), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VBROADCASTSS 8(R9)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       (R10), Z10, Z10
+	VPMOVSXBD    16(R8), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       64(R10), Z11, Z11
+	VBROADCASTSS 12(DI), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS 12(R9), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VBROADCASTSS 12(R9)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R11
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done14
+
+depth13:
+	VPMOVSXBD    (R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       (R10), Z10, Z10
+	VPMOVSXBD    16(R8), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       64(R10), Z11, Z11
+	VBROADCASTSS (DI), Z12
+	VFMADD231PS  Z10, Z12, Z0
+	VFMADD231PS  Z11, Z12, Z1
+	VBROADCASTSS (DI)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (DI)(BX*2), Z12
+	VFMADD231PS  Z10, Z12, Z4
+	VFMADD231PS  Z11, Z12, Z5
+	VBROADCASTSS (R9), Z12
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	VBROADCASTSS (R9)(BX*1), Z12
+	VFMADD231PS  Z10, Z12, Z8
+	VFMADD231PS  Z11, Z12, Z9
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R11
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower17
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+
+sum16:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	LEAQ (R10)(CX*4), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done19
+
+depth18:
+	VPMOVSXBD    (R8), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       (R10), Z5, Z5
+	VBROADCASTSS (DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS (DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS (R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS (R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       (R10), Z5, Z5
+	VBROADCASTSS 4(DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 4(R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 4(R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       (R10), Z5, Z5
+	VBROADCASTSS 8(DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 8(R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 8(R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       (R10), Z5, Z5
+	VBROADCASTSS 12(DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 12(R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 12(R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R11
+	JGE          depth18
+
+done19:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done21
+
+depth20:
+	VPMOVSXBD    (R8), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       (R10), Z5, Z5
+	VBROADCASTSS (DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS (DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS (R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS (R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R11
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
+	VZEROUPPER
+	RET
+
+// func columnScaled6AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·columnScaled6AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
+
+band1:
+	LEAQ    64(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	VMOVUPS 192(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	VMOVUPS 128(DI), Z6
+	VMOVUPS 192(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+	VMOVUPS 128(DI), Z10
+	VMOVUPS 192(DI), Z11
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z12
+	VMOVUPS 64(DI), Z13
+	VMOVUPS 128(DI), Z14
+	VMOVUPS 192(DI), Z15
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z16
+	VMOVUPS 64(DI), Z17
+	VMOVUPS 128(DI), Z18
+	VMOVUPS 192(DI), Z19
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z20
+	VMOVUPS 64(DI), Z21
+	VMOVUPS 128(DI), Z22
+	VMOVUPS 192(DI), Z23
+
+sum2:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	LEAQ (R10)(CX*4), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done5
+
+depth4:
+	VPMOVSXBD    (R8), Z24
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       (R10), Z24, Z24
+	VPMOVSXBD    16(R8), Z25
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       64(R10), Z25, Z25
+	VPMOVSXBD    32(R8), Z26
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       128(R10), Z26, Z26
+	VPMOVSXBD    48(R8), Z27
+	VCVTDQ2PS    Z27, Z27
+	VMULPS       192(R10), Z27, Z27
+	VBROADCASTSS (DI), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (DI)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (DI)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z24
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       (R10), Z24, Z24
+	VPMOVSXBD    16(R8), Z25
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       64(R10), Z25, Z25
+	VPMOVSXBD    32(R8), Z26
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       128(R10), Z26, Z26
+	VPMOVSXBD    48(R8), Z27
+	VCVTDQ2PS    Z27, Z27
+	VMULPS       192(R10), Z27, Z27
+	VBROADCASTSS 4(DI), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 4(DI)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 4(DI)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 4(R9), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 4(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 4(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z24
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       (R10), Z24, Z24
+	VPMOVSXBD    16(R8), Z25
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       64(R10), Z25, Z25
+	VPMOVSXBD    32(R8), Z26
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       128(R10), Z26, Z26
+	VPMOVSXBD    48(R8), Z27
+	VCVTDQ2PS    Z27, Z27
+	VMULPS       192(R10), Z27, Z27
+	VBROADCASTSS 8(DI), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 8(DI)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 8(DI)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 8(R9), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 8(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 8(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	PREFETCHT1   128(DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z24
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       (R10), Z24, Z24
+	VPMOVSXBD    16(R8), Z25
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       64(R10), Z25, Z25
+	VPMOVSXBD    32(R8), Z26
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       128(R10), Z26, Z26
+	VPMOVSXBD    48(R8), Z27
+	VCVTDQ2PS    Z27, Z27
+	VMULPS       192(R10), Z27, Z27
+	VBROADCASTSS 12(DI), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 12(DI)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 12(DI)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 12(R9), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 12(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 12(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	PREFETCHT1   192(DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R11
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done7
+
+depth6:
+	VPMOVSXBD    (R8), Z24
+	VCVTDQ2PS    Z24, Z24
+	VMULPS       (R10), Z24, Z24
+	VPMOVSXBD    16(R8), Z25
+	VCVTDQ2PS    Z25, Z25
+	VMULPS       64(R10), Z25, Z25
+	VPMOVSXBD    32(R8), Z26
+	VCVTDQ2PS    Z26, Z26
+	VMULPS       128(R10), Z26, Z26
+	VPMOVSXBD    48(R8), Z27
+	VCVTDQ2PS    Z27, Z27
+	VMULPS       192(R10), Z27, Z27
+	VBROADCASTSS (DI), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (DI)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (DI)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R11
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	VMOVUPS Z6, 128(DI)
+	VMOVUPS Z7, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	VMOVUPS Z10, 128(DI)
+	VMOVUPS Z11, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z12, (DI)
+	VMOVUPS Z13, 64(DI)
+	VMOVUPS Z14, 128(DI)
+	VMOVUPS Z15, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z16, (DI)
+	VMOVUPS Z17, 64(DI)
+	VMOVUPS Z18, 128(DI)
+	VMOVUPS Z19, 192(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z20, (DI)
+	VMOVUPS Z21, 64(DI)
+	VMOVUPS Z22, 128(DI)
+	VMOVUPS Z23, 192(DI)
+	ADDQ    $0x40, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VMOVUPS 64(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z10
+	VMOVUPS 64(DI), Z11
+
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	LEAQ (R10)(CX*4), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done12
+
+depth11:
+	VPMOVSXBD    (R8), Z12
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       (R10), Z12, Z12
+	VPMOVSXBD    16(R8), Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       64(R10), Z13, Z13
+	VBROADCASTSS (DI), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (DI)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (DI)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z12
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       (R10), Z12, Z12
+	VPMOVSXBD    16(R8), Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       64(R10), Z13, Z13
+	VBROADCASTSS 4(DI), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS 4(R9), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS 4(R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS 4(R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z12
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       (R10), Z12, Z12
+	VPMOVSXBD    16(R8), Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       64(R10), Z13, Z13
+	VBROADCASTSS 8(DI), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS 8(R9), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS 8(R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS 8(R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z12
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       (R10), Z12, Z12
+	VPMOVSXBD    16(R8), Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       64(R10), Z13, Z13
+	VBROADCASTSS 12(DI), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS 12(R9), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS 12(R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS 12(R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R11
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done14
+
+depth13:
+	VPMOVSXBD    (R8), Z12
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       (R10), Z12, Z12
+	VPMOVSXBD    16(R8), Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       64(R10), Z13, Z13
+	VBROADCASTSS (DI), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (DI)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (DI)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R11
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z10, (DI)
+	VMOVUPS Z11, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band8
+
+narrower10:
+band15:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower17
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum16
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+
+sum16:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	LEAQ (R10)(CX*4), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done19
+
+depth18:
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R10), Z6, Z6
+	VBROADCASTSS (DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R10), Z6, Z6
+	VBROADCASTSS 4(DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS 4(R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS 4(R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS 4(R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R10), Z6, Z6
+	VBROADCASTSS 8(DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS 8(R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS 8(R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS 8(R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R8
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R10), Z6, Z6
+	VBROADCASTSS 12(DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS 12(R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS 12(R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS 12(R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R11
+	JGE          depth18
+
+done19:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done21
+
+depth20:
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       (R10), Z6, Z6
+	VBROADCASTSS (DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R11
+	JGE          depth20
+
+done21:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z5, (DI)
+	ADDQ    $0x10, CX
+	JMP     band15
+
+narrower17:
+	VZEROUPPER
+	RET
+
+// func rowScaled1AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·rowScaled1AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), BX
+
+band1:
+	LEAQ    32(CX), SI
+	CMPQ    SI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS (SI), Z0
+	VMOVUPS 64(SI), Z1
+
+sum2:
+	MOVQ Product_A+0(AX), SI
+	MOVQ Product_B+0(AX), DI
+	LEAQ (DI)(CX*1), DI
+	MOVQ Product_Scales+0(AX), R8
+	MOVQ Product_Depth+0(AX), R9
+	SUBQ $0x04, R9
+	JLT  done5
+
+depth4:
+	VBROADCASTSS (R8), Z2
+	VBROADCASTSS (SI), Z3
+	VPMOVSXBD    (DI), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z4, Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VPMOVSXBD    16(DI), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z4, Z2
+	VFMADD231PS  Z3, Z2, Z1
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 4(R8), Z2
+	VBROADCASTSS 4(SI), Z3
+	VPMOVSXBD    (DI), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z4, Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VPMOVSXBD    16(DI), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z4, Z2
+	VFMADD231PS  Z3, Z2, Z1
+	ADDQ         BX, DI
+	VBROADCASTSS 8(R8), Z2
+	VBROADCASTSS 8(SI), Z3
+	VPMOVSXBD    (DI), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z4, Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VPMOVSXBD    16(DI), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z4, Z2
+	VFMADD231PS  Z3, Z2, Z1
+	PREFETCHT1   64(DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 12(R8), Z2
+	VBROADCASTSS 12(SI), Z3
+	VPMOVSXBD    (DI), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z4, Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VPMOVSXBD    16(DI), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z4, Z2
+	VFMADD231PS  Z3, Z2, Z1
+	ADDQ         BX, DI
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, SI
+	ADDQ         $0x10, R8
+	SUBQ         $0x04, R9
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R9
+	SUBQ $0x01, R9
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (R8), Z2
+	VBROADCASTSS (SI), Z3
+	VPMOVSXBD    (DI), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z4, Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VPMOVSXBD    16(DI), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z2, Z4, Z2
+	VFMADD231PS  Z3, Z2, Z1
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, SI
+	ADDQ         $0x04, R8
+	SUBQ         $0x01, R9
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R9
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, 64(SI)
+	ADDQ    $0x20, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    16(CX), SI
+	CMPQ    SI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS (SI), Z0
+
+sum9:
+	MOVQ Product_A+0(AX), SI
+	MOVQ Product_B+0(AX), DI
+	LEAQ (DI)(CX*1), DI
+	MOVQ Product_Scales+0(AX), R8
+	MOVQ Product_Depth+0(AX), R9
+	SUBQ $0x04, R9
+	JLT  done12
+
+depth11:
+	VBROADCASTSS (R8), Z1
+	VBROADCASTSS (SI), Z2
+	VPMOVSXBD    (DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z1, Z3, Z1
+	VFMADD231PS  Z2, Z1, Z0
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	VBROADCASTSS 4(R8), Z1
+	VBROADCASTSS 4(SI), Z2
+	VPMOVSXBD    (DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z1, Z3, Z1
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         BX, DI
+	VBROADCASTSS 8(R8), Z1
+	VBROADCASTSS 8(SI), Z2
+	VPMOVSXBD    (DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z1, Z3, Z1
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         BX, DI
+	VBROADCASTSS 12(R8), Z1
+	VBROADCASTSS 12(SI), Z2
+	VPMOVSXBD    (DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z1, Z3, Z1
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         BX, DI
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, SI
+	ADDQ         $0x10, R8
+	SUBQ         $0x04, R9
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R9
+	SUBQ $0x01, R9
+	JLT  done14
+
+depth13:
+	VBROADCASTSS (R8), Z1
+	VBROADCASTSS (SI), Z2
+	VPMOVSXBD    (DI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z1, Z3, Z1
+	VFMADD231PS  Z2, Z1, Z0
+	PREFETCHT1   (DX)
+	ADDQ         BX, DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, SI
+	ADDQ         $0x04, R8
+	SUBQ         $0x01, R9
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R9
+	MOVQ    Product_Out+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Product_OutStride+0(AX), DI
+	SHLQ    $0x02, DI
+	VMOVUPS Z0, (SI)
+	ADDQ    $0x10, CX
+	JMP     band8
+
+narrower10:
+	VZEROUPPER
+	RET
+
+// func rowScaled2AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·rowScaled2AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
+
+band1:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+
+sum2:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	MOVQ Product_Scales+0(AX), R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done5
+
+depth4:
+	VBROADCASTSS (R9), Z4
+	VBROADCASTSS (DI), Z5
+	VBROADCASTSS (DI)(BX*1), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z7
+	VFMADD231PS  Z5, Z7, Z0
+	VFMADD231PS  Z6, Z7, Z2
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z4
+	VFMADD231PS  Z5, Z4, Z1
+	VFMADD231PS  Z6, Z4, Z3
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(R9), Z4
+	VBROADCASTSS 4(DI), Z5
+	VBROADCASTSS 4(DI)(BX*1), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z7
+	VFMADD231PS  Z5, Z7, Z0
+	VFMADD231PS  Z6, Z7, Z2
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z4
+	VFMADD231PS  Z5, Z4, Z1
+	VFMADD231PS  Z6, Z4, Z3
+	ADDQ         SI, R8
+	VBROADCASTSS 8(R9), Z4
+	VBROADCASTSS 8(DI), Z5
+	VBROADCASTSS 8(DI)(BX*1), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z7
+	VFMADD231PS  Z5, Z7, Z0
+	VFMADD231PS  Z6, Z7, Z2
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z4
+	VFMADD231PS  Z5, Z4, Z1
+	VFMADD231PS  Z6, Z4, Z3
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(R9), Z4
+	VBROADCASTSS 12(DI), Z5
+	VBROADCASTSS 12(DI)(BX*1), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z7
+	VFMADD231PS  Z5, Z7, Z0
+	VFMADD231PS  Z6, Z7, Z2
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z4
+	VFMADD231PS  Z5, Z4, Z1
+	VFMADD231PS  Z6, Z4, Z3
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (R9), Z4
+	VBROADCASTSS (DI), Z5
+	VBROADCASTSS (DI)(BX*1), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z7
+	VFMADD231PS  Z5, Z7, Z0
+	VFMADD231PS  Z6, Z7, Z2
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z4
+	VFMADD231PS  Z5, Z4, Z1
+	VFMADD231PS  Z6, Z4, Z3
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	MOVQ Product_Scales+0(AX), R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done12
+
+depth11:
+	VBROADCASTSS (R9), Z2
+	VPMOVSXBD    (R8), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z2, Z3, Z2
+	VBROADCASTSS (DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS (DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(R9), Z2
+	VPMOVSXBD    (R8), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z2, Z3, Z2
+	VBROADCASTSS 4(DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         SI, R8
+	VBROADCASTSS 8(R9), Z2
+	VPMOVSXBD    (R8), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z2, Z3, Z2
+	VBROADCASTSS 8(DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         SI, R8
+	VBROADCASTSS 12(R9), Z2
+	VPMOVSXBD    (R8), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z2, Z3, Z2
+	VBROADCASTSS 12(DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done14
+
+depth13:
+	VBROADCASTSS (R9), Z2
+	VPMOVSXBD    (R8), Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z2, Z3, Z2
+	VBROADCASTSS (DI), Z3
+	VFMADD231PS  Z2, Z3, Z0
+	VBROADCASTSS (DI)(BX*1), Z3
+	VFMADD231PS  Z2, Z3, Z1
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    $0x10, CX
+	JMP     band8
+
+narrower10:
+	VZEROUPPER
+	RET
+
+// func rowScaled3AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·rowScaled3AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
+
+band1:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+
+sum2:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	MOVQ Product_Scales+0(AX), R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done5
+
+depth4:
+	VBROADCASTSS (R9), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VPMOVSXBD    16(R8), Z8
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z6, Z8, Z6
+	VBROADCASTSS (DI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VFMADD231PS  Z6, Z8, Z1
+	VBROADCASTSS (DI)(BX*1), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VFMADD231PS  Z6, Z8, Z3
+	VBROADCASTSS (DI)(BX*2), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VFMADD231PS  Z6, Z8, Z5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(R9), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VPMOVSXBD    16(R8), Z8
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z6, Z8, Z6
+	VBROADCASTSS 4(DI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VFMADD231PS  Z6, Z8, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VFMADD231PS  Z6, Z8, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VFMADD231PS  Z6, Z8, Z5
+	ADDQ         SI, R8
+	VBROADCASTSS 8(R9), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VPMOVSXBD    16(R8), Z8
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z6, Z8, Z6
+	VBROADCASTSS 8(DI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VFMADD231PS  Z6, Z8, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VFMADD231PS  Z6, Z8, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VFMADD231PS  Z6, Z8, Z5
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(R9), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VPMOVSXBD    16(R8), Z8
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z6, Z8, Z6
+	VBROADCASTSS 12(DI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VFMADD231PS  Z6, Z8, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VFMADD231PS  Z6, Z8, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VFMADD231PS  Z6, Z8, Z5
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (R9), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VPMOVSXBD    16(R8), Z8
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z6, Z8, Z6
+	VBROADCASTSS (DI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VFMADD231PS  Z6, Z8, Z1
+	VBROADCASTSS (DI)(BX*1), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VFMADD231PS  Z6, Z8, Z3
+	VBROADCASTSS (DI)(BX*2), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VFMADD231PS  Z6, Z8, Z5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	MOVQ Product_Scales+0(AX), R9
+	MOVQ Product_Depth+0(AX), R10
+	SUBQ $0x04, R10
+	JLT  done12
+
+depth11:
+	VBROADCASTSS (R9), Z3
+	VPMOVSXBD    (R8), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z3, Z4, Z3
+	VBROADCASTSS (DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS (DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS (DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(R9), Z3
+	VPMOVSXBD    (R8), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z3, Z4, Z3
+	VBROADCASTSS 4(DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         SI, R8
+	VBROADCASTSS 8(R9), Z3
+	VPMOVSXBD    (R8), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z3, Z4, Z3
+	VBROADCASTSS 8(DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         SI, R8
+	VBROADCASTSS 12(R9), Z3
+	VPMOVSXBD    (R8), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z3, Z4, Z3
+	VBROADCASTSS 12(DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	SUBQ         $0x04, R10
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  done14
+
+depth13:
+	VBROADCASTSS (R9), Z3
+	VPMOVSXBD    (R8), Z4
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z3, Z4, Z3
+	VBROADCASTSS (DI), Z4
+	VFMADD231PS  Z3, Z4, Z0
+	VBROADCASTSS (DI)(BX*1), Z4
+	VFMADD231PS  Z3, Z4, Z1
+	VBROADCASTSS (DI)(BX*2), Z4
+	VFMADD231PS  Z3, Z4, Z2
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	SUBQ         $0x01, R10
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R10
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    $0x10, CX
+	JMP     band8
+
+narrower10:
+	VZEROUPPER
+	RET
+
+// func rowScaled4AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·rowScaled4AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
+
+band1:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VMOVUPS 64(DI), Z7
+
+sum2:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done5
+
+depth4:
+	VBROADCASTSS (R10), Z8
+	VPMOVSXBD    (R8), Z9
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z8, Z9, Z9
+	VPMOVSXBD    16(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z8, Z10, Z8
+	VBROADCASTSS (DI), Z10
+	VFMADD231PS  Z9, Z10, Z0
+	VFMADD231PS  Z8, Z10, Z1
+	VBROADCASTSS (DI)(BX*1), Z10
+	VFMADD231PS  Z9, Z10, Z2
+	VFMADD231PS  Z8, Z10, Z3
+	VBROADCASTSS (DI)(BX*2), Z10
+	VFMADD231PS  Z9, Z10, Z4
+	VFMADD231PS  Z8, Z10, Z5
+	VBROADCASTSS (R9), Z10
+	VFMADD231PS  Z9, Z10, Z6
+	VFMADD231PS  Z8, Z10, Z7
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(R10), Z8
+	VPMOVSXBD    (R8), Z9
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z8, Z9, Z9
+	VPMOVSXBD    16(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z8, Z10, Z8
+	VBROADCASTSS 4(DI), Z10
+	VFMADD231PS  Z9, Z10, Z0
+	VFMADD231PS  Z8, Z10, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z10
+	VFMADD231PS  Z9, Z10, Z2
+	VFMADD231PS  Z8, Z10, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z10
+	VFMADD231PS  Z9, Z10, Z4
+	VFMADD231PS  Z8, Z10, Z5
+	VBROADCASTSS 4(R9), Z10
+	VFMADD231PS  Z9, Z10, Z6
+	VFMADD231PS  Z8, Z10, Z7
+	ADDQ         SI, R8
+	VBROADCASTSS 8(R10), Z8
+	VPMOVSXBD    (R8), Z9
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z8, Z9, Z9
+	VPMOVSXBD    16(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z8, Z10, Z8
+	VBROADCASTSS 8(DI), Z10
+	VFMADD231PS  Z9, Z10, Z0
+	VFMADD231PS  Z8, Z10, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z10
+	VFMADD231PS  Z9, Z10, Z2
+	VFMADD231PS  Z8, Z10, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z10
+	VFMADD231PS  Z9, Z10, Z4
+	VFMADD231PS  Z8, Z10, Z5
+	VBROADCASTSS 8(R9), Z10
+	VFMADD231PS  Z9, Z10, Z6
+	VFMADD231PS  Z8, Z10, Z7
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(R10), Z8
+	VPMOVSXBD    (R8), Z9
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z8, Z9, Z9
+	VPMOVSXBD    16(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z8, Z10, Z8
+	VBROADCASTSS 12(DI), Z10
+	VFMADD231PS  Z9, Z10, Z0
+	VFMADD231PS  Z8, Z10, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z10
+	VFMADD231PS  Z9, Z10, Z2
+	VFMADD231PS  Z8, Z10, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z10
+	VFMADD231PS  Z9, Z10, Z4
+	VFMADD231PS  Z8, Z10, Z5
+	VBROADCASTSS 12(R9), Z10
+	VFMADD231PS  Z9, Z10, Z6
+	VFMADD231PS  Z8, Z10, Z7
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	ADDQ         $0x10, R10
+	SUBQ         $0x04, R11
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (R10), Z8
+	VPMOVSXBD    (R8), Z9
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z8, Z9, Z9
+	VPMOVSXBD    16(R8), Z10
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z8, Z10, Z8
+	VBROADCASTSS (DI), Z10
+	VFMADD231PS  Z9, Z10, Z0
+	VFMADD231PS  Z8, Z10, Z1
+	VBROADCASTSS (DI)(BX*1), Z10
+	VFMADD231PS  Z9, Z10, Z2
+	VFMADD231PS  Z8, Z10, Z3
+	VBROADCASTSS (DI)(BX*2), Z10
+	VFMADD231PS  Z9, Z10, Z4
+	VFMADD231PS  Z8, Z10, Z5
+	VBROADCASTSS (R9), Z10
+	VFMADD231PS  Z9, Z10, Z6
+	VFMADD231PS  Z8, Z10, Z7
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x01, R11
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done12
+
+depth11:
+	VBROADCASTSS (R10), Z4
+	VPMOVSXBD    (R8), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z4, Z5, Z4
+	VBROADCASTSS (DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(R10), Z4
+	VPMOVSXBD    (R8), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z4, Z5, Z4
+	VBROADCASTSS 4(DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS 4(R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         SI, R8
+	VBROADCASTSS 8(R10), Z4
+	VPMOVSXBD    (R8), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z4, Z5, Z4
+	VBROADCASTSS 8(DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS 8(R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         SI, R8
+	VBROADCASTSS 12(R10), Z4
+	VPMOVSXBD    (R8), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z4, Z5, Z4
+	VBROADCASTSS 12(DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS 12(R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	ADDQ         $0x10, R10
+	SUBQ         $0x04, R11
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done14
+
+depth13:
+	VBROADCASTSS (R10), Z4
+	VPMOVSXBD    (R8), Z5
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z4, Z5, Z4
+	VBROADCASTSS (DI), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (DI)(BX*1), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(BX*2), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (R9), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x01, R11
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    $0x10, CX
+	JMP     band8
+
+narrower10:
+	VZEROUPPER
+	RET
+
+// func rowScaled5AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·rowScaled5AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
+
+band1:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VMOVUPS 64(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+
+sum2:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done5
+
+depth4:
+	VBROADCASTSS (R10), Z10
+	VPMOVSXBD    (R8), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VPMOVSXBD    16(R8), Z12
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z10, Z12, Z10
+	VBROADCASTSS (DI), Z12
+	VFMADD231PS  Z11, Z12, Z0
+	VFMADD231PS  Z10, Z12, Z1
+	VBROADCASTSS (DI)(BX*1), Z12
+	VFMADD231PS  Z11, Z12, Z2
+	VFMADD231PS  Z10, Z12, Z3
+	VBROADCASTSS (DI)(BX*2), Z12
+	VFMADD231PS  Z11, Z12, Z4
+	VFMADD231PS  Z10, Z12, Z5
+	VBROADCASTSS (R9), Z12
+	VFMADD231PS  Z11, Z12, Z6
+	VFMADD231PS  Z10, Z12, Z7
+	VBROADCASTSS (R9)(BX*1), Z12
+	VFMADD231PS  Z11, Z12, Z8
+	VFMADD231PS  Z10, Z12, Z9
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(R10), Z10
+	VPMOVSXBD    (R8), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VPMOVSXBD    16(R8), Z12
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z10, Z12, Z10
+	VBROADCASTSS 4(DI), Z12
+	VFMADD231PS  Z11, Z12, Z0
+	VFMADD231PS  Z10, Z12, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z12
+	VFMADD231PS  Z11, Z12, Z2
+	VFMADD231PS  Z10, Z12, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z12
+	VFMADD231PS  Z11, Z12, Z4
+	VFMADD231PS  Z10, Z12, Z5
+	VBROADCASTSS 4(R9), Z12
+	VFMADD231PS  Z11, Z12, Z6
+	VFMADD231PS  Z10, Z12, Z7
+	VBROADCASTSS 4(R9)(BX*1), Z12
+	VFMADD231PS  Z11, Z12, Z8
+	VFMADD231PS  Z10, Z12, Z9
+	ADDQ         SI, R8
+	VBROADCASTSS 8(R10), Z10
+	VPMOVSXBD    (R8), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VPMOVSXBD    16(R8), Z12
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z10, Z12, Z10
+	VBROADCASTSS 8(DI), Z12
+	VFMADD231PS  Z11, Z12, Z0
+	VFMADD231PS  Z10, Z12, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z12
+	VFMADD231PS  Z11, Z12, Z2
+	VFMADD231PS  Z10, Z12, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z12
+	VFMADD231PS  Z11, Z12, Z4
+	VFMADD231PS  Z10, Z12, Z5
+	VBROADCASTSS 8(R9), Z12
+	VFMADD231PS  Z11, Z12, Z6
+	VFMADD231PS  Z10, Z12, Z7
+	VBROADCASTSS 8(R9)(BX*1), Z12
+	VFMADD231PS  Z11, Z12, Z8
+	VFMADD231PS  Z10, Z12, Z9
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(R10), Z10
+	VPMOVSXBD    (R8), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VPMOVSXBD    16(R8), Z12
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z10, Z12, Z10
+	VBROADCASTSS 12(DI), Z12
+	VFMADD231PS  Z11, Z12, Z0
+	VFMADD231PS  Z10, Z12, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z12
+	VFMADD231PS  Z11, Z12, Z2
+	VFMADD231PS  Z10, Z12, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z12
+	VFMADD231PS  Z11, Z12, Z4
+	VFMADD231PS  Z10, Z12, Z5
+	VBROADCASTSS 12(R9), Z12
+	VFMADD231PS  Z11, Z12, Z6
+	VFMADD231PS  Z10, Z12, Z7
+	VBROADCASTSS 12(R9)(BX*1), Z12
+	VFMADD231PS  Z11, Z12, Z8
+	VFMADD231PS  Z10, Z12, Z9
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	ADDQ         $0x10, R10
+	SUBQ         $0x04, R11
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (R10), Z10
+	VPMOVSXBD    (R8), Z11
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VPMOVSXBD    16(R8), Z12
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z10, Z12, Z10
+	VBROADCASTSS (DI), Z12
+	VFMADD231PS  Z11, Z12, Z0
+	VFMADD231PS  Z10, Z12, Z1
+	VBROADCASTSS (DI)(BX*1), Z12
+	VFMADD231PS  Z11, Z12, Z2
+	VFMADD231PS  Z10, Z12, Z3
+	VBROADCASTSS (DI)(BX*2), Z12
+	VFMADD231PS  Z11, Z12, Z4
+	VFMADD231PS  Z10, Z12, Z5
+	VBROADCASTSS (R9), Z12
+	VFMADD231PS  Z11, Z12, Z6
+	VFMADD231PS  Z10, Z12, Z7
+	VBROADCASTSS (R9)(BX*1), Z12
+	VFMADD231PS  Z11, Z12, Z8
+	VFMADD231PS  Z10, Z12, Z9
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x01, R11
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done12
+
+depth11:
+	VBROADCASTSS (R10), Z5
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z5, Z6, Z5
+	VBROADCASTSS (DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS (DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS (R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS (R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(R10), Z5
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z5, Z6, Z5
+	VBROADCASTSS 4(DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 4(R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 4(R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         SI, R8
+	VBROADCASTSS 8(R10), Z5
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z5, Z6, Z5
+	VBROADCASTSS 8(DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 8(R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 8(R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         SI, R8
+	VBROADCASTSS 12(R10), Z5
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z5, Z6, Z5
+	VBROADCASTSS 12(DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 12(R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 12(R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	ADDQ         $0x10, R10
+	SUBQ         $0x04, R11
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done14
+
+depth13:
+	VBROADCASTSS (R10), Z5
+	VPMOVSXBD    (R8), Z6
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z5, Z6, Z5
+	VBROADCASTSS (DI), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS (DI)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (DI)(BX*2), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS (R9), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS (R9)(BX*1), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x01, R11
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	ADDQ    $0x10, CX
+	JMP     band8
+
+narrower10:
+	VZEROUPPER
+	RET
+
+// func rowScaled6AVX512(p *byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·rowScaled6AVX512(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	XORQ CX, CX
+	MOVQ Product_Ahead+0(AX), DX
+	MOVQ Product_AStride+0(AX), BX
+	SHLQ $0x02, BX
+	MOVQ Product_BStride+0(AX), SI
+
+band1:
+	LEAQ    32(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum2
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	VMOVUPS 64(DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	VMOVUPS 64(DI), Z5
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z6
+	VMOVUPS 64(DI), Z7
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z8
+	VMOVUPS 64(DI), Z9
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z10
+	VMOVUPS 64(DI), Z11
+
+sum2:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done5
+
+depth4:
+	VBROADCASTSS (R10), Z12
+	VPMOVSXBD    (R8), Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z12, Z13, Z13
+	VPMOVSXBD    16(R8), Z14
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z12, Z14, Z12
+	VBROADCASTSS (DI), Z14
+	VFMADD231PS  Z13, Z14, Z0
+	VFMADD231PS  Z12, Z14, Z1
+	VBROADCASTSS (DI)(BX*1), Z14
+	VFMADD231PS  Z13, Z14, Z2
+	VFMADD231PS  Z12, Z14, Z3
+	VBROADCASTSS (DI)(BX*2), Z14
+	VFMADD231PS  Z13, Z14, Z4
+	VFMADD231PS  Z12, Z14, Z5
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z13, Z14, Z6
+	VFMADD231PS  Z12, Z14, Z7
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z13, Z14, Z8
+	VFMADD231PS  Z12, Z14, Z9
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z13, Z14, Z10
+	VFMADD231PS  Z12, Z14, Z11
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(R10), Z12
+	VPMOVSXBD    (R8), Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z12, Z13, Z13
+	VPMOVSXBD    16(R8), Z14
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z12, Z14, Z12
+	VBROADCASTSS 4(DI), Z14
+	VFMADD231PS  Z13, Z14, Z0
+	VFMADD231PS  Z12, Z14, Z1
+	VBROADCASTSS 4(DI)(BX*1), Z14
+	VFMADD231PS  Z13, Z14, Z2
+	VFMADD231PS  Z12, Z14, Z3
+	VBROADCASTSS 4(DI)(BX*2), Z14
+	VFMADD231PS  Z13, Z14, Z4
+	VFMADD231PS  Z12, Z14, Z5
+	VBROADCASTSS 4(R9), Z14
+	VFMADD231PS  Z13, Z14, Z6
+	VFMADD231PS  Z12, Z14, Z7
+	VBROADCASTSS 4(R9)(BX*1), Z14
+	VFMADD231PS  Z13, Z14, Z8
+	VFMADD231PS  Z12, Z14, Z9
+	VBROADCASTSS 4(R9)(BX*2), Z14
+	VFMADD231PS  Z13, Z14, Z10
+	VFMADD231PS  Z12, Z14, Z11
+	ADDQ         SI, R8
+	VBROADCASTSS 8(R10), Z12
+	VPMOVSXBD    (R8), Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z12, Z13, Z13
+	VPMOVSXBD    16(R8), Z14
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z12, Z14, Z12
+	VBROADCASTSS 8(DI), Z14
+	VFMADD231PS  Z13, Z14, Z0
+	VFMADD231PS  Z12, Z14, Z1
+	VBROADCASTSS 8(DI)(BX*1), Z14
+	VFMADD231PS  Z13, Z14, Z2
+	VFMADD231PS  Z12, Z14, Z3
+	VBROADCASTSS 8(DI)(BX*2), Z14
+	VFMADD231PS  Z13, Z14, Z4
+	VFMADD231PS  Z12, Z14, Z5
+	VBROADCASTSS 8(R9), Z14
+	VFMADD231PS  Z13, Z14, Z6
+	VFMADD231PS  Z12, Z14, Z7
+	VBROADCASTSS 8(R9)(BX*1), Z14
+	VFMADD231PS  Z13, Z14, Z8
+	VFMADD231PS  Z12, Z14, Z9
+	VBROADCASTSS 8(R9)(BX*2), Z14
+	VFMADD231PS  Z13, Z14, Z10
+	VFMADD231PS  Z12, Z14, Z11
+	PREFETCHT1   64(DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 12(R10), Z12
+	VPMOVSXBD    (R8), Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z12, Z13, Z13
+	VPMOVSXBD    16(R8), Z14
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z12, Z14, Z12
+	VBROADCASTSS 12(DI), Z14
+	VFMADD231PS  Z13, Z14, Z0
+	VFMADD231PS  Z12, Z14, Z1
+	VBROADCASTSS 12(DI)(BX*1), Z14
+	VFMADD231PS  Z13, Z14, Z2
+	VFMADD231PS  Z12, Z14, Z3
+	VBROADCASTSS 12(DI)(BX*2), Z14
+	VFMADD231PS  Z13, Z14, Z4
+	VFMADD231PS  Z12, Z14, Z5
+	VBROADCASTSS 12(R9), Z14
+	VFMADD231PS  Z13, Z14, Z6
+	VFMADD231PS  Z12, Z14, Z7
+	VBROADCASTSS 12(R9)(BX*1), Z14
+	VFMADD231PS  Z13, Z14, Z8
+	VFMADD231PS  Z12, Z14, Z9
+	VBROADCASTSS 12(R9)(BX*2), Z14
+	VFMADD231PS  Z13, Z14, Z10
+	VFMADD231PS  Z12, Z14, Z11
+	ADDQ         SI, R8
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	ADDQ         $0x10, R10
+	SUBQ         $0x04, R11
+	JGE          depth4
+
+done5:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done7
+
+depth6:
+	VBROADCASTSS (R10), Z12
+	VPMOVSXBD    (R8), Z13
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z12, Z13, Z13
+	VPMOVSXBD    16(R8), Z14
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z12, Z14, Z12
+	VBROADCASTSS (DI), Z14
+	VFMADD231PS  Z13, Z14, Z0
+	VFMADD231PS  Z12, Z14, Z1
+	VBROADCASTSS (DI)(BX*1), Z14
+	VFMADD231PS  Z13, Z14, Z2
+	VFMADD231PS  Z12, Z14, Z3
+	VBROADCASTSS (DI)(BX*2), Z14
+	VFMADD231PS  Z13, Z14, Z4
+	VFMADD231PS  Z12, Z14, Z5
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z13, Z14, Z6
+	VFMADD231PS  Z12, Z14, Z7
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z13, Z14, Z8
+	VFMADD231PS  Z12, Z14, Z9
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z13, Z14, Z10
+	VFMADD231PS  Z12, Z14, Z11
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000020, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x01, R11
+	JGE          depth6
+
+done7:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	VMOVUPS Z3, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	VMOVUPS Z5, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z6, (DI)
+	VMOVUPS Z7, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z8, (DI)
+	VMOVUPS Z9, 64(DI)
+	ADDQ    R8, DI
+	VMOVUPS Z10, (DI)
+	VMOVUPS Z11, 64(DI)
+	ADDQ    $0x20, CX
+	JMP     band1
+
+narrower3:
+band8:
+	LEAQ    16(CX), DI
+	CMPQ    DI, Product_Cols+0(AX)
+	JGT     narrower10
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	CMPB    Product_Fresh+0(AX), $0x00
+	JNE     sum9
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS (DI), Z0
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z1
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z2
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z3
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z4
+	ADDQ    R8, DI
+	VMOVUPS (DI), Z5
+
+sum9:
+	MOVQ Product_A+0(AX), DI
+	MOVQ Product_B+0(AX), R8
+	LEAQ (R8)(CX*1), R8
+	LEAQ (DI)(BX*2), R9
+	ADDQ BX, R9
+	MOVQ Product_Scales+0(AX), R10
+	MOVQ Product_Depth+0(AX), R11
+	SUBQ $0x04, R11
+	JLT  done12
+
+depth11:
+	VBROADCASTSS (R10), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z6
+	VBROADCASTSS (DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	VBROADCASTSS 4(R10), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z6
+	VBROADCASTSS 4(DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS 4(DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS 4(DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS 4(R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS 4(R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS 4(R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R8
+	VBROADCASTSS 8(R10), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z6
+	VBROADCASTSS 8(DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS 8(DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS 8(DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS 8(R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS 8(R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS 8(R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R8
+	VBROADCASTSS 12(R10), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z6
+	VBROADCASTSS 12(DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS 12(DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS 12(DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS 12(R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS 12(R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS 12(R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R8
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x10, DI
+	ADDQ         $0x10, R9
+	ADDQ         $0x10, R10
+	SUBQ         $0x04, R11
+	JGE          depth11
+
+done12:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  done14
+
+depth13:
+	VBROADCASTSS (R10), Z6
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z6
+	VBROADCASTSS (DI), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (DI)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (DI)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	PREFETCHT1   (DX)
+	ADDQ         SI, R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x04, DI
+	ADDQ         $0x04, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x01, R11
+	JGE          depth13
+
+done14:
+	ADDQ    $0x01, R11
+	MOVQ    Product_Out+0(AX), DI
+	LEAQ    (DI)(CX*4), DI
+	MOVQ    Product_OutStride+0(AX), R8
+	SHLQ    $0x02, R8
+	VMOVUPS Z0, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z1, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z2, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z3, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z4, (DI)
+	ADDQ    R8, DI
+	VMOVUPS Z5, (DI)
+	ADDQ    $0x10, CX
+	JMP     band8
+
+narrower10:
 	VZEROUPPER
 	RET
 
@@ -2731,52 +9628,140 @@ DATA constants<>+1056(SB)/8, $0xbfcc422abfcc422a
 DATA constants<>+1064(SB)/8, $0xbfcc422abfcc422a
 DATA constants<>+1072(SB)/8, $0xbfcc422abfcc422a
 DATA constants<>+1080(SB)/8, $0xbfcc422abfcc422a
-DATA constants<>+1088(SB)/8, $0x4220000042200000
-DATA constants<>+1096(SB)/8, $0x4220000042200000
-DATA constants<>+1104(SB)/8, $0x4220000042200000
-DATA constants<>+1112(SB)/8, $0x4220000042200000
-DATA constants<>+1120(SB)/8, $0x4220000042200000
-DATA constants<>+1128(SB)/8, $0x4220000042200000
-DATA constants<>+1136(SB)/8, $0x4220000042200000
-DATA constants<>+1144(SB)/8, $0x4220000042200000
-DATA constants<>+1152(SB)/8, $0x4000000040000000
-DATA constants<>+1160(SB)/8, $0x4000000040000000
-DATA constants<>+1168(SB)/8, $0x4000000040000000
-DATA constants<>+1176(SB)/8, $0x4000000040000000
-DATA constants<>+1184(SB)/8, $0x4000000040000000
-DATA constants<>+1192(SB)/8, $0x4000000040000000
-DATA constants<>+1200(SB)/8, $0x4000000040000000
-DATA constants<>+1208(SB)/8, $0x4000000040000000
-DATA constants<>+1216(SB)/8, $0xff800000ff800000
-DATA constants<>+1224(SB)/8, $0xff800000ff800000
-DATA constants<>+1232(SB)/8, $0xff800000ff800000
-DATA constants<>+1240(SB)/8, $0xff800000ff800000
-DATA constants<>+1248(SB)/8, $0xff800000ff800000
-DATA constants<>+1256(SB)/8, $0xff800000ff800000
-DATA constants<>+1264(SB)/8, $0xff800000ff800000
-DATA constants<>+1272(SB)/8, $0xff800000ff800000
-DATA constants<>+1280(SB)/8, $0x0000000100000001
-DATA constants<>+1288(SB)/8, $0x0000000100000001
-DATA constants<>+1296(SB)/8, $0x0000000100000001
-DATA constants<>+1304(SB)/8, $0x0000000100000001
-DATA constants<>+1312(SB)/8, $0x0000000100000001
-DATA constants<>+1320(SB)/8, $0x0000000100000001
-DATA constants<>+1328(SB)/8, $0x0000000100000001
-DATA constants<>+1336(SB)/8, $0x0000000100000001
-DATA constants<>+1344(SB)/8, $0x00007fff00007fff
-DATA constants<>+1352(SB)/8, $0x00007fff00007fff
-DATA constants<>+1360(SB)/8, $0x00007fff00007fff
-DATA constants<>+1368(SB)/8, $0x00007fff00007fff
-DATA constants<>+1376(SB)/8, $0x00007fff00007fff
-DATA constants<>+1384(SB)/8, $0x00007fff00007fff
-DATA constants<>+1392(SB)/8, $0x00007fff00007fff
-DATA constants<>+1400(SB)/8, $0x00007fff00007fff
-DATA constants<>+1408(SB)/8, $0x0040000000400000
-DATA constants<>+1416(SB)/8, $0x0040000000400000
-DATA constants<>+1424(SB)/8, $0x0040000000400000
-DATA constants<>+1432(SB)/8, $0x0040000000400000
-DATA constants<>+1440(SB)/8, $0x0040000000400000
-DATA constants<>+1448(SB)/8, $0x0040000000400000
-DATA constants<>+1456(SB)/8, $0x0040000000400000
-DATA constants<>+1464(SB)/8, $0x0040000000400000
-GLOBL constants<>(SB), RODATA|NOPTR, $1472
+DATA constants<>+1088(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+1096(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+1104(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+1112(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+1120(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+1128(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+1136(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+1144(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+1152(SB)/8, $0x41a0000041a00000
+DATA constants<>+1160(SB)/8, $0x41a0000041a00000
+DATA constants<>+1168(SB)/8, $0x41a0000041a00000
+DATA constants<>+1176(SB)/8, $0x41a0000041a00000
+DATA constants<>+1184(SB)/8, $0x41a0000041a00000
+DATA constants<>+1192(SB)/8, $0x41a0000041a00000
+DATA constants<>+1200(SB)/8, $0x41a0000041a00000
+DATA constants<>+1208(SB)/8, $0x41a0000041a00000
+DATA constants<>+1216(SB)/8, $0x3e6d33883e6d3388
+DATA constants<>+1224(SB)/8, $0x3e6d33883e6d3388
+DATA constants<>+1232(SB)/8, $0x3e6d33883e6d3388
+DATA constants<>+1240(SB)/8, $0x3e6d33883e6d3388
+DATA constants<>+1248(SB)/8, $0x3e6d33883e6d3388
+DATA constants<>+1256(SB)/8, $0x3e6d33883e6d3388
+DATA constants<>+1264(SB)/8, $0x3e6d33883e6d3388
+DATA constants<>+1272(SB)/8, $0x3e6d33883e6d3388
+DATA constants<>+1280(SB)/8, $0x3f07dc223f07dc22
+DATA constants<>+1288(SB)/8, $0x3f07dc223f07dc22
+DATA constants<>+1296(SB)/8, $0x3f07dc223f07dc22
+DATA constants<>+1304(SB)/8, $0x3f07dc223f07dc22
+DATA constants<>+1312(SB)/8, $0x3f07dc223f07dc22
+DATA constants<>+1320(SB)/8, $0x3f07dc223f07dc22
+DATA constants<>+1328(SB)/8, $0x3f07dc223f07dc22
+DATA constants<>+1336(SB)/8, $0x3f07dc223f07dc22
+DATA constants<>+1344(SB)/8, $0xbf3a00e3bf3a00e3
+DATA constants<>+1352(SB)/8, $0xbf3a00e3bf3a00e3
+DATA constants<>+1360(SB)/8, $0xbf3a00e3bf3a00e3
+DATA constants<>+1368(SB)/8, $0xbf3a00e3bf3a00e3
+DATA constants<>+1376(SB)/8, $0xbf3a00e3bf3a00e3
+DATA constants<>+1384(SB)/8, $0xbf3a00e3bf3a00e3
+DATA constants<>+1392(SB)/8, $0xbf3a00e3bf3a00e3
+DATA constants<>+1400(SB)/8, $0xbf3a00e3bf3a00e3
+DATA constants<>+1408(SB)/8, $0x3f35f0e33f35f0e3
+DATA constants<>+1416(SB)/8, $0x3f35f0e33f35f0e3
+DATA constants<>+1424(SB)/8, $0x3f35f0e33f35f0e3
+DATA constants<>+1432(SB)/8, $0x3f35f0e33f35f0e3
+DATA constants<>+1440(SB)/8, $0x3f35f0e33f35f0e3
+DATA constants<>+1448(SB)/8, $0x3f35f0e33f35f0e3
+DATA constants<>+1456(SB)/8, $0x3f35f0e33f35f0e3
+DATA constants<>+1464(SB)/8, $0x3f35f0e33f35f0e3
+DATA constants<>+1472(SB)/8, $0xbe11a98ebe11a98e
+DATA constants<>+1480(SB)/8, $0xbe11a98ebe11a98e
+DATA constants<>+1488(SB)/8, $0xbe11a98ebe11a98e
+DATA constants<>+1496(SB)/8, $0xbe11a98ebe11a98e
+DATA constants<>+1504(SB)/8, $0xbe11a98ebe11a98e
+DATA constants<>+1512(SB)/8, $0xbe11a98ebe11a98e
+DATA constants<>+1520(SB)/8, $0xbe11a98ebe11a98e
+DATA constants<>+1528(SB)/8, $0xbe11a98ebe11a98e
+DATA constants<>+1536(SB)/8, $0x3e0279063e027906
+DATA constants<>+1544(SB)/8, $0x3e0279063e027906
+DATA constants<>+1552(SB)/8, $0x3e0279063e027906
+DATA constants<>+1560(SB)/8, $0x3e0279063e027906
+DATA constants<>+1568(SB)/8, $0x3e0279063e027906
+DATA constants<>+1576(SB)/8, $0x3e0279063e027906
+DATA constants<>+1584(SB)/8, $0x3e0279063e027906
+DATA constants<>+1592(SB)/8, $0x3e0279063e027906
+DATA constants<>+1600(SB)/8, $0xbf000000bf000000
+DATA constants<>+1608(SB)/8, $0xbf000000bf000000
+DATA constants<>+1616(SB)/8, $0xbf000000bf000000
+DATA constants<>+1624(SB)/8, $0xbf000000bf000000
+DATA constants<>+1632(SB)/8, $0xbf000000bf000000
+DATA constants<>+1640(SB)/8, $0xbf000000bf000000
+DATA constants<>+1648(SB)/8, $0xbf000000bf000000
+DATA constants<>+1656(SB)/8, $0xbf000000bf000000
+DATA constants<>+1664(SB)/8, $0x4220000042200000
+DATA constants<>+1672(SB)/8, $0x4220000042200000
+DATA constants<>+1680(SB)/8, $0x4220000042200000
+DATA constants<>+1688(SB)/8, $0x4220000042200000
+DATA constants<>+1696(SB)/8, $0x4220000042200000
+DATA constants<>+1704(SB)/8, $0x4220000042200000
+DATA constants<>+1712(SB)/8, $0x4220000042200000
+DATA constants<>+1720(SB)/8, $0x4220000042200000
+DATA constants<>+1728(SB)/8, $0x4000000040000000
+DATA constants<>+1736(SB)/8, $0x4000000040000000
+DATA constants<>+1744(SB)/8, $0x4000000040000000
+DATA constants<>+1752(SB)/8, $0x4000000040000000
+DATA constants<>+1760(SB)/8, $0x4000000040000000
+DATA constants<>+1768(SB)/8, $0x4000000040000000
+DATA constants<>+1776(SB)/8, $0x4000000040000000
+DATA constants<>+1784(SB)/8, $0x4000000040000000
+DATA constants<>+1792(SB)/8, $0xff800000ff800000
+DATA constants<>+1800(SB)/8, $0xff800000ff800000
+DATA constants<>+1808(SB)/8, $0xff800000ff800000
+DATA constants<>+1816(SB)/8, $0xff800000ff800000
+DATA constants<>+1824(SB)/8, $0xff800000ff800000
+DATA constants<>+1832(SB)/8, $0xff800000ff800000
+DATA constants<>+1840(SB)/8, $0xff800000ff800000
+DATA constants<>+1848(SB)/8, $0xff800000ff800000
+DATA constants<>+1856(SB)/8, $0x0000000200000001
+DATA constants<>+1864(SB)/8, $0x0000000800000004
+DATA constants<>+1872(SB)/8, $0x0000002000000010
+DATA constants<>+1880(SB)/8, $0x0000008000000040
+DATA constants<>+1888(SB)/8, $0x0000020000000100
+DATA constants<>+1896(SB)/8, $0x0000080000000400
+DATA constants<>+1904(SB)/8, $0x0000200000001000
+DATA constants<>+1912(SB)/8, $0x0000800000004000
+DATA constants<>+1920(SB)/8, $0x0002000000010000
+DATA constants<>+1928(SB)/8, $0x0008000000040000
+DATA constants<>+1936(SB)/8, $0x0020000000100000
+DATA constants<>+1944(SB)/8, $0x0080000000400000
+DATA constants<>+1952(SB)/8, $0x0200000001000000
+DATA constants<>+1960(SB)/8, $0x0800000004000000
+DATA constants<>+1968(SB)/8, $0x2000000010000000
+DATA constants<>+1976(SB)/8, $0x8000000040000000
+DATA constants<>+1984(SB)/8, $0x0000000100000001
+DATA constants<>+1992(SB)/8, $0x0000000100000001
+DATA constants<>+2000(SB)/8, $0x0000000100000001
+DATA constants<>+2008(SB)/8, $0x0000000100000001
+DATA constants<>+2016(SB)/8, $0x0000000100000001
+DATA constants<>+2024(SB)/8, $0x0000000100000001
+DATA constants<>+2032(SB)/8, $0x0000000100000001
+DATA constants<>+2040(SB)/8, $0x0000000100000001
+DATA constants<>+2048(SB)/8, $0x00007fff00007fff
+DATA constants<>+2056(SB)/8, $0x00007fff00007fff
+DATA constants<>+2064(SB)/8, $0x00007fff00007fff
+DATA constants<>+2072(SB)/8, $0x00007fff00007fff
+DATA constants<>+2080(SB)/8, $0x00007fff00007fff
+DATA constants<>+2088(SB)/8, $0x00007fff00007fff
+DATA constants<>+2096(SB)/8, $0x00007fff00007fff
+DATA constants<>+2104(SB)/8, $0x00007fff00007fff
+DATA constants<>+2112(SB)/8, $0x0040000000400000
+DATA constants<>+2120(SB)/8, $0x0040000000400000
+DATA constants<>+2128(SB)/8, $0x0040000000400000
+DATA constants<>+2136(SB)/8, $0x0040000000400000
+DATA constants<>+2144(SB)/8, $0x0040000000400000
+DATA constants<>+2152(SB)/8, $0x0040000000400000
+DATA constants<>+2160(SB)/8, $0x0040000000400000
+DATA constants<>+2168(SB)/8, $0x0040000000400000
+GLOBL constants<>(SB), RODATA|NOPTR, $2176

@@ -8,8 +8,8 @@ import (
 
 var generic = Kernels{
 	Add: add, Sub: sub, Mul: mul, Div: div, SwiGLU: swiGLU,
-	ReLU: reLU, GELU: geLU, SiLU: siLU, Tanh: tanh,
-	Scale: scale, Normalize: normalize, Blend: blend,
+	ReLU: reLU, GELU: geLU, GELUErf: geLUErf, SiLU: siLU, Tanh: tanh,
+	Scale: scale, Normalize: normalize, Blend: blend, Allow: allow,
 	Sum: sum, SumSquares: sumSquares, Max: greatest, ExpSum: expSum, FirstAbove: firstAbove,
 	FromF16: fromF16, FromBF16: fromBF16, ToF16: toF16, ToBF16: toBF16,
 	Rotate: rotate, RotatePairs: rotatePairs, Prefetch: func([]byte) {},
@@ -61,6 +61,12 @@ func geLU(dst, x []float32) {
 	}
 }
 
+func geLUErf(dst, x []float32) {
+	for i := range dst {
+		dst[i] = x[i] * float32(math.Erfc(-float64(x[i])/math.Sqrt2)/2)
+	}
+}
+
 func siLU(dst, x []float32) {
 	for i := range dst {
 		dst[i] = x[i] / (1 + exp(-x[i]))
@@ -88,6 +94,16 @@ func normalize(dst, x []float32, centre, scale float32) {
 func blend(dst, x, y []float32, a, b float32) {
 	for i := range dst {
 		dst[i] = x[i]*a + y[i]*b
+	}
+}
+
+func allow(dst, x []float32, mask []int32) {
+	for i := range dst {
+		if mask[i/32]>>(i%32)&1 != 0 {
+			dst[i] = x[i]
+		} else {
+			dst[i] = float32(math.Inf(-1))
+		}
 	}
 }
 

@@ -12,19 +12,33 @@ const ProductStep = 16
 // productRows is the most rows that one kernel keeps in registers.
 const productRows = 6
 
-// Product describes Out[r][c] += Σ A[r][t] × B[t][c], for a matrix B of F16. With
-// keys stored transposed, both halves of attention have this form.
+// Format is how a [Product] holds its matrix B.
+type Format int
+
+// The formats. An element of the scaled ones is an int8 times a scale, which is
+// exact where the scale came from an F16.
+const (
+	Halves       Format = iota // F16
+	ColumnScaled               // by Scales[c]
+	RowScaled                  // by Scales[t]
+	formats
+)
+
+// Product describes Out[r][c] += Σ A[r][t] × B[t][c]. With keys stored transposed,
+// both halves of attention have this form.
 //
 // Each sum goes in the order of t, so a result does not depend on the other rows,
 // nor on how the depth is cut into calls.
 type Product struct {
-	Out, A                      *float32
-	B                           *uint16
-	OutStride, AStride, BStride int  // in elements
-	Depth, Cols                 int  // at least 1
-	Fresh                       bool // Out starts as zeros, whatever it holds
+	Out, A, Scales     *float32
+	B                  *byte
+	OutStride, AStride int // in elements
+	BStride            int // in bytes
+	Depth, Cols        int // at least 1
+	Format             Format
+	Fresh              bool // Out starts as zeros, whatever it holds
 	// Ahead is where as many bytes as B has are prefetched from. It is never read.
-	Ahead *uint16
+	Ahead *byte
 }
 
 func advance[T any](p *T, n int) *T {
@@ -41,7 +55,7 @@ func (k *Kernels) Multiply(p *Product, rows int) {
 			n = 4 // one or two rows alone would leave the multipliers idle
 		}
 		if p.Cols > 0 {
-			k.products[n-1](p)
+			k.products[p.Format][n-1](p)
 		}
 		if odd > 0 {
 			p.columns(n, p.Cols, p.Cols+odd)
@@ -58,9 +72,7 @@ func (p *Product) columns(rows, from, to int) {
 	for ; from < to; from += ProductStep {
 		b := widened[:min(ProductStep, to-from)]
 		for t := range p.Depth {
-			for c, half := range unsafe.Slice(advance(p.B, t*p.BStride+from), len(b)) {
-				b[c] = quant.F16ToF32(half)
-			}
+			p.widen(b, t, from)
 			for r := range rows {
 				a, out := *advance(p.A, r*p.AStride+t), unsafe.Slice(advance(p.Out, r*p.OutStride+from), len(b))
 				if t == 0 && p.Fresh {
@@ -74,9 +86,26 @@ func (p *Product) columns(rows, from, to int) {
 	}
 }
 
-func genericProducts() (products [productRows]func(*Product)) {
-	for i := range products {
-		products[i] = func(p *Product) { p.columns(i+1, 0, p.Cols) }
+// widen fills dst from a row of B.
+func (p *Product) widen(dst []float32, t, from int) {
+	row := advance(p.B, t*p.BStride)
+	for c := range dst {
+		switch p.Format {
+		case ColumnScaled:
+			dst[c] = float32(int8(*advance(row, from+c))) * *advance(p.Scales, from+c)
+		case RowScaled:
+			dst[c] = float32(int8(*advance(row, from+c))) * *advance(p.Scales, t)
+		default:
+			dst[c] = quant.F16ToF32(*advance((*uint16)(unsafe.Pointer(row)), from+c))
+		}
+	}
+}
+
+func genericProducts() (products [formats][productRows]func(*Product)) {
+	for format := range products {
+		for i := range productRows {
+			products[format][i] = func(p *Product) { p.columns(i+1, 0, p.Cols) }
+		}
 	}
 	return products
 }

@@ -42,7 +42,13 @@ func swiGLUAVX2(dst, x, y []float32)
 func geLUAVX2(dst, x []float32)
 
 //go:noescape
+func geLUErfAVX2(dst, x []float32)
+
+//go:noescape
 func tanhAVX2(dst, x []float32)
+
+//go:noescape
+func allowAVX2(dst, x []float32, mask []int32)
 
 //go:noescape
 func sumAVX2(x []float32) float32
@@ -72,22 +78,58 @@ func fromBF16AVX2(dst []float32, x []uint16)
 func toBF16AVX2(dst []uint16, x []float32)
 
 //go:noescape
-func product1AVX2(p *Product)
+func halves1AVX2(p *Product)
 
 //go:noescape
-func product2AVX2(p *Product)
+func halves2AVX2(p *Product)
 
 //go:noescape
-func product3AVX2(p *Product)
+func halves3AVX2(p *Product)
 
 //go:noescape
-func product4AVX2(p *Product)
+func halves4AVX2(p *Product)
 
 //go:noescape
-func product5AVX2(p *Product)
+func halves5AVX2(p *Product)
 
 //go:noescape
-func product6AVX2(p *Product)
+func halves6AVX2(p *Product)
+
+//go:noescape
+func columnScaled1AVX2(p *Product)
+
+//go:noescape
+func columnScaled2AVX2(p *Product)
+
+//go:noescape
+func columnScaled3AVX2(p *Product)
+
+//go:noescape
+func columnScaled4AVX2(p *Product)
+
+//go:noescape
+func columnScaled5AVX2(p *Product)
+
+//go:noescape
+func columnScaled6AVX2(p *Product)
+
+//go:noescape
+func rowScaled1AVX2(p *Product)
+
+//go:noescape
+func rowScaled2AVX2(p *Product)
+
+//go:noescape
+func rowScaled3AVX2(p *Product)
+
+//go:noescape
+func rowScaled4AVX2(p *Product)
+
+//go:noescape
+func rowScaled5AVX2(p *Product)
+
+//go:noescape
+func rowScaled6AVX2(p *Product)
 
 //go:noescape
 func prefetchAVX2(x []byte)
@@ -132,7 +174,13 @@ func swiGLUAVX512(dst, x, y []float32)
 func geLUAVX512(dst, x []float32)
 
 //go:noescape
+func geLUErfAVX512(dst, x []float32)
+
+//go:noescape
 func tanhAVX512(dst, x []float32)
+
+//go:noescape
+func allowAVX512(dst, x []float32, mask []int32)
 
 //go:noescape
 func sumAVX512(x []float32) float32
@@ -162,22 +210,58 @@ func fromBF16AVX512(dst []float32, x []uint16)
 func toBF16AVX512(dst []uint16, x []float32)
 
 //go:noescape
-func product1AVX512(p *Product)
+func halves1AVX512(p *Product)
 
 //go:noescape
-func product2AVX512(p *Product)
+func halves2AVX512(p *Product)
 
 //go:noescape
-func product3AVX512(p *Product)
+func halves3AVX512(p *Product)
 
 //go:noescape
-func product4AVX512(p *Product)
+func halves4AVX512(p *Product)
 
 //go:noescape
-func product5AVX512(p *Product)
+func halves5AVX512(p *Product)
 
 //go:noescape
-func product6AVX512(p *Product)
+func halves6AVX512(p *Product)
+
+//go:noescape
+func columnScaled1AVX512(p *Product)
+
+//go:noescape
+func columnScaled2AVX512(p *Product)
+
+//go:noescape
+func columnScaled3AVX512(p *Product)
+
+//go:noescape
+func columnScaled4AVX512(p *Product)
+
+//go:noescape
+func columnScaled5AVX512(p *Product)
+
+//go:noescape
+func columnScaled6AVX512(p *Product)
+
+//go:noescape
+func rowScaled1AVX512(p *Product)
+
+//go:noescape
+func rowScaled2AVX512(p *Product)
+
+//go:noescape
+func rowScaled3AVX512(p *Product)
+
+//go:noescape
+func rowScaled4AVX512(p *Product)
+
+//go:noescape
+func rowScaled5AVX512(p *Product)
+
+//go:noescape
+func rowScaled6AVX512(p *Product)
 
 //go:noescape
 func prefetchAVX512(x []byte)

@@ -11,12 +11,15 @@ import "github.com/weft/weft/devices/cpu/internal/tier"
 type Kernels struct {
 	Add, Sub, Mul, Div, SwiGLU func(dst, x, y []float32)
 	ReLU, GELU, SiLU, Tanh     func(dst, x []float32)
+	GELUErf                    func(dst, x []float32)
 	// Scale sets dst to x × scale + bias.
 	Scale func(dst, x []float32, scale, bias float32)
 	// Normalize sets dst to (x − centre) × scale.
 	Normalize func(dst, x []float32, centre, scale float32)
 	// Blend sets dst to x × a + y × b.
 	Blend func(dst, x, y []float32, a, b float32)
+	// Allow sets dst to x where mask has a bit set, and elsewhere to −∞.
+	Allow func(dst, x []float32, mask []int32)
 
 	Sum func(x []float32) float32
 	// SumSquares adds up (x − centre)².
@@ -39,8 +42,8 @@ type Kernels struct {
 	// Prefetch starts to bring x into the cache.
 	Prefetch func(x []byte)
 
-	// products[i] computes a Product of i+1 rows and a multiple of ProductStep columns.
-	products [productRows]func(*Product)
+	// products[format][i] computes a Product of i+1 rows and a multiple of ProductStep columns.
+	products [formats][productRows]func(*Product)
 }
 
 // For returns the kernels of a tier that this CPU supports.

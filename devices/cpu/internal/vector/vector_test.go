@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/weft/weft/devices/cpu/internal/tier"
 	"github.com/weft/weft/internal/quant"
@@ -56,7 +57,11 @@ var mappings = map[string]call{
 }
 
 var reductions = map[string]call{
-	"pairs": func(k *Kernels, dst, x, y []float32) { k.RotatePairs(dst[:len(dst)&^1], x, y, y) },
+	"pairs":    func(k *Kernels, dst, x, y []float32) { k.RotatePairs(dst[:len(dst)&^1], x, y, y) },
+	"gelu_erf": func(k *Kernels, dst, x, _ []float32) { k.GELUErf(dst, x) }, // only its absolute error is small
+	"allow": func(k *Kernels, dst, x, _ []float32) {
+		k.Allow(dst, x, []int32{0x12345678, -1, -0x7edcba99, 0, 0x5a5a5a5a})
+	},
 	"exp":   func(k *Kernels, dst, x, _ []float32) { dst[0] = k.ExpSum(dst, x, slices.Max(x)) },
 	"sum":   func(k *Kernels, dst, x, _ []float32) { dst[0] = k.Sum(x) },
 	"norm":  func(k *Kernels, dst, x, _ []float32) { dst[0] = k.SumSquares(x, 1) },
@@ -137,13 +142,16 @@ func TestProductsMatchTheirTwinInEveryShape(t *testing.T) {
 		rng := rand.New(rand.NewPCG(3, 4))
 		b := make([]uint16, depth*stride)
 		toF16(b, normal(rng, len(b)))
+		scales := normal(rng, stride)
+		scale(scales, scales, 1.0/256, 0)
 		for rows := 1; rows <= 13; rows++ {
 			for cols := 1; cols < stride; cols += 7 {
 				a, start := normal(rng, rows*depth), normal(rng, (rows+1)*stride)
 				compare(t, k, "product", func(k *Kernels, dst, x, _ []float32) {
 					copy(dst, x)
 					k.Multiply(&Product{
-						Out: &dst[0], A: &a[0], B: &b[0], OutStride: stride, AStride: depth, BStride: stride,
+						Out: &dst[0], A: &a[0], B: (*byte)(unsafe.Pointer(&b[0])), OutStride: stride, AStride: depth, BStride: 2 * stride,
+						Format: Format(cols / 16 % 3), Scales: &scales[0],
 						Depth: depth, Cols: cols, Fresh: cols%2 == 0,
 					}, rows)
 				}, start, nil, 2e-5)

@@ -73,6 +73,17 @@ func (g *generator) activations() {
 		const k = -2 * 0.7978845608028654
 		return g.gated(v[0], g.mul(g.mulAdd(g.mul(v[0], v[0]), g.splat(k*0.044715), g.float(k)), v[0]))
 	})
+	g.mapping("geLUErf", "x", "", 1, func(v []vec) vec {
+		// The normal distribution's tail, by formula 7.1.26 of Abramowitz and Stegun.
+		size := g.atMost(g.apply(g.VANDPS, g.bits(math.MaxInt32), v[0]), 20)
+		t := g.div(g.splat(1), g.mulAdd(g.splat(0.3275911/math.Sqrt2), size, g.float(1)))
+		series := g.splat(1.061405429 / 2)
+		for _, coefficient := range []float32{-1.453152027, 1.421413741, -0.284496736, 0.254829592} {
+			g.mulAdd(series, t, g.float(coefficient/2))
+		}
+		tail := g.mul(g.mul(series, t), g.exp(g.mul(g.mul(size, size), g.float(-0.5))))
+		return g.sub(g.atLeast(v[0], 0), g.mul(size, tail))
+	})
 	g.mapping("tanh", "x", "", 1, func(v []vec) vec {
 		// exp(2x) − 1, without losing the digits of a small x.
 		power, rest := g.expParts(g.atMost(g.add(v[0], v[0]), 40))
@@ -109,4 +120,24 @@ func (g *generator) expParts(x vec) (power, rest vec) {
 		g.mulAdd(series, r, g.float(coefficient))
 	}
 	return g.apply(g.VPSLLD, operand.U8(23), rounded), g.mul(series, r)
+}
+
+// allow writes a kernel that takes whole words of the mask only.
+func (g *generator) allow() {
+	g.begin("allow", "(dst, x []float32, mask []int32)")
+	dst, x, mask, barred := g.base("dst"), g.base("x"), g.base("mask"), g.splat(float32(math.Inf(-1)))
+	var word vec
+	g.steps(g.counter(), g.length("dst"), 32/g.lanes, func(c cursor) {
+		if c.slot == 0 {
+			word = g.apply(g.VPBROADCASTD, operand.Mem{Base: mask})
+			g.ADDQ(operand.U8(4), mask)
+		}
+		bits, allowed := make([]uint32, g.lanes), g.newMask()
+		for lane := range bits {
+			bits[lane] = 1 << (c.slot*g.lanes + lane)
+		}
+		g.VPCMPEQD(g.table(bits), g.apply(g.VANDPS, g.table(bits), word), allowed)
+		c.store(g.choose(allowed, c.load(x), barred), dst)
+	})
+	g.end()
 }

@@ -32,6 +32,7 @@ func generate(dir string) error {
 		g.Context = build.NewContext()
 		g.elementwise()
 		g.activations()
+		g.allow()
 		g.reductions()
 		g.conversions()
 		g.products()

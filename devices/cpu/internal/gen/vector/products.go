@@ -7,12 +7,28 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
+// form is one of vector's formats of B.
+type form struct {
+	name string
+	size int // of an element
+}
+
+var (
+	halves       = form{"halves", 2}
+	columnScaled = form{"columnScaled", 1}
+	rowScaled    = form{"rowScaled", 1}
+)
+
+// unroll is the steps of depth in one turn of the main loop.
+const unroll = 4
+
 // product is the registers of a kernel for vector.Product. Strides are in bytes.
 type product struct {
 	*generator
-	rows                        int
-	p, out, b, ahead, cols      reg.Register
-	outStride, aStride, bStride reg.Register
+	format           form
+	rows             int
+	p, column, ahead reg.Register
+	aStride, bStride reg.Register
 }
 
 func (k *product) field(name string) operand.Mem {
@@ -31,29 +47,44 @@ func (k *product) stride(name string, shift uint8) reg.Register {
 	return r
 }
 
+// at is the address of the band in one of the operands.
+func (k *product) at(name string, size int) reg.Register {
+	r := k.copyOf(k.field(name))
+	k.LEAQ(operand.Mem{Base: r, Index: k.column, Scale: uint8(size)}, r)
+	return r
+}
+
 func (g *generator) products() {
-	for rows := 1; rows <= 6; rows++ {
-		g.beginAs(fmt.Sprint("product", rows), "(p *Product)", "(p *byte)")
-		k := &product{generator: g, rows: rows, p: g.Load(g.Param("p"), g.GP64())}
-		k.out, k.b, k.ahead, k.cols = k.copyOf(k.field("Out")), k.copyOf(k.field("B")), k.copyOf(k.field("Ahead")), k.copyOf(k.field("Cols"))
-		k.outStride, k.aStride, k.bStride = k.stride("OutStride", 2), k.stride("AStride", 2), k.stride("BStride", 1)
-		widest := 64
-		if !g.wide() { // 12 sums at most fit in its 16 registers
-			widest = []int{1: 64, 2: 32, 3: 32, 4: 16, 5: 16, 6: 16}[rows]
+	for _, f := range []form{halves, columnScaled, rowScaled} {
+		for rows := 1; rows <= 6; rows++ {
+			g.beginAs(fmt.Sprint(f.name, rows), "(p *Product)", "(p *byte)")
+			k := &product{generator: g, format: f, rows: rows, p: g.Load(g.Param("p"), g.GP64()), column: g.counter()}
+			k.ahead, k.aStride, k.bStride = k.copyOf(k.field("Ahead")), k.stride("AStride", 2), k.copyOf(k.field("BStride"))
+			widest := 64
+			if !g.wide() { // 12 sums at most fit in its 16 registers
+				widest = []int{1: 64, 2: 32, 3: 32, 4: 16, 5: 16, 6: 16}[rows]
+			}
+			if f == rowScaled {
+				widest = min(widest, 32)
+			}
+			if f == rowScaled && rows == 3 && !g.wide() { // the scale needs a register
+				widest = 16
+			}
+			for cols := widest; cols >= 16; cols /= 2 {
+				k.bands(cols)
+			}
+			g.end()
 		}
-		for cols := widest; cols >= 16; cols /= 2 {
-			k.bands(cols)
-		}
-		g.end()
 	}
 }
 
 // bands computes bands of a width for as long as they fit.
 func (k *product) bands(cols int) {
-	band, summing, narrower := k.label("band"), k.label("sum"), k.label("narrower")
+	band, summing, narrower, end := k.label("band"), k.label("sum"), k.label("narrower"), k.GP64()
 	k.Label(string(band))
-	k.CMPQ(k.cols, operand.U8(cols))
-	k.JLT(narrower)
+	k.LEAQ(operand.Mem{Base: k.column, Disp: cols}, end)
+	k.CMPQ(end, k.field("Cols"))
+	k.JGT(narrower)
 	sums := make([][]vec, k.rows)
 	for r := range sums {
 		for range cols / k.lanes {
@@ -66,18 +97,16 @@ func (k *product) bands(cols int) {
 	k.Label(string(summing))
 	k.accumulate(sums)
 	k.eachSum(sums, func(sum vec, at operand.Mem) { k.VMOVUPS(sum, at) })
-	k.ADDQ(operand.U32(4*cols), k.out)
-	k.ADDQ(operand.U32(2*cols), k.b)
-	k.SUBQ(operand.U8(cols), k.cols)
+	k.ADDQ(operand.U8(cols), k.column)
 	k.JMP(band)
 	k.Label(string(narrower))
 }
 
 func (k *product) eachSum(sums [][]vec, visit func(vec, operand.Mem)) {
-	row := k.copyOf(k.out)
+	row, stride := k.at("Out", 4), k.stride("OutStride", 2)
 	for r := range sums {
 		if r > 0 {
-			k.ADDQ(k.outStride, row)
+			k.ADDQ(stride, row)
 		}
 		for i, sum := range sums[r] {
 			visit(sum, operand.Mem{Base: row, Disp: 4 * k.lanes * i})
@@ -85,41 +114,87 @@ func (k *product) eachSum(sums [][]vec, visit func(vec, operand.Mem)) {
 	}
 }
 
-func (k *product) accumulate(sums [][]vec) {
-	// Each pointer into A reaches three rows.
-	a := []reg.Register{k.copyOf(k.field("A"))}
-	if k.rows > 3 {
-		a = append(a, k.GP64())
-		k.LEAQ(operand.Mem{Base: a[0], Index: k.aStride, Scale: 2}, a[1])
-		k.ADDQ(k.aStride, a[1])
-	}
-	b, depth, loop := k.copyOf(k.b), k.copyOf(k.field("Depth")), k.label("depth")
-	fromA := func(r int) vec {
-		at := operand.Mem{Base: a[r/3]}
-		if r%3 > 0 {
-			at.Index, at.Scale = k.aStride, uint8(r%3)
-		}
-		return k.apply(k.VBROADCASTSS, at)
-	}
-	fromB := func(i int) vec { return k.apply(k.VCVTPH2PS, operand.Mem{Base: b, Disp: 2 * k.lanes * i}) }
+// walk is the pointers that move along the depth. Each into A reaches three rows.
+type walk struct {
+	a         []reg.Register
+	b, scales reg.Register
+}
 
-	k.Label(string(loop))
-	if width := len(sums[0]); k.rows <= width {
-		k.outer(k.rows, width, fromA, fromB, func(r, i int) vec { return sums[r][i] })
-	} else {
-		k.outer(width, k.rows, fromB, fromA, func(i, r int) vec { return sums[r][i] })
+func (k *product) accumulate(sums [][]vec) {
+	w := walk{a: []reg.Register{k.copyOf(k.field("A"))}, b: k.at("B", k.format.size)}
+	if k.rows > 3 {
+		w.a = append(w.a, k.GP64())
+		k.LEAQ(operand.Mem{Base: w.a[0], Index: k.aStride, Scale: 2}, w.a[1])
+		k.ADDQ(k.aStride, w.a[1])
 	}
-	consumed := 2 * k.lanes * len(sums[0])
-	for line := 0; line < consumed; line += 64 {
-		k.PREFETCHT1(operand.Mem{Base: k.ahead, Disp: line})
+	switch k.format {
+	case columnScaled:
+		w.scales = k.at("Scales", 4)
+	case rowScaled:
+		w.scales = k.copyOf(k.field("Scales"))
 	}
-	k.ADDQ(operand.U32(consumed), k.ahead)
-	k.ADDQ(k.bStride, b)
-	for _, pointer := range a {
-		k.ADDQ(operand.U8(4), pointer)
+	depth := k.copyOf(k.field("Depth"))
+	for _, steps := range []int{unroll, 1} {
+		loop, done := k.label("depth"), k.label("done")
+		k.SUBQ(operand.U8(steps), depth)
+		k.JLT(done)
+		k.Label(string(loop))
+		k.turn(w, sums, steps)
+		k.SUBQ(operand.U8(steps), depth)
+		k.JGE(loop)
+		k.Label(string(done))
+		k.ADDQ(operand.U8(steps), depth)
 	}
-	k.DECQ(depth)
-	k.JNZ(loop)
+}
+
+// turn takes some steps of depth, and prefetches as many bytes as it reads.
+func (k *product) turn(w walk, sums [][]vec, steps int) {
+	width := len(sums[0])
+	consumed := k.format.size * k.lanes * width
+	for t := range steps {
+		fromA := func(r int) vec {
+			at := operand.Mem{Base: w.a[r/3], Disp: 4 * t}
+			if r%3 > 0 {
+				at.Index, at.Scale = k.aStride, uint8(r%3)
+			}
+			return k.apply(k.VBROADCASTSS, at)
+		}
+		if fromB := k.loader(w, t); k.rows <= width {
+			k.outer(k.rows, width, fromA, fromB, func(r, i int) vec { return sums[r][i] })
+		} else {
+			k.outer(width, k.rows, fromB, fromA, func(i, r int) vec { return sums[r][i] })
+		}
+		for line := (t*consumed + 63) &^ 63; line < (t+1)*consumed; line += 64 {
+			k.PREFETCHT1(operand.Mem{Base: k.ahead, Disp: line})
+		}
+		k.ADDQ(k.bStride, w.b)
+	}
+	k.ADDQ(operand.U32(steps*consumed), k.ahead)
+	for _, pointer := range w.a {
+		k.ADDQ(operand.U8(4*steps), pointer)
+	}
+	if k.format == rowScaled {
+		k.ADDQ(operand.U8(4*steps), w.scales)
+	}
+}
+
+// loader widens the vectors of one row of B.
+func (k *product) loader(w walk, t int) func(i int) vec {
+	var rowScale vec
+	if k.format == rowScaled {
+		rowScale = k.apply(k.VBROADCASTSS, operand.Mem{Base: w.scales, Disp: 4 * t})
+	}
+	return func(i int) vec {
+		at := operand.Mem{Base: w.b, Disp: k.format.size * k.lanes * i}
+		if k.format == halves {
+			return k.apply(k.VCVTPH2PS, at)
+		}
+		whole := k.apply(k.VCVTDQ2PS, k.apply(k.VPMOVSXBD, at))
+		if k.format == rowScaled {
+			return k.mul(whole, rowScale)
+		}
+		return k.mul(whole, operand.Mem{Base: w.scales, Disp: 4 * k.lanes * i})
+	}
 }
 
 // outer adds every product of a few vectors, which stay in registers, and many.
