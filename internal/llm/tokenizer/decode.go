@@ -45,6 +45,8 @@ func (t *Tokenizer) appendText(dst []byte, id int32) []byte {
 	switch kind := t.vocab.Kinds[id]; {
 	case kind.isControl() || kind == Unused:
 		return dst
+	case t.scheme.wordPiece != nil:
+		return append(dst, t.scheme.wordPiece.text(spelling)...)
 	case kind == UserDefined && t.scheme.byteLevel:
 		return append(dst, spelling...)
 	case t.scheme.byteLevel:
@@ -56,6 +58,10 @@ func (t *Tokenizer) appendText(dst []byte, id int32) []byte {
 	}
 	return append(dst, strings.ReplaceAll(spelling, spaceMark, " ")...)
 }
+
+// Text is the bytes that id adds to a text, which need not be whole characters.
+// A control token has none.
+func (t *Tokenizer) Text(id int32) string { return string(t.appendText(nil, id)) }
 
 // spelledByte reads a spelling such as <0x0A>.
 func spelledByte(spelling string) (byte, bool) {
@@ -86,7 +92,8 @@ type Decoder struct {
 // NewDecoder decodes a text from its start, such as an answer in a chat: the
 // space that SentencePiece puts before a text is dropped.
 func (t *Tokenizer) NewDecoder() *Decoder {
-	return &Decoder{tokenizer: t, dropPrefix: !t.scheme.byteLevel && t.scheme.prefix != prefixNever}
+	s := &t.scheme
+	return &Decoder{tokenizer: t, dropPrefix: s.wordPiece != nil || !s.byteLevel && s.prefix != prefixNever}
 }
 
 // NewContinuation decodes text that continues a prompt, and keeps a leading space.

@@ -80,6 +80,10 @@ func (e *encoder) run(run string, first bool) {
 	if run == "" {
 		return
 	}
+	if e.scheme.wordPiece != nil {
+		e.wordPieceRun(run)
+		return
+	}
 	for _, form := range e.scheme.forms {
 		run = form.String(run)
 	}

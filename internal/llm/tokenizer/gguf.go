@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/weft/weft/internal/gguf"
 )
@@ -41,9 +42,16 @@ func FromGGUF(meta *gguf.Metadata) (*Tokenizer, error) {
 		set, ok := meta.Bool(key + name)
 		return set || !ok && otherwise
 	}
-	if v.Model == "llama" {
+	switch v.Model {
+	case "bert":
+		// The key is misspelled in the format itself.
+		v.BOS = id("cls", id("bos", int32(slices.Index(v.Tokens, "[CLS]"))))
+		v.EOS = id("seperator", id("eos", int32(slices.Index(v.Tokens, "[SEP]"))))
+		v.AddBOS, v.AddEOS = true, true
+		return New(v)
+	case "llama":
 		v.BOS, v.EOS, v.AddBOS = id("bos", 1), id("eos", 2), flag("add_bos_token", true)
-	} else {
+	default:
 		pre, _ := findPreTokenizer(v.Pre) // New reports an unknown one
 		v.BOS, v.EOS, v.AddBOS = id("bos", None), id("eos", None), flag("add_bos_token", pre.addBOS)
 	}

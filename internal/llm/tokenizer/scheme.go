@@ -22,6 +22,7 @@ type scheme struct {
 	forms      []norm.Form
 	prefix     prefixRule
 	splitters  []*regexp2.Regexp // each cuts the pieces of the one before
+	wordPiece  *wordPiece        // if set, it stands in for all of the above
 }
 
 // prefixRule says which runs of text between added tokens gain a leading space.
@@ -95,6 +96,8 @@ func schemeByName(v Vocab) (scheme, error) {
 			s.prefix = prefixNever
 		}
 		return s, nil
+	case "bert":
+		return scheme{wordPiece: wordPieceOfGGUF(v.Tokens)}, nil
 	case "gpt2":
 		pre, err := findPreTokenizer(v.Pre)
 		if err != nil {
@@ -103,7 +106,7 @@ func schemeByName(v Vocab) (scheme, error) {
 		s := scheme{byteLevel: true, wholeWords: pre.wholeWords}
 		return s, s.splitBy(pre.patterns...)
 	default:
-		return scheme{}, fmt.Errorf(`unknown tokenizer %q: weft reads byte-level BPE ("gpt2") and SentencePiece ("llama")`, v.Model)
+		return scheme{}, fmt.Errorf(`unknown tokenizer %q: weft reads byte-level BPE ("gpt2"), SentencePiece ("llama") and WordPiece ("bert")`, v.Model)
 	}
 }
 

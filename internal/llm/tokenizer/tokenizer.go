@@ -1,5 +1,5 @@
 // Package tokenizer turns text into a language model's token ids and back, by
-// byte-level BPE or SentencePiece, from GGUF metadata or a Hugging Face folder.
+// byte-level BPE, SentencePiece or WordPiece, from GGUF metadata or a Hugging Face folder.
 package tokenizer
 
 import (
@@ -31,7 +31,7 @@ func (k Kind) isControl() bool { return k == Control || k == Unknown }
 
 // Vocab describes a tokenizer as GGUF does. New keeps its slices.
 type Vocab struct {
-	Model  string // "gpt2" for byte-level BPE, "llama" for SentencePiece
+	Model  string // "gpt2" for byte-level BPE, "llama" for SentencePiece, "bert" for WordPiece
 	Pre    string // byte-level BPE's pre-tokenizer, such as "llama-bpe"
 	Tokens []string
 	Kinds  []Kind    // one per token; nil makes all Normal
@@ -81,6 +81,9 @@ func build(v Vocab, s scheme, edges map[int32]edgeRules) (*Tokenizer, error) {
 		if kind == Unknown && t.unknown == None {
 			t.unknown = int32(i)
 		}
+	}
+	if s.wordPiece != nil && t.unknown == None {
+		t.unknown = t.ids.find("[UNK]") // converters mark it as a control token
 	}
 	for b := range t.byteIDs {
 		if s.byteLevel {

@@ -145,7 +145,7 @@ func TestBadVocabulariesAreRefused(t *testing.T) {
 	for want, damage := range map[string]func(*Vocab){
 		`unknown pre-tokenizer "x": weft knows gpt-2`: func(v *Vocab) { v.Pre = "x" },
 		"names no pre-tokenizer":                      func(v *Vocab) { v.Pre = "" },
-		`unknown tokenizer "bert"`:                    func(v *Vocab) { v.Model = "bert" },
+		`unknown tokenizer "t5"`:                      func(v *Vocab) { v.Model = "t5" },
 		"no tokens":                                   func(v *Vocab) { v.Tokens = nil },
 		"but 1 token types":                           func(v *Vocab) { v.Kinds = v.Kinds[:1] },
 		"but 1 scores":                                func(v *Vocab) { v.Scores = []float32{0} },
@@ -203,7 +203,7 @@ func FuzzRoundTrip(f *testing.F) {
 }
 
 func TestLlamaCppCasesPass(t *testing.T) {
-	for _, name := range []string{"gpt-2", "starcoder", "llama-spm"} {
+	for _, name := range []string{"bert-bge", "gpt-2", "starcoder", "llama-spm"} {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join("../../../../shared/tokenizers", "ggml-vocab-"+name+".gguf")
 			texts, err := os.ReadFile(path + ".inp")
@@ -215,6 +215,7 @@ func TestLlamaCppCasesPass(t *testing.T) {
 				t.Fatal(err)
 			}
 			tok := openGGUF(t, path)
+			lossless := tok.scheme.wordPiece == nil
 			inputs := strings.Split(string(texts), "\n__ggml_vocab_test__\n")
 			lines := strings.Split(strings.TrimSuffix(string(answers), "\n"), "\n")
 			if len(lines) < 40 || len(inputs) != len(lines)+1 {
@@ -222,7 +223,7 @@ func TestLlamaCppCasesPass(t *testing.T) {
 			}
 			for i, line := range lines {
 				ids := tok.Encode(inputs[i], Options{})
-				if got, want := fmt.Sprint(ids), fmt.Sprint(strings.Fields(line)); got != want || tok.Decode(ids) != inputs[i] {
+				if got, want := fmt.Sprint(ids), fmt.Sprint(strings.Fields(line)); got != want || lossless && tok.Decode(ids) != inputs[i] {
 					t.Errorf("%q gave %s, want %s, and came back as %q", inputs[i], got, want, tok.Decode(ids))
 				}
 			}

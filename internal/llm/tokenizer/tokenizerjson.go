@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -30,6 +31,7 @@ type tokenizerFile struct {
 		IgnoreMerges bool   `json:"ignore_merges"`
 		WordPrefix   string `json:"continuing_subword_prefix"`
 		WordSuffix   string `json:"end_of_word_suffix"`
+		MaxWordRunes int    `json:"max_input_chars_per_word"`
 	}
 
 	tokens, merges gjson.Result
@@ -50,7 +52,13 @@ type stage struct {
 	UseRegex                                *bool  `json:"use_regex"`
 	Split                                   *bool
 
-	Single []struct{ SpecialToken struct{ ID string } }
+	CleanText     bool  `json:"clean_text"`
+	HandleChinese bool  `json:"handle_chinese_chars"`
+	StripAccents  *bool `json:"strip_accents"`
+	Lowercase     bool
+
+	Single   []struct{ SpecialToken struct{ ID string } }
+	CLS, Sep []json.RawMessage // a spelling and an id
 }
 
 // steps flattens sequences.
@@ -111,12 +119,6 @@ func (f *tokenizerFile) mergeList() (merges []string, err error) {
 }
 
 func (f *tokenizerFile) tokenizer(cfg *folderConfig) (*Tokenizer, error) {
-	if f.Model.Type != "BPE" && (f.Model.Type != "" || !f.merges.Exists()) {
-		return nil, fmt.Errorf("unsupported tokenizer model %q: weft reads BPE", f.Model.Type)
-	}
-	if f.Model.WordPrefix != "" || f.Model.WordSuffix != "" {
-		return nil, errors.New("BPE that marks where words end or continue is not supported")
-	}
 	s, err := f.scheme()
 	if err != nil {
 		return nil, err
@@ -173,6 +175,10 @@ func (f *tokenizerFile) vocab() (Vocab, error) {
 // frame takes BOS and EOS from the tokens that the post-processor puts round a text.
 func (f *tokenizerFile) frame(v *Vocab) {
 	for _, st := range f.PostProcessor.steps() {
+		if st.Type == "BertProcessing" && len(st.CLS) > 0 && len(st.Sep) > 0 {
+			find := func(name []byte) int32 { return int32(slices.Index(v.Tokens, gjson.ParseBytes(name).Str)) }
+			v.BOS, v.EOS, v.AddBOS, v.AddEOS = find(st.CLS[0]), find(st.Sep[0]), true, true
+		}
 		if len(st.Single) < 2 {
 			continue
 		}
@@ -185,7 +191,36 @@ func (f *tokenizerFile) frame(v *Vocab) {
 	}
 }
 
+func (f *tokenizerFile) wordPieceScheme() (scheme, error) {
+	w := &wordPiece{restMark: f.Model.WordPrefix, maxRunes: min(f.Model.MaxWordRunes, 10*bertMaxRunes)}
+	for _, st := range f.Normalizer.steps() {
+		if st.Type != "BertNormalizer" {
+			return scheme{}, fmt.Errorf("unsupported normalizer %q: WordPiece needs BertNormalizer", st.Type)
+		}
+		w.clean, w.spaceIdeographs, w.lowercase = st.CleanText, st.HandleChinese, st.Lowercase
+		w.stripAccents = *cmp.Or(st.StripAccents, &st.Lowercase)
+	}
+	if steps := f.PreTokenizer.steps(); len(steps) != 1 || steps[0].Type != "BertPreTokenizer" {
+		return scheme{}, fmt.Errorf("unsupported pre-tokenizer %q: WordPiece needs BertPreTokenizer", f.PreTokenizer.Type)
+	}
+	return scheme{wordPiece: w}, nil
+}
+
 func (f *tokenizerFile) scheme() (scheme, error) {
+	// Older files leave the type out.
+	if f.Model.Type == "WordPiece" || f.Model.Type == "" && f.Model.MaxWordRunes > 0 {
+		return f.wordPieceScheme()
+	}
+	if f.Model.Type != "BPE" && (f.Model.Type != "" || !f.merges.Exists()) {
+		return scheme{}, fmt.Errorf("unsupported tokenizer model %q: weft reads BPE and WordPiece", f.Model.Type)
+	}
+	if f.Model.WordPrefix != "" || f.Model.WordSuffix != "" {
+		return scheme{}, errors.New("BPE that marks where words end or continue is not supported")
+	}
+	return f.bpeScheme()
+}
+
+func (f *tokenizerFile) bpeScheme() (scheme, error) {
 	s := scheme{wholeWords: f.Model.IgnoreMerges}
 	for _, st := range f.Normalizer.steps() {
 		if err := s.addNormalizer(st); err != nil {
