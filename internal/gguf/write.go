@@ -12,19 +12,8 @@ func Write(w io.Writer, meta *Metadata, tensors []Tensor, data func(io.Writer, T
 	if err != nil {
 		return err
 	}
-	header := le.AppendUint32([]byte(magic), version)
-	header = le.AppendUint64(header, uint64(len(tensors)))
-	header = appendMetadata(header, meta)
-	offset := int64(0)
-	for _, t := range tensors {
-		if err := t.Check(); err != nil {
-			return err
-		}
-		header = appendTensor(header, t, offset)
-		offset += roundUp(t.Bytes(), align)
-	}
 	out := &countingWriter{w: w}
-	if _, err := out.Write(header); err != nil {
+	if _, err := WriteHeader(out, meta, tensors); err != nil {
 		return err
 	}
 	for _, t := range tensors {
@@ -40,6 +29,27 @@ func Write(w io.Writer, meta *Metadata, tensors []Tensor, data func(io.Writer, T
 		}
 	}
 	return out.pad(align)
+}
+
+// WriteHeader writes what precedes the tensors' data, and returns the size of the whole file.
+func WriteHeader(w io.Writer, meta *Metadata, tensors []Tensor) (int64, error) {
+	align, err := alignment(meta)
+	if err != nil {
+		return 0, err
+	}
+	header := le.AppendUint32([]byte(magic), version)
+	header = le.AppendUint64(header, uint64(len(tensors)))
+	header = appendMetadata(header, meta)
+	offset := int64(0)
+	for _, t := range tensors {
+		if err := t.Check(); err != nil {
+			return 0, err
+		}
+		header = appendTensor(header, t, offset)
+		offset += roundUp(t.Bytes(), align)
+	}
+	_, err = w.Write(header)
+	return roundUp(int64(len(header)), align) + offset, err
 }
 
 // CopySource is a data function for Write that takes a tensor's bytes from its source.

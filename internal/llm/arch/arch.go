@@ -6,6 +6,7 @@
 package arch
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/weft/weft/graph"
@@ -14,15 +15,30 @@ import (
 
 // architecture is a struct of weights; see bind.
 type architecture interface {
-	// forward returns the logits of the picked rows.
+	// forward returns the logits of the picked rows, or an embedding model's pooled vectors.
 	forward(p *pass) *graph.Tensor
 }
 
 var architectures = map[string]func() architecture{
-	"llama": func() architecture { return new(llama) },
-	"qwen2": func() architecture { return new(qwen2) },
-	"qwen3": func() architecture { return new(qwen3) },
-	"gpt2":  func() architecture { return new(gpt2) },
+	"llama":    func() architecture { return new(llama) },
+	"qwen2":    func() architecture { return new(qwen2) },
+	"qwen3":    func() architecture { return new(qwen3) },
+	"qwen3moe": func() architecture { return new(qwen3moe) },
+	"gemma3":   func() architecture { return new(gemma3) },
+	"phi3":     func() architecture { return new(phi3) },
+	"gpt2":     func() architecture { return new(gpt2) },
+	"bert":     func() architecture { return new(bert) },
+}
+
+func architectureOf(c model.Config) (architecture, error) {
+	if c.Arch == "llama" && c.Experts > 0 {
+		return new(mixtral), nil
+	}
+	create, ok := architectures[c.Arch]
+	if !ok {
+		return nil, fmt.Errorf("unknown architecture %q", c.Arch)
+	}
+	return create(), nil
 }
 
 // Network is a model's graph and what a caller must know to feed it.
@@ -30,31 +46,56 @@ type Network struct {
 	Graph  *graph.Graph
 	Limits Limits // with the defaults filled in
 	Vocab  int
+
+	// Only a network that embeds has these; see OutputVectors.
+	Pooling    model.Pooling
+	Dimensions int
+}
+
+// Embeds reports whether the network gives a vector for a text, rather than the next token.
+func (n *Network) Embeds() bool { return n.Pooling != model.NoPooling }
+
+// CheckPredicts returns an error if the network cannot predict the next token.
+func (n *Network) CheckPredicts() error {
+	if n.Embeds() {
+		return errors.New("this is an embedding model, which cannot predict text: choose a language model, or use /v1/embeddings of `coordinator serve`")
+	}
+	return nil
 }
 
 // Build returns m's graph. Its weights are read from m, which must stay open
 // for as long as a program may load them.
 func Build(m *model.Model, limits Limits) (*Network, error) {
-	create, ok := architectures[m.Config.Arch]
-	if !ok {
-		return nil, fmt.Errorf("%s: unknown architecture %q", m.Path, m.Config.Arch)
+	c := m.Config
+	weights, err := architectureOf(c)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", m.Path, err)
 	}
-	limits, err := limits.resolve(m.Config)
+	n := &Network{Vocab: int(c.Vocab), Pooling: c.Pooling}
+	if n.Embeds() {
+		n.Dimensions = int(c.Width)
+		n.Limits, err = limits.resolveForEmbedding(c)
+	} else {
+		n.Limits, err = limits.resolve(c)
+	}
 	if err != nil {
 		return nil, err
 	}
-	p, network := newPass(m.Config, limits), create()
-	if err := bind(p.b, m, network); err != nil {
+	p := newPass(c, n.Limits)
+	if err := bind(p.b, m, weights); err != nil {
 		return nil, fmt.Errorf("%s: %w", m.Path, err)
 	}
-	logits := network.forward(p)
-	if got := logits.Shape()[0].Max(); p.b.Err() == nil && got != m.Config.Vocab {
-		return nil, fmt.Errorf("%s has logits for %d tokens and a vocabulary of %d: download or convert it again", m.Path, got, m.Config.Vocab)
+	result := weights.forward(p)
+	switch got := result.Shape()[0].Max(); {
+	case n.Embeds():
+		p.outputVectors(result)
+	case p.b.Err() == nil && got != c.Vocab:
+		return nil, fmt.Errorf("%s has logits for %d tokens and a vocabulary of %d: download or convert it again", m.Path, got, c.Vocab)
+	default:
+		p.head(result)
 	}
-	p.head(logits)
-	g, err := p.b.Build()
-	if err != nil {
+	if n.Graph, err = p.b.Build(); err != nil {
 		return nil, fmt.Errorf("%s: the tensors do not fit the model's configuration: %w", m.Path, err)
 	}
-	return &Network{Graph: g, Limits: limits, Vocab: int(m.Config.Vocab)}, nil
+	return n, nil
 }

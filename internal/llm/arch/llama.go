@@ -5,6 +5,12 @@ import "github.com/weft/weft/graph"
 // llama also covers SmolLM2 and Mistral.
 type llama = decoder[llamaAttention, gatedFeedForward]
 
+// mixtral is llama with experts. GGUF files call it llama.
+type mixtral = decoder[llamaAttention, experts]
+
+// phi3 is llama once its fused weights are cut apart, as package model does.
+type phi3 = llama
+
 type sublayer interface {
 	forward(p *pass, x *graph.Tensor) *graph.Tensor
 }
@@ -22,7 +28,10 @@ type decoder[Attention, FeedForward sublayer] struct {
 }
 
 func (d *decoder[Attention, FeedForward]) forward(p *pass) *graph.Tensor {
-	x := d.Vocabulary.embed(p)
+	return d.decode(p, d.Vocabulary.embed(p))
+}
+
+func (d *decoder[Attention, FeedForward]) decode(p *pass, x *graph.Tensor) *graph.Tensor {
 	for i, l := range d.Layers {
 		p.layer = i
 		attended := l.Attention.forward(p, l.AttentionNorm.forward(p, x).Named(p.name("attn_norm")))

@@ -8,6 +8,9 @@ type qwen2 = llama
 // qwen3 is llama with a norm on each head of the queries and keys.
 type qwen3 = decoder[qwen3Attention, gatedFeedForward]
 
+// qwen3moe is qwen3 with experts.
+type qwen3moe = decoder[qwen3Attention, experts]
+
 type qwen3Attention struct {
 	Projections llamaAttention
 	QueryNorm   rmsNorm `gguf:"attn_q_norm"`

@@ -14,11 +14,14 @@ import (
 // descriptionFiles go with safetensors weights, where the repository has them.
 var descriptionFiles = []string{
 	"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-	"special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+	"special_tokens_map.json", "chat_template.jinja", "chat_template.json", "modules.json", "1_Pooling/config.json",
 }
 
 // defaultTags are the GGUF types that weft runs, best for a first try first.
-var defaultTags = []string{"Q4_K_M", "Q4_0", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q8_0", "Q6_K", "Q5_0", "Q4_1", "Q5_1", "F16", "FP16", "BF16", "F32"}
+var defaultTags = []string{
+	"Q4_K_M", "Q4_0", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q8_0", "Q6_K", "Q5_0", "Q4_1", "Q5_1",
+	"IQ4_XS", "IQ4_NL", "MXFP4", "MXFP4_MOE", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K", "F16", "FP16", "BF16", "F32",
+}
 
 var (
 	shardPattern = regexp.MustCompile(`^(.*)-\d{1,9}-of-(\d{1,9})$`)

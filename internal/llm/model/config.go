@@ -13,7 +13,7 @@ type Config struct {
 	Arch        string // as GGUF names it
 	Layers      int64
 	Width       int64 // of the residual stream
-	FeedForward int64
+	FeedForward int64 // of one expert, where there are experts
 	Heads       int64
 	KVHeads     int64
 	HeadDim     int64
@@ -24,18 +24,21 @@ type Config struct {
 	// Windows gives, by layer, how many of the latest positions attention
 	// sees. Zero, or no entry, means all of them.
 	Windows []int64
+	// WindowRopeBase, if not 0, gives the layers with a window an unscaled rope of their own.
+	WindowRopeBase float32
+	// ScoreScale multiplies attention's scores. Zero means 1/√HeadDim.
+	ScoreScale float32
+
+	Experts, ExpertsUsed int64 // in each layer, and for each token; 0 in a dense model
+	// RawExpertWeights leaves the chosen experts' weights as shares among all the
+	// experts, so that they sum to less than 1.
+	RawExpertWeights bool
+
+	Pooling Pooling
 }
 
-// Rope describes the rotary position encoding. Pair i of a head turns by
-// position · Base^(−2i/Dims) / Divisors[i].
-type Rope struct {
-	Dims int64
-	Base float32
-	// Interleaved pairs neighbours, rather than value i with value i + Dims/2.
-	Interleaved bool
-	// Divisors stretch the wavelengths for long contexts, and may be nil.
-	Divisors []float32
-}
+// Embeds reports whether the model gives a vector for a text, rather than the next token.
+func (c Config) Embeds() bool { return c.Pooling != NoPooling }
 
 // Sampling is what a model's publisher suggests. A nil field has no suggestion.
 type Sampling struct {
@@ -55,6 +58,7 @@ func (c Config) Window(layer int) int64 {
 
 const (
 	maxLayers  = 1024
+	maxExperts = 1024
 	maxHeadDim = graph.MaxHeadSize
 )
 
@@ -83,30 +87,20 @@ func (c Config) check() error {
 		return fmt.Errorf("%d attention heads cannot share %d key-value heads evenly", c.Heads, c.KVHeads)
 	case !positive(c.NormEpsilon) || !positive(c.Rope.Base):
 		return fmt.Errorf("the norm epsilon (%g) and the rope base (%g) must be positive", c.NormEpsilon, c.Rope.Base)
+	case c.ScoreScale != 0 && !positive(c.ScoreScale) || c.WindowRopeBase != 0 && !positive(c.WindowRopeBase):
+		return fmt.Errorf("the attention scale (%g) and the sliding layers' rope base (%g) must be positive", c.ScoreScale, c.WindowRopeBase)
+	case (c.Experts != 0 || c.Arch == "qwen3moe") && (c.ExpertsUsed < 1 || c.ExpertsUsed > c.Experts || c.Experts > maxExperts):
+		return fmt.Errorf("a token uses %d of %d experts: there must be from 1 to %d, and it must use from 1 to all", c.ExpertsUsed, c.Experts, maxExperts)
 	}
 	return nil
 }
 
 func positive(x float32) bool { return x > 0 && x <= math.MaxFloat32 }
 
-// stretch divides each pair's frequency by what divisor gives for it.
-func (r *Rope) stretch(divisor func(pair int) float64) error {
-	divisors := make([]float32, r.Dims/2)
-	for i := range divisors {
-		if divisors[i] = float32(divisor(i)); r.Divisors != nil {
-			divisors[i] *= r.Divisors[i]
-		}
-		if !positive(divisors[i]) {
-			return errors.New("the rope scaling factors must be positive")
-		}
-	}
-	r.Divisors = divisors
-	return nil
-}
-
-func unsupportedScaling(kind string) error {
-	return fmt.Errorf("rope scaling %q is not supported (linear and llama3 are): use the model's standard-context version", kind)
-}
+var (
+	errSoftCap     = errors.New("soft-capped logits are not supported: use a model without them")
+	errRopeVariant = errors.New("this variant of rope scaling is not supported: use the model's standard-context version")
+)
 
 // windowsFrom gives the window to every layer from the first on.
 func (c Config) windowsFrom(first, window int64) []int64 {
@@ -116,6 +110,20 @@ func (c Config) windowsFrom(first, window int64) []int64 {
 	windows := make([]int64, c.Layers)
 	for layer := max(first, 0); layer < c.Layers; layer++ {
 		windows[layer] = window
+	}
+	return windows
+}
+
+// gemmaWindowPeriod is how many layers Gemma 3 has for each that sees everything.
+const gemmaWindowPeriod = 6
+
+// windowsExceptEvery gives the window to all but the last layer of each period.
+func (c Config) windowsExceptEvery(period, window int64) []int64 {
+	windows := c.windowsFrom(0, window)
+	for layer := range windows {
+		if period > 0 && int64(layer+1)%period == 0 {
+			windows[layer] = 0
+		}
 	}
 	return windows
 }

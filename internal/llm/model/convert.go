@@ -17,6 +17,7 @@ const tileValues = 512 << 10
 type derived struct {
 	from       Tensor
 	transposed bool
+	plusOne    bool
 	typ        graph.Type
 	rowLen     int64
 	// unfinished is a transposed tile that a reader stopped inside. It took a
@@ -28,6 +29,12 @@ type derived struct {
 func transpose(t Tensor) Tensor {
 	source := &derived{from: t, transposed: true, typ: t.Type, rowLen: t.Shape[1]}
 	t.Shape, t.Source = []int64{t.Shape[1], t.Shape[0]}, source
+	return t
+}
+
+// addOne adds 1 to each element of a vector, in F32.
+func addOne(t Tensor) Tensor {
+	t.Type, t.Source = graph.F32, &derived{from: t, plusOne: true, typ: graph.F32, rowLen: t.Shape[0]}
 	return t
 }
 
@@ -47,9 +54,15 @@ func convert(t Tensor, to graph.Type) Tensor {
 
 func (d *derived) Origin() graph.Origin {
 	origin := d.from.Source.Origin()
-	origin.Transform = fmt.Sprintf("%s%v to %s", d.from.Type, d.from.Shape, d.typ)
+	if origin.Transform != "" {
+		origin.Transform += ", "
+	}
+	origin.Transform += fmt.Sprintf("%s%v to %s", d.from.Type, d.from.Shape, d.typ)
 	if d.transposed {
 		origin.Transform += ", transposed"
+	}
+	if d.plusOne {
+		origin.Transform += ", plus 1"
 	}
 	return origin
 }
@@ -115,6 +128,11 @@ func (d *derived) fill(work *tile, first, count int64) error {
 	}
 	if err != nil {
 		return err
+	}
+	if d.plusOne {
+		for i := range work.values {
+			work.values[i]++
+		}
 	}
 	return quant.Encode(d.typ, work.encoded, work.values)
 }

@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -13,15 +14,33 @@ type family struct {
 	// query and key weights. Hugging Face weights are always half-split.
 	ggufInterleavesRope bool
 	modelTypes          []string          // in config.json
-	names               map[string]string // Hugging Face module to GGUF name; # is the layer
+	activations         []string          // config.json's names for the one that the graph has
+	names               map[string]string // Hugging Face module to GGUF name; each # is an index
 	conv1D              bool              // Hugging Face stores the layers' matrices transposed
+	gainsLessOne        bool              // Hugging Face stores each norm's gain less 1
+	embeds              bool
 }
 
+var (
+	silu     = []string{"silu", "swish"}
+	tanhGELU = []string{"gelu_new", "gelu_fast", "gelu_pytorch_tanh"}
+)
+
 var families = map[string]family{
-	"llama": {modelTypes: []string{"llama", "mistral"}, names: llamaNames, ggufInterleavesRope: true},
-	"qwen2": {modelTypes: []string{"qwen2"}, names: llamaNames},
-	"qwen3": {modelTypes: []string{"qwen3"}, names: llamaNames},
-	"gpt2":  {modelTypes: []string{"gpt2"}, names: gpt2Names, conv1D: true},
+	"llama":    {modelTypes: []string{"llama", "mistral", "mixtral"}, activations: silu, names: with(llamaNames, expertNames), ggufInterleavesRope: true},
+	"qwen2":    {modelTypes: []string{"qwen2"}, activations: silu, names: llamaNames},
+	"qwen3":    {modelTypes: []string{"qwen3"}, activations: silu, names: llamaNames},
+	"qwen3moe": {modelTypes: []string{"qwen3_moe"}, activations: silu, names: with(llamaNames, expertNames)},
+	"gemma3":   {modelTypes: []string{"gemma3", "gemma3_text"}, activations: tanhGELU, names: with(llamaNames, gemmaNames), gainsLessOne: true},
+	"phi3":     {modelTypes: []string{"phi3"}, activations: silu, names: with(llamaNames, phiNames)},
+	"gpt2":     {modelTypes: []string{"gpt2"}, activations: tanhGELU, names: gpt2Names, conv1D: true},
+	"bert":     {modelTypes: []string{"bert"}, activations: []string{"gelu"}, names: bertNames, embeds: true},
+}
+
+func with(names, changes map[string]string) map[string]string {
+	names = maps.Clone(names)
+	maps.Copy(names, changes)
+	return names
 }
 
 var llamaNames = map[string]string{
@@ -39,6 +58,45 @@ var llamaNames = map[string]string{
 	"layers.#.mlp.down_proj":            "blk.#.ffn_down",
 	"norm":                              "output_norm",
 	"lm_head":                           "output",
+}
+
+// expertNames covers a matrix for each expert, which old GGUF files have too, and the stacks.
+var expertNames = map[string]string{
+	"layers.#.mlp.gate":                 "blk.#.ffn_gate_inp",
+	"layers.#.mlp.experts.#.gate_proj":  "blk.#.ffn_gate.#",
+	"layers.#.mlp.experts.#.up_proj":    "blk.#.ffn_up.#",
+	"layers.#.mlp.experts.#.down_proj":  "blk.#.ffn_down.#",
+	"layers.#.mlp.experts.#.w1":         "blk.#.ffn_gate.#",
+	"layers.#.mlp.experts.#.w3":         "blk.#.ffn_up.#",
+	"layers.#.mlp.experts.#.w2":         "blk.#.ffn_down.#",
+	"layers.#.mlp.experts.gate_up_proj": "blk.#.ffn_gate_up_exps",
+	"layers.#.mlp.experts.down_proj":    "blk.#.ffn_down_exps",
+}
+
+var gemmaNames = map[string]string{
+	"layers.#.post_attention_layernorm":   "blk.#.post_attention_norm",
+	"layers.#.pre_feedforward_layernorm":  "blk.#.ffn_norm",
+	"layers.#.post_feedforward_layernorm": "blk.#.post_ffw_norm",
+}
+
+var phiNames = map[string]string{
+	"layers.#.self_attn.qkv_proj": "blk.#.attn_qkv",
+	"layers.#.mlp.gate_up_proj":   "blk.#.ffn_up",
+}
+
+var bertNames = map[string]string{
+	"embeddings.word_embeddings":                 "token_embd",
+	"embeddings.position_embeddings":             "position_embd",
+	"embeddings.token_type_embeddings":           "token_types",
+	"embeddings.LayerNorm":                       "token_embd_norm",
+	"encoder.layer.#.attention.self.query":       "blk.#.attn_q",
+	"encoder.layer.#.attention.self.key":         "blk.#.attn_k",
+	"encoder.layer.#.attention.self.value":       "blk.#.attn_v",
+	"encoder.layer.#.attention.output.dense":     "blk.#.attn_output",
+	"encoder.layer.#.attention.output.LayerNorm": "blk.#.attn_output_norm",
+	"encoder.layer.#.intermediate.dense":         "blk.#.ffn_up",
+	"encoder.layer.#.output.dense":               "blk.#.ffn_down",
+	"encoder.layer.#.output.LayerNorm":           "blk.#.layer_output_norm",
 }
 
 var gpt2Names = map[string]string{
@@ -70,16 +128,24 @@ func architectureOf(modelType string) (string, error) {
 	return "", unknownArchitecture(modelType)
 }
 
+var (
+	wrappers = regexp.MustCompile(`^((model|transformer|language_model|bert)\.)*`)
+	index    = regexp.MustCompile(`\b\d+\b`)
+	oldNames = strings.NewReplacer(".block_sparse_moe.", ".mlp.", ".gamma", ".weight", ".beta", ".bias")
+)
+
 // ggufName translates a Hugging Face tensor name. It reports false for what is
-// not a weight, such as a stored attention mask.
+// not a weight of the text model, such as a stored attention mask.
 func (f family) ggufName(name string) (string, bool) {
-	name = strings.TrimPrefix(strings.TrimPrefix(name, "model."), "transformer.")
-	parts := strings.Split(name, ".")
-	layer := ""
-	if len(parts) > 2 {
-		layer, parts[1] = parts[1], "#"
+	name = oldNames.Replace(wrappers.ReplaceAllString(name, ""))
+	module, isBias := strings.CutSuffix(name, ".bias")
+	module = strings.TrimSuffix(module, ".weight") // which stacks of experts lack
+	renamed, ok := f.names[index.ReplaceAllString(module, "#")]
+	for _, i := range index.FindAllString(module, -1) {
+		renamed = strings.Replace(renamed, "#", i, 1)
 	}
-	last := len(parts) - 1
-	module, ok := f.names[strings.Join(parts[:last], ".")]
-	return strings.Replace(module, "#", layer, 1) + "." + parts[last], ok
+	if isBias {
+		return renamed + ".bias", ok
+	}
+	return renamed + ".weight", ok
 }

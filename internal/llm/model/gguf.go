@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/weft/weft/internal/gguf"
 	"github.com/weft/weft/internal/llm/tokenizer"
 	"github.com/weft/weft/internal/quant"
 )
-
-const defaultRopeBase = 10000
 
 func openGGUF(path string) (*Model, error) {
 	f, err := gguf.Open(path)
@@ -56,8 +55,8 @@ func (m *Model) readGGUFConfig(meta *gguf.Metadata) error {
 		return unknownArchitecture(arch)
 	}
 	keys := archKeys{meta, arch + "."}
-	if keys.int("expert_count") > 0 {
-		return errors.New("mixtures of experts are not supported: use a dense model")
+	if keys.float("final_logit_softcapping") != 0 || keys.float("attn_logit_softcapping") != 0 {
+		return errSoftCap
 	}
 	embedding := m.Tensors[tokenEmbedding]
 	if len(embedding.Shape) != 2 {
@@ -67,7 +66,9 @@ func (m *Model) readGGUFConfig(meta *gguf.Metadata) error {
 		Arch:        arch,
 		Layers:      keys.int("block_count"),
 		Width:       keys.int("embedding_length"),
-		FeedForward: keys.int("feed_forward_length"),
+		FeedForward: cmp.Or(keys.int("expert_feed_forward_length"), keys.int("feed_forward_length")),
+		Experts:     keys.int("expert_count"),
+		ExpertsUsed: keys.int("expert_used_count"),
 		Heads:       keys.int("attention.head_count"),
 		Vocab:       embedding.Shape[1],
 		Context:     keys.int("context_length"),
@@ -80,41 +81,85 @@ func (m *Model) readGGUFConfig(meta *gguf.Metadata) error {
 		Base:        cmp.Or(keys.float("rope.freq_base"), defaultRopeBase),
 		Interleaved: family.ggufInterleavesRope,
 	}
-	if err := c.check(); err != nil {
+	if arch == "gemma3" {
+		c.WindowRopeBase = cmp.Or(keys.float("rope.freq_base_swa"), defaultRopeBase)
+		c.ScoreScale = gemmaScoreScale(c)
+	}
+	err := c.check()
+	if err == nil && family.embeds {
+		c.Pooling, err = ggufPooling(keys)
+	}
+	if err != nil {
 		return err
 	}
-	c.Windows = c.windowsFrom(0, keys.int("attention.sliding_window"))
+	c.Windows = ggufWindows(c, keys)
 	m.Config = c
-	return errors.Join(m.takeRopeDivisors(), scaleGGUFRope(&m.Config.Rope, keys))
+	return m.scaleGGUFRope(keys)
 }
 
-// takeRopeDivisors moves Llama 3's scaling from the tensors to the configuration.
-func (m *Model) takeRopeDivisors() error {
-	t, ok := m.Tensors["rope_freqs.weight"]
-	if !ok {
-		return nil
+// gemmaScoreScale knows the 27B model by its depth, since no key holds its scale.
+func gemmaScoreScale(c Config) float32 {
+	if c.Layers != 62 {
+		return 0
 	}
-	delete(m.Tensors, t.Name)
+	return float32(math.Sqrt(float64(c.Heads) / float64(c.Width)))
+}
+
+func ggufWindows(c Config, keys archKeys) []int64 {
+	window := keys.int("attention.sliding_window")
+	if c.Arch == "gemma3" {
+		return c.windowsExceptEvery(cmp.Or(keys.int("attention.sliding_window_pattern"), gemmaWindowPeriod), window)
+	}
+	return c.windowsFrom(0, window)
+}
+
+// takeDivisors moves a rope's scaling factors out of the tensors. It gives nil if there are none.
+func (m *Model) takeDivisors(name string) ([]float32, error) {
+	t, ok := m.Tensors[name]
+	if !ok {
+		return nil, nil
+	}
+	delete(m.Tensors, name)
 	if pairs := m.Config.Rope.Dims / 2; t.Len() != pairs {
-		return fmt.Errorf("tensor %q has %d values, not %d", t.Name, t.Len(), pairs)
+		return nil, fmt.Errorf("tensor %q has %d values, not %d", name, t.Len(), pairs)
 	}
 	raw, divisors := make([]byte, t.Bytes()), make([]float32, t.Len())
 	if err := readFull(t.Source, raw, 0); err != nil {
-		return err
+		return nil, err
 	}
 	quant.Decode(t.Type, divisors, raw)
-	return m.Config.Rope.stretch(func(pair int) float64 { return float64(divisors[pair]) })
+	return divisors, m.Config.Rope.checkDivisors(divisors)
 }
 
-func scaleGGUFRope(rope *Rope, keys archKeys) error {
-	factor := cmp.Or(keys.float("rope.scaling.factor"), keys.float("rope.scale_linear"))
-	switch kind, _ := keys.meta.String(keys.prefix + "rope.scaling.type"); {
-	case kind != "" && kind != "none" && kind != "linear":
-		return unsupportedScaling(kind)
-	case kind == "none" || factor == 0:
-		return nil
+func (m *Model) scaleGGUFRope(keys archKeys) error {
+	number := func(key string) float64 { return float64(keys.float("rope.scaling." + key)) }
+	s := scaling{
+		Factor:          cmp.Or(number("factor"), float64(keys.float("rope.scale_linear"))),
+		OriginalContext: number("original_context_length"),
+		Gain:            cmp.Or(number("attn_factor"), 1),
+		FastTurns:       number("yarn_beta_fast"),
+		SlowTurns:       number("yarn_beta_slow"),
 	}
-	return rope.stretch(func(int) float64 { return float64(factor) })
+	s.Kind, _ = keys.meta.String(keys.prefix + "rope.scaling.type")
+	var errs [3]error
+	m.Config.Rope.Divisors, errs[0] = m.takeDivisors("rope_freqs.weight")
+	s.Short, errs[1] = m.takeDivisors("rope_factors_short.weight")
+	s.Long, errs[2] = m.takeDivisors("rope_factors_long.weight")
+	switch err := errors.Join(errs[:]...); {
+	case err != nil:
+		return err
+	case number("yarn_log_multiplier") != 0:
+		return errRopeVariant
+	case s.Short != nil || s.Long != nil:
+		s.Kind = "longrope"
+	case s.Kind == "yarn":
+		s.Gain *= yarnGain(s.Factor)
+	case s.Kind == "" || s.Kind == "linear":
+		if s.Kind = "linear"; s.Factor == 0 {
+			return nil
+		}
+	}
+	return m.Config.scale(s)
 }
 
 func ggufSampling(meta *gguf.Metadata) Sampling {

@@ -28,6 +28,14 @@ type Options struct {
 	Quantize graph.Type
 }
 
+// CheckQuantize reports whether a model can be quantised to t as it loads.
+func CheckQuantize(t graph.Type) error {
+	if t != graph.Q8_0 && t != graph.Q4_0 {
+		return fmt.Errorf("cannot quantize to %s at load: use q8_0 or q4_0, or a GGUF file of that type", t)
+	}
+	return nil
+}
+
 // Model is an open model. Its tensors can be read until Close.
 type Model struct {
 	Path     string
@@ -41,15 +49,20 @@ type Model struct {
 
 // Open opens a GGUF file (any one of its shards) or a Hugging Face folder.
 func Open(path string, opts Options) (*Model, error) {
-	if q := opts.Quantize; q != graph.F32 && q != graph.Q8_0 && q != graph.Q4_0 {
-		return nil, fmt.Errorf("cannot quantize to %s: use q8_0 or q4_0", q)
+	if opts.Quantize != graph.F32 {
+		if err := CheckQuantize(opts.Quantize); err != nil {
+			return nil, err
+		}
 	}
 	m, err := openAny(path)
 	if err != nil {
 		return nil, err
 	}
 	m.tokenizer = sync.OnceValues(m.tokenizer)
-	if err := m.convertTensors(opts.Quantize); err != nil {
+	if err = m.regroup(); err == nil {
+		err = m.convertTensors(opts.Quantize)
+	}
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), m.Close())
 	}
 	return m, nil
@@ -95,6 +108,8 @@ func (m *Model) Close() error { return m.files.Close() }
 const (
 	tokenEmbedding    = "token_embd.weight"
 	positionEmbedding = "position_embd.weight"
+	tokenTypes        = "token_types.weight"
+	router            = "ffn_gate_inp.weight"
 	outputProjection  = "output.weight"
 )
 
@@ -111,7 +126,7 @@ func (m *Model) convertTensors(quantize graph.Type) error {
 func (m *Model) storedType(t Tensor, quantize graph.Type) graph.Type {
 	_, untied := m.Tensors[outputProjection]
 	switch {
-	case len(t.Shape) == 1:
+	case len(t.Shape) == 1 || strings.HasSuffix(t.Name, router): // a rounded score can choose another expert
 		return graph.F32
 	case quantize == graph.F32 || t.Name == positionEmbedding || t.Shape[0]%quantize.BlockLen() != 0:
 		return t.Type

@@ -17,6 +17,7 @@ type mix struct {
 var fileTypes = map[graph.Type]uint32{
 	graph.F16: 1, graph.Q4_0: 2, graph.Q4_1: 3, graph.Q8_0: 7, graph.Q5_0: 8, graph.Q5_1: 9,
 	graph.Q4_K: 14, graph.Q5_K: 16, graph.Q6_K: 18, graph.BF16: 32,
+	graph.Q2_K: 10, graph.Q3_K: 11, graph.IQ4_NL: 25, graph.IQ4_XS: 30, graph.MXFP4: 38,
 }
 
 func parseMix(name string) (mix, error) {
@@ -43,7 +44,10 @@ func (m mix) sensitiveIn(layer, layers int64) graph.Type {
 }
 
 // narrowRows is the type that stands in for one whose blocks do not divide a row.
-var narrowRows = map[graph.Type]graph.Type{graph.Q4_K: graph.Q5_0, graph.Q5_K: graph.Q5_1, graph.Q6_K: graph.Q8_0}
+var narrowRows = map[graph.Type]graph.Type{
+	graph.Q2_K: graph.IQ4_NL, graph.Q3_K: graph.IQ4_NL, graph.IQ4_XS: graph.IQ4_NL,
+	graph.Q4_K: graph.Q5_0, graph.Q5_K: graph.Q5_1, graph.Q6_K: graph.Q8_0,
+}
 
 func fitting(t graph.Type, rowLen int64) graph.Type {
 	if other, ok := narrowRows[t]; ok && rowLen%t.BlockLen() != 0 {

@@ -11,6 +11,7 @@ import (
 // with and without a space before them, and last the control tokens.
 const (
 	byteTokens = 256
+	letters    = "etaoinshrdlcumwfgypbvkjxqz"
 	minVocab   = byteTokens + int64(len(controls)) + 1
 )
 
@@ -18,6 +19,17 @@ var controls = [...]string{"<|begin_of_text|>", "<|im_start|>", "<|im_end|>"}
 
 const chatTemplate = `{{ bos_token }}{% for message in messages %}<|im_start|>{{ message['role'] }}
 {{ message['content'] }}<|im_end|>
+{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
+{% endif %}`
+
+// ToolTemplate is ChatML with tools, which are called as Qwen's models call them.
+const ToolTemplate = `{{ bos_token }}{% if tools %}<|im_start|>system
+{% for tool in tools %}{{ tool | tojson }}
+{% endfor %}<|im_end|>
+{% endif %}{% for message in messages %}<|im_start|>{{ message['role'] }}
+{{ message['content'] or '' }}{% for call in message['tool_calls'] or [] %}<tool_call>
+{"name": {{ call['function']['name'] | tojson }}, "arguments": {{ call['function']['arguments'] | tojson }}}
+</tool_call>{% endfor %}<|im_end|>
 {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
 {% endif %}`
 
@@ -41,7 +53,26 @@ func addVocabulary(meta *gguf.Metadata, size, wantMerges int) {
 	meta.SetUint32("tokenizer.ggml.bos_token_id", uint32(size-len(controls)))
 	meta.SetUint32("tokenizer.ggml.eos_token_id", uint32(size-1))
 	meta.SetBool("tokenizer.ggml.add_bos_token", true)
-	meta.SetString("tokenizer.chat_template", chatTemplate)
+}
+
+// addWordPieces makes BERT's kind of vocabulary: the special tokens, each visible
+// ASCII character, and short words. A GGUF marks the pieces that start a word.
+func addWordPieces(meta *gguf.Metadata, size int) {
+	const wordStart = "▁"
+	tokens := []string{"[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"}
+	kinds := slices.Repeat([]int32{int32(tokenizer.Normal)}, size)
+	for id, key := range []string{"padding", "unknown", "bos", "seperator", "mask"} { //nolint:misspell // the format's spelling
+		meta.SetUint32("tokenizer.ggml."+key+"_token_id", uint32(id))
+		kinds[id] = int32(tokenizer.Control)
+	}
+	for c := '!'; c <= '~'; c++ {
+		tokens = append(tokens, wordStart+string(c), string(c))
+	}
+	tokens = append(tokens, shortestWords(wordStart, size+len(letters))[len(letters):]...)[:size]
+	meta.SetString("tokenizer.ggml.model", "bert")
+	meta.SetStrings("tokenizer.ggml.tokens", tokens)
+	meta.SetInt32s("tokenizer.ggml.token_type", kinds)
+	meta.SetUint32("tokenizer.ggml.token_type_count", tokenTypes)
 }
 
 // byteSpellings gives each byte the visible character that byte-level BPE writes for it.
@@ -60,7 +91,6 @@ func byteSpellings() []string {
 
 // shortestWords lists count words, in an order in which each follows all its parts.
 func shortestWords(space string, count int) []string {
-	const letters = "etaoinshrdlcumwfgypbvkjxqz"
 	words := []string{space}
 	for _, letter := range letters {
 		words = append(words, string(letter))

@@ -1,7 +1,6 @@
 package synth
 
 import (
-	"fmt"
 	"io"
 	"math"
 	"math/rand/v2"
@@ -29,61 +28,6 @@ type layout struct {
 	biases  bool // for the tensors added next
 }
 
-func (s Spec) layout(mix mix) *layout {
-	l := &layout{fills: map[string]fill{}}
-	if s.Tied {
-		l.matrix("token_embd", mix.output, s.Width, s.Vocab, logitGain)
-	} else {
-		l.add("token_embd.weight", fitting(mix.most, s.Width), randomRows(1, nil), s.Width, s.Vocab)
-		mute := func(id int64) bool { return !printable(id, s.Vocab) }
-		l.add("output.weight", fitting(mix.output, s.Width), randomRows(perInput(logitGain, s.Width), mute), s.Width, s.Vocab)
-	}
-	if s.Rope.Divisors != nil {
-		l.add("rope_freqs.weight", graph.F32, func(w io.Writer, _ gguf.Tensor, _ *rand.Rand) error {
-			_, err := w.Write(graph.Floats(s.Rope.Divisors).Bytes)
-			return err
-		}, int64(len(s.Rope.Divisors)))
-	}
-	addLayer := s.addLlamaLayer
-	if s.Arch == "gpt2" {
-		l.add("position_embd.weight", graph.F32, randomRows(0.5, nil), s.Width, s.Context)
-		l.biases, addLayer = true, s.addGPT2Layer
-	}
-	l.norm("output_norm", s.Width)
-	for i := range s.Layers {
-		addLayer(l, fmt.Sprintf("blk.%d.", i), mix, mix.sensitiveIn(i, s.Layers))
-	}
-	return l
-}
-
-func (s Spec) addLlamaLayer(l *layout, prefix string, mix mix, sensitive graph.Type) {
-	queries, keys := s.Heads*s.HeadDim, s.KVHeads*s.HeadDim
-	l.norm(prefix+"attn_norm", s.Width)
-	l.biases = s.Arch == "qwen2"
-	l.matrix(prefix+"attn_q", mix.most, s.Width, queries, queryKeyGain)
-	l.matrix(prefix+"attn_k", mix.most, s.Width, keys, queryKeyGain)
-	l.matrix(prefix+"attn_v", sensitive, s.Width, keys, 1)
-	l.biases = false
-	if s.Arch == "qwen3" {
-		l.add(prefix+"attn_q_norm.weight", graph.F32, around(queryKeyGain), s.HeadDim)
-		l.add(prefix+"attn_k_norm.weight", graph.F32, around(queryKeyGain), s.HeadDim)
-	}
-	l.matrix(prefix+"attn_output", mix.most, queries, s.Width, residualGain)
-	l.norm(prefix+"ffn_norm", s.Width)
-	l.matrix(prefix+"ffn_gate", mix.most, s.Width, s.FeedForward, 1)
-	l.matrix(prefix+"ffn_up", mix.most, s.Width, s.FeedForward, 1)
-	l.matrix(prefix+"ffn_down", sensitive, s.FeedForward, s.Width, residualGain)
-}
-
-func (s Spec) addGPT2Layer(l *layout, prefix string, mix mix, sensitive graph.Type) {
-	l.norm(prefix+"attn_norm", s.Width)
-	l.matrix(prefix+"attn_qkv", mix.fusedQKV, s.Width, 3*s.Width, queryKeyGain)
-	l.matrix(prefix+"attn_output", mix.most, s.Width, s.Width, residualGain/queryKeyGain)
-	l.norm(prefix+"ffn_norm", s.Width)
-	l.matrix(prefix+"ffn_up", mix.most, s.Width, s.FeedForward, 1)
-	l.matrix(prefix+"ffn_down", sensitive, s.FeedForward, s.Width, residualGain)
-}
-
 func (l *layout) add(name string, t graph.Type, f fill, shape ...int64) {
 	l.tensors = append(l.tensors, gguf.Tensor{Name: name, Type: t, Shape: shape})
 	l.fills[name] = f
@@ -92,6 +36,22 @@ func (l *layout) add(name string, t graph.Type, f fill, shape ...int64) {
 func (l *layout) matrix(name string, t graph.Type, in, out int64, gain float64) {
 	l.add(name+".weight", fitting(t, in), randomRows(perInput(gain, in), nil), in, out)
 	l.bias(name, out)
+}
+
+// experts adds a stack of matrices.
+func (l *layout) experts(name string, t graph.Type, in, out, count int64, gain float64) {
+	l.add(name+"_exps.weight", fitting(t, in), randomRows(perInput(gain, in), nil), in, out, count)
+}
+
+// values adds a vector with the given elements, unless there are none.
+func (l *layout) values(name string, values []float32) {
+	if values == nil {
+		return
+	}
+	l.add(name, graph.F32, func(w io.Writer, _ gguf.Tensor, _ *rand.Rand) error {
+		_, err := w.Write(graph.Floats(values).Bytes)
+		return err
+	}, int64(len(values)))
 }
 
 func (l *layout) norm(name string, width int64) {
@@ -111,7 +71,7 @@ func perInput(gain float64, inputs int64) float32 { return float32(gain / math.S
 func randomRows(deviation float32, mute func(row int64) bool) fill {
 	return func(w io.Writer, t gguf.Tensor, rng *rand.Rand) error {
 		row := make([]byte, t.Type.RowBytes(t.Shape[0]))
-		for i := range t.Shape[1] {
+		for i := range t.Len() / t.Shape[0] {
 			if quant.Random(t.Type, row, rng, deviation); mute != nil && mute(i) {
 				clear(row)
 			}
