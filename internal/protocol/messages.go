@@ -55,6 +55,7 @@ type Request struct {
 	Alloc    *Alloc    `msgpack:"alloc,omitempty"`
 	Read     *Range    `msgpack:"read,omitempty"`  // the bytes follow the response
 	Write    *Range    `msgpack:"write,omitempty"` // the bytes follow the request
+	Put      *Put      `msgpack:"put,omitempty"`
 	Free     *Free     `msgpack:"free,omitempty"`
 	Prepare  *Prepare  `msgpack:"prepare,omitempty"`
 }

@@ -104,6 +104,8 @@ func (l *lease) serve(ctx context.Context, s *rpc.Stream, r *protocol.Request) e
 		return l.serveRead(s, r.Read)
 	case r.Write != nil:
 		return l.serveWrite(s, r.Write)
+	case r.Put != nil:
+		return l.servePut(s, r.Put)
 	case r.Free != nil:
 		l.free(r.Free.Handles...)
 		return respond(s, protocol.Response{})
