@@ -12,8 +12,8 @@ import (
 	"github.com/weft/weft/rpc"
 )
 
-// Every setting of both programs is declared here, since they share one config
-// file and must know each other's keys.
+// Every setting of both programs is declared in this package, since they share
+// one config file and must know each other's keys.
 
 // Output is the settings of every command.
 type Output struct {
@@ -97,6 +97,7 @@ type Cluster struct {
 	Cache
 	Local         int           `flag:"local" help:"start \x60N\x60 workers on this machine, and use all of them"`
 	Spread        bool          `flag:"spread" help:"use every worker, not the fewest that fit"`
+	Parallel      string        `flag:"parallel" default:"auto" help:"the \x60WAY\x60 to share a model among workers: auto, layers or tensor"`
 	Place         []string      `flag:"place" whole:"true" help:"pin tensors by name, as \x60PATTERN=DEVICE\x60; may repeat"`
 	WorkerTimeout time.Duration `flag:"worker-timeout" default:"1.5s" help:"how long a worker may be silent before it counts as lost"`
 	Wait          time.Duration `flag:"wait" default:"30s" help:"how long to wait for a worker when the survivors cannot hold the model"`
@@ -113,9 +114,22 @@ type Source struct {
 // Model says which model to load, and how.
 type Model struct {
 	Source
+	Loading
+	LoRA string `flag:"lora" path:"true" help:"merge the LoRA adapter in this GGUF \x60FILE\x60 or PEFT folder into the weights"`
+}
+
+// Loading says how to load a model.
+type Loading struct {
 	Quantize *graph.Type `flag:"quantize" help:"convert unquantised weights to this \x60TYPE\x60 at load: q8_0 or q4_0"`
 	Context  int         `flag:"context" help:"the most tokens in a sequence (default the model's, up to 4096)"`
 	Batch    int         `flag:"batch" help:"the most tokens computed in one step (default 256)"`
+	KVType   *graph.Type `flag:"kv-type" help:"the \x60TYPE\x60 of the attention cache: f16 or q8_0 (default f16)"`
+}
+
+// Speculation says where guesses at the next tokens come from.
+type Speculation struct {
+	Draft      int    `flag:"draft" default:"7" help:"check up to \x60N\x60 guessed tokens in each step; 0 is none"`
+	DraftModel string `flag:"draft-model" help:"guess with the small model of this \x60NAME\x60, and not from the text so far"`
 }
 
 // Run is the settings of `coordinator run`.
@@ -123,6 +137,7 @@ type Run struct {
 	Output
 	Cluster
 	Model
+	Speculation
 	System      string   `flag:"system" help:"the system prompt's \x60TEXT\x60"`
 	Raw         bool     `flag:"raw" help:"continue the prompt as it is, without the chat template"`
 	MaxTokens   int      `flag:"max-tokens" help:"stop an answer after this many tokens (default only at its end)"`
@@ -182,5 +197,5 @@ type Bench struct {
 }
 
 func allKeys() []string {
-	return slices.Concat(config.Keys[Worker](), config.Keys[Run](), config.Keys[Bench]())
+	return slices.Concat(config.Keys[Worker](), config.Keys[Run](), config.Keys[Bench](), config.Keys[Serve](), config.Keys[Gateway]())
 }

@@ -76,7 +76,10 @@ func download(ctx context.Context, name string, quantize graph.Type, c *connecti
 			return "", err
 		}
 	}
-	var progress bars
+	progress := new(bars)
+	if c != nil {
+		progress = c.bars
+	}
 	defer progress.finish()
 	return client.Download(ctx, remote, func(done, total int64) { progress.set("downloading "+name, done, total) })
 }
@@ -98,23 +101,41 @@ func checkFit(ctx context.Context, c *connection, name string, weightBytes int64
 	return nil
 }
 
+func limitsOf(s cli.Model) arch.Limits {
+	limits := arch.Limits{Context: s.Context, Batch: s.Batch}
+	if s.KVType != nil {
+		limits.CacheType = *s.KVType
+	}
+	return limits
+}
+
 // loaded is a model on its way onto a cluster.
 type loaded struct {
 	*connection
 	model   *model.Model
 	network *arch.Network
 	program *cluster.Program
-	session *generate.Session
+	// engine is set by start, and stopEngine with it.
+	engine     *generate.Engine
+	stopEngine func()
+	session    benchShim
 }
 
 // prepare joins the cluster and builds the model's graph. It loads no weights.
-func prepare(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, score bool) (_ *loaded, err error) {
+func prepare(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, score bool) (*loaded, error) {
+	limits := limitsOf(ms)
+	limits.Score = score
+	return prepareWithin(ctx, cs, ms, out, limits)
+}
+
+func prepareWithin(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, limits arch.Limits) (_ *loaded, err error) {
 	l := new(loaded)
+	l.session.l = l
 	if l.connection, err = join(ctx, cs, out); err != nil {
 		return nil, err
 	}
 	if l.model, err = openModel(ctx, ms, l.connection); err == nil {
-		l.network, err = arch.Build(l.model, arch.Limits{Context: ms.Context, Batch: ms.Batch, Score: score})
+		l.network, err = arch.Build(l.model, limits)
 	}
 	if err != nil {
 		l.close()
@@ -129,8 +150,14 @@ func (l *loaded) load(ctx context.Context) (err error) {
 	if l.program, err = l.Compile(ctx, l.network.Graph); err != nil {
 		return l.advise(err)
 	}
-	l.session = generate.NewSession(l.program, l.network)
 	return nil
+}
+
+// start readies a loaded model to generate.
+func (l *loaded) start(ctx context.Context, s cli.Speculation) (err error) {
+	// The queue holds a prompt while the answer before it is being cancelled.
+	l.engine, l.stopEngine, err = startEngine(ctx, l.program, l.model, l.network, s, 1)
+	return err
 }
 
 // advise adds what to do about a model that does not fit.
@@ -157,8 +184,20 @@ func (l *loaded) advise(err error) error {
 }
 
 func (l *loaded) close() {
+	if l.stopEngine != nil {
+		l.stopEngine()
+	}
 	l.connection.close()
 	if l.model != nil {
 		_ = l.model.Close() // it was only read
 	}
+}
+
+type benchShim struct{ l *loaded }
+
+func (b benchShim) Bench(ctx context.Context, p, d, depth int) (generate.Timings, error) {
+	if err := b.l.start(ctx, cli.Speculation{}); err != nil {
+		return generate.Timings{}, err
+	}
+	return b.l.engine.Bench(ctx, p, d, depth)
 }

@@ -40,7 +40,7 @@ func perplexity(ctx context.Context, s *cli.Perplexity, _ []string) error {
 	if err := l.load(ctx); err != nil {
 		return err
 	}
-	result, err := l.session.Perplexity(ctx, tok, text, generate.PerplexityOptions{MaxChunks: s.Chunks, OnChunk: func(p generate.Perplexity) {
+	result, err := generate.NewSession(l.program, l.network).Perplexity(ctx, tok, text, generate.PerplexityOptions{MaxChunks: s.Chunks, OnChunk: func(p generate.Perplexity) {
 		fmt.Fprintf(os.Stderr, "chunk %d of %d: %.4f\n", p.Chunks, p.TotalChunks, p.Value)
 	}})
 	if err != nil {

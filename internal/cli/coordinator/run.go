@@ -26,6 +26,8 @@ type answer struct {
 	Splits       []splitSummary      `json:"splits"`
 	Recoveries   int64               `json:"recoveries"`
 	SentBytes    int64               `json:"sent_bytes"`
+	Drafted      int                 `json:"drafted_tokens"`
+	Accepted     int                 `json:"accepted_tokens"`
 	rates
 }
 
@@ -61,7 +63,11 @@ func run(ctx context.Context, s *cli.Run, args []string) (err error) {
 	if err := samplingFor(s, model.Sampling{}).Check(); err != nil {
 		return err
 	}
-	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, false)
+	limits := limitsOf(s.Model)
+	if limits.Picked, err = pickedFor(s.Speculation, 1); err != nil {
+		return err
+	}
+	l, err := prepareWithin(ctx, s.Cluster, s.Model, s.Output, limits)
 	if err != nil {
 		return err
 	}
@@ -81,6 +87,9 @@ func run(ctx context.Context, s *cli.Run, args []string) (err error) {
 		return err
 	})
 	if err := group.Wait(); err != nil {
+		return err
+	}
+	if err := l.start(ctx, s.Speculation); err != nil {
 		return err
 	}
 	if len(args) == 0 {
@@ -154,7 +163,7 @@ func (r *runner) answer(ctx context.Context, prompt []int32) error {
 	if !r.settings.JSON {
 		options.OnText = streamTo(os.Stdout)
 	}
-	result, err := r.session.Generate(ctx, r.talk.tokenizer, prompt, options)
+	result, err := r.engine.Generate(ctx, prompt, options)
 	if !r.settings.JSON && (err == nil || result.Text != "") {
 		fmt.Println()
 	}
@@ -167,11 +176,11 @@ func (r *runner) answer(ctx context.Context, prompt []int32) error {
 		return cli.PrintJSON(answer{
 			Text: result.Text, Tokens: append([]int32{}, result.Tokens...), PromptTokens: prompt, Stop: result.Stop,
 			Splits: summarize(r.program.Plan()), Recoveries: stats.Recoveries, SentBytes: stats.SentBytes,
-			rates: ratesOf(r.loadTime, result.Timings),
+			Drafted: result.Guessed, Accepted: result.Accepted, rates: ratesOf(r.loadTime, result.Timings),
 		})
 	}
 	if result.Stop == generate.StopContext {
-		fmt.Fprintf(os.Stderr, "The context of %d tokens is full: raise --context for a longer answer.\n", r.session.Context())
+		fmt.Fprintf(os.Stderr, "The context of %d tokens is full: raise --context for a longer answer.\n", r.engine.Context())
 	}
 	fmt.Fprintf(os.Stderr, "[prompt: %d tokens at %.1f/s; answer: %d tokens at %.1f/s]\n",
 		result.Prefill.Tokens, result.Prefill.PerSecond(), len(result.Tokens), result.Decode.PerSecond())

@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/arch"
 	"github.com/weft/weft/internal/llm/model"
 )
@@ -22,6 +21,11 @@ type Sampling struct {
 	MinP        float64 // drop tokens less likely than this share of the best
 	Temperature float64 // 0 always takes the best token
 	Seed        uint64
+
+	// The penalties come before all of that. Zero turns each off.
+	RepeatPenalty    float64 // divides the positive logits of recent tokens, and multiplies the negative ones
+	FrequencyPenalty float64 // comes off a token's logit for each time that the answer has it
+	PresencePenalty  float64 // comes off once if the answer has it
 }
 
 // DefaultSampling is what the model suggests, and common settings for the rest.
@@ -46,6 +50,10 @@ func (s Sampling) Check() error {
 		return fmt.Errorf("min-p is %g, and must be from 0 to 1", s.MinP)
 	case !within(s.Temperature, math.MaxFloat64):
 		return fmt.Errorf("the temperature is %g, and must be 0 (greedy) or more", s.Temperature)
+	case s.RepeatPenalty != 0 && !(s.RepeatPenalty >= 1.0/maxPenalty && s.RepeatPenalty <= maxPenalty):
+		return fmt.Errorf("the repeat penalty is %g, and must be from %g to %d", s.RepeatPenalty, 1.0/maxPenalty, maxPenalty)
+	case !within(math.Abs(s.FrequencyPenalty), maxPenalty) || !within(math.Abs(s.PresencePenalty), maxPenalty):
+		return fmt.Errorf("the frequency and presence penalties are %g and %g, and must be from −%d to %[3]d", s.FrequencyPenalty, s.PresencePenalty, maxPenalty)
 	}
 	return nil
 }
@@ -74,45 +82,56 @@ type sampler struct {
 	cumulative []float64
 }
 
-// choose picks the token at a position from the outputs of one picked row.
-func (s *sampler) choose(outputs []graph.Data, position int) (int32, error) {
-	logTotal := float64(floatAt(outputs[arch.OutputLogSumExp], 0))
-	if !finite(logTotal) {
-		return 0, errNotFinite
+// choose picks the token at a position, and lists the top likeliest.
+func (s *sampler) choose(p prediction, position, top int) (Token, error) {
+	if !finite(p.logTotal) {
+		return Token{}, errNotFinite
 	}
-	if s.Temperature == 0 {
-		return intAt(outputs[arch.OutputCandidates], 0), nil
+	chosen := candidate{p.candidates.at(0), p.candidateLogits.at(0)}
+	if s.Temperature > 0 {
+		if s.filter(p); len(s.kept) == 0 {
+			return Token{}, errNotFinite
+		}
+		target := (1 - uniform(s.Seed, position)) * s.accumulate(float64(chosen.logit), s.Temperature)
+		index, _ := slices.BinarySearch(s.cumulative, target)
+		chosen = s.kept[min(index, len(s.kept)-1)]
 	}
-	best := float64(floatAt(outputs[arch.OutputCandidateLogits], 0))
-	floor := best + math.Log(s.MinP)
+	logProb := func(logit float32) float32 { return min(float32(float64(logit)-p.logTotal), 0) }
+	token := Token{ID: chosen.id, LogProb: logProb(chosen.logit)}
+	for i := range min(top, p.candidates.len()) {
+		if logit := p.candidateLogits.at(i); finite(float64(logit)) {
+			token.Top = append(token.Top, Alternative{p.candidates.at(i), logProb(logit)})
+		}
+	}
+	return token, nil
+}
+
+// filter keeps the tokens that pass top-k, top-p and min-p.
+func (s *sampler) filter(p prediction) {
+	best, logTotal := float64(p.candidateLogits.at(0)), p.logTotal
+	floor := max(best+math.Log(s.MinP), -math.MaxFloat32) // a masked token is below even that
 	if s.TopK == 0 {
-		s.keepLikely(outputs[arch.OutputLogits], floor, logTotal)
+		s.keepLikely(p.logits, floor, logTotal)
 	} else {
-		s.keepTopK(outputs)
+		s.keepTopK(p)
 		logTotal = best + math.Log(s.accumulate(best, 1))
 	}
 	s.cutToTopP(logTotal)
 	s.kept = slices.DeleteFunc(s.kept, func(c candidate) bool { return float64(c.logit) < floor })
-	if len(s.kept) == 0 {
-		return 0, errNotFinite
-	}
-	target := (1 - uniform(s.Seed, position)) * s.accumulate(best, s.Temperature)
-	chosen, _ := slices.BinarySearch(s.cumulative, target)
-	return s.kept[min(chosen, len(s.kept)-1)].id, nil
 }
 
 func (s *sampler) usesTopP() bool { return s.TopP > 0 && s.TopP < 1 }
 
 // keepLikely keeps the tokens that top-p and min-p might, sorted if top-p is on.
-func (s *sampler) keepLikely(logits graph.Data, floor, logTotal float64) {
-	vocab := len(logits.Bytes) / 4
+func (s *sampler) keepLikely(logits floats, floor, logTotal float64) {
+	vocab := logits.len()
 	if s.usesTopP() {
 		// All the tokens below this hold less than 1 − p together, so need no sorting.
 		floor = max(floor, logTotal+math.Log((1-s.TopP)/float64(2*vocab)))
 	}
 	s.kept = s.kept[:0]
 	for id := range vocab {
-		if logit := floatAt(logits, id); float64(logit) >= floor {
+		if logit := logits.at(id); float64(logit) >= floor {
 			s.kept = append(s.kept, candidate{int32(id), logit})
 		}
 	}
@@ -122,22 +141,21 @@ func (s *sampler) keepLikely(logits graph.Data, floor, logTotal float64) {
 }
 
 // keepTopK keeps the k likeliest tokens, best first.
-func (s *sampler) keepTopK(outputs []graph.Data) {
+func (s *sampler) keepTopK(p prediction) {
 	s.kept = s.kept[:0]
 	if !s.needsAllLogits() {
-		ids, logits := outputs[arch.OutputCandidates], outputs[arch.OutputCandidateLogits]
-		for i := range min(s.TopK, len(ids.Bytes)/4) {
-			s.kept = append(s.kept, candidate{intAt(ids, i), floatAt(logits, i)})
+		for i := range min(s.TopK, p.candidates.len()) {
+			s.kept = append(s.kept, candidate{p.candidates.at(i), p.candidateLogits.at(i)})
 		}
 		return
 	}
-	logits, worst := outputs[arch.OutputLogits], float32(math.Inf(-1))
+	logits, worst := p.logits, float32(math.Inf(-1))
 	prune := func() {
 		slices.SortFunc(s.kept, bestFirst)
 		s.kept = s.kept[:min(s.TopK, len(s.kept))]
 	}
-	for id := range len(logits.Bytes) / 4 {
-		if logit := floatAt(logits, id); logit > worst {
+	for id := range logits.len() {
+		if logit := logits.at(id); logit > worst {
 			if s.kept = append(s.kept, candidate{int32(id), logit}); len(s.kept)/2 == s.TopK {
 				prune()
 				worst = s.kept[s.TopK-1].logit

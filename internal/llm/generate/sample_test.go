@@ -20,7 +20,7 @@ func logSumExp(logits []float32) float64 {
 }
 
 // head gives what a graph would for tokens with these odds.
-func head(s Sampling, odds []float64) []graph.Data {
+func head(s Sampling, odds []float64) prediction {
 	var logits, bestLogits []float32
 	var all []candidate
 	for id, o := range odds {
@@ -31,11 +31,11 @@ func head(s Sampling, odds []float64) []graph.Data {
 	for _, c := range slices.SortedFunc(slices.Values(all), bestFirst)[:min(arch.Candidates, len(all))] {
 		best, bestLogits = append(best, c.id), append(bestLogits, c.logit)
 	}
-	outputs := []graph.Data{graph.Ints(best), graph.Floats(bestLogits), graph.Floats([]float32{float32(logSumExp(logits))}), {}}
+	p := prediction{candidates: graph.Ints(best).Bytes, candidateLogits: graph.Floats(bestLogits).Bytes, logTotal: logSumExp(logits)}
 	if s.needsAllLogits() {
-		outputs[arch.OutputLogits] = graph.Floats(logits)
+		p.logits = graph.Floats(logits).Bytes
 	}
-	return outputs
+	return p
 }
 
 func shares(t *testing.T, s Sampling, odds []float64) []float64 {
@@ -43,9 +43,9 @@ func shares(t *testing.T, s Sampling, odds []float64) []float64 {
 	const draws = 10000
 	outputs, sampler, got := head(s, odds), sampler{Sampling: s}, make([]float64, len(odds))
 	for position := range draws {
-		id, err := sampler.choose(outputs, position)
+		token, err := sampler.choose(outputs, position, 0)
 		check(t, err)
-		got[id] += 1.0 / draws
+		got[token.ID] += 1.0 / draws
 	}
 	return got
 }
@@ -95,7 +95,7 @@ func TestNoiseDependsOnTheSeedAndThePosition(t *testing.T) {
 
 func TestLogitsThatAreNotNumbersAreAnError(t *testing.T) {
 	for _, s := range []Sampling{{}, {Temperature: 1}} {
-		if _, err := (&sampler{Sampling: s}).choose(head(s, []float64{1, math.NaN()}), 0); !errors.Is(err, errNotFinite) {
+		if _, err := (&sampler{Sampling: s}).choose(head(s, []float64{1, math.NaN()}), 0, 0); !errors.Is(err, errNotFinite) {
 			t.Errorf("%+v gave the error %v", s, err)
 		}
 	}

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"slices"
-	"time"
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/arch"
@@ -34,7 +32,7 @@ type PerplexityOptions struct {
 // with its first token replaced by BOS if the model's texts start with one. Only
 // the predictions made in its second half count. The network needs Limits.Score.
 func (s *Session) Perplexity(ctx context.Context, tok *tokenizer.Tokenizer, text string, opts PerplexityOptions) (Perplexity, error) {
-	tokens, size := tok.Encode(text, tokenizer.Options{AddSpecial: true}), s.Context()
+	tokens, size := tok.Encode(text, tokenizer.Options{AddSpecial: true}), s.network.Limits.Context
 	result := Perplexity{TotalChunks: len(tokens) / size}
 	switch {
 	case size < 3:
@@ -78,52 +76,16 @@ func (s *Session) LogProbs(ctx context.Context, tokens []int32, from int) ([]flo
 	if !s.network.Limits.Score {
 		return nil, errors.New("the network was built without scoring")
 	}
-	if err := s.check(tokens); err != nil {
+	if err := checkTokens(tokens, s.network); err != nil {
 		return nil, err
 	}
 	if from < 1 || from >= len(tokens) {
 		return nil, fmt.Errorf("cannot score from token %d of %d", from, len(tokens))
 	}
-	r := request{tokens: tokens[:len(tokens)-1], firstPick: from - 1, targets: tokens[1:]}
+	r := scoring{tokens: tokens[:len(tokens)-1], firstPick: from - 1, targets: tokens[1:]}
 	logProbs := make([]float32, len(tokens)-from)
 	err := s.feed(ctx, r, func(position int, outputs []graph.Data) {
 		copy(logProbs[position-r.firstPick:], outputs[arch.OutputLogProbs].Floats())
 	})
 	return logProbs, err
-}
-
-// Bench times a prompt of random tokens and, apart from it, greedy steps that
-// ignore end tokens. As in llama-bench, both start after depth untimed tokens.
-func (s *Session) Bench(ctx context.Context, promptTokens, decodeTokens, depth int) (Timings, error) {
-	longest := max(promptTokens, decodeTokens)
-	if min(promptTokens, decodeTokens, depth) < 0 {
-		return Timings{}, errors.New("a benchmark's numbers of tokens cannot be negative")
-	}
-	if longest > s.Context()-depth {
-		return Timings{}, fmt.Errorf("%w: the benchmark needs %d tokens after a depth of %d and the context holds %d: raise --context",
-			ErrContextFull, longest, depth, s.Context())
-	}
-	rng, tokens := rand.New(rand.NewPCG(1, 1)), make([]int32, depth+max(promptTokens, 1))
-	for i := range tokens {
-		tokens[i] = rng.Int32N(int32(s.network.Vocab))
-	}
-	// With no position picked, this also cuts the state back to the depth.
-	toDepth := func() error { return s.feed(ctx, request{tokens: tokens[:depth], firstPick: depth}, nil) }
-	timed := func(count int, prompt []int32, steps int) (Rate, error) {
-		if err := toDepth(); err != nil || count == 0 {
-			return Rate{}, err
-		}
-		start := time.Now()
-		err := s.decode(ctx, prompt, Sampling{}, new(Timings), func(int32) (bool, error) {
-			steps--
-			return steps > 0, nil
-		})
-		return Rate{count, time.Since(start)}, err
-	}
-	prefill, err := timed(promptTokens, tokens, 1)
-	if err != nil {
-		return Timings{}, err
-	}
-	decode, err := timed(decodeTokens, tokens[:depth+1], decodeTokens)
-	return Timings{prefill, decode}, err
 }
