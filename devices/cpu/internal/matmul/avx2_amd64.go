@@ -9,102 +9,131 @@ import "github.com/weft/weft/graph"
 var routinesAVX2 = [256]*routines{
 	graph.Q4_0: {
 		interleave:      interleaveQ4_0,
-		direct:          [...]tileFunc{directQ4_0x1AVX2, directQ4_0x2AVX2, directQ4_0x4AVX2},
+		direct:          [...]tileFunc{directQ4_0x1AVX2, directQ4_0x2AVX2, directQ4_0x3AVX2, directQ4_0x4AVX2},
 		expand:          expandQ4_0AVX2,
 		panel:           panelQ4_0x4AVX2,
 		panelRows:       4,
 		panelBlockBytes: 576,
-		streams:         4,
 	},
 	graph.Q4_1: {
 		interleave:      interleaveQ4_1,
-		direct:          [...]tileFunc{directQ4_1x1AVX2, directQ4_1x2AVX2, directQ4_1x4AVX2},
+		direct:          [...]tileFunc{directQ4_1x1AVX2, directQ4_1x2AVX2, directQ4_1x3AVX2, directQ4_1x4AVX2},
 		expand:          expandQ4_1AVX2,
 		panel:           panelQ4_1x4AVX2,
 		panelRows:       4,
 		panelBlockBytes: 640,
-		streams:         4,
 	},
 	graph.Q5_0: {
 		interleave:      interleaveQ5_0,
-		direct:          [...]tileFunc{directQ5_0x1AVX2, directQ5_0x2AVX2, directQ5_0x4AVX2},
+		direct:          [...]tileFunc{directQ5_0x1AVX2, directQ5_0x2AVX2, directQ5_0x3AVX2, directQ5_0x4AVX2},
 		expand:          expandQ5_0AVX2,
 		panel:           panelQ5_0x4AVX2,
 		panelRows:       4,
 		panelBlockBytes: 576,
-		streams:         4,
 	},
 	graph.Q5_1: {
 		interleave:      interleaveQ5_1,
-		direct:          [...]tileFunc{directQ5_1x1AVX2, directQ5_1x2AVX2, directQ5_1x4AVX2},
+		direct:          [...]tileFunc{directQ5_1x1AVX2, directQ5_1x2AVX2, directQ5_1x3AVX2, directQ5_1x4AVX2},
 		expand:          expandQ5_1AVX2,
 		panel:           panelQ5_1x4AVX2,
 		panelRows:       4,
 		panelBlockBytes: 640,
-		streams:         4,
 	},
 	graph.Q8_0: {
 		interleave:      interleaveQ8_0,
-		direct:          [...]tileFunc{directQ8_0x1AVX2, directQ8_0x2AVX2, directQ8_0x4AVX2},
+		direct:          [...]tileFunc{directQ8_0x1AVX2, directQ8_0x2AVX2, directQ8_0x3AVX2, directQ8_0x4AVX2},
 		expand:          expandQ8_0AVX2,
 		panel:           panelQ8_0x4AVX2,
 		panelRows:       4,
-		panelBlockBytes: 1088,
-		streams:         4,
+		panelBlockBytes: 576,
+	},
+	graph.IQ4_NL: {
+		interleave:      interleaveIQ4_NL,
+		direct:          [...]tileFunc{directIQ4_NLx1AVX2, directIQ4_NLx2AVX2, directIQ4_NLx3AVX2, directIQ4_NLx4AVX2},
+		expand:          expandIQ4_NLAVX2,
+		panel:           panelIQ4_NLx4AVX2,
+		panelRows:       4,
+		panelBlockBytes: 576,
+	},
+	graph.MXFP4: {
+		interleave:      interleaveMXFP4,
+		direct:          [...]tileFunc{directMXFP4x1AVX2, directMXFP4x2AVX2, directMXFP4x3AVX2, directMXFP4x4AVX2},
+		expand:          expandMXFP4AVX2,
+		panel:           panelMXFP4x4AVX2,
+		panelRows:       4,
+		panelBlockBytes: 576,
+	},
+	graph.Q2_K: {
+		interleave:      interleaveQ2_K,
+		direct:          [...]tileFunc{directQ2_Kx1AVX2, directQ2_Kx2AVX2, directQ2_Kx3AVX2, directQ2_Kx4AVX2},
+		expand:          expandQ2_KAVX2,
+		panel:           panelQ2_Kx4AVX2,
+		panelRows:       4,
+		panelBlockBytes: 5760,
+	},
+	graph.Q3_K: {
+		interleave:      interleaveQ3_K,
+		direct:          [...]tileFunc{directQ3_Kx1AVX2, directQ3_Kx2AVX2, directQ3_Kx3AVX2, directQ3_Kx4AVX2},
+		expand:          expandQ3_KAVX2,
+		panel:           panelQ3_Kx4AVX2,
+		panelRows:       4,
+		panelBlockBytes: 5184,
 	},
 	graph.Q4_K: {
 		interleave:      interleaveQ4_K,
-		direct:          [...]tileFunc{directQ4_Kx1AVX2, directQ4_Kx2AVX2, directQ4_Kx4AVX2},
+		direct:          [...]tileFunc{directQ4_Kx1AVX2, directQ4_Kx2AVX2, directQ4_Kx3AVX2, directQ4_Kx4AVX2},
 		expand:          expandQ4_KAVX2,
 		panel:           panelQ4_Kx4AVX2,
 		panelRows:       4,
 		panelBlockBytes: 4992,
-		streams:         2,
 	},
 	graph.Q5_K: {
 		interleave:      interleaveQ5_K,
-		direct:          [...]tileFunc{directQ5_Kx1AVX2, directQ5_Kx2AVX2, directQ5_Kx4AVX2},
+		direct:          [...]tileFunc{directQ5_Kx1AVX2, directQ5_Kx2AVX2, directQ5_Kx3AVX2, directQ5_Kx4AVX2},
 		expand:          expandQ5_KAVX2,
 		panel:           panelQ5_Kx4AVX2,
 		panelRows:       4,
 		panelBlockBytes: 4992,
-		streams:         2,
 	},
 	graph.Q6_K: {
 		interleave:      interleaveQ6_K,
-		direct:          [...]tileFunc{directQ6_Kx1AVX2, directQ6_Kx2AVX2, directQ6_Kx4AVX2},
+		direct:          [...]tileFunc{directQ6_Kx1AVX2, directQ6_Kx2AVX2, directQ6_Kx3AVX2, directQ6_Kx4AVX2},
 		expand:          expandQ6_KAVX2,
 		panel:           panelQ6_Kx4AVX2,
 		panelRows:       4,
 		panelBlockBytes: 5184,
-		streams:         1,
+	},
+	graph.IQ4_XS: {
+		interleave:      interleaveIQ4_XS,
+		direct:          [...]tileFunc{directIQ4_XSx1AVX2, directIQ4_XSx2AVX2, directIQ4_XSx3AVX2, directIQ4_XSx4AVX2},
+		expand:          expandIQ4_XSAVX2,
+		panel:           panelIQ4_XSx4AVX2,
+		panelRows:       4,
+		panelBlockBytes: 4672,
 	},
 	graph.F32: {
 		interleave:      interleaveF32,
-		direct:          [...]tileFunc{directF32x1AVX2, directF32x2AVX2, directF32x4AVX2},
+		direct:          [...]tileFunc{directF32x1AVX2, directF32x2AVX2, directF32x3AVX2, directF32x4AVX2},
 		expand:          expandF32AVX2,
 		panel:           panelF32x6AVX2,
 		panelRows:       6,
 		panelBlockBytes: 64,
-		streams:         4,
 	},
 	graph.F16: {
 		interleave:      interleaveF16,
-		direct:          [...]tileFunc{directF16x1AVX2, directF16x2AVX2, directF16x4AVX2},
+		direct:          [...]tileFunc{directF16x1AVX2, directF16x2AVX2, directF16x3AVX2, directF16x4AVX2},
 		expand:          expandF16AVX2,
 		panel:           panelF32x6AVX2,
 		panelRows:       6,
 		panelBlockBytes: 64,
-		streams:         4,
 	},
 	graph.BF16: {
 		interleave:      interleaveBF16,
-		direct:          [...]tileFunc{directBF16x1AVX2, directBF16x2AVX2, directBF16x4AVX2},
+		direct:          [...]tileFunc{directBF16x1AVX2, directBF16x2AVX2, directBF16x3AVX2, directBF16x4AVX2},
 		expand:          expandBF16AVX2,
 		panel:           panelF32x6AVX2,
 		panelRows:       6,
 		panelBlockBytes: 64,
-		streams:         4,
 	},
 }
 
@@ -114,160 +143,283 @@ var routinesAVX2 = [256]*routines{
 func multiplyLimitAVX2(rounds int)
 
 //go:noescape
-func directQ4_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ4_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ4_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ4_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ4_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
 func expandQ4_0AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func panelQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ4_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ4_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ4_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ4_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ4_1x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
 func expandQ4_1AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func panelQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ5_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ5_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ5_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ5_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ5_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
 func expandQ5_0AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func panelQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ5_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ5_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ5_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ5_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ5_1x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
 func expandQ5_1AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func panelQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ8_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ8_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ8_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ8_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ8_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
 func expandQ8_0AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func panelQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ4_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directIQ4_NLx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ4_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directIQ4_NLx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directIQ4_NLx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directIQ4_NLx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func expandIQ4_NLAVX2(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelIQ4_NLx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directMXFP4x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directMXFP4x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directMXFP4x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directMXFP4x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func expandMXFP4AVX2(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelMXFP4x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ2_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ2_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ2_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ2_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func expandQ2_KAVX2(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelQ2_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ3_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ3_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ3_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ3_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func expandQ3_KAVX2(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelQ3_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ4_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ4_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ4_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
 func expandQ4_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func panelQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ5_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ5_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ5_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ5_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ5_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
 func expandQ5_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func panelQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ6_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ6_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ6_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ6_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directQ6_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
 func expandQ6_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func panelQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func panelF32x6AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directIQ4_XSx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directF32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directIQ4_XSx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directF32x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directIQ4_XSx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directF32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directIQ4_XSx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func expandIQ4_XSAVX2(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelIQ4_XSx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func panelF32x6AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directF32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directF32x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directF32x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directF32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
 func expandF32AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func directF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directF16x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
 func expandF16AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func directBF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directBF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directBF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directBF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
-func directBF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, resume bool)
+func directBF16x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directBF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
 
 //go:noescape
 func expandBF16AVX2(panel *byte, w *byte, work *byte, blocks int)

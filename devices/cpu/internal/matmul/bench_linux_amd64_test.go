@@ -2,8 +2,8 @@ package matmul
 
 import (
 	"fmt"
-	"math"
 	"runtime"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -12,8 +12,8 @@ import (
 	"github.com/weft/weft/graph"
 )
 
-// These run on one thread, and report the best pass as a share of the best pass
-// of a loop that only reads or only multiplies, timed in turn with it.
+// These run on one thread, in short passes that alternate with those of a loop
+// that only reads or only multiplies. They report medians.
 
 func eachBenchmark(b *testing.B, run func(b *testing.B, typ graph.Type)) {
 	if tier.Best() == tier.Generic {
@@ -44,8 +44,8 @@ func repeated(b *testing.B, w Matrix, copies int) Matrix {
 	return Matrix{data, w.Cols, copies * w.Rows, w.Stride}
 }
 
-// race returns the least CPU time of each function, in nanoseconds.
-func race(b *testing.B, kernel, limit func()) (kernelTime, limitTime float64) {
+// race returns the kernel's CPU time in nanoseconds, and the limit's as a percentage of that.
+func race(b *testing.B, kernel, limit func()) (kernelTime, share float64) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	threadTime := func() float64 {
@@ -55,45 +55,55 @@ func race(b *testing.B, kernel, limit func()) (kernelTime, limitTime float64) {
 		}
 		return float64(now.Nano())
 	}
-	best := [2]float64{math.Inf(1), math.Inf(1)}
+	var times, shares []float64
 	for b.Loop() {
-		for i, f := range []func(){kernel, limit} {
-			start := threadTime()
-			f()
-			best[i] = min(best[i], threadTime()-start)
-		}
+		start := threadTime()
+		kernel()
+		between := threadTime()
+		limit()
+		times, shares = append(times, between-start), append(shares, 100*(threadTime()-between)/(between-start))
 	}
-	b.ReportMetric(best[0], "ns/op")
-	return best[0], best[1]
+	slices.Sort(times)
+	slices.Sort(shares)
+	b.ReportMetric(times[len(times)/2], "ns/op")
+	return times[len(times)/2], shares[len(shares)/2]
 }
 
-const beyondCaches = 256 << 20
+// coldMatrices returns copies of w in turn, each of which has left the caches.
+func coldMatrices(b *testing.B, w Matrix) func() Matrix {
+	const beyondCaches = 256 << 20
+	copies, n := beyondCaches/len(w.Data), 0
+	all := repeated(b, w, copies)
+	return func() Matrix {
+		n = (n + 1) % copies
+		return Matrix{all.Data[n*len(w.Data):][:len(w.Data)], w.Cols, w.Rows, w.Stride}
+	}
+}
+
+func reportReading(b *testing.B, next func() Matrix, kernel func(w Matrix)) {
+	size := len(next().Data)
+	time, share := race(b, func() { kernel(next()) }, func() { ReadLimit(next().Data) })
+	b.ReportMetric(float64(size)/time, "GB/s")
+	b.ReportMetric(share, "%read-limit")
+}
 
 func BenchmarkDecode(b *testing.B) {
 	eachBenchmark(b, func(b *testing.B, typ graph.Type) {
-		k, some := newProblem(tier.Best(), typ, 2048, 256, 0).weights(true)
-		w := repeated(b, some, beyondCaches/len(some.Data))
+		k, w := newProblem(tier.Best(), typ, 2048, 1024, 0).weights(true)
+		next := coldMatrices(b, w)
 		for _, batch := range []int{1, 2, 4, 8} {
 			b.Run(fmt.Sprintf("batch=%d", batch), func(b *testing.B) {
 				x, out, s := newProblem(tier.Best(), typ, 2048, 0, batch).input(), make([]float32, batch*w.Rows), new(Scratch)
-				kernel, limit := race(b,
-					func() { k.Multiply(out, w.Rows, w, 0, w.Rows, x, s) },
-					func() { readLimit(&w.Data[0], len(w.Data)) })
-				b.ReportMetric(float64(len(w.Data))/kernel, "GB/s")
-				b.ReportMetric(100*limit/kernel, "%read-limit")
+				reportReading(b, next, func(w Matrix) { k.Multiply(out, w.Rows, w, 0, w.Rows, x, s) })
 			})
 		}
 	})
 }
 
 func BenchmarkPrefill(b *testing.B) {
-	const batch, productsPerRound, rowsPerCall = 512, 768, 256
-	multiplyLimit := multiplyLimitAVX2
-	if tier.Best() == tier.AVX512 {
-		multiplyLimit = multiplyLimitAVX512
-	}
+	const batch, rowsPerCall = 512, 256
 	eachBenchmark(b, func(b *testing.B, typ graph.Type) {
-		for _, shape := range [][2]int{{2048, 2048}, {8192, 2048}, {2048, 8192}} {
+		for _, shape := range [][2]int{{2048, 1024}, {8192, 256}} {
 			b.Run(fmt.Sprintf("%dx%d", shape[0], shape[1]), func(b *testing.B) {
 				p := newProblem(tier.Best(), typ, shape[0], 256, batch)
 				k, w := p.weights(true)
@@ -101,13 +111,13 @@ func BenchmarkPrefill(b *testing.B) {
 				x, out, s := p.input(), view[float32](hugePages(b, 4*batch*w.Rows), batch*w.Rows), new(Scratch)
 				x.Data = append(hugePages(b, len(x.Data))[:0], x.Data...)
 				products := w.Cols * w.Rows * batch
-				kernel, limit := race(b, func() {
+				kernel, share := race(b, func() {
 					for row := 0; row < w.Rows; row += rowsPerCall {
 						k.Multiply(out, w.Rows, w, row, row+rowsPerCall, x, s)
 					}
-				}, func() { multiplyLimit(products / productsPerRound) })
+				}, func() { MultiplyLimit(tier.Best(), products) })
 				b.ReportMetric(float64(products)/kernel, "Gmul/s")
-				b.ReportMetric(100*limit/kernel, "%byte-multiply-limit")
+				b.ReportMetric(share, "%byte-multiply-limit")
 			})
 		}
 	})
@@ -115,12 +125,8 @@ func BenchmarkPrefill(b *testing.B) {
 
 func BenchmarkPack(b *testing.B) {
 	eachBenchmark(b, func(b *testing.B, typ graph.Type) {
-		k, some := newProblem(tier.Best(), typ, 2048, 256, 0).weights(false)
-		w, s := repeated(b, some, beyondCaches/len(some.Data)), new(Scratch)
-		kernel, limit := race(b,
-			func() { k.Pack(w, 0, w.Rows, s) },
-			func() { readLimit(&w.Data[0], len(w.Data)) })
-		b.ReportMetric(float64(len(w.Data))/kernel, "GB/s")
-		b.ReportMetric(100*limit/kernel, "%read-limit")
+		k, w := newProblem(tier.Best(), typ, 2048, 1024, 0).weights(false)
+		s := new(Scratch)
+		reportReading(b, coldMatrices(b, w), func(w Matrix) { k.Pack(w, 0, w.Rows, s) })
 	})
 }

@@ -59,7 +59,7 @@ func (p problem) weights(packed bool) (Kernel, Matrix) {
 
 func (p problem) input() Input {
 	k := For(p.level, p.typ, false)
-	x := Input{Rows: len(p.x), Stride: k.PreparedBytes(p.w.Cols)}
+	x := Input{Rows: len(p.x), Stride: k.InputStride(p.w.Cols)}
 	x.Data = make([]byte, x.Rows*x.Stride)
 	for i, row := range p.x {
 		k.Prepare(x.Data[i*x.Stride:], row)
@@ -151,7 +151,7 @@ func TestExtremeValuesDoNotOverflow(t *testing.T) {
 			p := newProblem(level, typ, 256, 16, batch)
 			fields := layouts[typ]
 			for at := range p.w.Data {
-				if n := at % int(typ.BlockBytes()); n >= fields.wordsFrom && n < fields.wordsTo {
+				if n := at % int(typ.BlockBytes()); n < fields.scaleAt || n >= fields.scaleAt+fields.scaleBytes {
 					p.w.Data[at] = []byte{0x00, 0xff, 0x80, 0x7f}[at/p.w.Stride%4]
 				}
 			}

@@ -4,38 +4,10 @@ import (
 	"encoding/binary"
 	"sync"
 
-	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/quant"
 )
 
 var le = binary.LittleEndian
-
-// layout cuts a block into fields: those from wordsFrom to wordsTo have four
-// bytes, and the others two, or one where two do not fit.
-type layout struct {
-	wordsFrom, wordsTo int
-	hasFifthBits       bool // in the first word
-}
-
-var layouts = [256]layout{
-	graph.F32:  {0, 4, false},
-	graph.F16:  {},
-	graph.BF16: {},
-	graph.Q4_0: {2, 18, false},
-	graph.Q4_1: {4, 20, false},
-	graph.Q5_0: {2, 22, true},
-	graph.Q5_1: {4, 24, true},
-	graph.Q8_0: {2, 34, false},
-	graph.Q2_K: {0, 80, false},
-	graph.Q3_K: {0, 108, false},
-	graph.Q4_K: {4, 144, false},
-	graph.Q5_K: {4, 176, false},
-	graph.Q6_K: {0, 208, false},
-
-	graph.IQ4_NL: {2, 18, false},
-	graph.IQ4_XS: {4, 136, false},
-	graph.MXFP4:  {1, 17, false},
-}
 
 // Pack rearranges a range of rows of a dense matrix in place, for the kernel
 // that For returns for packed weights.
@@ -102,71 +74,44 @@ func (k Kernel) interleave(tile, src []byte, stride, rows, blocks int) {
 
 // insert puts the blocks of a row in one lane of a tile. It is the twin of the assembly.
 func (k Kernel) insert(tile, row []byte, lane int) {
-	l, size := layouts[k.typ], k.blockBytes()
+	var buffer [maxBlockBytes]byte
+	l, size := &layouts[k.typ], k.blockBytes()
 	for ; len(row) > 0; row, tile = row[size:], tile[size*RowStep:] {
-		for at := 0; at < size; at += l.fieldBytes(at) {
-			switch l.fieldBytes(at) {
-			case 1:
-				tile[at*RowStep+lane] = row[at]
-			case 2:
-				le.PutUint16(tile[at*RowStep+2*lane:], le.Uint16(row[at:]))
-			default:
-				le.PutUint32(tile[at*RowStep+4*lane:], le.Uint32(row[at:]))
-			}
+		block := row[:size]
+		if l.moves != nil || l.hasFifthBits {
+			block = buffer[:size]
+			l.arrange(block, row[:size])
 		}
-		if l.hasFifthBits {
-			le.PutUint32(tile[l.wordsFrom*RowStep+4*lane:], regroupFifthBits(le.Uint32(row[l.wordsFrom:])))
+		for at, n := 0, 0; at < size; at += n {
+			n = l.fieldBytes(at)
+			copyField(tile[at*RowStep+n*lane:], block[at:], n)
 		}
 	}
 }
 
 // extract fills row with the blocks in one lane of a tile.
 func (k Kernel) extract(row, tile []byte, lane int) {
-	l, size := layouts[k.typ], k.blockBytes()
+	var buffer [maxBlockBytes]byte
+	l, size := &layouts[k.typ], k.blockBytes()
 	for ; len(row) > 0; row, tile = row[size:], tile[size*RowStep:] {
-		for at := 0; at < size; at += l.fieldBytes(at) {
-			switch l.fieldBytes(at) {
-			case 1:
-				row[at] = tile[at*RowStep+lane]
-			case 2:
-				le.PutUint16(row[at:], le.Uint16(tile[at*RowStep+2*lane:]))
-			default:
-				le.PutUint32(row[at:], le.Uint32(tile[at*RowStep+4*lane:]))
-			}
+		for at, n := 0, 0; at < size; at += n {
+			n = l.fieldBytes(at)
+			copyField(row[at:], tile[at*RowStep+n*lane:], n)
 		}
-		if l.hasFifthBits {
-			le.PutUint32(row[l.wordsFrom:], restoreFifthBits(le.Uint32(row[l.wordsFrom:])))
+		if l.moves != nil || l.hasFifthBits {
+			copy(buffer[:size], row)
+			l.restore(row[:size], buffer[:size])
 		}
 	}
 }
 
-func (l layout) fieldBytes(at int) int {
-	switch {
-	case at >= l.wordsFrom && at < l.wordsTo:
-		return 4
-	case at+1 == l.wordsFrom:
-		return 1
+func copyField(dst, src []byte, bytes int) {
+	switch bytes {
+	case 4:
+		*(*[4]byte)(dst) = [4]byte(src)
+	case 2:
+		*(*[2]byte)(dst) = [2]byte(src)
+	default:
+		dst[0] = src[0]
 	}
-	return 2
-}
-
-// regroupFifthBits moves bit 4i+b to 8b+i, in the byte where its value is multiplied.
-func regroupFifthBits(x uint32) uint32 {
-	x = swapBits(x, 3, 0x0a0a0a0a)
-	x = swapBits(x, 6, 0x00cc00cc)
-	x = swapBits(x, 12, 0x0000f0f0)
-	return swapBits(x, 8, 0x0000ff00)
-}
-
-func restoreFifthBits(x uint32) uint32 {
-	x = swapBits(x, 8, 0x0000ff00)
-	x = swapBits(x, 12, 0x0000f0f0)
-	x = swapBits(x, 6, 0x00cc00cc)
-	return swapBits(x, 3, 0x0a0a0a0a)
-}
-
-// swapBits exchanges the bits in mask with those distance above them.
-func swapBits(x uint32, distance int, mask uint32) uint32 {
-	differ := (x ^ x>>distance) & mask
-	return x ^ differ ^ differ<<distance
 }

@@ -68,6 +68,12 @@ func (k Kernel) PreparedBytes(cols int) int {
 	return 4 * cols
 }
 
+// InputStride is the best distance between prepared rows: an odd number of cache
+// lines, so that many rows do not compete for the same places in a cache.
+func (k Kernel) InputStride(cols int) int {
+	return ((k.PreparedBytes(cols)+lineBytes-1)/lineBytes | 1) * lineBytes
+}
+
 // Prepare converts one row of activations. dst is aligned to four bytes.
 func (k Kernel) Prepare(dst []byte, row []float32) {
 	dst = dst[:k.PreparedBytes(len(row))]

@@ -19,7 +19,7 @@ type Scratch struct {
 }
 
 type buffers struct {
-	work    [32 * lineBytes]byte // for sums and group scales that fit in no register
+	work    [maxStreams * 25 * lineBytes]byte // for each tile's sums and group scales
 	panel   [panelBytes]byte
 	staged  [panelBytes]byte             // a stretch of a tile, packed on the way
 	partial [batchRows * RowStep]float32 // the results of a tile that lacks rows

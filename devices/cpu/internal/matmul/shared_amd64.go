@@ -35,6 +35,18 @@ func interleaveQ5_1(tile *byte, rows *byte, stride int, count int)
 func interleaveQ8_0(tile *byte, rows *byte, stride int, count int)
 
 //go:noescape
+func interleaveIQ4_NL(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveMXFP4(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveQ2_K(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveQ3_K(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
 func interleaveQ4_K(tile *byte, rows *byte, stride int, count int)
 
 //go:noescape
@@ -42,6 +54,9 @@ func interleaveQ5_K(tile *byte, rows *byte, stride int, count int)
 
 //go:noescape
 func interleaveQ6_K(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveIQ4_XS(tile *byte, rows *byte, stride int, count int)
 
 // readLimit loads a multiple of 256 bytes, as four streams: more than one keeps memory busier.
 //

@@ -22,3 +22,14 @@ func prepareFast(format Format, dst *byte, x *float32, blocks int) {
 		prepareWideAVX2(dst, x, blocks)
 	}
 }
+
+var multiplyLimits = map[tier.Tier]func(rounds int){tier.AVX2: multiplyLimitAVX2, tier.AVX512: multiplyLimitAVX512}
+
+var hasVectors = tier.Best() != tier.Generic
+
+func readFast(data []byte) bool {
+	if hasVectors {
+		readLimit(&data[0], len(data))
+	}
+	return hasVectors
+}

@@ -11,3 +11,7 @@ func routinesFor(tier.Tier, graph.Type) *routines { return nil }
 
 // Without routines, nothing calls this.
 func prepareFast(Format, *byte, *float32, int) {}
+
+var multiplyLimits map[tier.Tier]func(rounds int)
+
+func readFast([]byte) bool { return false }

@@ -1,21 +1,24 @@
 package matmul
 
-// tileFunc multiplies some blocks of one tile by some rows of activations, at
-// most as many as it was made for. It writes 16 results for each row, adding to
-// those already in out if resume is set. Strides are in bytes.
-type tileFunc func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, resume bool)
+// tileFunc multiplies some blocks of some tiles by some rows of activations, at
+// most as many as it was made for. It writes 16 results for each tile and row,
+// adding to those already in out if resume is set. Distances are in bytes.
+//
+// One core reads faster from several distant places than from one, so direct
+// kernels take up to maxStreams tiles, in turns of a few cache lines. The tiles
+// are wApart from each other, and their results outApart. A panel is one tile.
+type tileFunc func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
 
 // routines is the assembly for one type on one tier.
 type routines struct {
 	// interleave packs count blocks of 16 rows, or count times 16 bytes of float rows.
 	interleave func(tile, rows *byte, stride, count int)
-	direct     [3]tileFunc // reads packed weights, for 1, 2 and 4 rows
+	direct     [directRows]tileFunc // reads packed weights, for 1 to 4 rows
 	// expand unpacks blocks for panel, which takes panelRows rows.
 	expand          func(panel, w, work *byte, blocks int)
 	panel           tileFunc
 	panelRows       int
 	panelBlockBytes int
-	streams         int // see streamTiles
 }
 
 const (
@@ -24,9 +27,7 @@ const (
 	maxDirectBatch = 2 * directRows
 	// directCols keeps a call short, since assembly cannot be preempted.
 	directCols = 16384
-
-	maxStreamBatch = 2
-	turnBytes      = 1280
+	maxStreams = 4
 )
 
 // stretch is some consecutive blocks of each row.
@@ -51,9 +52,9 @@ func (p *product) tiled(from, to int) {
 func roundUp(n, step int) int { return (n + step - 1) / step * step }
 
 // stretchBlocks is the length of stretches that cut a row evenly.
-func (p *product) stretchBlocks(inPlace bool) int {
+func (p *product) stretchBlocks(streaming bool) int {
 	most := panelBytes / p.fast.panelBlockBytes
-	if inPlace && p.x.Rows <= maxDirectBatch {
+	if streaming {
 		most = directCols / p.blockLen()
 	}
 	blocks := p.w.Cols / p.blockLen()
@@ -65,30 +66,26 @@ func (p *product) stretchBlocks(inPlace bool) int {
 	return length
 }
 
-// streamTiles serves the smallest batches, which wait for memory. One core reads
-// faster from several distant places than from one, so tiles take short turns.
+// streamTiles serves small batches, which wait for memory. It cuts the range into
+// streams, and takes the next tile of each together.
 func (p *product) streamTiles(from, to int) {
-	apart := roundUp((to-from+p.fast.streams-1)/p.fast.streams, RowStep)
-	blocks, blockBytes := p.w.Cols/p.blockLen(), p.blockBytes()*RowStep
-	turn, xBytes := max(1, turnBytes/blockBytes), p.PreparedBytes(p.blockLen())
-	kernel, work := p.fast.direct[p.x.Rows-1], &p.scratch.buffers().work[0]
-	for lead := from; lead < from+apart; lead += RowStep {
-		for first := 0; first < blocks; first += turn {
-			x, length := &p.x.Data[first*xBytes], min(turn, blocks-first)
-			for row := lead; row < to; row += apart {
-				weights := &p.w.Data[row*p.w.Stride+first*blockBytes]
-				kernel(weights, x, &p.out[row], work, length, p.x.Rows, p.x.Stride, 4*p.outStride, first > 0)
-			}
+	apart := roundUp((to-from+maxStreams-1)/maxStreams, RowStep)
+	blocks, length := p.w.Cols/p.blockLen(), p.stretchBlocks(true)
+	for row := from; row < from+apart; row += RowStep {
+		for first := 0; first < blocks; first += length {
+			weights := &p.w.Data[row*p.w.Stride+first*p.blockBytes()*RowStep]
+			s := stretch{first, min(length, blocks-first)}
+			p.multiplyDirectly(p.out[row:], p.outStride, 0, weights, s, (to-row+apart-1)/apart, apart)
 		}
 	}
 }
 
 func (p *product) wholeTiles(from, to int) {
-	if p.packed && p.x.Rows <= maxStreamBatch && p.fast.streams > 1 && to-from > RowStep {
+	if p.packed && p.x.Rows <= maxDirectBatch {
 		p.streamTiles(from, to)
 		return
 	}
-	blocks, length := p.w.Cols/p.blockLen(), p.stretchBlocks(p.packed)
+	blocks, length := p.w.Cols/p.blockLen(), p.stretchBlocks(false)
 	for first := 0; first < blocks; first += length {
 		s := stretch{first, min(length, blocks-first)}
 		for row := from; row < to; row += RowStep {
@@ -124,22 +121,32 @@ func (p *product) stage(row, rows int, s stretch) *byte {
 	return &staged[0]
 }
 
+// multiplyStretch multiplies one tile by every row of activations.
 func (p *product) multiplyStretch(out []float32, outStride int, weights *byte, s stretch) {
-	buffers, fast := p.scratch.buffers(), p.fast
-	x, work := p.x.Data[p.PreparedBytes(s.first*p.blockLen()):], &buffers.work[0]
 	row := 0
-	call := func(kernel tileFunc, weights *byte, rows int) {
-		kernel(weights, &x[row*p.x.Stride], &out[row*outStride], work, s.blocks, rows, p.x.Stride, 4*outStride, s.first > 0)
-		row += rows
-	}
 	if p.x.Rows > maxDirectBatch {
-		fast.expand(&buffers.panel[0], weights, work, s.blocks)
-		for p.x.Rows-row > fast.panelRows/2 {
-			call(fast.panel, &buffers.panel[0], min(fast.panelRows, p.x.Rows-row))
+		buffers, fast, x := p.scratch.buffers(), p.fast, p.activations(s)
+		panel, work := &buffers.panel[0], &buffers.work[0]
+		fast.expand(panel, weights, work, s.blocks)
+		for ; p.x.Rows-row > fast.panelRows/2; row += fast.panelRows {
+			rows := min(fast.panelRows, p.x.Rows-row)
+			fast.panel(panel, &x[row*p.x.Stride], &out[row*outStride], work, s.blocks, rows, p.x.Stride, 4*outStride, 1, 0, 0, s.first > 0)
 		}
 	}
+	p.multiplyDirectly(out, outStride, row, weights, s, 1, 0)
+}
+
+// multiplyDirectly multiplies tiles whose first rows are apart by the activations from row on.
+func (p *product) multiplyDirectly(out []float32, outStride, row int, weights *byte, s stretch, tiles, apart int) {
+	x, work := p.activations(s), &p.scratch.buffers().work[0]
 	for row < p.x.Rows {
 		rows := min(directRows, p.x.Rows-row)
-		call(fast.direct[min(rows-1, 2)], weights, rows)
+		p.fast.direct[rows-1](weights, &x[row*p.x.Stride], &out[row*outStride], work,
+			s.blocks, rows, p.x.Stride, 4*outStride, tiles, apart*p.w.Stride, 4*apart, s.first > 0)
+		row += rows
 	}
+}
+
+func (p *product) activations(s stretch) []byte {
+	return p.x.Data[p.PreparedBytes(s.first*p.blockLen()):]
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
@@ -40,6 +41,7 @@ type assembler struct {
 	isa
 	constants map[string]op.Mem
 	masks     map[byte]op.Op // held in registers by the current function
+	labels    int
 }
 
 func newAssembler(set isa) *assembler {
@@ -47,6 +49,7 @@ func newAssembler(set isa) *assembler {
 }
 
 func (a *assembler) begin(name, signature string) string {
+	a.masks, a.labels = nil, 0
 	a.Function(name)
 	a.Attributes(attr.NOSPLIT)
 	a.Pragma("noescape")
@@ -80,11 +83,25 @@ func (a *assembler) pointer(name string) op.Mem { return op.Mem{Base: a.argument
 func (a *assembler) advance(p op.Mem, bytes int) { a.ADDQ(op.I32(bytes), p.Base) }
 
 // repeat runs body count times, which is at least once.
-func (a *assembler) repeat(label string, count reg.Register, body func()) {
-	a.Label(label)
+func (a *assembler) repeat(count reg.Register, body func()) {
+	label := a.newLabel("loop")
 	body()
 	a.DECQ(count)
-	a.JNZ(op.LabelRef(label))
+	a.JNZ(label)
+}
+
+// newLabel marks this place with a name that the function has not used yet.
+func (a *assembler) newLabel(name string) op.LabelRef {
+	a.labels++
+	name += strconv.Itoa(a.labels)
+	a.Label(name)
+	return op.LabelRef(name)
+}
+
+func (a *assembler) copyOf(r reg.Register) reg.Register {
+	own := a.GP64()
+	a.MOVQ(r, own)
+	return own
 }
 
 // vectorsPerLine is the number of vectors that cover a tile's rows.
@@ -119,13 +136,6 @@ func (a *assembler) constant32(n uint32) op.Mem {
 	return a.constant(binary.LittleEndian.AppendUint32(nil, n)...)
 }
 
-func (a *assembler) holdMasks(masks []byte) {
-	a.masks = map[byte]op.Op{}
-	for _, m := range masks {
-		a.masks[m] = a.load(a.constant(m))
-	}
-}
-
 // do returns the result of an instruction in a new vector.
 func (a *assembler) do(instruction func(...op.Op), operands ...op.Op) op.Op {
 	result := a.vector()
@@ -139,6 +149,23 @@ func (a *assembler) load(x op.Op) op.Op {
 		return x
 	}
 	return a.do(a.VMOVUPS, x)
+}
+
+// move copies a vector, even from memory to memory.
+func (a *assembler) move(from, to op.Op) {
+	if op.IsMem(to) {
+		from = a.load(from)
+	}
+	a.VMOVUPS(from, to)
+}
+
+// line loads each vector of a line.
+func (a *assembler) line(vector func(v int) op.Op) []op.Op {
+	line := make([]op.Op, a.vectorsPerLine())
+	for v := range line {
+		line[v] = a.load(vector(v))
+	}
+	return line
 }
 
 func (a *assembler) broadcast(x op.Mem) op.Op { return a.do(a.VBROADCASTSS, x) }
@@ -173,19 +200,34 @@ func (a *assembler) and(x op.Op, m byte) op.Op { return a.bitwise(a.VPAND, a.VPA
 func (a *assembler) xor(x op.Op, m byte) op.Op { return a.bitwise(a.VPXOR, a.VPXORD, x, a.mask(m)) }
 func (a *assembler) or(x, y op.Op) op.Op       { return a.bitwise(a.VPOR, a.VPORD, x, y) }
 
-// bits shifts each byte of x left, or right if by is negative, and masks it.
-func (a *assembler) bits(x op.Op, by int, m byte) op.Op {
+// field shifts each byte of x left, or right if by is negative, and masks it.
+func (a *assembler) field(x op.Op, by int, m byte) op.Op {
 	switch {
 	case by > 0:
 		x = a.do(a.VPSLLW, op.U8(by), a.load(x))
 	case by < 0:
 		x = a.do(a.VPSRLW, op.U8(-by), a.load(x))
 	}
+	if m == 0xff {
+		return x
+	}
 	return a.and(x, m)
 }
 
+// assemble joins pieces of some words.
+func (a *assembler) assemble(pieces []piece, word func(n int) op.Op) (joined op.Op) {
+	for i, p := range pieces {
+		part := a.field(word(p.word), p.shift, p.mask)
+		if i > 0 {
+			part = a.or(part, joined)
+		}
+		joined = part
+	}
+	return joined
+}
+
 // nibble is the low (0) or high (1) half of each byte.
-func (a *assembler) nibble(x op.Op, which int) op.Op { return a.bits(x, -4*which, 0x0f) }
+func (a *assembler) nibble(x op.Op, which int) op.Op { return a.field(x, -4*which, 0x0f) }
 
 // zeroByte makes pick write a zero.
 const zeroByte = 0x80

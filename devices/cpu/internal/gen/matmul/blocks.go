@@ -8,67 +8,64 @@ import (
 )
 
 // blockRoutines emits every function for a quantised type and returns its table entry.
-func (a *assembler) blockRoutines(t blockType) string {
-	var direct []string
-	for _, rows := range directRows {
-		direct = append(direct, a.begin(a.routineName("direct", t.name, rows), tileSignature))
-		k := a.openBlockKernel(t, rows)
-		k.multiply(a.newPacked(t, a.pointer("w"), k.work))
+func (a *assembler) blockRoutines(t blockType) entry {
+	e := entry{typeName: t.name, panelRows: a.blockPanelRows}
+	if t.signed && !a.dotProduct {
+		e.panelRows = 4
 	}
-	expand := a.expand(a.routineName("expand", t.name, 0), t)
+	for _, rows := range directRows {
+		e.direct = append(e.direct, a.begin(a.routineName("direct", t.name, rows), tileSignature))
+		k := a.openBlockKernel(t, rows, true)
+		// A line of nibbles is needed for two steps running, and others for longer.
+		keepLines := rows == 1 || a.registers > 16 || len(t.pieces(3)) == 1 && (k.roomy || !t.signed)
+		k.multiply(newPacked(k.frame, t, keepLines))
+	}
+	e.expand = a.expand(t)
 
-	name := a.begin(a.routineName("panel", t.name, a.blockPanelRows), tileSignature)
-	a.prefetchNextOut(a.blockPanelRows)
-	k := a.openBlockKernel(t, a.blockPanelRows)
-	k.nextRows = a.nextCall("xStride", a.blockPanelRows)
-	p := &panel{a, t, a.pointer("w")}
+	e.panel = a.begin(a.routineName("panel", t.name, e.panelRows), tileSignature)
+	a.prefetchNextOut(e.panelRows)
+	k := a.openBlockKernel(t, e.panelRows, false)
+	if 1 == 1 {
+		k.nextRows = a.nextCall("xStride", e.panelRows)
+	}
+	p := &panel{a, t, k.w}
 	k.multiply(p)
-	return tableEntry(t.name, direct, expand, name, a.blockPanelRows, t.spans()*p.spanBytes()+p.trailerBytes(), t.streams())
+	e.panelBlockBytes = p.blockBytes()
+	return e
 }
 
 // blockKernel is the skeleton that all quantised types share. One lane is one
 // weight row, so nothing is ever summed across a vector.
 type blockKernel struct {
-	tile
+	*frame
 	blockType
 	weights  source
 	totals   grid         // a block's 32-bit sums, if it has several runs
-	work     op.Mem       // the working memory that is still free
+	roomy    bool         // there are registers for a second run's sums
 	nextRows reg.Register // if set, the distance to activations worth prefetching
 }
 
 // temporaries is the number of vector registers kept for masks, weights and products.
 const temporaries = 8
 
-func (a *assembler) openBlockKernel(t blockType, rows int) *blockKernel {
-	k := &blockKernel{blockType: t, work: a.pointer("work")}
+func (a *assembler) openBlockKernel(t blockType, rows int, takesTurns bool) *blockKernel {
 	cells := rows * a.vectorsPerLine()
-	free := a.registers - temporaries - cells // each run needs a grid of registers too
-	allocate := func() grid {
-		if free -= cells; free >= 0 {
-			return a.registerGrid(rows)
-		}
-		return a.newGrid(rows, func() op.Op {
-			k.work = k.work.Offset(a.vectorBytes)
-			return k.work.Offset(-a.vectorBytes)
-		})
+	spare := a.registers - temporaries - cells // each run needs a grid of registers too
+	k := &blockKernel{frame: a.openFrame(rows, spare, takesTurns), blockType: t, roomy: spare >= cells}
+	if t.spans > 1 || len(t.runsOn(a.isa)) > 1 {
+		k.totals = k.stateGrid(rows)
 	}
-	if t.spans() > 1 || len(t.runsOn(a.isa)) > 1 {
-		k.totals = allocate()
-	}
-	k.tile = a.openTile(allocate())
 	return k
 }
 
 func (k *blockKernel) multiply(weights source) {
 	k.weights = weights
-	k.repeat("block", k.argument("blocks"), func() {
-		if k.spans() == 1 {
+	k.repeat(k.argument("blocks"), func() {
+		if k.spans == 1 {
 			k.narrowBlock()
 		} else {
 			k.wideBlock()
 		}
-		weights.nextBlock()
 	})
 	k.close()
 }
@@ -76,129 +73,181 @@ func (k *blockKernel) multiply(weights source) {
 // narrowBlock multiplies a block of one span.
 func (k *blockKernel) narrowBlock() {
 	var dots grid
-	k.weights.eachSpan(func(int) {
-		k.prefetchRows()
-		runs := k.runsOn(k.isa)
-		for i, r := range runs {
-			dots = k.sumRun(0, r)
-			dots.each(func(row, v int, dot op.Op) {
-				if !k.dotProduct {
-					k.VPMADDWD(k.constant16(cmp.Or(r.times, 1)), dot, dot)
-				}
-				if i > 0 {
-					k.VPADDD(k.totals[row][v], dot, dot)
-				}
-				if i < len(runs)-1 {
-					k.VMOVUPS(dot, k.totals[row][v])
-				}
+	k.weights.block(func() {}, func(int) { dots = k.sumSpan(0, nil) }, nil, func() {
+		k.addScaled(dots, narrowScaleAt)
+		if k.hasShift() {
+			shifts := k.line(k.weights.shift)
+			k.sums.each(func(row, v int, sum op.Op) {
+				k.addProduct(shifts[v], k.broadcast(k.x[row].Offset(narrowSumAt)), sum)
 			})
 		}
-	}, func(int) {})
-	k.addScaled(dots, narrowScaleAt)
-	if k.hasShift {
-		shifts := k.line(k.weights.shift)
-		k.sums.each(func(row, v int, sum op.Op) {
-			k.addProduct(shifts[v], k.broadcast(k.x[row].Offset(narrowSumAt)), sum)
-		})
-	}
+	})
 	k.advanceRows(narrowBytes)
 }
 
 // wideBlock multiplies a block of several spans, whose groups have integer scales.
 func (k *blockKernel) wideBlock() {
-	k.clear(k.totals)
-	k.weights.eachSpan(func(span int) {
-		k.prefetchRows()
-		for _, r := range k.runsOn(k.isa) {
-			dots := k.sumRun(span, r)
-			scales := k.line(func(v int) op.Op { return k.weights.groupScale(span, r.first*k.groupsPerSpan/stepsPerSpan, v) })
-			dots.each(func(row, v int, dot op.Op) {
-				if k.dotProduct {
-					k.VPMULLD(scales[v], dot, dot)
-				} else {
-					k.VPMADDWD(scales[v], dot, dot)
-				}
-				k.addTo(k.totals[row][v], dot)
-			})
-		}
-	}, func(spans int) { k.advanceRows(spans * wideSpanBytes) })
-	k.addScaled(k.totals, wideScaleAt)
-	if k.groupMins != nil {
-		k.subtractMins()
-	}
+	k.weights.block(
+		func() { k.clear(k.totals) },
+		func(span int) { k.keep(k.sumSpan(span, k.totals)) },
+		func(spans int) { k.advanceRows(spans * wideSpanBytes) },
+		func() {
+			k.addScaled(k.totals, wideScaleAt)
+			if k.groupMins != nil {
+				k.subtractMins()
+			}
+		})
 	k.advanceRows(wideTrailerBytes)
 }
 
-func (k *blockKernel) prefetchRows() {
-	if k.nextRows != nil {
-		for _, x := range k.x {
-			k.PREFETCHT0(x.Idx(k.nextRows, 1))
+// keep makes some sums the totals.
+func (k *blockKernel) keep(sums grid) grid {
+	k.totals.each(func(row, v int, total op.Op) {
+		if sums[row][v] != total {
+			k.VMOVUPS(sums[row][v], total)
 		}
-	}
+	})
+	return k.totals
 }
 
-// line loads each vector of a line.
-func (a *assembler) line(vector func(v int) op.Op) []op.Op {
-	line := make([]op.Op, a.vectorsPerLine())
-	for v := range line {
-		line[v] = a.load(vector(v))
+// sumSpan returns the 32-bit sums of a span, added to earlier ones if there are any.
+func (k *blockKernel) sumSpan(span int, earlier grid) grid {
+	if k.nextRows != nil {
+		k.prefetchRows(k.nextRows)
 	}
-	return line
+	for i, r := range k.runsOn(k.isa) {
+		if i > 0 && !k.roomy {
+			earlier = k.keep(earlier)
+		}
+		dots := k.sumRun(span, r)
+		if earlier != nil {
+			earlier.each(func(row, v int, sum op.Op) {
+				dot := dots[row][v]
+				if op.IsRegister(sum) {
+					dots[row][v] = sum
+				}
+				k.VPADDD(sum, dot, dots[row][v])
+			})
+		}
+		earlier = dots
+	}
+	return earlier
 }
 
-// addTo adds integers to a total, which may be in memory. It overwrites x.
-func (k *blockKernel) addTo(total, x op.Op) {
-	if op.IsMem(total) {
-		k.VPADDD(total, x, x)
-		k.VMOVUPS(x, total)
-		return
+// factor is what a run's sums are multiplied by, on their way to 32 bits.
+func (k *blockKernel) factor(span int, r run, v int) op.Op {
+	if k.spans == 1 {
+		return k.constant16(1)
 	}
-	k.VPADDD(x, total, total)
+	return k.weights.groupScale(span, r.group, v)
 }
 
 // sumRun is the inner loop: each step multiplies a line of weights by four
 // activations from each row.
 func (k *blockKernel) sumRun(span int, r run) grid {
 	dots := k.registerGrid(len(k.x))
-	for step := r.first; step < r.first+r.steps; step++ {
-		weights := k.line(func(v int) op.Op { return k.weights.values(span, r, step, v) })
-		for row, x := range k.x {
-			x = x.Offset(span * wideSpanBytes)
-			four := x.Offset(step * stepLen)
-			switch {
-			case k.dotProduct:
-				if step == r.first {
-					dots[row][0] = k.wideCentre(x, r)
-				}
-				k.VPDPBUSD_BCST(four, weights[0], dots[row][0])
-			case step == r.first:
-				k.startNarrow(dots[row], weights, k.broadcast(four), x, r)
-			default:
-				activations := k.broadcast(four)
-				for v, dot := range dots[row] {
-					k.VPADDW(k.do(k.VPMADDUBSW, activations, weights[v]), dot, dot)
-				}
-			}
+	multiply := k.multiplyPairs
+	switch {
+	case k.dotProduct:
+		multiply = k.multiplyQuads
+	case k.signed:
+		multiply = k.multiplySigned
+	}
+	for i, n := range r.steps {
+		weights := k.line(func(v int) op.Op { return k.weights.values(span, n, v) })
+		multiply(dots, weights, step{run: r, span: span, n: n, isFirst: i == 0})
+	}
+	if k.dotProduct && k.spans == 1 || !k.dotProduct && k.signed {
+		return dots
+	}
+	widen := k.VPMADDWD
+	if k.dotProduct {
+		widen = k.VPMULLD
+	}
+	for v := range k.vectorsPerLine() {
+		factor := k.factor(span, r, v)
+		for _, row := range dots {
+			widen(factor, row[v], row[v])
 		}
 	}
 	return dots
 }
 
-func (k *blockKernel) wideCentre(x op.Mem, r run) op.Op {
-	if r.centreAt == 0 {
-		return k.zero()
-	}
-	return k.do(k.VPMADDWD, k.constant16(cmp.Or(r.centreTimes, 1)), k.broadcast(x.Offset(r.centreAt)))
+// step is one step of a run.
+type step struct {
+	run
+	span, n int
+	isFirst bool
 }
 
-func (k *blockKernel) startNarrow(dots, weights []op.Op, activations op.Op, x op.Mem, r run) {
-	for v, dot := range dots {
-		k.VPMADDUBSW(activations, weights[v], dot)
+func (s step) activations(x op.Mem) op.Mem { return x.Offset(s.span*wideSpanBytes + s.n*stepLen) }
+
+func (k *blockKernel) centre(x op.Mem, s step) op.Op {
+	centre := k.broadcast(x.Offset(s.span*wideSpanBytes + s.centreAt))
+	if s.centreShift > 0 {
+		k.VPSRAW(op.U8(s.centreShift), centre, centre)
 	}
-	if r.centreAt != 0 {
-		centre := k.broadcast(x.Offset(r.centreAt))
-		for _, dot := range dots {
-			k.VPADDW(centre, dot, dot)
+	return centre
+}
+
+// multiplyPairs adds to 16-bit sums.
+func (k *blockKernel) multiplyPairs(dots grid, weights []op.Op, s step) {
+	for row, x := range k.x {
+		activations := k.broadcast(s.activations(x))
+		for v, dot := range dots[row] {
+			if s.isFirst {
+				k.VPMADDUBSW(activations, weights[v], dot)
+			} else {
+				k.VPADDW(k.do(k.VPMADDUBSW, activations, weights[v]), dot, dot)
+			}
+		}
+		if s.isFirst && s.centreAt != 0 {
+			centre := k.centre(x, s)
+			for _, dot := range dots[row] {
+				k.VPADDW(centre, dot, dot)
+			}
+		}
+	}
+}
+
+// multiplySigned adds to 32-bit sums, since one pair of products fills 16 bits.
+func (k *blockKernel) multiplySigned(dots grid, weights []op.Op, s step) {
+	magnitudes := k.line(func(v int) op.Op { return k.do(k.VPABSB, weights[v]) })
+	for row, x := range k.x {
+		activations := k.broadcast(s.activations(x))
+		for v, dot := range dots[row] {
+			product := k.vector()
+			k.VPSIGNB(weights[v], activations, product)
+			k.VPMADDUBSW(product, magnitudes[v], product)
+			if s.isFirst {
+				k.VPMADDWD(k.factor(s.span, s.run, v), product, dot)
+			} else {
+				k.VPADDD(k.do(k.VPMADDWD, k.factor(s.span, s.run, v), product), dot, dot)
+			}
+		}
+	}
+}
+
+// multiplyQuads uses the dot product instruction.
+func (k *blockKernel) multiplyQuads(dots grid, weights []op.Op, s step) {
+	for row, x := range k.x {
+		for v := 0; s.isFirst && v < len(weights); v++ {
+			switch {
+			case s.centreAt == 0:
+				dots[row][v] = k.zero()
+			case v == 0:
+				k.VPMADDWD(k.constant16(cmp.Or(s.centreTimes, 1)), k.centre(x, s), dots[row][0])
+			default:
+				k.VMOVUPS(dots[row][0], dots[row][v])
+			}
+		}
+		if k.vectorBytes == 64 {
+			k.VPDPBUSD_BCST(s.activations(x), weights[0], dots[row][0])
+			continue
+		}
+		activations := k.broadcast(s.activations(x))
+		for v, dot := range dots[row] {
+			k.VPDPBUSD(activations, weights[v], dot)
 		}
 	}
 }
@@ -216,12 +265,16 @@ func (k *blockKernel) addScaled(dots grid, scaleAt int) {
 
 // subtractMins uses the activations' negated group sums.
 func (k *blockKernel) subtractMins() {
+	sumsAt := wideSumsAt
+	if k.groupsPerSpan == 2 {
+		sumsAt = wideHalfSumsAt
+	}
 	for v := range k.vectorsPerLine() {
-		pairs, shift := k.weights.minPairs(v), k.load(k.weights.shift(v))
+		pairs, shift := k.weights.mins(v), k.load(k.weights.shift(v))
 		for row, x := range k.x {
 			var total op.Op
 			for i, pair := range pairs {
-				product := k.do(k.VPMADDWD, pair, k.broadcast(x.Offset(wideSumsAt+4*i)))
+				product := k.do(k.VPMADDWD, pair, k.broadcast(x.Offset(sumsAt+4*i)))
 				if i > 0 {
 					k.VPADDD(total, product, product)
 				}

@@ -26,44 +26,46 @@ func (t floatType) column(a *assembler, w op.Mem, n int) []op.Op {
 
 // floatRoutines emits the functions for the float types and returns their table
 // entries. They share one panel kernel, as a panel is packed F32.
-func (a *assembler) floatRoutines() string {
+func (a *assembler) floatRoutines() (entries []entry) {
 	panel := a.begin(a.routineName("panel", f32.name, a.floatPanelRows), tileSignature)
 	a.prefetchNextOut(a.floatPanelRows)
 	a.floatKernel(f32, a.floatPanelRows, true)
 
-	var entries string
 	for _, t := range []floatType{f32, f16, bf16} {
-		var direct []string
+		e := entry{typeName: t.name, panel: panel, panelRows: a.floatPanelRows, panelBlockBytes: lineBytes}
 		for _, rows := range directRows {
-			direct = append(direct, a.begin(a.routineName("direct", t.name, rows), tileSignature))
+			e.direct = append(e.direct, a.begin(a.routineName("direct", t.name, rows), tileSignature))
 			a.floatKernel(t, rows, false)
 		}
-		entries += tableEntry(t.name, direct, a.expandFloats(t), panel, a.floatPanelRows, lineBytes, mostStreams)
+		e.expand = a.expandFloats(t)
+		entries = append(entries, e)
 	}
 	return entries
 }
 
 func (a *assembler) floatKernel(t floatType, rows int, isPanel bool) {
 	const unroll = 8
-	k := a.openTile(a.registerGrid(rows))
-	w, left := a.pointer("w"), a.argument("blocks")
+	f := a.openFrame(rows, a.registers, !isPanel)
+	left := a.argument("blocks")
 	var nextRows reg.Register
 	if isPanel {
 		nextRows = a.nextCall("xStride", rows)
 	}
 	columns := func(count int) {
-		for n := range count {
-			offset := n * t.bytes * tileRows
-			switch {
-			case isPanel && n < rows && count == unroll:
-				a.PREFETCHT0(k.x[n].Idx(nextRows, 1))
-			case !isPanel && offset%lineBytes == 0:
-				a.PREFETCHT0(w.Offset(offset + prefetchDistance))
+		f.eachTile(func() {
+			if isPanel {
+				f.prefetchRows(nextRows)
+				f.addColumns(t, f.sums, count)
+				return
 			}
-			k.addColumn(t.column(a, w, n), n)
-		}
-		a.advance(w, count*t.bytes*tileRows)
-		k.advanceRows(count * 4)
+			f.prefetch(0, count*t.bytes*tileRows)
+			sums := a.registerGrid(rows)
+			sums.each(func(row, v int, sum op.Op) { a.move(f.sums[row][v], sum) })
+			f.addColumns(t, sums, count)
+			sums.each(func(row, v int, sum op.Op) { a.move(sum, f.sums[row][v]) })
+		})
+		a.advance(f.firstW, count*t.bytes*tileRows)
+		f.advanceRows(count * 4)
 	}
 
 	a.JMP(op.LabelRef("test"))
@@ -74,29 +76,32 @@ func (a *assembler) floatKernel(t floatType, rows int, isPanel bool) {
 	a.JGE(op.LabelRef("many"))
 	a.ADDQ(op.U8(unroll), left)
 	a.JZ(op.LabelRef("done"))
-	a.repeat("one", left, func() { columns(1) })
+	a.repeat(left, func() { columns(1) })
 	a.Label("done")
-	k.close()
+	f.close()
 }
 
-func (t tile) addColumn(weights []op.Op, n int) {
-	for row, x := range t.x {
-		activation := t.broadcast(x.Offset(4 * n))
-		for v, sum := range t.sums[row] {
-			t.VFMADD231PS(activation, weights[v], sum)
+func (f *frame) addColumns(t floatType, sums grid, count int) {
+	for n := range count {
+		weights := t.column(f.assembler, f.w, n)
+		for row, x := range f.x {
+			activation := f.broadcast(x.Offset(4 * n))
+			for v, sum := range sums[row] {
+				f.VFMADD231PS(activation, weights[v], sum)
+			}
 		}
 	}
 }
 
 func (a *assembler) expandFloats(t floatType) string {
-	name := a.begin(a.routineName("expand", t.name, 0), expandSignature)
-	to, w := a.pointer("panel"), a.pointer("w")
-	a.repeat("column", a.argument("blocks"), func() {
-		a.PREFETCHT0(w.Offset(prefetchDistance))
-		for v, weights := range t.column(a, w, 0) {
+	name, f := a.openExpand(t.name)
+	to := a.pointer("panel")
+	a.repeat(a.argument("blocks"), func() {
+		f.prefetch(0, t.bytes*tileRows)
+		for v, weights := range t.column(a, f.w, 0) {
 			a.VMOVUPS(weights, a.vectorOf(to, v))
 		}
-		a.advance(w, t.bytes*tileRows)
+		a.advance(f.w, t.bytes*tileRows)
 		a.advance(to, lineBytes)
 	})
 	a.end()

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"slices"
+
 	op "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -28,7 +30,7 @@ func (a *assembler) interleaveLoop(typeName string, size int, body func(interlea
 		v.quarters[i].Base = a.GP64()
 		a.LEAQ(v.quarters[i-1].Idx(v.stride, 4), v.quarters[i].Base)
 	}
-	a.repeat("next", a.argument("count"), func() {
+	a.repeat(a.argument("count"), func() {
 		body(v)
 		a.advance(v.tile, size*tileRows)
 		for _, rows := range v.quarters {
@@ -39,36 +41,74 @@ func (a *assembler) interleaveLoop(typeName string, size int, body func(interlea
 }
 
 func (a *assembler) interleavers() {
-	a.interleaveLoop(f32.name, pieceBytes, func(v interleaver) { v.words(0) })
+	a.interleaveLoop(f32.name, pieceBytes, func(v interleaver) { v.words(v.tile, 0) })
 	a.interleaveLoop(f16.name, pieceBytes, interleaver.halves)
 	a.interleaveLoop(bf16.name, pieceBytes, interleaver.halves)
 	for _, t := range blockTypes {
-		a.interleaveLoop(t.name, t.bytes, func(v interleaver) { v.block(t) })
+		a.interleaveLoop(t.name, t.bytes(), func(v interleaver) { v.block(t) })
 	}
 }
 
 func (v interleaver) block(t blockType) {
-	scaleBytes := 2
-	if t.hasShift {
-		scaleBytes = 4
+	v.narrowFields(t.scaleAt, 0, t.scaleBytes)
+	if t.plain != nil {
+		v.recode(t)
+		return
 	}
-	for at := t.scaleAt; at < t.scaleAt+scaleBytes; at += 2 {
-		for row := range tileRows {
-			half := v.GP32()
-			v.MOVWLZX(v.row(row, at), half)
-			v.MOVW(half.As16(), v.tile.Offset(at*tileRows+2*row))
-		}
-	}
-	from, to := scaleBytes, t.bytes
-	if t.scaleAt > 0 {
-		from, to = 0, t.scaleAt
-	}
-	for at := from; at < to; at += pieceBytes {
-		v.words(min(at, to-pieceBytes)) // the last piece may overlap the one before
-	}
+	from := t.scaleBytes + t.groupBytes%4
+	v.narrowFields(t.scaleBytes, t.scaleBytes, from-t.scaleBytes)
+	v.wordRange(v.tile, from, t.bytes())
 	if t.hasFifthBits {
 		v.regroupFifthBits(v.tile.Offset(from * tileRows))
 	}
+}
+
+// narrowFields copies a field of one byte, or fields of two.
+func (v interleaver) narrowFields(from, to, bytes int) {
+	for at := 0; at < bytes; at += 2 {
+		for row := range tileRows {
+			field := v.GP32()
+			v.MOVWLZX(v.row(row, from+at), field)
+			if bytes == 1 {
+				v.MOVB(field.As8(), v.tile.Offset(to*tileRows+row))
+			} else {
+				v.MOVW(field.As16(), v.tile.Offset((to+at)*tileRows+2*row))
+			}
+		}
+	}
+}
+
+func (v interleaver) wordRange(tile op.Mem, from, to int) {
+	for at := from; at < to; at += pieceBytes {
+		v.words(tile, min(at, to-pieceBytes)) // the last piece may overlap the one before
+	}
+}
+
+// recode interleaves ggml's words on the stack, and makes spans of them.
+func (v interleaver) recode(t blockType) {
+	v.Attributes(0) // the frame needs a stack check
+	plain := v.AllocLocal(t.bytes() * tileRows)
+	v.wordRange(plain, 0, t.bytes()&^3)
+	words := make([][]piece, t.spans*t.bits)
+	for n := range t.spans * stepsPerSpan * t.bits {
+		span, step, bit := n/t.bits/stepsPerSpan, n/t.bits%stepsPerSpan, n%t.bits
+		to := t.coding(step, bit)
+		words[span*t.bits+to.word] = gather(words[span*t.bits+to.word], t.plain(span, step, bit), to.bit)
+	}
+	for at := t.groupBytes - 4; at >= 0; at -= 4 {
+		words = slices.Insert(words, 0, []piece{{word: (t.groupsAt + at) / 4, mask: 0xff}})
+	}
+
+	// Both halves of a line run the same code.
+	half := v.GP64()
+	v.XORQ(half, half)
+	label := v.newLabel("half")
+	for i, pieces := range words {
+		word := v.assemble(pieces, func(n int) op.Op { return plain.Offset(n*lineBytes).Idx(half, 1) })
+		v.move(word, v.tile.Offset(t.scaleBytes*tileRows+i*lineBytes).Idx(half, 1))
+	}
+	v.XORQ(op.U8(v.vectorBytes), half)
+	v.JNZ(label)
 }
 
 func (v interleaver) row(n, offset int) op.Mem {
@@ -95,10 +135,10 @@ func (v interleaver) transpose(firstRow, offset, n int, mixLow, mixHigh func(...
 	return vectors
 }
 
-func (v interleaver) words(offset int) {
+func (v interleaver) words(tile op.Mem, offset int) {
 	for half := range v.vectorsPerLine() {
 		for i, column := range v.transpose(8*half, offset, 4, v.VPUNPCKLDQ, v.VPUNPCKHDQ) {
-			v.VMOVUPS(column, v.vectorOf(v.tile.Offset(offset*tileRows+i*lineBytes), half))
+			v.VMOVUPS(column, v.vectorOf(tile.Offset(offset*tileRows+i*lineBytes), half))
 		}
 	}
 }

@@ -12,7 +12,7 @@ func (a *assembler) readLimit() {
 	a.SHRQ(op.U8(8), lines)
 	second := op.Mem{Base: a.GP64()}
 	a.LEAQ(data.Idx(quarter, 2), second.Base)
-	a.repeat("line", lines, func() {
+	a.repeat(lines, func() {
 		for _, half := range []op.Mem{data, second} {
 			for _, stream := range []op.Mem{half, half.Idx(quarter, 1)} {
 				a.line(func(v int) op.Op { return a.vectorOf(stream, v) })
@@ -37,7 +37,7 @@ func (a *assembler) multiplyLimit() {
 			sums[i] = sums[i-chains]
 		}
 	}
-	a.repeat("round", a.argument("rounds"), func() {
+	a.repeat(a.argument("rounds"), func() {
 		for _, sum := range sums {
 			if a.dotProduct {
 				a.VPDPBUSD(x, x, sum)

@@ -20,7 +20,7 @@ const destination = "../matmul"
 
 // directRows are the numbers of activation rows for which there is a kernel
 // that reads packed weights.
-var directRows = []int{1, 2, 4}
+var directRows = []int{1, 2, 3, 4}
 
 func main() {
 	shared := newAssembler(avx2)
@@ -39,16 +39,26 @@ func writeTier(set isa) error {
 	a.multiplyLimit()
 	table := fmt.Sprintf("\nvar routines%s = [256]*routines{\n", a.suffix)
 	for _, t := range blockTypes {
-		table += a.blockRoutines(t)
+		table += a.blockRoutines(t).String()
 	}
-	table += a.floatRoutines()
+	for _, e := range a.floatRoutines() {
+		table += e.String()
+	}
 	return a.write(strings.ToLower(a.suffix), table+"}\n")
 }
 
-// tableEntry is Go source for the routines of one type.
-func tableEntry(typeName string, direct []string, expand, panel string, panelRows, panelBlockBytes, streams int) string {
-	return fmt.Sprintf("graph.%s: {\ninterleave: %s,\ndirect: [...]tileFunc{%s},\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelBlockBytes: %d,\nstreams: %d,\n},\n",
-		typeName, interleaveName(typeName), strings.Join(direct, ", "), expand, panel, panelRows, panelBlockBytes, streams)
+// entry names the routines of one type.
+type entry struct {
+	typeName                   string
+	direct                     []string
+	expand, panel              string
+	panelRows, panelBlockBytes int
+}
+
+// String is Go source for a row of the table.
+func (e entry) String() string {
+	return fmt.Sprintf("graph.%s: {\ninterleave: %s,\ndirect: [...]tileFunc{%s},\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelBlockBytes: %d,\n},\n",
+		e.typeName, interleaveName(e.typeName), strings.Join(e.direct, ", "), e.expand, e.panel, e.panelRows, e.panelBlockBytes)
 }
 
 func (a *assembler) write(name, table string) error {

@@ -75,7 +75,7 @@ func (a *assembler) roundSpan(dst, x op.Mem, factor op.Op) op.Op {
 func (a *assembler) prepareNarrow() {
 	a.begin("prepareNarrowAVX2", prepareSignature)
 	dst, x := a.pointer("dst"), a.pointer("x")
-	a.repeat("block", a.argument("blocks"), func() {
+	a.repeat(a.argument("blocks"), func() {
 		scale, factor := a.scales(x, spanLen)
 		pair := a.roundSpan(dst, x, factor)
 		pair = a.do(a.VPADDW, pair, a.swapHalves(pair))
@@ -95,7 +95,7 @@ func (a *assembler) prepareWide() {
 	a.begin("prepareWideAVX2", prepareSignature)
 	dst, x := a.pointer("dst"), a.pointer("x")
 	trailer := dst.Offset(spans * wideSpanBytes)
-	a.repeat("block", a.argument("blocks"), func() {
+	a.repeat(a.argument("blocks"), func() {
 		scale, factor := a.scales(x, spans*spanLen)
 		a.VMOVD(low(scale), trailer.Offset(wideScaleAt))
 		for i := range spans {

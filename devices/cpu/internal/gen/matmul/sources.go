@@ -1,52 +1,44 @@
 package main
 
 import (
-	"math/bits"
+	"slices"
 
 	op "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// source is where a kernel gets a tile's weights. In each method, v picks the
-// vector of a line.
+// source is where a kernel gets its weights. In each method, v picks the vector of a line.
 type source interface {
-	// eachSpan runs body over the spans of a block, in a loop if it has several
-	// parts, and then calls endPart with the number of spans in a part.
-	eachSpan(body func(span int), endPart func(spans int))
-	values(span int, r run, step, v int) op.Op
+	// block has each tile visit one block. For a block of one span, the three
+	// functions share a turn. Spans count from the last call of passed.
+	block(start func(), span func(n int), passed func(spans int), finish func())
+	values(span, step, v int) op.Op
 	groupScale(span, group, v int) op.Op
-	// These are read after the spans.
+	// These are for finish.
 	scale(v int) op.Op
 	shift(v int) op.Op
-	minPairs(v int) []op.Op
-	nextBlock()
+	mins(v int) []op.Op
 }
-
-// prefetchDistance is how far ahead of the block in hand packed weights are
-// requested. Going further ahead is slower than leaving it to the hardware.
-const prefetchDistance = 768
 
 // packed reads weights as they are stored, and unpacks them in registers.
 type packed struct {
-	*assembler
+	*frame
 	blockType
-	block  op.Mem
-	groups op.Mem       // working memory for a block's group scales, a line each
-	part   reg.Register // the offset in groups of the current part
-	ahead  op.Mem
-	// The lines of the current part that are still to be prefetched, as offsets.
-	prefetches []int
-	group      op.Op // see firstGroup
+	passedBytes int          // of each row of the block, where w is now
+	groups      op.Mem       // working memory for a block's group scales, a line each
+	part        reg.Register // the offset in groups of the current turn
+	// lines are those that steps have loaded, if there is room to keep them.
+	lines map[op.Mem]op.Op
 }
 
-func (a *assembler) newPacked(t blockType, block, groups op.Mem) *packed {
-	a.holdMasks(t.masks)
-	p := &packed{assembler: a, blockType: t, block: block, groups: groups, ahead: op.Mem{Base: a.GP64()}}
-	distance := prefetchDistance
-	if t.scaleAt > 0 {
-		distance += t.bytes * tileRows // the block is read from its end, so it must all be there
+func newPacked(f *frame, t blockType, keepLines bool) *packed {
+	p := &packed{frame: f, blockType: t, groups: f.reserve(t.spans * t.groupsPerSpan * lineBytes)}
+	if keepLines {
+		p.lines = map[op.Mem]op.Op{}
 	}
-	a.LEAQ(block.Offset(distance), p.ahead.Base)
+	if m := t.pieces(0)[0].mask; m != 0xff && !(t.signed && !keepLines) {
+		f.masks = map[byte]op.Op{m: f.load(f.constant(m))}
+	}
 	return p
 }
 
@@ -56,96 +48,136 @@ type fields struct {
 	v int
 }
 
-// at is the four bytes of each row that ggml keeps at offset.
-func (f fields) at(offset int) op.Mem { return f.vectorOf(f.block.Offset(offset*tileRows), f.v) }
-
-// inPart is like at, for a field that moves on by stride with each part.
-func (f fields) inPart(offset, stride int) op.Mem {
-	return f.at(offset).Idx(f.part, uint8(stride*tileRows/f.partGroupBytes()))
+// narrowAt is the size bytes of each row that are at offset in a block.
+func (f fields) narrowAt(offset, size int) op.Mem {
+	return f.w.Offset((offset-f.passedBytes)*tileRows + f.v*f.vectorBytes*size/4)
 }
 
-// firstGroup is the index of the part's first group, as a shift count.
-func (f fields) firstGroup() op.Op {
-	if f.group == nil {
-		f.group = f.XMM()
-		f.VMOVQ(f.part, f.group)
-		f.VPSRLQ(op.U8(bits.TrailingZeros(lineBytes)), f.group, f.group)
+func (f fields) at(offset int) op.Mem { return f.narrowAt(offset, 4) }
+
+// turnBytes is the least that a tile reads in a turn. Long turns leave memory idle.
+const turnBytes = 256
+
+func (p *packed) block(start func(), span func(int), passed func(int), finish func()) {
+	p.passedBytes = 0
+	if p.spans == 1 {
+		p.eachTile(func() {
+			p.prefetch(0, p.bytes()*tileRows)
+			start()
+			span(0)
+			finish()
+		})
+		p.pass(p.bytes())
+		return
 	}
-	return f.group
-}
-
-func (p *packed) partGroupBytes() int { return p.spansPerPart * p.groupsPerSpan * lineBytes }
-
-func (p *packed) eachSpan(body func(int), endPart func(int)) {
-	parts := p.spans() / p.spansPerPart
-	partBytes := p.bytes * tileRows / parts
-	if p.groupScales != nil {
+	p.eachTile(func() {
+		p.prefetch(0, p.headerBytes()*tileRows)
 		p.spreadGroupScales()
-		p.part = p.GP64()
-		p.XORQ(p.part, p.part)
-		p.Label("part")
-	}
-	for at := 0; at < partBytes; at += lineBytes {
-		p.prefetches = append(p.prefetches, at)
-	}
-	for span := range p.spansPerPart {
-		body(span)
-	}
-	for len(p.prefetches) > 0 {
-		p.prefetch()
-	}
-	endPart(p.spansPerPart)
-	p.advance(p.ahead, partBytes)
-	if p.groupScales != nil {
-		p.ADDQ(op.I32(p.partGroupBytes()), p.part)
-		p.CMPQ(p.part, op.I32(parts*p.partGroupBytes()))
-		p.JNE(op.LabelRef("part"))
-	}
+		start()
+	})
+	p.pass(p.headerBytes())
+	p.eachPart(span, passed)
+	p.passedBytes = p.bytes()
+	p.eachTile(finish)
 }
 
-func (p *packed) prefetch() {
-	p.PREFETCHT0(p.ahead.Offset(p.prefetches[0]))
-	p.prefetches = p.prefetches[1:]
+func (p *packed) eachPart(span func(int), passed func(int)) {
+	spans := 1
+	if p.spanBytes()*tileRows < turnBytes && len(p.x) <= 2 {
+		spans = 2
+	}
+	p.part = p.GP64()
+	p.XORQ(p.part, p.part)
+	label := p.newLabel("part")
+	p.eachTile(func() {
+		p.prefetch(0, spans*p.spanBytes()*tileRows)
+		for n := range spans {
+			span(n)
+		}
+	})
+	p.pass(spans * p.spanBytes())
+	passed(spans)
+	p.ADDQ(op.I32(spans*p.groupsPerSpan*lineBytes), p.part)
+	p.CMPQ(p.part, op.I32(p.spans*p.groupsPerSpan*lineBytes))
+	p.JNE(label)
+}
+
+func (p *packed) pass(bytes int) {
+	p.advance(p.firstW, bytes*tileRows)
+	p.passedBytes += bytes
 }
 
 // spreadGroupScales extends each group's scale to the width of the sums that it multiplies.
 func (p *packed) spreadGroupScales() {
-	extend, by := p.VPSRAW, op.U8(8)
-	if p.dotProduct {
-		extend, by = p.VPSRAD, 24
-	}
 	for v := range p.vectorsPerLine() {
 		for i, four := range p.groupScales(fields{p, v}) {
 			four = p.load(four)
 			for b := range byte(4) {
-				line := p.groups.Offset((4*i + int(b)) * lineBytes)
-				p.VMOVUPS(p.do(extend, by, p.pick(four, b, b, b, b)), p.vectorOf(line, v))
+				p.VMOVUPS(p.spread(four, b), p.vectorOf(p.groups.Offset((4*i+int(b))*lineBytes), v))
 			}
 		}
 	}
 }
 
-func (p *packed) values(span int, r run, step, v int) op.Op {
-	if v == 0 && len(p.prefetches) > 0 {
-		p.prefetch()
+func (p *packed) spread(four op.Op, b byte) op.Op {
+	switch {
+	case p.unsignedScales && p.dotProduct:
+		return p.pick(four, b, zeroByte, zeroByte, zeroByte)
+	case p.unsignedScales:
+		return p.pick(four, b, zeroByte, b, zeroByte)
+	case p.dotProduct:
+		return p.do(p.VPSRAD, op.U8(24), p.pick(four, b, b, b, b))
 	}
-	return p.blockType.values(fields{p, v}, span*stepsPerSpan+step, r.plane)
+	return p.do(p.VPSRAW, op.U8(8), p.pick(four, b, b, b, b))
+}
+
+func (p *packed) values(span, step, v int) op.Op {
+	x := p.assemble(p.pieces(step), func(word int) op.Op {
+		line := fields{p, v}.at(p.headerBytes() + span*p.spanBytes() + 4*word)
+		if p.lines == nil || p.bits == 8 {
+			return line
+		}
+		if p.lines[line] == nil {
+			p.lines[line] = p.load(line)
+		}
+		return p.lines[line]
+	})
+	var offset byte
+	if p.signed && p.dotProduct {
+		offset = 0x80
+	}
+	switch {
+	case p.levels != nil:
+		var table []byte
+		for _, level := range p.levels {
+			table = append(table, byte(level)+offset)
+		}
+		return p.do(p.VPSHUFB, x, p.load(p.constant(table...)))
+	case offset != 0:
+		return p.xor(x, offset)
+	}
+	return x
 }
 
 func (p *packed) groupScale(span, group, v int) op.Op {
 	return p.vectorOf(p.groups.Offset((span*p.groupsPerSpan+group)*lineBytes), v).Idx(p.part, 1)
 }
 
-func (p *packed) half(offset, v int) op.Op {
-	return p.do(p.VCVTPH2PS, p.block.Offset(offset*tileRows+v*p.vectorBytes/2))
+func (p *packed) scale(v int) op.Op {
+	if p.scaleBytes > 1 {
+		return p.do(p.VCVTPH2PS, fields{p, v}.narrowAt(0, 2))
+	}
+	// The second form wins for exponents of 0 and 1, whose scales are subnormal.
+	exponent, one := p.do(p.VPMOVZXBD, fields{p, v}.narrowAt(0, 1)), p.constant32(1)
+	return p.do(p.VPMAXSD,
+		p.do(p.VPSLLD, op.U8(23), p.do(p.VPSUBD, one, exponent)),
+		p.do(p.VPSLLD, op.U8(21), p.do(p.VPADDD, one, exponent)))
 }
 
-func (p *packed) scale(v int) op.Op { return p.half(p.scaleAt, v) }
-func (p *packed) shift(v int) op.Op { return p.half(p.scaleAt+2, v) }
-func (p *packed) nextBlock()        { p.advance(p.block, p.bytes*tileRows) }
+func (p *packed) shift(v int) op.Op { return p.do(p.VCVTPH2PS, fields{p, v}.narrowAt(2, 2)) }
 
-// minPairs is the groups' minimums as 16-bit numbers, two groups to a vector.
-func (p *packed) minPairs(v int) []op.Op {
+// mins is the groups' minimums as 16-bit numbers, two groups to a vector.
+func (p *packed) mins(v int) []op.Op {
 	var pairs []op.Op
 	for _, four := range p.groupMins(fields{p, v}) {
 		pairs = append(pairs, p.pick(four, 0, zeroByte, 1, zeroByte), p.pick(four, 2, zeroByte, 3, zeroByte))
@@ -154,8 +186,8 @@ func (p *packed) minPairs(v int) []op.Op {
 }
 
 // panel reads weights that were unpacked beforehand, once for many activations.
-// A span is a line for each group scale and for each step of each run. After a
-// block's spans come lines for the scale, the shift and the pairs of minimums.
+// A span is a line for each group scale and for each step. After a block's spans
+// come lines for the scale, the shift and the pairs of minimums.
 type panel struct {
 	*assembler
 	blockType
@@ -164,56 +196,48 @@ type panel struct {
 
 func (p *panel) line(n, v int) op.Mem { return p.vectorOf(p.at.Offset(n*lineBytes), v) }
 
-// linesBefore counts the lines of a span that precede a run, or all of them.
-func (p *panel) linesBefore(stop *run) int {
-	lines := p.groupsPerSpan
+func (p *panel) spanLines() int    { return p.groupsPerSpan + stepsPerSpan }
+func (p *panel) trailerLines() int { return (p.scaleBytes+1)/2 + p.minPairs() }
+func (p *panel) blockBytes() int   { return (p.spans*p.spanLines() + p.trailerLines()) * lineBytes }
+
+func (p *panel) block(start func(), span func(int), passed func(int), finish func()) {
+	start()
+	if p.spans == 1 {
+		span(0)
+		p.passSpans(1)
+	} else {
+		count := p.GP64()
+		p.MOVQ(op.I32(p.spans), count)
+		p.repeat(count, func() {
+			span(0)
+			passed(1)
+			p.passSpans(1)
+		})
+	}
+	finish()
+	p.advance(p.at, p.trailerLines()*lineBytes)
+}
+
+func (p *panel) passSpans(n int) { p.advance(p.at, n*p.spanLines()*lineBytes) }
+
+// order lists the steps as the kernels take them.
+func (p *panel) order() (steps []int) {
 	for _, r := range p.runsOn(p.isa) {
-		if stop != nil && r == *stop {
-			break
-		}
-		lines += r.steps
+		steps = append(steps, r.steps...)
 	}
-	return lines
+	return steps
 }
 
-func (p *panel) spanBytes() int { return p.linesBefore(nil) * lineBytes }
-
-func (p *panel) trailerBytes() int {
-	switch {
-	case p.groupMins != nil:
-		return (2 + p.spans()/2) * lineBytes
-	case p.hasShift:
-		return 2 * lineBytes
-	}
-	return lineBytes
-}
-
-func (p *panel) eachSpan(body func(int), endPart func(int)) {
-	one := func() {
-		body(0)
-		endPart(1)
-		p.advance(p.at, p.spanBytes())
-	}
-	if p.spans() == 1 {
-		one()
-		return
-	}
-	count := p.GP64()
-	p.MOVQ(op.I32(p.spans()), count)
-	p.repeat("span", count, one)
-}
-
-func (p *panel) values(_ int, r run, step, v int) op.Op {
-	return p.line(p.linesBefore(&r)+step-r.first, v)
+func (p *panel) values(_, step, v int) op.Op {
+	return p.line(p.groupsPerSpan+slices.Index(p.order(), step), v)
 }
 
 func (p *panel) groupScale(_, group, v int) op.Op { return p.line(group, v) }
 func (p *panel) scale(v int) op.Op                { return p.line(0, v) }
 func (p *panel) shift(v int) op.Op                { return p.line(1, v) }
-func (p *panel) nextBlock()                       { p.advance(p.at, p.trailerBytes()) }
 
-func (p *panel) minPairs(v int) []op.Op {
-	pairs := make([]op.Op, p.spans()/2)
+func (p *panel) mins(v int) []op.Op {
+	pairs := make([]op.Op, p.minPairs())
 	for i := range pairs {
 		pairs[i] = p.line(2+i, v)
 	}
@@ -222,43 +246,49 @@ func (p *panel) minPairs(v int) []op.Op {
 
 const expandSignature = "func(panel, w, work *byte, blocks int)"
 
+// openExpand starts a function that reads one tile and has no activations.
+func (a *assembler) openExpand(typeName string) (name string, f *frame) {
+	name = a.begin(a.routineName("expand", typeName, 0), expandSignature)
+	w := a.pointer("w")
+	return name, &frame{assembler: a, w: w, firstW: w, work: a.pointer("work")}
+}
+
 // expand emits the function that turns packed blocks into a panel.
-func (a *assembler) expand(name string, t blockType) string {
-	a.begin(name, expandSignature)
-	to := &panel{a, t, a.pointer("panel")}
-	from := a.newPacked(t, a.pointer("w"), a.pointer("work"))
-	a.repeat("block", a.argument("blocks"), func() {
-		from.eachSpan(func(span int) { to.storeSpan(from, span) }, func(int) {})
-		for v := range a.vectorsPerLine() {
-			a.VMOVUPS(from.scale(v), to.scale(v))
-			if t.hasShift {
-				a.VMOVUPS(from.shift(v), to.shift(v))
-			}
-			if t.groupMins != nil {
-				for i, pair := range from.minPairs(v) {
-					a.VMOVUPS(pair, to.minPairs(v)[i])
-				}
-			}
-		}
-		from.nextBlock()
-		to.nextBlock()
+func (a *assembler) expand(t blockType) string {
+	name, f := a.openExpand(t.name)
+	from, to := newPacked(f, t, true), &panel{a, t, a.pointer("panel")}
+	a.repeat(a.argument("blocks"), func() {
+		from.block(func() {}, func(span int) { to.storeSpan(from, span) }, func(int) {}, func() { to.storeTrailer(from) })
 	})
 	a.end()
 	return name
 }
 
 func (p *panel) storeSpan(from source, span int) {
-	for group := range p.groupsPerSpan {
-		for v := range p.vectorsPerLine() {
-			p.VMOVUPS(p.load(from.groupScale(span, group, v)), p.groupScale(0, group, v))
+	for v := range p.vectorsPerLine() {
+		for group := range p.groupsPerSpan {
+			p.move(from.groupScale(span, group, v), p.groupScale(0, group, v))
 		}
 	}
-	for _, r := range p.runsOn(p.isa) {
-		for step := r.first; step < r.first+r.steps; step++ {
-			for v := range p.vectorsPerLine() {
-				p.VMOVUPS(from.values(span, r, step, v), p.values(0, r, step, v))
+	for _, step := range p.order() {
+		for v := range p.vectorsPerLine() {
+			p.move(from.values(span, step, v), p.values(0, step, v))
+		}
+	}
+	p.passSpans(1)
+}
+
+func (p *panel) storeTrailer(from source) {
+	for v := range p.vectorsPerLine() {
+		p.move(from.scale(v), p.scale(v))
+		if p.hasShift() {
+			p.move(from.shift(v), p.shift(v))
+		}
+		if p.groupMins != nil {
+			for i, pair := range from.mins(v) {
+				p.move(pair, p.mins(v)[i])
 			}
 		}
 	}
-	p.advance(p.at, p.spanBytes())
+	p.advance(p.at, p.trailerLines()*lineBytes)
 }

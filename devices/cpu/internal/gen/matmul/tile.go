@@ -2,22 +2,112 @@ package main
 
 import (
 	"fmt"
+	"log"
 
 	op "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
 
 // tileSignature is documented as tileFunc in package matmul.
-const tileSignature = "func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, resume bool)"
+const tileSignature = "func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)"
+
+// tileWorkBytes is each tile's share of the working memory.
+const tileWorkBytes = 25 * lineBytes
 
 // grid holds a register or an address for each activation row and each vector of a line.
 type grid [][]op.Op
 
-// tile is the frame of every kernel: some activation rows against one tile of weights.
-type tile struct {
+// frame is what every kernel has: some activation rows against tiles of weights.
+type frame struct {
 	*assembler
 	x    []op.Mem // one for each activation row
 	sums grid     // F32 results so far
+	// w and work belong to the tile in hand.
+	w, work  op.Mem
+	workUsed int
+	spare    int // vector registers that grids may still take
+
+	// A kernel that reads from memory takes several tiles in turn. These are for the first.
+	firstW, firstWork op.Mem
+	apart, workEnd    reg.Register
+	ahead             reg.Register // the distance at which weights are prefetched
+}
+
+// openFrame starts the sums from zero or from out, and finds the activation rows.
+func (a *assembler) openFrame(rows, spareRegisters int, takesTurns bool) *frame {
+	f := &frame{assembler: a, w: a.pointer("w"), work: a.pointer("work"), spare: spareRegisters}
+	f.firstW = f.w
+	if takesTurns {
+		f.startTurns()
+	}
+	f.sums = f.stateGrid(rows)
+	resume := a.Load(a.Param("resume"), a.GP8())
+	a.TESTB(resume, resume)
+	a.JNZ(op.LabelRef("resume"))
+	f.eachTile(func() { a.clear(f.sums) })
+	a.JMP(op.LabelRef("start"))
+	a.Label("resume")
+	f.eachResult(func(out, sum op.Op) { a.move(out, sum) })
+	a.Label("start")
+	f.findRows(rows)
+	return f
+}
+
+// prefetchBytes is how far ahead weights are requested, in all tiles together.
+// Going further is slower than leaving it to the hardware.
+const prefetchBytes = 1024
+
+func (f *frame) startTurns() {
+	f.firstWork, f.spare = f.work, 0
+	f.w, f.work = op.Mem{Base: f.GP64()}, op.Mem{Base: f.GP64()}
+	f.apart, f.workEnd, f.ahead = f.argument("wApart"), f.argument("tiles"), f.GP64()
+	f.IMUL3Q(op.I32(-prefetchBytes/4), f.workEnd, f.ahead)
+	f.ADDQ(op.I32(prefetchBytes*5/4), f.ahead)
+	f.IMUL3Q(op.I32(tileWorkBytes), f.workEnd, f.workEnd)
+	f.ADDQ(f.firstWork.Base, f.workEnd)
+}
+
+// eachTile gives each tile a turn.
+func (f *frame) eachTile(turn func()) {
+	if f.apart == nil {
+		turn()
+		return
+	}
+	f.MOVQ(f.firstW.Base, f.w.Base)
+	f.MOVQ(f.firstWork.Base, f.work.Base)
+	label := f.newLabel("tile")
+	turn()
+	f.ADDQ(f.apart, f.w.Base)
+	f.advance(f.work, tileWorkBytes)
+	f.CMPQ(f.work.Base, f.workEnd)
+	f.JNE(label)
+}
+
+// prefetch requests the weights that lie ahead of some bytes.
+func (f *frame) prefetch(from, bytes int) {
+	for at := from; at < from+bytes; at += lineBytes {
+		if f.ahead == nil {
+			f.PREFETCHT0(f.w.Offset(at + prefetchBytes))
+		} else {
+			f.PREFETCHT0(f.w.Offset(at).Idx(f.ahead, 1))
+		}
+	}
+}
+
+// reserve takes some of each tile's working memory.
+func (f *frame) reserve(bytes int) op.Mem {
+	if f.workUsed += bytes; f.workUsed > tileWorkBytes {
+		log.Fatalf("a tile needs %d bytes of working memory", f.workUsed)
+	}
+	return f.work.Offset(f.workUsed - bytes)
+}
+
+// stateGrid outlasts a turn. It is in registers if there are enough.
+func (f *frame) stateGrid(rows int) grid {
+	if f.spare -= rows * f.vectorsPerLine(); f.spare >= 0 {
+		return f.registerGrid(rows)
+	}
+	return f.newGrid(rows, func() op.Op { return f.reserve(f.vectorBytes) })
 }
 
 func (a *assembler) newGrid(rows int, cell func() op.Op) grid {
@@ -47,11 +137,10 @@ func (a *assembler) clear(g grid) {
 	g.each(func(_, _ int, cell op.Op) { a.VMOVUPS(zero, cell) })
 }
 
-// eachRow visits the addresses of count rows. Rows past the last one repeat it,
-// so a kernel also serves fewer rows than it was made for.
-func (a *assembler) eachRow(base, stride string, count int, visit func(row int, at op.Mem)) {
-	at := a.pointer(base)
-	visit(0, at)
+// eachRow moves at through count rows. Rows past the last one repeat it, so a
+// kernel also serves fewer rows than it was made for.
+func (a *assembler) eachRow(at op.Mem, stride string, count int, visit func(row int)) {
+	visit(0)
 	if count == 1 {
 		return
 	}
@@ -61,33 +150,51 @@ func (a *assembler) eachRow(base, stride string, count int, visit func(row int, 
 		a.CMPQ(rows, op.U8(row))
 		a.CMOVQEQ(none, step)
 		a.ADDQ(step, at.Base)
-		visit(row, at)
+		visit(row)
 	}
 }
 
-// openTile starts the sums from zero or from out, and finds the activation rows.
-func (a *assembler) openTile(sums grid) tile {
-	t := tile{assembler: a, sums: sums}
-	a.clear(sums)
-	resume := a.Load(a.Param("resume"), a.GP8())
-	a.TESTB(resume, resume)
-	a.JZ(op.LabelRef("start"))
-	a.eachRow("out", "outStride", len(sums), func(row int, out op.Mem) {
-		for v, sum := range sums[row] {
-			if op.IsMem(sum) {
-				a.VMOVUPS(a.load(a.vectorOf(out, v)), sum)
-			} else {
-				a.VMOVUPS(a.vectorOf(out, v), sum)
-			}
+// findRows addresses the rows from one pointer, which saves additions, except
+// where they are operands of arithmetic: Intel splits those if they have an index.
+func (f *frame) findRows(rows int) {
+	x := f.pointer("x")
+	at := op.Mem{Base: f.copyOf(x.Base)}
+	f.eachRow(at, "xStride", rows, func(row int) {
+		switch {
+		case row == 0:
+			f.x = append(f.x, x)
+		case f.vectorBytes == 64:
+			f.x = append(f.x, op.Mem{Base: f.copyOf(at.Base)})
+		default:
+			distance := f.copyOf(at.Base)
+			f.SUBQ(x.Base, distance)
+			f.x = append(f.x, x.Idx(distance, 1))
 		}
 	})
-	a.Label("start")
-	a.eachRow("x", "xStride", len(sums), func(_ int, x op.Mem) {
-		own := op.Mem{Base: a.GP64()}
-		a.MOVQ(x.Base, own.Base)
-		t.x = append(t.x, own)
+}
+
+func (f *frame) advanceRows(bytes int) {
+	for _, x := range f.x {
+		if x.Index == nil {
+			f.advance(x, bytes)
+		}
+	}
+}
+
+// eachResult pairs each sum with its place in out.
+func (f *frame) eachResult(visit func(out, sum op.Op)) {
+	first := f.argument("out")
+	f.eachTile(func() {
+		out := op.Mem{Base: f.copyOf(first)}
+		f.eachRow(out, "outStride", len(f.sums), func(row int) {
+			for v, sum := range f.sums[row] {
+				visit(f.vectorOf(out, v), sum)
+			}
+		})
+		if f.apart != nil {
+			f.ADDQ(f.argument("outApart"), first)
+		}
 	})
-	return t
 }
 
 // nextCall is the distance to the rows that the next call will take.
@@ -98,33 +205,40 @@ func (a *assembler) nextCall(stride string, rows int) reg.Register {
 }
 
 func (a *assembler) prefetchNextOut(rows int) {
-	next := a.nextCall("outStride", rows)
-	a.eachRow("out", "outStride", rows, func(_ int, out op.Mem) { a.PREFETCHT0(out.Idx(next, 1)) })
+	out, next := a.pointer("out"), a.nextCall("outStride", rows)
+	a.eachRow(out, "outStride", rows, func(int) { a.PREFETCHT0(out.Idx(next, 1)) })
 }
 
-func (t tile) advanceRows(bytes int) {
-	for _, x := range t.x {
-		t.advance(x, bytes)
+// prefetchRows requests the next call's activations, for some of the rows.
+func (f *frame) prefetchRows(next reg.Register) {
+	var base op.Mem
+	for _, x := range f.x {
+		switch {
+		case f.vectorBytes == 64:
+			f.PREFETCHT0(x.Idx(next, 1))
+		case x.Index == nil:
+			base.Base = f.GP64()
+			f.LEAQ(x.Idx(next, 1), base.Base)
+			f.PREFETCHT0(base)
+		default:
+			f.PREFETCHT0(base.Idx(x.Index, 1))
+		}
 	}
 }
 
 // addProduct adds x·y to a sum, which may be in memory. It overwrites y.
-func (t tile) addProduct(x, y, sum op.Op) {
+func (a *assembler) addProduct(x, y, sum op.Op) {
 	if op.IsMem(sum) {
-		t.VFMADD213PS(sum, t.load(x), y)
-		t.VMOVUPS(y, sum)
+		a.VFMADD213PS(sum, a.load(x), y)
+		a.VMOVUPS(y, sum)
 		return
 	}
-	t.VFMADD231PS(x, y, sum)
+	a.VFMADD231PS(x, y, sum)
 }
 
-func (t tile) close() {
-	t.eachRow("out", "outStride", len(t.sums), func(row int, out op.Mem) {
-		for v, sum := range t.sums[row] {
-			t.VMOVUPS(t.load(sum), t.vectorOf(out, v))
-		}
-	})
-	t.end()
+func (f *frame) close() {
+	f.eachResult(func(out, sum op.Op) { f.move(sum, out) })
+	f.end()
 }
 
 // routineName is a name such as directQ4_Kx2AVX2.

@@ -6,90 +6,120 @@ const (
 	spanLen      = 32 // values; the unit in which activations are laid out
 	stepLen      = 4  // values that one lane multiplies at once
 	stepsPerSpan = spanLen / stepLen
-	mostStreams  = 4
 )
 
-// blockType describes a quantised type to the kernel skeleton. Offsets are
-// those in ggml's block, whose layouts package quant spells out.
+// blockType describes a quantised type to the kernel skeleton. A packed block
+// is its scale, its groups' scales, and its spans.
 type blockType struct {
-	name          string
-	length, bytes int // of a block
-	// A part is the spans after which the layout of the values repeats. The
-	// kernels unroll one part.
-	spansPerPart int
-	masks        []byte // worth a register each
+	name       string
+	spans      int
+	scaleBytes int // 1 for an exponent, 2 for an F16, 4 for an F16 and a shift
+	groupBytes int
 
-	// values returns the unsigned bytes of one step of a part.
-	values func(f fields, step, plane int) op.Op
-	// hasFifthBits is set if values uses fiveBits, for which packing has work to do.
-	hasFifthBits bool
-	// runs cuts a span into sums. narrowRuns replaces it where 16-bit sums would overflow.
+	bits   int // of a value
+	coding coding
+	levels []int8 // if set, a value picks one of these
+	// signed values span a byte. A dot product takes them plus 128. Without one,
+	// their signs move to the activations, and each step is widened on its own.
+	signed bool
+	// runs cuts a span into sums. narrowRuns replaces it where there is no dot product.
 	runs, narrowRuns []run
 
-	scaleAt  int  // of the F16 scale
-	hasShift bool // a second F16 follows it: an offset, or the scale of groupMins
 	// Blocks of 256 have integer scales for groups, and may have integer minimums.
 	// These functions return them as bytes, four groups to a vector.
 	groupsPerSpan          int
 	groupScales, groupMins func(f fields) []op.Op
+	unsignedScales         bool
+
+	// Where ggml's block differs from the packed one.
+	scaleAt, groupsAt int
+	plain             func(span, step, bit int) place
+	hasFifthBits      bool
 }
 
-// run is a series of steps whose products are summed before they are scaled.
+// run is some steps whose products are summed before they are scaled.
 type run struct {
-	first, steps int
-	plane        int // passed to values
+	steps []int
+	group int // of the span
 	// The sum starts from the pair of 16-bit numbers at this offset in the span of
 	// activations, unless it is 0. That takes the centre off unsigned values. A
 	// 16-bit sum may wrap on the way, as long as the centred result fits.
 	centreAt    int
-	centreTimes int // multiplies the pair, for 32-bit sums
-	times       int // multiplies a 16-bit sum
+	centreShift int // divides the pair by a power of two
+	centreTimes int // multiplies it, for 32-bit sums
 }
 
-func wholeSpan(centreAt int) []run { return []run{{steps: stepsPerSpan, centreAt: centreAt}} }
+var (
+	inOrder     = []int{0, 1, 2, 3, 4, 5, 6, 7}
+	nibbleOrder = []int{0, 4, 1, 5, 2, 6, 3, 7} // reads each line once
 
-var halfSpans = []run{{steps: 4}, {first: 4, steps: 4}}
+	nibbleSpan   = []run{{steps: nibbleOrder}}
+	nibbleHalves = []run{{steps: nibbleOrder[:4]}, {steps: nibbleOrder[4:]}}
+
+	nonLinearLevels = []int8{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}
+	fp4LevelsPlus16 = []int8{16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4}
+)
 
 var blockTypes = []blockType{
-	{name: "Q4_0", length: 32, bytes: 18, spansPerPart: 1, masks: []byte{0x0f},
-		values: fourBits(2), runs: wholeSpan(narrowCentre8At)},
-	{name: "Q4_1", length: 32, bytes: 20, spansPerPart: 1, masks: []byte{0x0f}, hasShift: true,
-		values: fourBits(4), runs: wholeSpan(0)},
-	{name: "Q5_0", length: 32, bytes: 22, spansPerPart: 1, masks: []byte{0x0f, 0x10},
-		values: fiveBits(2), hasFifthBits: true, runs: wholeSpan(narrowCentre16At)},
-	{name: "Q5_1", length: 32, bytes: 24, spansPerPart: 1, masks: []byte{0x0f, 0x10}, hasShift: true,
-		values: fiveBits(4), hasFifthBits: true, runs: wholeSpan(0), narrowRuns: halfSpans},
-	{name: "Q8_0", length: 32, bytes: 34, spansPerPart: 1, masks: []byte{0x0f, 0x08},
-		values: eightBits,
-		runs:   []run{{steps: stepsPerSpan, plane: wholeBytes, centreAt: narrowCentre8At, centreTimes: 16}},
-		narrowRuns: []run{
-			{steps: stepsPerSpan, plane: lowNibbles},
-			{steps: stepsPerSpan, plane: highNibbles, centreAt: narrowCentre8At, times: 16},
-		}},
-	{name: "Q4_K", length: 256, bytes: 144, spansPerPart: 2, masks: []byte{0x0f}, hasShift: true,
-		values: valuesQ4K, runs: wholeSpan(0),
-		groupsPerSpan: 1, groupScales: sixBitGroups(0), groupMins: sixBitGroups(1)},
-	{name: "Q5_K", length: 256, bytes: 176, spansPerPart: 2, masks: []byte{0x0f, 0x10}, hasShift: true,
-		values: valuesQ5K, runs: wholeSpan(0), narrowRuns: halfSpans,
-		groupsPerSpan: 1, groupScales: sixBitGroups(0), groupMins: sixBitGroups(1)},
-	{name: "Q6_K", length: 256, bytes: 210, spansPerPart: 4, masks: []byte{0x0f, 0x30}, scaleAt: 208,
-		values:        valuesQ6K,
-		runs:          []run{{steps: 4, centreAt: wideCentre32At}, {first: 4, steps: 4, centreAt: wideCentre32At + 4}},
-		groupsPerSpan: 2, groupScales: scalesQ6K},
+	{name: "Q4_0", spans: 1, scaleBytes: 2, bits: 4, coding: fourBits,
+		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre8At}}},
+	{name: "Q4_1", spans: 1, scaleBytes: 4, bits: 4, coding: fourBits, runs: nibbleSpan},
+	{name: "Q5_0", spans: 1, scaleBytes: 2, bits: 5, coding: fiveBits, hasFifthBits: true,
+		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre16At}}},
+	{name: "Q5_1", spans: 1, scaleBytes: 4, bits: 5, coding: fiveBits, hasFifthBits: true,
+		runs: nibbleSpan, narrowRuns: nibbleHalves},
+	{name: "Q8_0", spans: 1, scaleBytes: 2, bits: 8, coding: eightBits, signed: true,
+		runs: []run{{steps: inOrder, centreAt: narrowCentre8At, centreTimes: 16}}, narrowRuns: []run{{steps: inOrder}}},
+	{name: "IQ4_NL", spans: 1, scaleBytes: 2, bits: 4, coding: fourBits, levels: nonLinearLevels, signed: true,
+		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre8At, centreTimes: 16}}, narrowRuns: nibbleSpan},
+	{name: "MXFP4", spans: 1, scaleBytes: 1, bits: 4, coding: fourBits, levels: fp4LevelsPlus16,
+		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre16At}}},
+
+	{name: "Q2_K", spans: 8, scaleBytes: 4, groupBytes: 16, bits: 2, coding: twoBits,
+		runs:          []run{{steps: inOrder[:4]}, {steps: inOrder[4:], group: 1}},
+		groupsPerSpan: 2, groupScales: fourBitGroups(0), groupMins: fourBitGroups(1), unsignedScales: true,
+		scaleAt: 80, plain: plainQ2K},
+	{name: "Q3_K", spans: 8, scaleBytes: 2, groupBytes: 12, bits: 3, coding: threeBits,
+		runs:          centredHalves(run{centreShift: 3}, 1),
+		groupsPerSpan: 2, groupScales: scalesQ3K,
+		scaleAt: 108, groupsAt: 96, plain: plainQ3K},
+	{name: "Q4_K", spans: 8, scaleBytes: 4, groupBytes: 12, bits: 4, coding: fourBits, runs: nibbleSpan,
+		groupsPerSpan: 1, groupScales: sixBitGroups(0), groupMins: sixBitGroups(1), unsignedScales: true,
+		groupsAt: 4, plain: plainQ4K},
+	{name: "Q5_K", spans: 8, scaleBytes: 4, groupBytes: 12, bits: 5, coding: fiveBits,
+		runs: nibbleSpan, narrowRuns: nibbleHalves,
+		groupsPerSpan: 1, groupScales: sixBitGroups(0), groupMins: sixBitGroups(1), unsignedScales: true,
+		groupsAt: 4, plain: plainQ5K},
+	{name: "Q6_K", spans: 8, scaleBytes: 2, groupBytes: 16, bits: 6, coding: sixBits,
+		runs:          centredHalves(run{}, 1),
+		groupsPerSpan: 2, groupScales: scalesQ6K,
+		scaleAt: 208, groupsAt: 192, plain: plainQ6K},
+	{name: "IQ4_XS", spans: 8, scaleBytes: 2, groupBytes: 6, bits: 4, coding: fourBits, levels: nonLinearLevels, signed: true,
+		runs: centredHalves(run{centreTimes: 4}, 0), narrowRuns: nibbleSpan,
+		groupsPerSpan: 1, groupScales: scalesIQ4XS},
 }
 
-func (t blockType) spans() int { return t.length / spanLen }
+// centredHalves is a run like r for each 16 values of a wide span.
+func centredHalves(r run, secondGroup int) []run {
+	first, second := r, r
+	first.steps, first.centreAt = inOrder[:4], wideCentre32At
+	second.steps, second.centreAt, second.group = inOrder[4:], wideCentre32At+4, secondGroup
+	return []run{first, second}
+}
 
-// streams is how many tiles are best read in turn. Turns are whole blocks, so
-// long blocks gain less, and those that are not read in order gain nothing.
-func (t blockType) streams() int {
-	switch {
-	case t.scaleAt > 0:
-		return 1
-	case t.spans() > 1:
-		return 2
+// hasShift is set if a second F16 follows the scale: an offset, or the scale of groupMins.
+func (t blockType) hasShift() bool { return t.scaleBytes == 4 }
+
+func (t blockType) headerBytes() int { return t.scaleBytes + t.groupBytes }
+func (t blockType) spanBytes() int   { return spanLen * t.bits / 8 }
+func (t blockType) bytes() int       { return t.headerBytes() + t.spans*t.spanBytes() }
+
+// minPairs is the number of vectors that hold a block's minimums, two to each.
+func (t blockType) minPairs() int {
+	if t.groupMins == nil {
+		return 0
 	}
-	return mostStreams
+	return t.spans * t.groupsPerSpan / 2
 }
 
 func (t blockType) runsOn(set isa) []run {
@@ -99,58 +129,54 @@ func (t blockType) runsOn(set isa) []run {
 	return t.runs
 }
 
-func fourBits(at int) func(fields, int, int) op.Op {
-	return func(f fields, step, _ int) op.Op { return f.nibble(f.at(at+step%4*4), step/4) }
+// pieces are the parts of a span's words that make up the values of a step.
+func (t blockType) pieces(step int) (pieces []piece) {
+	for bit := range t.bits {
+		pieces = gather(pieces, t.coding(step, bit), bit)
+	}
+	return pieces
 }
 
-// Packing moves the fifth bits so that those of a step are one bit of each byte.
-func fiveBits(at int) func(fields, int, int) op.Op {
-	return func(f fields, step, _ int) op.Op {
-		return f.or(fourBits(at+4)(f, step, 0), f.bits(f.at(at), 4-step, 0x10))
+// fourBitGroups unpacks the scales (0) or minimums (1) of Q2_K.
+func fourBitGroups(which int) func(fields) []op.Op {
+	return func(f fields) (fours []op.Op) {
+		for at := 4; at < 20; at += 4 {
+			fours = append(fours, f.nibble(f.at(at), which))
+		}
+		return fours
 	}
 }
 
-// The planes of Q8_0. Two products of whole bytes overflow 16 bits, so without a
-// dot product instruction each nibble is multiplied on its own.
-const (
-	wholeBytes = iota
-	lowNibbles
-	highNibbles
-)
-
-func eightBits(f fields, step, plane int) op.Op {
-	signed := f.at(2 + step*4)
-	switch plane {
-	case lowNibbles:
-		return f.nibble(signed, 0)
-	case highNibbles:
-		return f.xor(f.nibble(signed, 1), 0x08)
+func scalesQ3K(f fields) (fours []op.Op) {
+	high := f.load(f.at(10))
+	for i := range 4 {
+		fours = append(fours, f.less32(f.or(f.nibble(f.at(2+i%2*4), i/2), f.field(high, 4-2*i, 0x30))))
 	}
-	return f.xor(signed, 0x80)
-}
-
-func valuesQ4K(f fields, step, _ int) op.Op {
-	return f.nibble(f.inPart(16+step%8*4, 32), step/8)
-}
-
-func valuesQ5K(f fields, step, _ int) op.Op {
-	top := f.do(f.VPSRLW, f.firstGroup(), f.load(f.at(16+step%8*4)))
-	top = f.bits(top, 4-step/8, 0x10)
-	return f.or(top, f.nibble(f.inPart(48+step%8*4, 32), step/8))
-}
-
-func valuesQ6K(f fields, step, _ int) op.Op {
-	span, at := step/8, step%8*4
-	low := f.nibble(f.inPart(span%2*32+at, 64), span/2)
-	return f.or(low, f.bits(f.inPart(128+at, 32), 4-2*span, 0x30))
+	return fours
 }
 
 // sixBitGroups unpacks the scales (0) or minimums (1) of Q4_K and Q5_K.
 func sixBitGroups(which int) func(fields) []op.Op {
 	return func(f fields) []op.Op {
 		first := f.load(f.at(4 + 4*which))
-		return []op.Op{f.and(first, 0x3f), f.or(f.nibble(f.at(12), which), f.bits(first, -2, 0x30))}
+		return []op.Op{f.and(first, 0x3f), f.or(f.nibble(f.at(12), which), f.field(first, -2, 0x30))}
 	}
 }
 
-func scalesQ6K(f fields) []op.Op { return []op.Op{f.at(192), f.at(196), f.at(200), f.at(204)} }
+func scalesQ6K(f fields) []op.Op { return []op.Op{f.at(2), f.at(6), f.at(10), f.at(14)} }
+
+func scalesIQ4XS(f fields) (fours []op.Op) {
+	low, high := f.load(f.at(4)), f.do(f.VPMOVZXWD, f.narrowAt(2, 2))
+	for half := range byte(2) {
+		nibbles := f.pick(low, 2*half, zeroByte, 2*half+1, zeroByte)
+		nibbles = f.and(f.or(nibbles, f.do(f.VPSLLW, op.U8(4), nibbles)), 0x0f)
+		// Each shift by six takes the next two bits to the same place in the next byte.
+		pairs := f.pick(high, half, zeroByte, zeroByte, zeroByte)
+		pairs = f.or(pairs, f.do(f.VPSLLD, op.U8(6), pairs))
+		pairs = f.or(pairs, f.do(f.VPSLLD, op.U8(12), pairs))
+		fours = append(fours, f.less32(f.or(nibbles, f.field(pairs, 4, 0x30))))
+	}
+	return fours
+}
+
+func (f fields) less32(x op.Op) op.Op { return f.do(f.VPSUBB, f.constant(32), x) }
