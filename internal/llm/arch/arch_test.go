@@ -47,12 +47,15 @@ func load(t *testing.T, m *model.Model, limits Limits) *devices.Loaded {
 
 func variants() map[string]synth.Spec {
 	specs := map[string]synth.Spec{}
-	for _, name := range model.Architectures() {
+	for _, name := range synth.Decoders() {
 		specs[name] = synth.Tiny(name)
 	}
 	tied, windowed, scaled := specs["llama"], specs["llama"], specs["llama"]
 	tied.Tied, windowed.Windows, scaled.Rope.Divisors = true, []int64{7}, []float32{1, 1, 2, 4, 8, 8, 8, 8}
 	specs["tied"], specs["sliding window"], specs["scaled rope"] = tied, windowed, scaled
+	long, raw := specs["phi3"], specs["qwen3moe"]
+	long.Rope.ShortContext, long.Windows, raw.RawExpertWeights = 64, []int64{7}, true
+	specs["long rope"], specs["raw expert weights"] = long, raw
 	return specs
 }
 
@@ -72,11 +75,12 @@ func TestEachArchitectureMatchesThePlainReference(t *testing.T) {
 	for name, spec := range variants() {
 		t.Run(name, func(t *testing.T) {
 			m := open(t, spec)
+			m.Config.RawExpertWeights = spec.RawExpertWeights // GGUF has no key for it
 			out, err := load(t, m, Limits{Context: 100, Batch: rows, Sequences: 2, Score: true}).Run(t.Context(), inputs)
 			check(t, err)
 			var want [rows][]float64
 			for sequence := range 2 {
-				r, err := newReference(m)
+				r, err := newReference(m, 100)
 				check(t, err)
 				for row := sequence; row < rows; row += 2 {
 					want[row] = r.next(tokens[row])
@@ -148,12 +152,49 @@ func TestAChatGraphKeepsLogitsForOneRow(t *testing.T) {
 	m := open(t, synth.Tiny("llama"))
 	network, err := Build(m, Limits{})
 	check(t, err)
-	if want := (Limits{Context: 1024, Batch: DefaultBatch, Sequences: 1}); network.Limits != want {
-		t.Errorf("got the limits %+v, want %+v", network.Limits, want)
+	if l := network.Limits; l.Context != 1024 || l.Batch != DefaultBatch || l.Sequences != 1 || network.CheckPredicts() != nil {
+		t.Errorf("got the limits %+v, and %v", l, network.CheckPredicts())
 	}
 	for name, rows := range map[string]int64{"blk.0.out": DefaultBatch, "blk.1.ffn_norm": 1, "output": 1} {
 		if got := network.Graph.Tensor(name).Shape().Max().Rows(); got != rows {
 			t.Errorf("%s has room for %d rows, want %d", name, got, rows)
 		}
+	}
+}
+
+func TestBERTMatchesThePlainReference(t *testing.T) {
+	const rows = graph.PageSize + 6
+	var tokens, positions, sequences [rows]int32
+	for i := range int32(rows) {
+		tokens[i], positions[i] = (i*i*31+i)%512, i
+	}
+	for _, pooling := range []model.Pooling{model.MeanPooling, model.FirstPooling} {
+		spec := synth.Tiny("bert")
+		spec.Pooling = pooling
+		m := open(t, spec)
+		picked := (&Network{Pooling: pooling}).PooledRow(rows)
+		out, err := load(t, m, Limits{}).Run(t.Context(), map[string]graph.Data{
+			InputTokens: graph.Ints(tokens[:]), InputPositions: graph.Ints(positions[:]), InputSequences: graph.Ints(sequences[:]),
+			InputPages: graph.Ints([]int32{1, 0}), InputPicked: graph.Ints([]int32{int32(picked)}),
+		})
+		check(t, err)
+		r, err := newReference(m, rows)
+		check(t, err)
+		got, want := out[OutputVectors].Floats(), r.embed(tokens[:])
+		for i := range got {
+			got[i], want[i] = 24*got[i], 24*want[i] // to the deviation of logits
+		}
+		wantClose(t, "vector", got, want)
+	}
+}
+
+func TestAnEmbeddingModelTakesAServersLimitsAndRefusesToPredict(t *testing.T) {
+	network, err := Build(open(t, synth.Tiny("bert")), Limits{Context: 8192, Batch: 64, CacheType: graph.Q8_0, Steer: true})
+	check(t, err)
+	if l := network.Limits; l.Context != 512 || l.Batch != 512 || network.Dimensions != 64 {
+		t.Errorf("got %d dimensions and the limits %+v", network.Dimensions, l)
+	}
+	if err := network.CheckPredicts(); err == nil || !strings.Contains(err.Error(), "embedding model") {
+		t.Errorf("got the error %v", err)
 	}
 }

@@ -1,6 +1,7 @@
 package arch
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -9,15 +10,18 @@ import (
 	"github.com/weft/weft/internal/quant"
 )
 
-// reference is the four architectures in float64, a token at a time, with no graph.
+// reference is every architecture in float64, a token at a time, with no graph.
 type reference struct {
 	model.Config
 	weights      map[string][]float32
 	keys, values map[int][][]float64 // by layer, then position
 }
 
-func newReference(m *model.Model) (*reference, error) {
+func newReference(m *model.Model, context int64) (*reference, error) {
 	r := &reference{m.Config, map[string][]float32{}, map[int][][]float64{}, map[int][][]float64{}}
+	if r.Rope.LongDivisors != nil && context > r.Rope.ShortContext {
+		r.Rope.Divisors = r.Rope.LongDivisors
+	}
 	for name, t := range m.Tensors {
 		raw := make([]byte, t.Bytes())
 		if _, err := t.Source.ReadAt(raw, 0); err != nil {
@@ -34,19 +38,60 @@ func (r *reference) next(token int32) []float64 {
 	position, width := len(r.keys[0]), int(r.Width)
 	x := make([]float64, width)
 	add(x, r.weights["token_embd.weight"][int(token)*width:][:width])
+	if r.Arch == "gemma3" {
+		scale(x, math.Sqrt(float64(width)))
+	}
 	if r.Arch == "gpt2" {
 		add(x, r.weights["position_embd.weight"][position*width:][:width])
 	}
 	for layer := range int(r.Layers) {
 		blk := fmt.Sprintf("blk.%d.", layer)
-		q, k, v := r.project(blk, r.norm(blk+"attn_norm", x), position)
-		add(x, r.linear(blk+"attn_output", r.attend(layer, q, k, v)))
-		add(x, r.feedForward(blk, r.norm(blk+"ffn_norm", x)))
+		q, k, v := r.project(layer, r.norm(blk+"attn_norm", x), position)
+		r.remember(layer, k, v)
+		add(x, r.norm(blk+"post_attention_norm", r.linear(blk+"attn_output", r.attend(layer, q))))
+		add(x, r.norm(blk+"post_ffw_norm", r.feedForward(blk, r.norm(blk+"ffn_norm", x))))
 	}
 	if r.weights["output.weight"] == nil {
 		return r.linear("token_embd", r.norm("output_norm", x))
 	}
 	return r.linear("output", r.norm("output_norm", x))
+}
+
+// embed takes a whole text and returns BERT's vector for it.
+func (r *reference) embed(tokens []int32) []float64 {
+	width, rows := int(r.Width), make([][]float64, len(tokens))
+	for i, token := range tokens {
+		x := make([]float64, width)
+		add(x, r.weights["token_embd.weight"][int(token)*width:][:width])
+		add(x, r.weights["token_types.weight"][:width])
+		add(x, r.weights["position_embd.weight"][i*width:][:width])
+		rows[i] = r.norm("token_embd_norm", x)
+	}
+	for layer := range int(r.Layers) {
+		blk := fmt.Sprintf("blk.%d.", layer)
+		for _, x := range rows {
+			r.remember(layer, r.linear(blk+"attn_k", x), r.linear(blk+"attn_v", x))
+		}
+		for i, x := range rows {
+			add(x, r.linear(blk+"attn_output", r.attend(layer, r.linear(blk+"attn_q", x))))
+			x = r.norm(blk+"attn_output_norm", x)
+			add(x, r.feedForward(blk, x))
+			rows[i] = r.norm(blk+"layer_output_norm", x)
+		}
+	}
+	if r.Pooling == model.MeanPooling {
+		for _, x := range rows[1:] {
+			add(rows[0], x)
+		}
+	}
+	return scale(rows[0], 1/math.Sqrt(dot(rows[0], rows[0])))
+}
+
+func scale(x []float64, factor float64) []float64 {
+	for i := range x {
+		x[i] *= factor
+	}
+	return x
 }
 
 func add[T float32 | float64](x []float64, y []T) {
@@ -70,9 +115,10 @@ func (r *reference) linear(name string, x []float64) (y []float64) {
 	return y
 }
 
+// norm leaves x as it is if the model has no such norm.
 func (r *reference) norm(name string, x []float64) []float64 {
 	y, n := slices.Clone(x), float64(len(x))
-	if r.Arch == "gpt2" {
+	if r.Arch == "gpt2" || r.Arch == "bert" {
 		mean := dot(x, slices.Repeat([]float64{1 / n}, len(x)))
 		add(y, slices.Repeat([]float64{-mean}, len(x)))
 	}
@@ -84,7 +130,8 @@ func (r *reference) norm(name string, x []float64) []float64 {
 	return y
 }
 
-func (r *reference) project(blk string, x []float64, position int) (q, k, v []float64) {
+func (r *reference) project(layer int, x []float64, position int) (q, k, v []float64) {
+	blk := fmt.Sprintf("blk.%d.", layer)
 	if r.Arch == "gpt2" {
 		parts := slices.Collect(slices.Chunk(r.linear(blk+"attn_qkv", x), len(x)))
 		return parts[0], parts[1], parts[2]
@@ -92,20 +139,22 @@ func (r *reference) project(blk string, x []float64, position int) (q, k, v []fl
 	rotated := func(name string) []float64 {
 		y := r.linear(name, x)
 		for head := range slices.Chunk(y, int(r.HeadDim)) {
-			if r.Arch == "qwen3" {
-				copy(head, r.norm(name+"_norm", head))
-			}
-			r.rotate(head, position)
+			copy(head, r.norm(name+"_norm", head))
+			r.rotate(head[:r.Rope.Dims], layer, position)
 		}
 		return y
 	}
 	return rotated(blk + "attn_q"), rotated(blk + "attn_k"), r.linear(blk+"attn_v", x)
 }
 
-func (r *reference) rotate(head []float64, position int) {
-	pairs := len(head) / 2
+func (r *reference) rotate(head []float64, layer, position int) {
+	pairs, base := len(head)/2, r.Rope.Base
+	if r.Arch == "gemma3" && r.Window(layer) > 0 {
+		base = r.WindowRopeBase
+	}
+	scale(head, float64(cmp.Or(r.Rope.Gain, 1)))
 	for i := range pairs {
-		angle := float64(position) / math.Pow(float64(r.Rope.Base), float64(i)/float64(pairs))
+		angle := float64(position) / math.Pow(float64(base), float64(i)/float64(pairs))
 		if r.Rope.Divisors != nil {
 			angle /= float64(r.Rope.Divisors[i])
 		}
@@ -118,8 +167,11 @@ func (r *reference) rotate(head []float64, position int) {
 	}
 }
 
-func (r *reference) attend(layer int, q, k, v []float64) []float64 {
+func (r *reference) remember(layer int, k, v []float64) {
 	r.keys[layer], r.values[layer] = append(r.keys[layer], cached(k)), append(r.values[layer], cached(v))
+}
+
+func (r *reference) attend(layer int, q []float64) []float64 {
 	first, size := 0, int(r.HeadDim)
 	if window := int(r.Window(layer)); window > 0 {
 		first = max(len(r.keys[layer])-window, 0)
@@ -151,15 +203,48 @@ func cached(x []float64) []float64 {
 }
 
 func (r *reference) feedForward(blk string, x []float64) []float64 {
-	h := r.linear(blk+"ffn_up", x)
-	if r.Arch == "gpt2" {
-		for i, u := range h {
-			h[i] = u / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(u+0.044715*u*u*u)))
-		}
-	} else {
-		for i, gate := range r.linear(blk+"ffn_gate", x) {
-			h[i] *= gate / (1 + math.Exp(-gate))
+	if r.Experts > 0 {
+		return r.experts(blk, x)
+	}
+	h, gate := r.linear(blk+"ffn_up", x), r.linear(blk+"ffn_gate", x)
+	for i, u := range h {
+		switch r.Arch {
+		case "gpt2":
+			h[i] = gelu(u)
+		case "bert":
+			h[i] = u / 2 * (1 + math.Erf(u/math.Sqrt2))
+		case "gemma3":
+			h[i] *= gelu(gate[i])
+		default:
+			h[i] *= silu(gate[i])
 		}
 	}
 	return r.linear(blk+"ffn_down", h)
+}
+
+func gelu(x float64) float64 { return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))) }
+
+func silu(x float64) float64 { return x / (1 + math.Exp(-x)) }
+
+func (r *reference) experts(blk string, x []float64) []float64 {
+	scores := r.linear(blk+"ffn_gate_inp", x)
+	least := slices.Sorted(slices.Values(scores))[r.Experts-r.ExpertsUsed]
+	gates, ups := r.linear(blk+"ffn_gate_exps", x), r.linear(blk+"ffn_up_exps", x)
+	y, inner, total := make([]float64, len(x)), int(r.FeedForward), 0.0
+	for expert, score := range scores {
+		if score >= least || r.RawExpertWeights {
+			total += math.Exp(score)
+		}
+		if score < least {
+			continue
+		}
+		h := ups[expert*inner:][:inner]
+		for i := range h {
+			h[i] *= silu(gates[expert*inner+i]) * math.Exp(score)
+		}
+		for i := range y {
+			y[i] += dot(h, r.weights[blk+"ffn_down_exps.weight"][(expert*len(y)+i)*inner:])
+		}
+	}
+	return scale(y, 1/total)
 }

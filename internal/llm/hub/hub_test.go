@@ -107,7 +107,7 @@ func TestFilesAreChosenByTag(t *testing.T) {
 		{ggufs, "Q8_0", "Q8_0/m-Q8_0-00001-of-00002.gguf Q8_0/m-Q8_0-00002-of-00002.gguf"},
 		{ggufs, "F16", "no F16, only BF16, IQ4_XS, Q4_0_4_4, Q4_K_M, Q4_K_S, Q8_0, UD-Q4_K_XL, odd.gguf"},
 		{"odd.gguf config.json", "", "odd.gguf"},
-		{"m-Q2_K.gguf m-Q3_K_S.gguf", "", "one of Q2_K, Q3_K_S"},
+		{"m-IQ2_XS.gguf m-IQ3_S.gguf", "", "one of IQ2_XS, IQ3_S"},
 		{shards + " config.json tokenizer.json model.safetensors.index.json m-F16.gguf", "", "config.json tokenizer.json model.safetensors.index.json " + shards},
 		{"model.safetensors config.json", "", "no tokenizer.json: look for a GGUF conversion of the model"},
 		{"model.safetensors", "Q8_0", "as it loads)"},

@@ -134,6 +134,12 @@ var (
 	oldNames = strings.NewReplacer(".block_sparse_moe.", ".mlp.", ".gamma", ".weight", ".beta", ".bias")
 )
 
+// TensorName translates a Hugging Face tensor name, for m's architecture. A fused
+// weight or a single expert keeps its name in a GGUF file, which m.Tensors lacks.
+func (m *Model) TensorName(hfName string) (ggufName string, ok bool) {
+	return families[m.Config.Arch].ggufName(hfName)
+}
+
 // ggufName translates a Hugging Face tensor name. It reports false for what is
 // not a weight of the text model, such as a stored attention mask.
 func (f family) ggufName(name string) (string, bool) {

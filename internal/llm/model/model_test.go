@@ -123,8 +123,10 @@ func TestAFolderGivesItsConfigurationAndSuggestions(t *testing.T) {
 func TestEachFamilyPlacesItsSlidingWindow(t *testing.T) {
 	const qwen = `,"model_type":"qwen2","sliding_window":5,"max_window_layers":1`
 	for more, want := range map[string][]int64{
-		`,"model_type":"mistral","sliding_window":5`:    {5, 5},
-		`,"model_type":"mistral","sliding_window":null`: nil,
+		`,"model_type":"mistral","sliding_window":5`:                                {5, 5},
+		`,"model_type":"mistral","sliding_window":null`:                             nil,
+		`,"model_type":"phi3","sliding_window":5`:                                   {5, 5},
+		`,"model_type":"gemma3_text","sliding_window":5,"sliding_window_pattern":2`: {5, 0},
 		qwen:                                nil,
 		qwen + `,"use_sliding_window":true`: {0, 5},
 		qwen + `,"use_sliding_window":true,"layer_types":["sliding_attention","full_attention"]`: {5, 0},
@@ -147,16 +149,26 @@ func TestLlama3ScalingSlowsOnlyTheLongWavelengths(t *testing.T) {
 
 func TestUnsupportedFoldersAreRefusedByNameAndCause(t *testing.T) {
 	for more, cause := range map[string]string{
-		`,"model_type":"mamba"`:                         `unknown architecture "mamba"`,
-		`,"rope_scaling":{"type":"yarn","factor":4}`:    `"yarn" is not supported`,
-		`,"rope_scaling":{"type":"linear"}`:             "factors must be positive",
-		`,"quantization_config":{"quant_method":"awq"}`: `"awq"`,
-		`,"hidden_act":"relu"`:                          `"relu"`,
-		`,"num_attention_heads":0`:                      "attention heads is 0",
-		`,"num_key_value_heads":3`:                      "evenly",
-		`,"num_hidden_layers":4000000000`:               "layers is 4000000000",
-		`,"tie_word_embeddings":false`:                  "no lm_head",
-		`,"hidden_size":"wide"`:                         "is not valid",
+		`,"model_type":"mamba"`:                                                          `unknown architecture "mamba"`,
+		`,"rope_scaling":{"type":"dynamic","factor":4}`:                                  `"dynamic" is not supported`,
+		`,"rope_scaling":{"type":"yarn","factor":4,"mscale_all_dim":1}`:                  "variant of rope scaling",
+		`,"rope_scaling":{"type":"longrope","short_factor":[1]}`:                         "1 rope scaling factors",
+		`,"partial_rotary_factor":2`:                                                     "rotated dimensions is 16",
+		`,"model_type":"qwen3_moe"`:                                                      "0 of 0 experts",
+		`,"model_type":"mixtral","num_local_experts":1000000000,"num_experts_per_tok":2`: "2 of 1000000000 experts",
+		`,"model_type":"qwen3_moe","mlp_only_layers":[0]`:                                "dense layers",
+		`,"model_type":"gemma3_text","final_logit_softcapping":30`:                       "soft-capped",
+		`,"model_type":"gemma3_text","query_pre_attn_scalar":0`:                          "attention scale",
+		`,"model_type":"gemma3","text_config":[]`:                                        "text_config",
+		`,"model_type":"bert","position_embedding_type":"relative_key"`:                  `"relative_key"`,
+		`,"rope_scaling":{"type":"linear"}`:                                              "factors must be positive",
+		`,"quantization_config":{"quant_method":"awq"}`:                                  `"awq"`,
+		`,"hidden_act":"relu"`:                                                           `"relu"`,
+		`,"num_attention_heads":0`:                                                       "attention heads is 0",
+		`,"num_key_value_heads":3`:                                                       "evenly",
+		`,"num_hidden_layers":4000000000`:                                                "layers is 4000000000",
+		`,"tie_word_embeddings":false`:                                                   "no lm_head",
+		`,"hidden_size":"wide"`:                                                          "is not valid",
 	} {
 		wantRefusal(t, folder(t, config(more), nil), graph.F32, cause)
 	}
@@ -169,8 +181,9 @@ func TestUnsupportedGGUFsAreRefusedByNameAndCause(t *testing.T) {
 	spec := synth.Tiny("llama")
 	for cause, edit := range map[string]func(*gguf.Metadata){
 		`unknown architecture "mamba"`: func(m *gguf.Metadata) { m.SetString("general.architecture", "mamba") },
-		`"yarn" is not supported`:      func(m *gguf.Metadata) { m.SetString("llama.rope.scaling.type", "yarn") },
-		"experts":                      func(m *gguf.Metadata) { m.SetUint32("llama.expert_count", 8) },
+		`"dynamic" is not supported`:   func(m *gguf.Metadata) { m.SetString("llama.rope.scaling.type", "dynamic") },
+		"factors must be positive":     func(m *gguf.Metadata) { m.SetString("llama.rope.scaling.type", "yarn") },
+		"0 of 8 experts":               func(m *gguf.Metadata) { m.SetUint32("llama.expert_count", 8) },
 		"layers is 0":                  func(m *gguf.Metadata) { m.SetString("llama.block_count", "two") },
 	} {
 		wantRefusal(t, edited(t, spec, edit), graph.F32, cause)

@@ -55,7 +55,10 @@ func TestATinyModelTokenizesAndChats(t *testing.T) {
 }
 
 func TestPresetsHaveThePublishedParameterCounts(t *testing.T) {
-	for name, want := range map[string]int64{"llama-3.2-1b": 1_235_814_400, "Llama-3.1-8B": 8_030_261_248} {
+	for name, want := range map[string]int64{
+		"llama-3.2-1b": 1_235_814_400, "Llama-3.1-8B": 8_030_261_248,
+		"llama-3.1-405b": 405_853_388_800, "qwen3-30b-a3b": 30_532_122_624,
+	} {
 		spec, err := Preset(name, "Q8_0")
 		if err != nil {
 			t.Fatal(err)
