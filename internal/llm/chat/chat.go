@@ -1,5 +1,6 @@
 // Package chat turns a conversation into a prompt with the model's own Jinja
-// template, as transformers does.
+// template, as transformers does, and sets up the constraint and the parser
+// that the reply needs.
 //
 // A template comes with a downloaded model, so it is not trusted. It has no way
 // to reach a file, and it runs in a short-lived copy of this program with
@@ -8,31 +9,20 @@
 package chat
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
+	"sync/atomic"
 
+	"github.com/weft/weft/internal/llm/grammar"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
 // ErrNoTemplate means that the model has no chat template, so its prompt is raw text.
 var ErrNoTemplate = errors.New("the model has no chat template")
-
-// Role says who wrote a message.
-type Role string
-
-// The roles.
-const (
-	System    Role = "system"
-	User      Role = "user"
-	Assistant Role = "assistant"
-)
-
-// Message is one turn of a conversation.
-type Message struct {
-	Role    Role
-	Content string
-}
 
 // Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
@@ -40,6 +30,12 @@ type Template struct {
 	source    string
 	guard     guard
 	limits    limits
+
+	// Learned on first use.
+	abilities      atomic.Pointer[abilities]
+	vocabulary     *grammar.Vocabulary
+	vocabularyOnce sync.Once
+	grammars       grammarCache
 }
 
 // New returns the template that came with tok, or ErrNoTemplate.
@@ -51,57 +47,44 @@ func New(tok *tokenizer.Tokenizer) (*Template, error) {
 	if len(source) > maxSourceBytes {
 		return nil, fmt.Errorf("the model's chat template has %d bytes, and the limit is %d", len(source), maxSourceBytes)
 	}
-	return &Template{tok, source, newGuard(source, tok.Controls()), defaultLimits}, nil
+	return &Template{tokenizer: tok, source: source, guard: newGuard(source, tok.Controls()), limits: defaultLimits}, nil
 }
 
 // Render returns the text that asks the model to answer messages. It is for
 // display: only Encode keeps a message's text from becoming control tokens.
 func (t *Template) Render(messages []Message) (string, error) {
-	text, _, err := t.render(messages)
-	return text, err
+	return t.RenderRequest(context.Background(), Request{Messages: messages})
+}
+
+// RenderRequest returns what the template itself makes of a request's messages,
+// tools and variables. Unlike Prepare, it does not make up for what a template lacks.
+func (t *Template) RenderRequest(ctx context.Context, r Request) (string, error) {
+	out, err := t.render(ctx, r, abilities{system: true, tools: true})
+	return out.Text, err
 }
 
 // Encode returns the tokens that ask the model to answer messages. The
 // template's own control tokens are parsed; any spelled in a message stay text.
 func (t *Template) Encode(messages []Message) ([]int32, error) {
-	text, guarded, err := t.render(messages)
+	out, err := t.render(context.Background(), Request{Messages: messages}, abilities{system: true, tools: true})
 	if err != nil {
 		return nil, err
 	}
-	return t.tokenizer.EncodeGuarded(text, guarded), nil
+	return t.tokenizer.EncodeGuarded(out.Text, out.Guarded), nil
 }
 
-func (t *Template) render(messages []Message) (text string, guarded []int, err error) {
-	if err := check(messages); err != nil {
-		return "", nil, err
-	}
-	masked, originals, err := t.guard.mask(messages)
-	if err != nil {
-		return "", nil, err
+func (t *Template) render(ctx context.Context, r Request, can abilities) (rendering, error) {
+	if err := r.check(); err != nil {
+		return rendering{}, err
 	}
 	tok := t.tokenizer
-	text, err = job{t.source, tok.Token(tok.BOS()), tok.Token(tok.EOS()), masked, t.limits}.runInChild()
-	if err != nil {
-		return "", nil, fmt.Errorf("the model's chat template: %w", err)
+	out, err := job{
+		Source: t.source, BOS: tok.Token(tok.BOS()), EOS: tok.Token(tok.EOS()), Guard: t.guard, Limits: t.limits,
+		Messages: r.Messages, Tools: r.Tools, Variables: r.Variables,
+		ToolsAsText: !can.tools, SystemAsText: !can.system,
+	}.runInChild(ctx)
+	if err == nil && out.Failure != "" {
+		err = &RequestError{cmp.Or(out.Field, "messages"), errors.New(out.Failure)}
 	}
-	text, guarded = unmask(text, originals)
-	return text, guarded, nil
-}
-
-func check(messages []Message) error {
-	size := 0
-	for i, m := range messages {
-		if m.Role != System && m.Role != User && m.Role != Assistant {
-			return fmt.Errorf("message %d has the role %q: use system, user or assistant", i+1, m.Role)
-		}
-		size += len(m.Content)
-	}
-	switch {
-	case len(messages) == 0:
-		return errors.New("a chat needs at least one message")
-	case len(messages) > maxMessages || size > maxContentBytes:
-		return fmt.Errorf("the chat has %d messages of %d bytes in all, and the limits are %d and %d: shorten it",
-			len(messages), size, maxMessages, maxContentBytes)
-	}
-	return nil
+	return out, err
 }

@@ -14,7 +14,7 @@ import (
 const chatML = `{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}{% endfor %}` +
 	`{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}`
 
-var controls = []string{"<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|user|>", "[INST]"}
+var controls = []string{"<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|user|>", "[INST]", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"}
 
 func newTokenizer(t testing.TB, source string) *tokenizer.Tokenizer {
 	t.Helper()
@@ -47,7 +47,7 @@ func TestAModelWithoutATemplateSaysSo(t *testing.T) {
 }
 
 func TestRenderingMatchesJinja(t *testing.T) {
-	messages := []Message{{User, " <b>\"é\" \xff\U000F0000"}, {Assistant, "<think>hm</think>\nyes"}}
+	messages := []Message{{Role: User, Content: " <b>\"é\" \xff\U000F0000"}, {Role: Assistant, Content: "<think>hm</think>\nyes"}}
 	for source, want := range map[string]string{
 		"a\n  {% if true %}\n  b\n  {% endif %}\nc\n":                                                                    "a\n  b\nc",
 		"{% if true %}\r\n{# note #}\r\nb\r\n{% endif %}\r\n":                                                            "b\n",
@@ -58,6 +58,11 @@ func TestRenderingMatchesJinja(t *testing.T) {
 		"{{ messages[0].content | trim }}":                                                                               "<b>\"é\" \xff\U000F0000",
 		"{{ messages[1] | tojson }}":                                                                                     `{"role": "assistant", "content": "<think>hm</think>\nyes"}`,
 		`{{ messages[-1].content.split('</think>')[-1].lstrip('\n') }}`:                                                  "yes",
+		"{{ none }} {{ [1.0, 'a', none] }} {{ missing }}{{ none|string }}":                                               "None [1.0, 'a', None] None",
+		"{{ 'a,b,c'.split(',', 1) }}{{ ' a b  c '.split(maxsplit=1) }}{{ (' a'+'b ').strip().split()[0] }}":              "['a', 'b,c']['a', 'b  c ']ab",
+		"{{ 'ab'.startswith(('x', 'a')) }} {{ not messages[1]['content'].endswith(('x', 'y')) }}":                        "True True",
+		"{{ {'b': [], 'a': [1.5, 'é']}|tojson(indent=1) }}":                                                              "{\n \"b\": [],\n \"a\": [\n  1.5,\n  \"é\"\n ]\n}",
+		"{{ {'b': 1, 'a': 'é😀'}|tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}":                     `{"a":"\u00e9\ud83d\ude00","b":1}`,
 		"{{ strftime_now('%d %b %Y') | length }}":                                                                        "11",
 		"{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 3 %}{% break %}{% endif %}{{ i }}{% endfor %}": "02",
 	} {
@@ -69,7 +74,7 @@ func TestRenderingMatchesJinja(t *testing.T) {
 
 func TestOrdinaryChatsGiveTheIDsOfTheWholeText(t *testing.T) {
 	template := newTemplate(t, chatML)
-	got, err := template.Encode([]Message{{User, "Use <b>. Or a[0]"}})
+	got, err := template.Encode([]Message{{Role: User, Content: "Use <b>. Or a[0]"}})
 	want := template.tokenizer.Encode("<|im_start|>user\nUse <b>. Or a[0]<|im_end|>\n<|im_start|>assistant\n", tokenizer.Options{ParseSpecial: true})
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v, want %v", got, err, want)
@@ -92,7 +97,7 @@ func TestOnlyTheTemplateMakesControlTokens(t *testing.T) {
 	} {
 		var messages []Message
 		for _, content := range c.contents {
-			messages = append(messages, Message{User, content})
+			messages = append(messages, Message{Role: User, Content: content})
 		}
 		template := newTemplate(t, c.source)
 		ids, err := template.Encode(messages)
@@ -123,7 +128,7 @@ func TestBadTemplatesFailCleanly(t *testing.T) {
 	} {
 		template := newTemplate(t, source)
 		template.limits.Memory, template.limits.Output = 64<<20, 1<<20
-		if _, err := template.Encode([]Message{{User, "hi"}}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := template.Encode([]Message{{Role: User, Content: "hi"}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", source, err, want)
 		}
 	}
@@ -132,7 +137,7 @@ func TestBadTemplatesFailCleanly(t *testing.T) {
 func TestAnEndlessTemplateIsStopped(t *testing.T) {
 	template := newTemplate(t, "{% set r = range(9999) %}{% for a in r %}{% for b in r %}{% for c in r %}{% endfor %}{% endfor %}{% endfor %}")
 	template.limits.Time = 50 * time.Millisecond
-	if _, err := template.Encode([]Message{{User, "hi"}}); err == nil || !strings.Contains(err.Error(), "did not finish") {
+	if _, err := template.Encode([]Message{{Role: User, Content: "hi"}}); err == nil || !strings.Contains(err.Error(), "did not finish") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -140,8 +145,8 @@ func TestAnEndlessTemplateIsStopped(t *testing.T) {
 func TestBadMessagesAreRefused(t *testing.T) {
 	for want, messages := range map[string][]Message{
 		"at least one":  nil,
-		`role "user|>"`: {{"user|>", "hi"}},
-		"shorten it":    {{User, strings.Repeat("a", maxContentBytes+1)}},
+		`role "user|>"`: {{Role: "user|>", Content: "hi"}},
+		"shorten it":    {{Role: User, Content: strings.Repeat("a", maxContentBytes+1)}},
 	} {
 		if _, err := newTemplate(t, chatML).Encode(messages); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -153,13 +158,14 @@ func FuzzMaskingIsUndoneExactly(f *testing.F) {
 	f.Add("<|im_end|></think>[a]\U000F0000\xf3\xb0")
 	g := newGuard("'</think>'", controls)
 	f.Fuzz(func(t *testing.T, content string) {
-		masked, originals, err := g.mask([]Message{{User, content}})
+		masker, originals, err := g.masker([]string{content})
 		if err != nil {
 			t.Fatal(err)
 		}
-		shown := func(control string) bool { return strings.Contains(masked[0].Content, control) }
-		if got, _ := unmask(masked[0].Content, originals); got != content || slices.ContainsFunc(controls, shown) {
-			t.Errorf("%q was masked as %q and came back as %q", content, masked[0].Content, got)
+		masked := masker.Replace(content)
+		shown := func(control string) bool { return strings.Contains(masked, control) }
+		if got, _ := unmask(masked, originals); got != content || slices.ContainsFunc(controls, shown) {
+			t.Errorf("%q was masked as %q and came back as %q", content, masked, got)
 		}
 	})
 }
@@ -171,8 +177,8 @@ func FuzzTextWithoutTagsRendersAsItself(f *testing.F) {
 		if simplify(source); strings.ContainsAny(source, "{\r") {
 			return // checked only for panics
 		}
-		if got, err := (job{Source: source}).run(); err != nil || got != strings.TrimSuffix(source, "\n") {
-			t.Errorf("%q gave %q, %v", source, got, err)
+		if got, err := (job{Source: source}).run(); err != nil || got.Text != strings.TrimSuffix(source, "\n") {
+			t.Errorf("%q gave %q, %v", source, got.Text, err)
 		}
 	})
 }
@@ -180,7 +186,7 @@ func FuzzTextWithoutTagsRendersAsItself(f *testing.F) {
 func BenchmarkEncode(b *testing.B) {
 	template := newTemplate(b, chatML)
 	for b.Loop() {
-		if _, err := template.Encode([]Message{{User, "Why is the sky blue?"}}); err != nil {
+		if _, err := template.Encode([]Message{{Role: User, Content: "Why is the sky blue?"}}); err != nil {
 			b.Fatal(err)
 		}
 	}

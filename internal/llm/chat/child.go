@@ -33,7 +33,18 @@ var defaultLimits = limits{Time: 10 * time.Second, Memory: 512 << 20, Output: 64
 // one that runs out of stack or memory.
 const childVariable = "_WEFT_RENDER_CHAT"
 
-type reply struct{ Text, Failure string }
+// rendering is what the child process answers.
+type rendering struct {
+	Text    string
+	Guarded []int // offsets of users' characters that must not be part of a control token
+
+	Failure string
+	Field   string // which part of the request failed, if it was not the messages
+}
+
+func failure(format string, args ...any) rendering {
+	return rendering{Failure: "the model's chat template: " + fmt.Sprintf(format, args...)}
+}
 
 func init() {
 	if os.Getenv(childVariable) == "" {
@@ -47,18 +58,21 @@ func init() {
 }
 
 // runWithinLimits may leave the rendering running, so the process must exit next.
-func (j job) runWithinLimits() reply {
+func (j job) runWithinLimits() rendering {
 	debug.SetMaxStack(j.Limits.Memory / 16)
-	done := make(chan reply, 1)
+	done := make(chan rendering, 1)
 	go func() {
-		text, err := j.run()
+		out, err := j.run()
+		bad, isBad := errors.AsType[*RequestError](err)
 		switch {
+		case isBad:
+			done <- rendering{Failure: bad.Err.Error(), Field: bad.Field}
 		case err != nil:
-			done <- reply{Failure: fmt.Sprintf("%.500q", err)}
-		case len(text) > j.Limits.Output:
-			done <- reply{Failure: fmt.Sprintf("it wrote more than %d MiB", j.Limits.Output>>20)}
+			done <- failure("%.500q", err)
+		case len(out.Text) > j.Limits.Output:
+			done <- failure("it wrote more than %d MiB", j.Limits.Output>>20)
 		default:
-			done <- reply{Text: text}
+			done <- out
 		}
 	}()
 	memory := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
@@ -68,45 +82,42 @@ func (j job) runWithinLimits() reply {
 		case r := <-done:
 			return r
 		case <-deadline:
-			return reply{Failure: fmt.Sprintf("it did not finish in %v", j.Limits.Time)}
+			return failure("it did not finish in %v", j.Limits.Time)
 		case <-check:
 			if metrics.Read(memory); memory[0].Value.Uint64() > uint64(j.Limits.Memory) {
-				return reply{Failure: fmt.Sprintf("it needs more than %d MiB of memory", j.Limits.Memory>>20)}
+				return failure("it needs more than %d MiB of memory", j.Limits.Memory>>20)
 			}
 		}
 	}
 }
 
-func (j job) runInChild() (string, error) {
+func (j job) runInChild(ctx context.Context) (rendering, error) {
 	self, err := os.Executable()
 	if err != nil {
-		return "", err
+		return rendering{}, err
 	}
 	var request bytes.Buffer
 	if err := gob.NewEncoder(&request).Encode(j); err != nil {
-		return "", err
+		return rendering{}, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), j.Limits.Time+10*time.Second)
+	limited, cancel := context.WithTimeout(ctx, j.Limits.Time+10*time.Second)
 	defer cancel()
-	child := exec.CommandContext(ctx, self)
+	child := exec.CommandContext(limited, self)
 	child.Env = append(os.Environ(), childVariable+"=1", "GOMAXPROCS=2") // one to render, one to watch
 	child.Stdin = &request
 	output, err := child.StdoutPipe()
 	if err != nil {
-		return "", err
+		return rendering{}, err
 	}
 	if err := child.Start(); err != nil {
-		return "", err
+		return rendering{}, err
 	}
-	var r reply
+	var r rendering
 	err = gob.NewDecoder(output).Decode(&r)
 	cancel()
 	_ = child.Wait() // the reply, or the lack of one, tells how it went
-	switch {
-	case err != nil:
-		return "", errors.New("it crashed the renderer, as endless recursion or a huge value does")
-	case r.Failure != "":
-		return "", errors.New(r.Failure)
+	if err != nil {
+		return failure("it crashed the renderer, as endless recursion or a huge value does"), ctx.Err()
 	}
-	return r.Text, nil
+	return r, nil
 }

@@ -14,10 +14,9 @@ import (
 // assemble one. Instead every character that could begin or end a control token
 // is swapped for a private-use one while the template runs.
 type guard struct {
-	edges []rune
-	// tags, such as </think>, stay as they are because the template looks for them.
-	tags   []string
-	source string
+	Edges []rune
+	// Tags, such as </think>, stay as they are because the template looks for them.
+	Tags []string
 }
 
 const firstPrivateRune = 0xF0000
@@ -25,18 +24,18 @@ const firstPrivateRune = 0xF0000
 var tagPattern = regexp.MustCompile(`</?[\w:]+>|\[/?[A-Za-z_]{2,}\]`)
 
 func newGuard(source string, controls []string) guard {
-	g := guard{source: source}
+	var g guard
 	for _, control := range controls {
 		first, _ := utf8.DecodeRuneInString(control)
 		last, _ := utf8.DecodeLastRuneInString(control)
-		g.edges = append(g.edges, first, last)
+		g.Edges = append(g.Edges, first, last)
 	}
-	slices.Sort(g.edges)
-	g.edges = slices.Compact(g.edges)
+	slices.Sort(g.Edges)
+	g.Edges = slices.Compact(g.Edges)
 
 	tags := tagPattern.FindAllString(source, -1)
 	slices.Sort(tags)
-	g.tags = slices.DeleteFunc(slices.Compact(tags), func(tag string) bool {
+	g.Tags = slices.DeleteFunc(slices.Compact(tags), func(tag string) bool {
 		return slices.ContainsFunc(controls, func(control string) bool {
 			return strings.Contains(control, tag) || strings.Contains(tag, control)
 		})
@@ -44,23 +43,24 @@ func newGuard(source string, controls []string) guard {
 	return g
 }
 
-// mask returns the messages to render, and what each stand-in stands for.
-func (g guard) mask(messages []Message) ([]Message, map[rune]rune, error) {
+// masker returns what masks users' texts, and what each stand-in stands for.
+// No stand-in is a character of texts.
+func (g guard) masker(texts []string) (*strings.Replacer, map[rune]rune, error) {
 	taken := map[rune]bool{}
-	for _, m := range append([]Message{{Content: g.source}}, messages...) {
-		for _, r := range m.Content {
+	for _, text := range texts {
+		for _, r := range text {
 			if r >= firstPrivateRune {
 				taken[r] = true
 			}
 		}
 	}
 	var swaps []string
-	for _, tag := range g.tags {
+	for _, tag := range g.Tags {
 		swaps = append(swaps, tag, tag)
 	}
 	originals := map[rune]rune{}
 	standIn := rune(firstPrivateRune)
-	for _, edge := range g.edges {
+	for _, edge := range g.Edges {
 		for taken[standIn] || originals[standIn] != 0 {
 			standIn++
 		}
@@ -70,12 +70,7 @@ func (g guard) mask(messages []Message) ([]Message, map[rune]rune, error) {
 		originals[standIn] = edge
 		swaps = append(swaps, string(edge), string(standIn))
 	}
-	swap := strings.NewReplacer(swaps...)
-	masked := slices.Clone(messages)
-	for i := range masked {
-		masked[i].Content = swap.Replace(masked[i].Content)
-	}
-	return masked, originals, nil
+	return strings.NewReplacer(swaps...), originals, nil
 }
 
 // unmask puts the original characters back, and returns their offsets.

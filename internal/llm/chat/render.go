@@ -1,10 +1,8 @@
 package chat
 
 import (
-	"regexp"
-	"strconv"
+	"encoding/json"
 	"strings"
-	"unicode"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -12,102 +10,153 @@ import (
 // job is one rendering, as it is sent to the child process.
 type job struct {
 	Source, BOS, EOS string
-	Messages         []Message
+	Guard            guard
 	Limits           limits
+
+	Messages  []Message
+	Tools     []Tool
+	Variables map[string]json.RawMessage
+	// These make up for a template that has no place for tools, or for a system message.
+	ToolsAsText, SystemAsText bool
 }
 
 // run renders in this process, with no limits.
-func (j job) run() (string, error) {
+func (j job) run() (rendering, error) {
 	template, err := jinja.Compile(simplify(j.Source))
 	if err != nil {
-		return "", err
+		return rendering{}, err
 	}
-	messages := make([]jinja.Value, len(j.Messages))
-	for i, m := range j.Messages {
-		messages[i] = jinja.NewDict()
-		messages[i].AsDict().Set("role", jinja.NewString(string(m.Role)))
-		messages[i].AsDict().Set("content", jinja.NewString(m.Content))
+	values, err := j.values()
+	if err != nil {
+		return rendering{}, err
 	}
-	values := map[string]jinja.Value{
-		"messages":              jinja.NewList(messages),
-		"add_generation_prompt": jinja.NewBool(true),
-		"tools":                 jinja.None(),
-		"documents":             jinja.None(),
+	texts := []string{j.Source}
+	for _, value := range values {
+		mapStrings(value, func(text string) string {
+			texts = append(texts, text)
+			return text
+		})
+	}
+	masker, originals, err := j.Guard.masker(texts)
+	if err != nil {
+		return rendering{}, err
+	}
+	for name, value := range values {
+		values[name] = mapStrings(value, masker.Replace)
 	}
 	for name, token := range map[string]string{"bos_token": j.BOS, "eos_token": j.EOS} {
 		if token != "" {
 			values[name] = jinja.NewString(token)
 		}
 	}
-	return template.RenderValues(values)
+	addPythonBuiltins(values)
+	text, err := template.RenderValues(values)
+	text, guarded := unmask(text, originals)
+	return rendering{Text: text, Guarded: guarded}, err
 }
 
-const tagBody = `(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?`
-
-var (
-	jinjaTag    = regexp.MustCompile(`(?s)\{#.*?#\}|\{\{` + tagBody + `\}\}|\{%` + tagBody + `%\}`)
-	jinjaEscape = regexp.MustCompile(`(?s)\\(?:u[[:xdigit:]]{4}|U[[:xdigit:]]{8}|x[[:xdigit:]]{2}|.)`)
-	lineEnds    = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-	quoter      = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `'`, `\'`, "\n", `\n`)
-)
-
-// simplify settles two things that the engine does otherwise than Jinja. It
-// applies whitespace control, with trim_blocks and lstrip_blocks on, and quotes
-// the text that remains so that the engine leaves it alone; and it expands
-// Python's escapes in strings. Lines keep their numbers.
-func simplify(source string) string {
-	source = strings.TrimSuffix(lineEnds.Replace(source), "\n")
-	var out strings.Builder
-	previous, done := "", 0
-	text := func(raw, next string) {
-		out.WriteString(`{{"` + quoter.Replace(trimText(previous, raw, next)) + `"` + strings.Repeat("\n", strings.Count(raw, "\n")) + `}}`)
-	}
-	for _, span := range jinjaTag.FindAllStringIndex(source, -1) {
-		tag := source[span[0]:span[1]]
-		text(source[done:span[0]], tag)
-		body := tag[2 : len(tag)-2]
-		if body != "" && (body[0] == '-' || body[0] == '+') {
-			body = body[1:]
+// values returns the template's variables that come from the request.
+func (j job) values() (map[string]jinja.Value, error) {
+	values := map[string]jinja.Value{"add_generation_prompt": jinja.NewBool(true), "tools": jinja.None(), "documents": jinja.None()}
+	for name, text := range j.Variables {
+		value, err := fromJSON(string(text))
+		if err != nil {
+			return nil, badRequest(variablesField, "the template variable %s %w", name, err)
 		}
-		body = jinjaEscape.ReplaceAllStringFunc(strings.TrimRight(body, "-+"), expandEscape)
-		out.WriteString(tag[:2] + " " + body + " " + tag[len(tag)-2:])
-		previous, done = tag, span[1]
+		values[name] = value
 	}
-	if rest := source[done:]; strings.Contains(rest, "{{") || strings.Contains(rest, "{%") {
-		return out.String() + rest // an unclosed tag, for the engine to report
-	}
-	text(source[done:], "")
-	return out.String()
-}
-
-// trimText trims the text between two tags, either of which may be absent.
-func trimText(previous, text, next string) string {
-	startsLine := previous == ""
-	if previous != "" {
-		switch end := previous[len(previous)-3:]; {
-		case end[0] == '-':
-			text = strings.TrimLeftFunc(text, unicode.IsSpace)
-		case end[0] != '+' && end[1] != '}':
-			text, startsLine = strings.CutPrefix(text, "\n")
-		}
-	}
-	switch {
-	case next == "":
-	case next[2] == '-':
-		return strings.TrimRightFunc(text, unicode.IsSpace)
-	case next[2] != '+' && next[1] != '{':
-		line := strings.LastIndexByte(text, '\n') + 1
-		if (line > 0 || startsLine) && strings.TrimSpace(text[line:]) == "" {
-			return text[:line]
-		}
-	}
-	return text
-}
-
-func expandEscape(escape string) string {
-	r, _, _, err := strconv.UnquoteChar(escape, '"')
+	tools, err := toolValues(j.Tools)
 	if err != nil {
-		return escape
+		return nil, err
 	}
-	return quoter.Replace(string(r))
+	if j.ToolsAsText {
+		j.Messages = toolsAsText(j.Messages, tools)
+	} else if tools != nil {
+		values["tools"] = jinja.NewList(tools)
+	}
+	if j.SystemAsText {
+		j.Messages = systemAsText(j.Messages)
+	}
+	messages := make([]jinja.Value, len(j.Messages))
+	for i, m := range j.Messages {
+		messages[i] = m.value()
+	}
+	values["messages"] = jinja.NewList(messages)
+	return values, nil
+}
+
+// dict returns a dictionary of keys and values in turn, without the values that are empty.
+func dict(pairs ...string) jinja.Value {
+	d := jinja.NewDict()
+	for i := 0; i < len(pairs); i += 2 {
+		if pairs[i+1] != "" {
+			d.AsDict().Set(pairs[i], jinja.NewString(pairs[i+1]))
+		}
+	}
+	return d
+}
+
+func with(d jinja.Value, key string, value jinja.Value) jinja.Value {
+	d.AsDict().Set(key, value)
+	return d
+}
+
+func toolValues(tools []Tool) (values []jinja.Value, err error) {
+	for i, tool := range tools {
+		function := dict("name", tool.Name, "description", tool.Description)
+		if isSet(tool.Parameters) {
+			parameters, err := fromJSON(string(tool.Parameters))
+			if err != nil {
+				return nil, badRequest(parametersField(i), "the schema of %s %w", tool.Name, err)
+			}
+			with(function, "parameters", parameters)
+		}
+		values = append(values, with(dict("type", "function"), "function", function))
+	}
+	return values, nil
+}
+
+func (m Message) value() jinja.Value {
+	d := dict("role", string(m.Role), "name", m.Name, "tool_call_id", m.ToolCallID, "reasoning_content", m.Reasoning)
+	with(d, "content", jinja.NewString(m.Content))
+	var calls []jinja.Value
+	for _, call := range m.ToolCalls {
+		calls = append(calls, with(dict("id", call.ID, "type", "function"), "function", call.function()))
+	}
+	if calls != nil {
+		with(d, "tool_calls", jinja.NewList(calls))
+	}
+	return d
+}
+
+// function has the arguments as an object, or as a string if they are not JSON.
+func (call ToolCall) function() jinja.Value {
+	arguments, err := fromJSON(call.Arguments)
+	if strings.TrimSpace(call.Arguments) == "" {
+		arguments = jinja.NewDict()
+	} else if err != nil {
+		arguments = jinja.NewString(call.Arguments)
+	}
+	return with(dict("name", call.Name), "arguments", arguments)
+}
+
+// mapStrings returns a copy of v with f applied to each string and key.
+func mapStrings(v jinja.Value, f func(string) string) jinja.Value {
+	switch {
+	case v.IsString():
+		return jinja.NewString(f(v.AsString()))
+	case v.IsList():
+		items := make([]jinja.Value, v.AsList().Len())
+		for i, item := range v.AsList().Items {
+			items[i] = mapStrings(item, f)
+		}
+		return jinja.NewList(items)
+	case v.IsDict():
+		d := jinja.NewDict()
+		for _, key := range v.AsDict().Keys {
+			with(d, f(key), mapStrings(v.AsDict().Data[key], f))
+		}
+		return d
+	}
+	return v
 }

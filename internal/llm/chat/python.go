@@ -1,0 +1,115 @@
+package chat
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// builtinPrefix begins the names of the filters and methods in this file, which
+// stand in for the engine's where those differ from Python's.
+const builtinPrefix = "_weft_"
+
+type arguments struct {
+	positional []jinja.Value
+	named      map[string]jinja.Value
+}
+
+// get returns an undefined value for an argument that was not given.
+func (a arguments) get(i int, name string) jinja.Value {
+	if i < len(a.positional) {
+		return a.positional[i]
+	}
+	if v, ok := a.named[name]; ok {
+		return v
+	}
+	return jinja.Undefined()
+}
+
+var pythonFilters = map[string]func(jinja.Value, arguments) jinja.Value{
+	"tojson": toJSONFilter,
+	"string": func(v jinja.Value, _ arguments) jinja.Value { return jinja.NewString(str(v)) },
+	"trim":   func(v jinja.Value, args arguments) jinja.Value { return strip(strings.TrimFunc)(str(v), args) },
+}
+
+type stringMethod func(string, arguments) jinja.Value
+
+var pythonMethods = map[string]stringMethod{
+	"strip":      strip(strings.TrimFunc),
+	"lstrip":     strip(strings.TrimLeftFunc),
+	"rstrip":     strip(strings.TrimRightFunc),
+	"startswith": hasAny(strings.HasPrefix),
+	"endswith":   hasAny(strings.HasSuffix),
+	"split":      func(s string, args arguments) jinja.Value { return stringList(split(s, args)) },
+}
+
+func addPythonBuiltins(values map[string]jinja.Value) {
+	for name, filter := range pythonFilters {
+		values[builtinPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
+			if len(args) == 0 {
+				return jinja.None(), fmt.Errorf("%s is a filter", name)
+			}
+			return filter(args[0], arguments{args[1:], named}), nil
+		})
+	}
+	for name, method := range pythonMethods {
+		values[builtinPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
+			if len(args) == 0 || !args[0].IsString() {
+				return jinja.None(), fmt.Errorf("only a string has the method %s", name)
+			}
+			return method(args[0].AsString(), arguments{args[1:], named}), nil
+		})
+	}
+}
+
+func isPythonSpace(r rune) bool { return unicode.IsSpace(r) || r >= 0x1c && r <= 0x1f }
+
+func strip(trim func(string, func(rune) bool) string) stringMethod {
+	return func(s string, args arguments) jinja.Value {
+		if chars := args.get(0, "chars"); chars.IsString() {
+			return jinja.NewString(trim(s, func(r rune) bool { return strings.ContainsRune(chars.AsString(), r) }))
+		}
+		return jinja.NewString(trim(s, isPythonSpace))
+	}
+}
+
+func hasAny(has func(s, affix string) bool) stringMethod {
+	return func(s string, args arguments) jinja.Value {
+		affixes := []jinja.Value{args.get(0, "")}
+		if affixes[0].IsList() {
+			affixes = affixes[0].AsList().Items
+		}
+		return jinja.NewBool(slices.ContainsFunc(affixes, func(affix jinja.Value) bool { return has(s, str(affix)) }))
+	}
+}
+
+func split(s string, args arguments) (parts []string) {
+	cuts := len(s)
+	if most := args.get(1, "maxsplit"); most.IsInt() && most.AsInt() >= 0 {
+		cuts = int(min(int64(cuts), most.AsInt()))
+	}
+	if separator := args.get(0, "sep"); separator.IsString() {
+		return strings.SplitN(s, separator.AsString(), cuts+1)
+	}
+	for {
+		if s = strings.TrimLeftFunc(s, isPythonSpace); s == "" {
+			return parts
+		}
+		end := strings.IndexFunc(s, isPythonSpace)
+		if end < 0 || len(parts) == cuts {
+			end = len(s)
+		}
+		parts, s = append(parts, s[:end]), s[end:]
+	}
+}
+
+func stringList(texts []string) jinja.Value {
+	items := make([]jinja.Value, len(texts))
+	for i, text := range texts {
+		items[i] = jinja.NewString(text)
+	}
+	return jinja.NewList(items)
+}

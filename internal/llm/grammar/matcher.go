@@ -1,0 +1,128 @@
+package grammar
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+)
+
+const (
+	// maxWork bounds the frames visited for one mask, since others wait for it.
+	maxWork = 200_000
+	// maxCacheBytes is about how much a Grammar keeps before it starts afresh.
+	maxCacheBytes = 16 << 20
+)
+
+var (
+	errTooAmbiguous = errors.New("the schema can be read in too many ways at once: simplify its patterns and its anyOf lists")
+	errNoToken      = errors.New("the model has no token for what the schema needs next")
+)
+
+// Grammar is an Expr over a Vocabulary. It is safe for concurrent use, and its
+// matchers share the masks that any of them has needed.
+type Grammar struct {
+	vocabulary *Vocabulary
+	root       *Expr
+
+	mu        sync.Mutex
+	automaton automaton
+	spent     int // bytes in masks and threads
+}
+
+// New returns the grammar of root's texts.
+func New(v *Vocabulary, root *Expr) *Grammar { return &Grammar{vocabulary: v, root: root} }
+
+// Matcher follows one text through a grammar.
+type Matcher struct {
+	grammar *Grammar
+	state   *state
+	err     error
+}
+
+// NewMatcher starts a text.
+func (g *Grammar) NewMatcher() *Matcher {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return &Matcher{grammar: g, state: g.automaton.start(g.root)}
+}
+
+// Complete reports whether the text may end here.
+func (m *Matcher) Complete() bool { return m.state.complete }
+
+// Allowed has bit t%32 of word t/32 set if token t may come next, or is nil if
+// any may. Tokens that end a text are allowed just when it is complete. The
+// slice is shared, and never changes. If no token will do, any is allowed, and
+// Accept then says why.
+func (m *Matcher) Allowed() []uint32 {
+	g, s := m.grammar, m.state
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !s.masked && m.err == nil {
+		g.trim()
+		s.mask, m.err = g.mask(s)
+		s.masked = m.err == nil
+	}
+	return s.mask
+}
+
+// Accept adds a token to the text. One that is not allowed changes nothing.
+func (m *Matcher) Accept(id int32) error {
+	mask := m.Allowed()
+	if m.err != nil {
+		return m.err
+	}
+	if id < 0 || mask != nil && (int(id>>5) >= len(mask) || mask[id>>5]>>(id&31)&1 == 0) {
+		return fmt.Errorf("the grammar does not allow token %d here", id)
+	}
+	g := m.grammar
+	if int(id) >= len(g.vocabulary.texts) || slices.Contains(g.vocabulary.ends, id) {
+		return nil
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, b := range []byte(g.vocabulary.texts[id]) {
+		m.state = g.automaton.step(m.state, b)
+	}
+	if m.state == dead { // only if the thread that allowed it was dropped
+		m.state, m.err = &state{}, errTooAmbiguous
+	}
+	return m.err
+}
+
+func (g *Grammar) trim() {
+	const stateBytes, frameBytes = 2200, 120
+	if a := &g.automaton; g.spent+len(a.states)*stateBytes+len(a.frames)*frameBytes > maxCacheBytes {
+		a.forget()
+		g.spent = 0
+	}
+}
+
+func (g *Grammar) mask(s *state) ([]uint32, error) {
+	v, a := g.vocabulary, &g.automaton
+	a.work = 0
+	mask := slices.Clone(v.plainUpTo[s.plain])
+	switch s.plain {
+	case maxPlainRunes:
+	case 0:
+		v.plain.walk(a, s, mask)
+	default:
+		v.plain.walk(a, a.subset(s, func(f *frame) bool { return !f.expr.startsPlain }), mask)
+	}
+	v.other.walk(a, s, mask)
+	g.spent += 4*len(mask) + 4*a.work
+	if s.complete {
+		for _, id := range v.ends {
+			allow(mask, id)
+		}
+	}
+	switch {
+	case a.work > maxWork:
+		return nil, errTooAmbiguous
+	case s.complete && s.plain == maxPlainRunes && slices.Equal(mask, v.all):
+		return nil, nil
+	case !slices.ContainsFunc(mask, func(word uint32) bool { return word != 0 }):
+		return nil, errNoToken
+	}
+	return mask, nil
+}
