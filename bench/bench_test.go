@@ -12,13 +12,16 @@ func TestReportComparesMediansAndTheWorstMemory(t *testing.T) {
 		return sample{Prefill: prefill, Decode: decode, WeightBytes: 900e6, StateBytes: 100e6, HeapPeak: 50e6, WorkersPeak: peak}
 	}
 	var r report
-	r.add(trial{benchCase: cases[0], model: "dir/m.gguf"},
-		[]sample{run(60, 9, 1000e6), run(500, 18, 1300e6), run(50, 20, 1000e6)},
-		[]sample{run(100, 20, 0), run(100, 20, 0), run(100, 10, 0)})
+	r.add(trial{benchCase: cases[0], model: "dir/m.gguf"}, map[string][]sample{
+		"weft":    {run(60, 9, 1000e6), run(500, 22, 1300e6), run(50, 24, 1000e6)},
+		llamaName: {run(100, 30, 0), run(100, 15, 0), run(100, 10, 0)},
+		ikName:    {run(50, 20, 0), run(50, 20, 0), run(50, 12, 0)},
+	})
 
 	for _, row := range []string{
-		"| m | one-worker | decode | 18.0 | 20.0 | 0.90 | 0.45–2.00 | 0.85 | yes |",
-		"| m | one-worker | prefill | 60.0 | 100.0 | 0.60 | 0.50–5.00 | 0.70 | **no** |",
+		"| m | one-worker | decode | 22.0 | 20.0 | ik_llama.cpp | 1.10 | 0.45–2.00 | 1.05 | yes |",
+		"| m | one-worker | prefill | 60.0 | 100.0 | llama.cpp | 0.60 | 0.50–5.00 | 1.30 | **no** |",
+		"| m | one-worker | prefill | 60.0 | 50.0 | ik_llama.cpp | 1.20 | 1.00–10.00 | 1.00 | yes |",
 		"| m | one-worker | 1300 | 1250 | 50 | 200 | **no** |",
 	} {
 		if !strings.Contains(r.markdown(), row) {
@@ -41,9 +44,12 @@ func TestThePeerIsCreditedWithItsBestSetting(t *testing.T) {
 }
 
 // turnTaker is an engine whose rate is the number of its turn.
-type turnTaker struct{ turns *float64 }
+type turnTaker struct {
+	name  string
+	turns *float64
+}
 
-func (turnTaker) String() string { return "fake" }
+func (e turnTaker) String() string { return e.name }
 
 func (e turnTaker) measure(context.Context, trial) (sample, error) {
 	*e.turns++
@@ -51,8 +57,9 @@ func (e turnTaker) measure(context.Context, trial) (sample, error) {
 }
 
 func TestEnginesTakeTurnsToGoFirst(t *testing.T) {
-	e := turnTaker{new(float64)}
-	ours, peer, err := alternate(t.Context(), trial{}, 2, e, e)
+	turns := new(float64)
+	samples, err := alternate(t.Context(), trial{}, 2, turnTaker{"a", turns}, turnTaker{"b", turns})
+	ours, peer := samples["a"], samples["b"]
 	if err != nil || !slices.Equal(ours, []sample{{Decode: 1}, {Decode: 4}}) || !slices.Equal(peer, []sample{{Decode: 2}, {Decode: 3}}) {
 		t.Errorf("got %v and %v, %v; want turns 1, 4 and 2, 3", ours, peer, err)
 	}

@@ -16,18 +16,34 @@ type benchCase struct {
 	workers int  // llama.cpp runs one worker in its own process, and more as rpc-servers
 	apart   bool // each worker has its own share of the cores, like separate machines
 	targets []target
+
+	workerFlags []string
+	preset      string // if set, it runs a generated Q4_K_M of these shapes, and no other model
 }
 
-// A target is the least ratio of weft's rate to llama.cpp's.
+// A target is the least ratio of weft's rate to a peer's.
 type target struct {
 	phase phase
 	ratio float64
+	peer  string
 }
 
+const (
+	llamaName  = "llama.cpp"
+	ikName     = "ik_llama.cpp"
+	fasterPeer = "" // whichever has the higher median
+)
+
 var cases = []benchCase{
-	{name: "one-worker", workers: 1, targets: []target{{decode, 0.85}, {prefill, 0.7}}},
-	{name: "two-workers", workers: 2, targets: []target{{decode, 1}}},
-	{name: "two-workers-apart", workers: 2, apart: true, targets: []target{{decode, 1}}},
+	{name: "one-worker", workers: 1, targets: []target{{decode, 1.05, fasterPeer}, {prefill, 1.3, llamaName}, {prefill, 1, ikName}}},
+	{name: "small-model", workers: 1, targets: []target{{decode, 1.1, fasterPeer}}},
+	{name: "two-workers", workers: 2, targets: []target{{decode, 1, llamaName}}},
+	{name: "two-workers-apart", workers: 2, apart: true, targets: []target{{decode, 1, llamaName}}},
+	// No worker could hold half of the 18.6 GB. Caches would only fill the disk.
+	{
+		name: "experts", workers: 3, targets: []target{{decode, 1, llamaName}},
+		preset: "qwen3-30b-a3b", workerFlags: []string{"--memory", "8GiB", "--cache-size", "0"},
+	},
 }
 
 // The memory limits: a worker's against its weights and state, and the coordinator's heap.
@@ -77,8 +93,12 @@ type trial struct {
 
 func (t trial) modelName() string { return strings.TrimSuffix(filepath.Base(t.model), ".gguf") }
 
-func (t trial) measures(p phase) bool {
-	return slices.ContainsFunc(t.targets, func(goal target) bool { return goal.phase == p })
+// promptTokens is 0 if the case has no target for prefill.
+func (t trial) promptTokens() int {
+	if slices.ContainsFunc(t.targets, func(goal target) bool { return goal.phase == prefill }) {
+		return t.work.PromptTokens
+	}
+	return 0
 }
 
 func (t trial) workerCores(i int) []int {

@@ -15,38 +15,50 @@ import (
 // llama is the peer: llama.cpp's programs in a folder.
 type llama struct{ bin string }
 
-func (llama) String() string { return "llama.cpp" }
+func (llama) String() string { return llamaName }
 
 func (l llama) measure(ctx context.Context, t trial) (s sample, err error) {
 	var running servers
 	defer running.stop(&err)
 
-	prompt := 0
-	if t.measures(prefill) {
-		prompt = t.work.PromptTokens
-	}
 	// Flash attention wins on some models and CPUs and loses on others, so both are run.
 	args := []string{
 		"-m", t.model, "-o", "json", "-r", "1", "-fa", "0,1",
-		"-p", strconv.Itoa(prompt), "-n", strconv.Itoa(t.work.DecodeTokens), "-d", strconv.Itoa(t.work.Depth),
+		"-p", strconv.Itoa(t.promptTokens()), "-n", strconv.Itoa(t.work.DecodeTokens), "-d", strconv.Itoa(t.work.Depth),
 	}
 	if t.workers == 1 {
 		args = append(args, "-t", strconv.Itoa(len(t.cores)), "-ngl", "0", "-dev", "none")
 	} else {
-		addresses := make([]string, t.workers)
-		for i := range addresses {
-			if addresses[i], err = l.startServer(ctx, &running, t.workerCores(i), ""); err != nil {
-				return s, err
-			}
+		hosts := make([]host, t.workers)
+		for i := range hosts {
+			hosts[i].cores = t.workerCores(i)
+		}
+		addresses, err := l.startServers(ctx, &running, hosts)
+		if err != nil {
+			return s, err
 		}
 		// The client only looks up embeddings; more threads would spin on the servers' cores.
-		args = append(args, "-t", "1", "-ngl", "999", "-rpc", strings.Join(addresses, ","))
+		args = append(args, "-t", "1", "-ngl", "999", "-rpc", addresses)
 	}
 	out, err := output(pinned(ctx, t.cores, filepath.Join(l.bin, "llama-bench"), args...))
 	if err != nil {
 		return s, err
 	}
 	return bestRates(out)
+}
+
+// startServers starts an rpc-server on each host, and lists their addresses as --rpc takes them.
+func (l llama) startServers(ctx context.Context, running *servers, hosts []host) (_ string, err error) {
+	addresses := make([]string, len(hosts))
+	for i, h := range hosts {
+		if addresses[i], err = l.startServer(ctx, running, h.cores, ""); err == nil && h.delay != nil {
+			addresses[i], err = running.relay(ctx, relayStreams, addresses[i], *h.delay)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	return strings.Join(addresses, ","), nil
 }
 
 // startServer starts an rpc-server, with its cache on if there is a folder for it.

@@ -1,4 +1,4 @@
-// Bench runs weft and llama.cpp in alternation, on the same cores and the same
+// Bench runs weft and its peers in alternation, on the same cores and the same
 // files, and holds weft's medians to targets. It needs Linux and taskset.
 //
 //	go run ./bench --llama-bin ~/llama.cpp/build/bin --model real-Q8_0.gguf
@@ -8,6 +8,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,16 +24,17 @@ import (
 )
 
 type options struct {
-	llamaBin, weftBin string
-	modelDir          string
-	generate, models  []string
-	scenarioMixes     []string
-	cases             []string
-	cores             []int
-	rounds            int
-	touchGiB          uint16
-	work              workload
-	jsonPath          string
+	llamaBin, ikBin  string
+	weftBin          string
+	modelDir         string
+	generate, models []string
+	scenarioMixes    []string
+	cases            []string
+	cores            []int
+	rounds           int
+	touchGiB         uint16
+	work             workload
+	jsonPath         string
 }
 
 // A workload is what one run asks of either engine.
@@ -59,15 +61,17 @@ func main() {
 
 func parseFlags() options {
 	var o options
-	pflag.StringVar(&o.llamaBin, "llama-bin", os.Getenv("LLAMA_BIN"), "`folder` with llama-bench, llama-completion and rpc-server, built for this CPU with RPC on (or $LLAMA_BIN)")
+	cache, _ := os.UserCacheDir() // empty if there is none
+	pflag.StringVar(&o.llamaBin, "llama-bin", os.Getenv("LLAMA_BIN"), "`folder` with llama-bench, llama-completion, llama-server and rpc-server, built for this CPU with RPC on (or $LLAMA_BIN)")
+	pflag.StringVar(&o.ikBin, "ik-bin", os.Getenv("IK_BIN"), "`folder` with the llama-bench and llama-server of ik_llama.cpp, a second peer for one worker (or $IK_BIN)")
 	pflag.StringVar(&o.weftBin, "weft-bin", "", "`folder` with coordinator and worker (default: build this checkout)")
-	pflag.StringVar(&o.modelDir, "model-dir", "", "`folder` that keeps the generated models (default: in the user's cache)")
-	pflag.StringSliceVar(&o.generate, "generate", []string{"Q8_0", "Q4_0", "Q4_K_M"}, "`mixes` of the generated Llama-3.2-1B model to run; empty for none; loading and recovery use only Q4_0 unless this is given")
+	pflag.StringVar(&o.modelDir, "model-dir", filepath.Join(cmp.Or(cache, os.TempDir()), "weft-bench"), "`folder` that keeps the generated models")
+	pflag.StringSliceVar(&o.generate, "generate", []string{"Q8_0", "Q4_0", "Q4_K_M"}, "`mixes` of the generated Llama-3.2-1B model to run; empty for none; the cases from warm-start on use only Q4_0 unless this is given")
 	pflag.StringArrayVar(&o.models, "model", nil, "a GGUF `file` to run as well; may be repeated")
 	pflag.StringSliceVar(&o.cases, "case", []string{"one-worker", "two-workers"}, "`cases` to run, of "+strings.Join(append(caseNames(), scenarioNames()...), ", "))
 	pflag.IntSliceVar(&o.cores, "cores", []int{0, 1}, "the `CPUs` that every process is held to, with a thread for each")
 	pflag.IntVar(&o.rounds, "rounds", 3, "runs of each engine for each figure")
-	pflag.IntVar(&o.work.PromptTokens, "prompt-tokens", 128, "tokens to prefill")
+	pflag.IntVar(&o.work.PromptTokens, "prompt-tokens", 512, "tokens to prefill")
 	pflag.IntVar(&o.work.DecodeTokens, "max-tokens", 32, "tokens to decode")
 	pflag.IntVar(&o.work.Depth, "depth", 0, "tokens already in the cache")
 	pflag.Uint16Var(&o.touchGiB, "touch-memory", 0, "use and free this many `GiB` before each timed start or load of either side, on a virtual machine that gives free memory back to its host")
@@ -116,24 +120,11 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	if len(selected) == 0 {
-		o.generate = nil
-	}
-	models, err := generateModels(o.modelDir, o.generate)
-	if err != nil {
-		return err
-	}
-
-	rep := report{Version: 1, CPU: cpuName(), Cores: o.cores, Rounds: o.rounds, Workload: o.work, TouchedGiB: o.touchGiB}
-	for _, model := range append(models, o.models...) {
-		for _, c := range selected {
-			t := trial{benchCase: c, model: model, cores: o.cores, work: o.work}
-			weftRuns, peerRuns, err := alternate(ctx, t, o.rounds, ours, llama{o.llamaBin})
-			if err != nil {
-				// What was measured before the failure is still worth having.
-				return errors.Join(fmt.Errorf("%s, %s: %w", t.modelName(), c.name, err), rep.write(o.jsonPath))
-			}
-			rep.add(t, weftRuns, peerRuns)
+	rep := report{Version: 2, CPU: cpuName(), Cores: o.cores, Rounds: o.rounds, Workload: o.work, TouchedGiB: o.touchGiB}
+	for _, c := range selected {
+		if err := runCase(ctx, c, o, ours, &rep); err != nil {
+			// What was measured before the failure is still worth having.
+			return errors.Join(err, rep.write(o.jsonPath))
 		}
 	}
 	if err := errors.Join(runScenarios(ctx, timed, o, ours, &rep), rep.write(o.jsonPath)); err != nil {
@@ -145,21 +136,41 @@ func run(ctx context.Context, o options) error {
 	return nil
 }
 
-// alternate swaps which engine goes first each round, so that drift in the
-// machine's speed falls on both.
-func alternate(ctx context.Context, t trial, rounds int, ours, peer engine) (weftRuns, peerRuns []sample, err error) {
-	engines := [2]engine{ours, peer}
-	var runs [2][]sample
-	for round := range rounds {
-		for turn := range engines {
-			i := (round + turn) % len(engines)
-			s, err := engines[i].measure(ctx, t)
-			if err != nil {
-				return nil, nil, err
-			}
-			log.Printf("%s, %s, round %d: %s prefill %.1f, decode %.1f", t.modelName(), t.name, round+1, engines[i], s.Prefill, s.Decode)
-			runs[i] = append(runs[i], s)
-		}
+func runCase(ctx context.Context, c benchCase, o options, ours weft, rep *report) error {
+	preset, mixes, given := densePreset, o.generate, o.models
+	if c.preset != "" {
+		preset, mixes, given = c.preset, []string{"Q4_K_M"}, nil
 	}
-	return runs[0], runs[1], nil
+	models, err := generateModels(o.modelDir, preset, mixes)
+	if err != nil {
+		return err
+	}
+	engines := []engine{ours, llama{o.llamaBin}}
+	if c.workers == 1 && o.ikBin != "" {
+		engines = append(engines, ikLlama{o.ikBin})
+	}
+	for _, model := range append(models, given...) {
+		t := trial{benchCase: c, model: model, cores: o.cores, work: o.work}
+		samples, err := alternate(ctx, t, o.rounds, engines...)
+		if err != nil {
+			return fmt.Errorf("%s, %s: %w", t.modelName(), c.name, err)
+		}
+		rep.add(t, samples)
+	}
+	return nil
+}
+
+// alternate has the engines take turns, so that drift in the machine's speed falls on all.
+func alternate(ctx context.Context, t trial, rounds int, engines ...engine) (map[string][]sample, error) {
+	samples := map[string][]sample{}
+	var steps []func() error
+	for _, e := range engines {
+		steps = append(steps, func() error {
+			s, err := e.measure(ctx, t)
+			log.Printf("%s, %s: %s prefill %.1f, decode %.1f", t.modelName(), t.name, e, s.Prefill, s.Decode)
+			samples[e.String()] = append(samples[e.String()], s)
+			return err
+		})
+	}
+	return samples, takeTurns(rounds, steps...)
 }

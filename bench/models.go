@@ -9,18 +9,11 @@ import (
 	"github.com/weft/weft/internal/llm/synth"
 )
 
-const preset = "llama-3.2-1b"
+const densePreset = "llama-3.2-1b"
 
 // generateModels returns a file of random weights in the preset's shapes for
 // each mix, and writes those that dir lacks. Speed depends on shapes and types alone.
-func generateModels(dir string, mixes []string) ([]string, error) {
-	if dir == "" {
-		cache, err := os.UserCacheDir()
-		if err != nil {
-			return nil, err
-		}
-		dir = filepath.Join(cache, "weft-bench")
-	}
+func generateModels(dir, preset string, mixes []string) ([]string, error) {
 	var paths []string
 	for _, mix := range mixes {
 		spec, err := synth.Preset(preset, mix)

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -40,6 +41,9 @@ func tail(log []byte) []byte { return bytes.TrimSpace(log[max(0, len(log)-2000):
 type servers struct {
 	cmds []*exec.Cmd
 	logs []*bytes.Buffer
+
+	relays    sync.WaitGroup
+	endRelays []context.CancelFunc
 }
 
 func (s *servers) start(cmd *exec.Cmd) error {
@@ -61,16 +65,23 @@ func (s *servers) stop(failure *error) {
 			*failure = errors.Join(*failure, fmt.Errorf("%s:\n%s", cmd, tail(s.logs[i].Bytes())))
 		}
 	}
+	for _, end := range s.endRelays {
+		end()
+	}
+	s.relays.Wait()
 }
 
 // peakMemory sums the servers' peak resident sizes, mapped files included.
-func (s *servers) peakMemory() (int64, error) {
+func (s *servers) peakMemory() (int64, error) { return memoryOf("VmHWM", s.cmds...) }
+
+// memoryOf sums a field of the processes' status, in bytes.
+func memoryOf(field string, cmds ...*exec.Cmd) (int64, error) {
 	var total int64
-	for _, cmd := range s.cmds {
-		text := procField(filepath.Join("/proc", strconv.Itoa(cmd.Process.Pid), "status"), "VmHWM")
+	for _, cmd := range cmds {
+		text := procField(filepath.Join("/proc", strconv.Itoa(cmd.Process.Pid), "status"), field)
 		kib, err := strconv.ParseInt(strings.TrimSuffix(text, " kB"), 10, 64)
 		if err != nil {
-			return 0, fmt.Errorf("no peak memory for %s: it has ended", cmd)
+			return 0, fmt.Errorf("no memory figure for %s: it has ended", cmd)
 		}
 		total += kib << 10
 	}
@@ -106,7 +117,7 @@ func freeAddress(ctx context.Context) (string, error) {
 
 // await calls ready until it succeeds, and returns its last error after a while.
 func await(ctx context.Context, ready func() error) error {
-	deadline := time.After(20 * time.Second)
+	deadline := time.After(time.Minute)
 	for {
 		err := ready()
 		if err == nil {

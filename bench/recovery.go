@@ -88,7 +88,7 @@ func (r rig) suffer(ctx context.Context, tokens int) (prefillSeconds float64, pa
 	}
 	for i, fault := range faults {
 		// The oldest worker fails, so the next is the one to join through.
-		if _, err := r.startWorker(ctx, &running, workerName(i+2), listenAddress(running.cmds[i+1]), r.cores); err != nil {
+		if _, err := r.startWorker(ctx, &running, workerName(i+2), listenAddress(running.cmds[i+1]), host{cores: r.cores}); err != nil {
 			return 0, nil, err
 		}
 		time.Sleep(noticeTime)

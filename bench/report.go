@@ -30,14 +30,15 @@ type label struct {
 // A speedRow holds medians, in tokens per second.
 type speedRow struct {
 	label
-	Phase  phase   `json:"phase"`
-	Weft   float64 `json:"weft"`
-	Peer   float64 `json:"peer"`
-	Ratio  float64 `json:"ratio"`
-	Least  float64 `json:"least_ratio"` // of any one round
-	Most   float64 `json:"most_ratio"`
-	Target float64 `json:"target"`
-	Met    bool    `json:"met"`
+	Phase    phase   `json:"phase"`
+	Weft     float64 `json:"weft"`
+	Peer     float64 `json:"peer"`
+	PeerName string  `json:"peer_name"`
+	Ratio    float64 `json:"ratio"`
+	Least    float64 `json:"least_ratio"` // of any one round
+	Most     float64 `json:"most_ratio"`
+	Target   float64 `json:"target"`
+	Met      bool    `json:"met"`
 }
 
 // A memoryRow holds the worst of the rounds, in bytes.
@@ -49,26 +50,35 @@ type memoryRow struct {
 	Met          bool  `json:"met"`
 }
 
+// runs holds each engine's samples, by its name.
 type runs struct {
 	label
-	Weft []sample `json:"weft"`
-	Peer []sample `json:"peer"`
+	Samples map[string][]sample `json:"samples"`
 }
 
-func (r *report) add(t trial, ours, peer []sample) {
-	l := label{t.modelName(), t.name}
-	r.Runs = append(r.Runs, runs{l, ours, peer})
+func rates(samples []sample, p phase) (rates []float64) {
+	for _, s := range samples {
+		rates = append(rates, s.rate(p))
+	}
+	return rates
+}
+
+// add leaves out a target whose peer was not run.
+func (r *report) add(t trial, samples map[string][]sample) {
+	l, ours := label{t.modelName(), t.name}, samples[weft{}.String()]
+	r.Runs = append(r.Runs, runs{l, samples})
 	for _, goal := range t.targets {
-		var a, b, ratios []float64
-		for i := range ours {
-			a, b = append(a, ours[i].rate(goal.phase)), append(b, peer[i].rate(goal.phase))
-			ratios = append(ratios, a[i]/b[i])
+		peer := goal.peer
+		if peer == fasterPeer {
+			peer = faster(rates(samples[llamaName], goal.phase), rates(samples[ikName], goal.phase))
 		}
-		ratio := median(a) / median(b)
+		if samples[peer] == nil {
+			continue
+		}
+		row := comparison{Samples: rates(ours, goal.phase), References: rates(samples[peer], goal.phase), Target: goal.ratio, AtLeast: true}.row(l)
 		r.Speed = append(r.Speed, speedRow{
-			label: l, Phase: goal.phase, Weft: median(a), Peer: median(b),
-			Ratio: ratio, Least: slices.Min(ratios), Most: slices.Max(ratios),
-			Target: goal.ratio, Met: ratio >= goal.ratio,
+			label: l, Phase: goal.phase, Weft: row.Weft, Peer: row.Reference, PeerName: peer,
+			Ratio: row.Ratio, Least: row.Least, Most: row.Most, Target: goal.ratio, Met: row.Met,
 		})
 	}
 
@@ -79,6 +89,14 @@ func (r *report) add(t trial, ours, peer []sample) {
 	}
 	m.Met = m.WorkersPeak <= m.WorkersLimit && m.HeapPeak <= heapLimit
 	r.Memory = append(r.Memory, m)
+}
+
+// faster names the peer with the higher median. ik_llama.cpp may not have been run.
+func faster(llamaRates, ikRates []float64) string {
+	if len(ikRates) > 0 && median(ikRates) > median(llamaRates) {
+		return ikName
+	}
+	return llamaName
 }
 
 func median(values []float64) float64 {
@@ -114,7 +132,7 @@ func (r *report) write(jsonPath string) error {
 		fmt.Print(r.markdown())
 	}
 	if len(r.Scenarios) > 0 {
-		fmt.Printf("\nLoading and recovery on %s, %d cores, with --touch-memory %d. Medians.\n\n%s", r.CPU, len(r.Cores), r.TouchedGiB, scenarioTable(r.Scenarios))
+		fmt.Printf("\nScenarios on %s, %d cores, with --touch-memory %d. Medians.\n\n%s", r.CPU, len(r.Cores), r.TouchedGiB, scenarioTable(r.Scenarios))
 	}
 	if jsonPath == "" {
 		return nil
@@ -131,10 +149,10 @@ func (r *report) markdown() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%s, %d cores. Tokens per second, median of %d: prefill of %d tokens and decode of %d, at depth %d.\n\n",
 		r.CPU, len(r.Cores), r.Rounds, r.Workload.PromptTokens, r.Workload.DecodeTokens, r.Workload.Depth)
-	b.WriteString("| model | case | phase | weft | llama.cpp | ratio | range | target | met |\n|---|---|---|--:|--:|--:|--:|--:|---|\n")
+	b.WriteString("| model | case | phase | weft | peer | which is | ratio | range | target | met |\n|---|---|---|--:|--:|---|--:|--:|--:|---|\n")
 	for _, s := range r.Speed {
-		fmt.Fprintf(&b, "| %s | %s | %s | %.1f | %.1f | %.2f | %.2f–%.2f | %.2f | %s |\n",
-			s.Model, s.Case, s.Phase, s.Weft, s.Peer, s.Ratio, s.Least, s.Most, s.Target, verdict[s.Met])
+		fmt.Fprintf(&b, "| %s | %s | %s | %.1f | %.1f | %s | %.2f | %.2f–%.2f | %.2f | %s |\n",
+			s.Model, s.Case, s.Phase, s.Weft, s.Peer, s.PeerName, s.Ratio, s.Least, s.Most, s.Target, verdict[s.Met])
 	}
 	b.WriteString("\nPeak memory in MB, worst round. The workers' figure is resident memory, summed.\n\n")
 	b.WriteString("| model | case | workers | limit | coordinator's heap | limit | met |\n|---|---|--:|--:|--:|--:|---|\n")

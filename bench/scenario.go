@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// A scenario times loading or recovery, where a benchCase times tokens.
+// A scenario arranges its own processes, where a benchCase has each engine time itself.
 type scenario struct {
 	name string
 	run  func(context.Context, rig) ([]comparison, error)
@@ -23,6 +23,15 @@ var scenarios = []scenario{
 	{"recovery", func(ctx context.Context, r rig) ([]comparison, error) { return recovery(ctx, r, 256, r.rounds) }},
 	// One round, since each takes three long prefills.
 	{"recovery-4096", func(ctx context.Context, r rig) ([]comparison, error) { return recovery(ctx, r, 4096, 1) }},
+	{"long-context", longContext},
+	{"pipelined-prefill", pipelinedPrefill},
+	{"tensor-parallel", tensorParallel},
+	{"slow-links", slowLinks},
+	{"unequal-workers", unequalWorkers},
+	{"clients", func(ctx context.Context, r rig) ([]comparison, error) { return manyClients(ctx, r, r.sharing(2)) }},
+	{"clients-apart", func(ctx context.Context, r rig) ([]comparison, error) { return manyClients(ctx, r, r.apart(2)) }},
+	{"second-turn", secondTurn},
+	{"soak", soak},
 }
 
 func scenarioNames() (names []string) {
@@ -47,11 +56,13 @@ func takeScenarios(names []string) (taken []scenario, rest []string) {
 // A rig is what a scenario runs on. Its scratch folder starts empty.
 type rig struct {
 	weft
-	peer   llama
-	model  string
-	cores  []int
-	rounds int
-	touch  int // bytes of memory, before each timed start
+	peer     llama
+	ik       ikLlama // its folder may be empty
+	modelDir string
+	model    string
+	cores    []int
+	rounds   int
+	touch    int // bytes of memory, before each timed start
 }
 
 // runScenarios adds each one's results on each model to rep.
@@ -59,11 +70,11 @@ func runScenarios(ctx context.Context, selected []scenario, o options, ours weft
 	if len(selected) == 0 {
 		return nil
 	}
-	models, err := generateModels(o.modelDir, o.scenarioMixes)
+	models, err := generateModels(o.modelDir, densePreset, o.scenarioMixes)
 	if err != nil {
 		return err
 	}
-	r := rig{weft: weft{ours.bin, filepath.Join(ours.scratch, "scenario")}, peer: llama{o.llamaBin}, cores: o.cores, rounds: o.rounds, touch: int(o.touchGiB) << 30}
+	r := rig{weft: weft{ours.bin, filepath.Join(ours.scratch, "scenario")}, peer: llama{o.llamaBin}, ik: ikLlama{o.ikBin}, modelDir: o.modelDir, cores: o.cores, rounds: o.rounds, touch: int(o.touchGiB) << 30}
 	for _, r.model = range append(models, o.models...) {
 		for _, s := range selected {
 			l := label{trial{model: r.model}.modelName(), s.name}
@@ -85,31 +96,31 @@ func runScenarios(ctx context.Context, selected []scenario, o options, ours weft
 
 // startWorkers starts a cluster whose workers all have the rig's cores.
 func (r rig) startWorkers(ctx context.Context, running *servers, count int) (seed string, err error) {
-	for i := range count {
-		if seed, err = r.startWorker(ctx, running, workerName(i), seed, r.cores); err != nil {
-			return "", err
-		}
-	}
-	return seed, nil
+	return r.startCluster(ctx, running, r.sharing(count)...)
 }
 
-func workerName(i int) string { return "bench-" + strconv.Itoa(i) }
+// sharing is hosts that all have all of the rig's cores.
+func (r rig) sharing(count int) []host { return slices.Repeat([]host{{cores: r.cores}}, count) }
+
+// apart is hosts of one core each, which is their own if the rig has so many.
+func (r rig) apart(count int) []host {
+	hosts := make([]host, count)
+	for i := range hosts {
+		hosts[i].cores = []int{r.cores[i%len(r.cores)]}
+	}
+	return hosts
+}
 
 // shortPrompt is a few tokens, so that loading is most of the time.
 const shortPrompt = "Hi there"
 
-// memoDir is where the coordinator remembers hashes.
-func (r rig) memoDir() string { return filepath.Join(r.scratch, "coordinator") }
-
 // runArgs begins the arguments of a greedy run on every worker.
 func (r rig) runArgs(seed string, contextTokens, maxTokens int) []string {
 	return []string{
-		"run", "--model", r.model, "--join", seed, "--spread", "--cache-dir", r.memoDir(), "--raw", "--temperature", "0",
+		"run", "--model", r.model, "--join", seed, "--spread", "--parallel", "layers", "--draft", "0", "--cache-dir", r.memoDir(), "--raw", "--temperature", "0",
 		"--context", strconv.Itoa(contextTokens), "--max-tokens", strconv.Itoa(maxTokens),
 	}
 }
-
-func (r rig) coordinator() string { return filepath.Join(r.bin, "coordinator") }
 
 // takeTurns runs each step once a round, and rotates which goes first.
 func takeTurns(rounds int, steps ...func() error) error {
@@ -163,7 +174,7 @@ func scenarioTable(rows []scenarioRow) string {
 	var b strings.Builder
 	b.WriteString("| model | case | figure | weft | reference | which is | ratio | range | rounds | target | met |\n|---|---|---|--:|--:|---|--:|--:|--:|--:|---|\n")
 	for _, r := range rows {
-		fmt.Fprintf(&b, "| %s | %s | %s | %.3g | %.3g | %s | %.2g | %.2g–%.2g | %d | %s %g | %s |\n",
+		fmt.Fprintf(&b, "| %s | %s | %s | %.4g | %.4g | %s | %.3g | %.2g–%.2g | %d | %s %g | %s |\n",
 			r.Model, r.Case, r.Figure, r.Weft, r.Reference, r.Against, r.Ratio, r.Least, r.Most, len(r.Samples), bound[r.AtLeast], r.Target, verdict[r.Met])
 	}
 	return b.String()

@@ -2,11 +2,20 @@ package main
 
 import (
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 const freeze = unix.SIGSTOP
+
+// sleepUntil is exact to microseconds, where Go's timers can be a millisecond late.
+func sleepUntil(due time.Time) {
+	for time.Until(due) > 0 {
+		wait := unix.NsecToTimespec(time.Until(due).Nanoseconds())
+		_ = unix.Nanosleep(&wait, nil) // if it is interrupted, the loop sleeps again
+	}
+}
 
 // touchMemory uses and frees size bytes. Some virtual machines hand free memory
 // back to their host within seconds, and its next use then costs ten times more.

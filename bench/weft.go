@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"log"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"time"
 )
 
 // weft is the engine under test: its two programs in a folder.
@@ -30,15 +32,17 @@ func (w weft) measure(ctx context.Context, t trial) (s sample, err error) {
 	var running servers
 	defer running.stop(&err)
 
-	var seed string
-	for i := range t.workers {
-		if seed, err = w.startWorker(ctx, &running, "bench-"+strconv.Itoa(i), seed, t.workerCores(i)); err != nil {
-			return s, err
-		}
+	hosts := make([]host, t.workers)
+	for i := range hosts {
+		hosts[i] = host{cores: t.workerCores(i), flags: t.workerFlags}
 	}
-	out, err := output(pinned(ctx, t.cores, filepath.Join(w.bin, "coordinator"), "bench",
-		"--model", t.model, "--join", seed, "--spread", "--json",
-		"--prompt-tokens", strconv.Itoa(t.work.PromptTokens),
+	seed, err := w.startCluster(ctx, &running, hosts...)
+	if err != nil {
+		return s, err
+	}
+	out, err := output(pinned(ctx, t.cores, w.coordinator(), "bench",
+		"--model", t.model, "--join", seed, "--spread", "--parallel", "layers", "--cache-dir", w.memoDir(), "--json",
+		"--prompt-tokens", strconv.Itoa(t.promptTokens()),
 		"--max-tokens", strconv.Itoa(t.work.DecodeTokens),
 		"--depth", strconv.Itoa(t.work.Depth)))
 	if err != nil {
@@ -52,23 +56,56 @@ func (w weft) measure(ctx context.Context, t trial) (s sample, err error) {
 	return s, err
 }
 
+func (w weft) coordinator() string { return filepath.Join(w.bin, "coordinator") }
+
+// memoDir is where the coordinator remembers hashes.
+func (w weft) memoDir() string { return filepath.Join(w.scratch, "coordinator") }
+
+// A host stands for a machine that has one worker, or one rpc-server.
+type host struct {
+	cores []int
+	// delay, if set, puts it behind a relay that holds all its traffic for so long each way.
+	delay      *time.Duration
+	flags, env []string // a worker's
+}
+
+func workerName(i int) string { return "bench-" + strconv.Itoa(i) }
+
+// startCluster starts a worker on each host, and returns the address of one.
+func (w weft) startCluster(ctx context.Context, running *servers, hosts ...host) (seed string, err error) {
+	for i, h := range hosts {
+		if seed, err = w.startWorker(ctx, running, workerName(i), seed, h); err != nil {
+			return "", err
+		}
+	}
+	return seed, nil
+}
+
 // startWorker starts a worker that joins seed, and returns an address of the cluster once it has.
-func (w weft) startWorker(ctx context.Context, running *servers, name, seed string, cores []int) (string, error) {
+func (w weft) startWorker(ctx context.Context, running *servers, name, seed string, h host) (string, error) {
 	address, err := freeAddress(ctx)
 	if err != nil {
 		return "", err
 	}
-	args := []string{"--listen", address, "--name", name, "--threads", strconv.Itoa(len(cores)), "--cache-dir", filepath.Join(w.scratch, name)}
+	args := append([]string{"--listen", address, "--name", name, "--threads", strconv.Itoa(len(h.cores)), "--cache-dir", filepath.Join(w.scratch, name)}, h.flags...)
+	if h.delay != nil {
+		if address, err = running.relay(ctx, relayPackets, address, *h.delay); err != nil {
+			return "", err
+		}
+		args = append(args, "--advertise", address)
+	}
 	if seed == "" {
 		seed = address
 	} else {
 		args = append(args, "--join", seed)
 	}
-	if err := running.start(pinned(ctx, cores, filepath.Join(w.bin, "worker"), args...)); err != nil {
+	cmd := pinned(ctx, h.cores, filepath.Join(w.bin, "worker"), args...)
+	cmd.Env = append(os.Environ(), h.env...)
+	if err := running.start(cmd); err != nil {
 		return "", err
 	}
 	return seed, await(ctx, func() error {
-		nodes, err := output(exec.CommandContext(ctx, filepath.Join(w.bin, "coordinator"), "nodes", "--join", seed, "--json"))
+		nodes, err := output(exec.CommandContext(ctx, w.coordinator(), "nodes", "--join", seed, "--json"))
 		if err == nil && !bytes.Contains(nodes, []byte(strconv.Quote(name))) {
 			return fmt.Errorf("worker %s has not joined %s", name, seed)
 		}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const longPrompt = 8192
+
+// longContext times decoding after 8,192 tokens, on one worker.
+func longContext(ctx context.Context, r rig) (_ []comparison, err error) {
+	const length = longPrompt + shortContext
+	var running servers
+	defer running.stop(&err)
+	prompt := randomPrompt(rand.New(rand.NewPCG(3, 0)), longPrompt)
+	ours, err := r.serveWeft(ctx, &running, arrangement{name: "weft", hosts: r.sharing(1), parallel: "layers", context: length})
+	if err != nil {
+		return nil, err
+	}
+	endpoints := []endpoint{ours.endpoint}
+	for _, peer := range []struct {
+		name, bin string
+		flags     []string
+	}{
+		{llamaName, r.peer.bin, []string{"-fa", "on", "-dev", "none", "--cache-ram", "0"}},
+		{ikName, r.ik.bin, nil},
+		{ikName + " -rtr", r.ik.bin, []string{"-rtr"}},
+	} {
+		if peer.bin == "" {
+			continue
+		}
+		e, err := r.serveLlama(ctx, &running, peer.bin, arrangement{name: peer.name, context: length, flags: append(peer.flags, "--slot-save-path", r.modelDir+"/")})
+		if err == nil {
+			err = r.fill(ctx, e, prompt)
+		}
+		if err != nil {
+			return nil, err
+		}
+		endpoints = append(endpoints, e)
+	}
+	rates, err := decodeRates(ctx, r.rounds, prompt, endpoints...)
+	if err != nil {
+		return nil, err
+	}
+	medians := make([]float64, len(rates))
+	for i := 1; i < len(rates); i++ {
+		medians[i] = median(rates[i])
+	}
+	best := slices.Index(medians, slices.Max(medians))
+	return []comparison{atLeast(1.1, "decode at 8,192, tokens/s", rates[0], endpoints[best].name, rates[best])}, nil
+}
+
+// fill puts the prompt into a peer's cache. That takes minutes, so the cache is
+// saved, and serves for every mix of the generated model: its values do not change the time.
+func (r rig) fill(ctx context.Context, e endpoint, prompt []int32) error {
+	shapes, _, _ := strings.Cut(trial{model: r.model}.modelName(), "-random-")
+	file := fmt.Sprintf("%s-%s.slot", shapes, strings.Fields(e.name)[0])
+	action := "restore"
+	if _, err := os.Stat(filepath.Join(r.modelDir, file)); err != nil {
+		log.Printf("%s reads %d tokens", e.name, len(prompt))
+		if _, err := e.ask(ctx, question{Prompt: prompt, MaxTokens: 1}); err != nil {
+			return err
+		}
+		action = "save"
+	}
+	body, err := e.call(ctx, http.MethodPost, "/slots/0?action="+action, fmt.Appendf(nil, `{"filename":%q}`, file))
+	if err != nil {
+		return err
+	}
+	return body.Close()
+}

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// manyClients times all the tokens that clients get in a second, prompts included.
+func manyClients(ctx context.Context, r rig, hosts []host) (_ []comparison, err error) {
+	const clients, promptTokens, answerTokens = 8, 8, 64
+	var running servers
+	defer running.stop(&err)
+	ours, err := r.serveWeft(ctx, &running, arrangement{name: "weft", hosts: hosts, parallel: "auto", slots: clients, context: shortContext, flags: []string{"--spread"}})
+	if err != nil {
+		return nil, err
+	}
+	peer, err := r.serveLlama(ctx, &running, r.peer.bin, arrangement{name: "llama-server, two rpc-servers", hosts: hosts, slots: clients, context: shortContext})
+	if err != nil {
+		return nil, err
+	}
+	rng := rand.New(rand.NewPCG(4, 0))
+	crowd := func(e endpoint, size int) probe {
+		return probe{fmt.Sprintf("%s, %d at once", e.name, size), func() (float64, error) {
+			var group errgroup.Group
+			began := time.Now()
+			for range size {
+				q := question{Prompt: randomPrompt(rng, promptTokens), MaxTokens: answerTokens}
+				group.Go(func() error { _, err := e.ask(ctx, q); return err })
+			}
+			err := group.Wait()
+			return float64(size*answerTokens) / time.Since(began).Seconds(), err
+		}}
+	}
+	rates, err := probeInTurns(r.rounds, crowd(ours.endpoint, clients), crowd(ours.endpoint, 1), crowd(peer, clients))
+	const figure = "8 clients, tokens/s"
+	return []comparison{atLeast(3, figure, rates[0], "one client", rates[1]), atLeast(1.3, figure, rates[0], peer.name, rates[2])}, err
+}
+
+// secondTurn times the first token of both turns of a chat that opens with 2,000 tokens.
+func secondTurn(ctx context.Context, r rig) (_ []comparison, err error) {
+	const tokens = 2000
+	var running servers
+	defer running.stop(&err)
+	e, err := r.serveWeft(ctx, &running, arrangement{name: "weft", hosts: r.sharing(2), parallel: "layers", context: 2 * tokens})
+	if err != nil {
+		return nil, err
+	}
+	start := comparison{Figure: "second turn's first token, s", Against: "the first turn's", Target: 0.1}
+	for round := range r.rounds {
+		chat := []message{{"user", fmt.Sprint(round, strings.Repeat(" a", tokens))}}
+		first, err := e.ask(ctx, question{Messages: chat, MaxTokens: decodeSteps})
+		if err != nil {
+			return nil, err
+		}
+		chat = append(chat, message{"assistant", first.text}, message{"user", "And what happened next?"})
+		second, err := e.ask(ctx, question{Messages: chat, MaxTokens: decodeSteps})
+		if err != nil {
+			return nil, err
+		}
+		log.Printf("%d tokens started after %s, and then %d after %s", first.PromptTokens, first.first, second.PromptTokens, second.first)
+		start.Samples, start.References = append(start.Samples, second.first.Seconds()), append(start.References, first.first.Seconds())
+	}
+	return []comparison{start}, nil
+}
