@@ -111,10 +111,19 @@ func (g *Graph) Encode() []byte {
 	return encode(wire.AppendUint32(body, uint32(len(g.Tensors))), g.Tensors)
 }
 
+// GraphDevice reads only the device of an encoded graph.
+func GraphDevice(body []byte) (uint32, error) {
+	if len(body) < 12 {
+		return 0, fmt.Errorf("a graph of %d bytes is cut short", len(body))
+	}
+	return wire.Uint32(body), nil
+}
+
 // DecodeGraph is the reverse of [Graph.Encode]. It checks only counts and sizes.
 func DecodeGraph(body []byte) (*Graph, error) {
-	if len(body) < 12 {
-		return nil, fmt.Errorf("a graph of %d bytes is cut short", len(body))
+	device, err := GraphDevice(body)
+	if err != nil {
+		return nil, err
 	}
 	nodes, rest := int64(wire.Uint32(body[4:])), body[8:]
 	if nodes > MaxTensors || int64(len(rest)) < 8*nodes+4 {
@@ -124,11 +133,11 @@ func DecodeGraph(body []byte) (*Graph, error) {
 	if tensors > MaxTensors || int64(len(described)) != tensors*TensorBytes {
 		return nil, fmt.Errorf("a graph claims %d tensors in %d bytes; the limit is %d", tensors, len(described), MaxTensors)
 	}
-	g := &Graph{Device: wire.Uint32(body), Nodes: make([]uint64, nodes), Tensors: make([]Tensor, tensors)}
+	g := &Graph{Device: device, Nodes: make([]uint64, nodes), Tensors: make([]Tensor, tensors)}
 	if _, err := binary.Decode(rest, wire, g.Nodes); err != nil {
 		return nil, err
 	}
-	_, err := binary.Decode(described, wire, g.Tensors)
+	_, err = binary.Decode(described, wire, g.Tensors)
 	return g, err
 }
 
