@@ -1,0 +1,43 @@
+"""Prints, as JSON, what transformers makes of some text.
+
+usage: text.py templates CASES.json   renders each case with its own template
+       text.py tokens MODEL TEXTS.json   tokenizes each text
+"""
+
+import json
+import sys
+from pathlib import Path
+
+
+def read(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def templates(path):
+    from jinja2 import TemplateError
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    for case in read(path):
+        messages = case["request"].pop("messages")
+        try:
+            texts, _ = render_jinja_template(
+                [messages], chat_template=case["template"], add_generation_prompt=True,
+                bos_token="<s>", eos_token="</s>", **case["request"],
+            )
+            yield {"text": texts[0]}
+        except TemplateError as error:
+            yield {"error": str(error)}
+
+
+def tokens(model, path):
+    from huggingface_hub import snapshot_download
+    from tokenizers import Tokenizer
+
+    folder = snapshot_download(model, allow_patterns=["tokenizer*.json"])
+    tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    yield {"folder": folder, "ids": [tokenizer.encode(text).ids for text in read(path)]}
+
+
+print(json.dumps(list({"templates": templates, "tokens": tokens}[sys.argv[1]](*sys.argv[2:]))))
