@@ -3,10 +3,11 @@
 //
 //	go test -tags conformance -timeout 30m -v ./conformance
 //
-// They download SmolLM2-135M-Instruct and GPT-2, and need three variables:
+// They download SmolLM2-135M-Instruct, GPT-2 and all-MiniLM-L6-v2, and need three
+// variables:
 //
 //	CONFORMANCE_PYTHON  a Python with torch, transformers and numpy
 //	CONFORMANCE_GGUF    SmolLM2-135M-Instruct as an F16 GGUF, as llama.cpp's
 //	                    convert_hf_to_gguf.py --outtype f16 makes it
-//	LLAMA_BIN           a folder with llama-quantize and llama-perplexity
+//	LLAMA_BIN           a folder with llama-quantize, llama-perplexity and llama-server
 package conformance

@@ -31,15 +31,30 @@ func TestPerplexityIsWithinHalfAPercentOfLlamaCpp(t *testing.T) {
 			want, err := strconv.ParseFloat(string(match[1]), 64)
 			must(t, err)
 
-			got := coordinator[struct {
-				Perplexity float64 `json:"perplexity"`
-			}](t, "perplexity", "--model", model, "--text", text, "--context", "512", "--local", "1").Perplexity
+			got := perplexity(t, model, text)
 			percent := 100 * (got/want - 1)
 			t.Logf("weft %.4f, llama.cpp %.4f: %+.2f%%", got, want, percent)
 			if math.Abs(percent) > 0.5 {
 				t.Error("they differ by more than 0.5%")
 			}
 		})
+	}
+}
+
+func perplexity(t *testing.T, model, text string, flags ...string) float64 {
+	t.Helper()
+	return coordinator[struct {
+		Perplexity float64 `json:"perplexity"`
+	}](t, append([]string{"perplexity", "--model", model, "--text", text, "--context", "512", "--local", "1"}, flags...)...).Perplexity
+}
+
+func TestAnEightBitCacheMovesPerplexityByUnderOnePercent(t *testing.T) {
+	model, text := quantized(t, "Q8_0"), englishText(t)
+	f16, q8 := perplexity(t, model, text), perplexity(t, model, text, "--kv-type", "q8_0")
+	percent := 100 * (q8/f16 - 1)
+	t.Logf("f16 %.4f, q8_0 %.4f: %+.2f%%", f16, q8, percent)
+	if f16 == q8 || !(math.Abs(percent) < 1) {
+		t.Error("they must differ, and by less than 1%")
 	}
 }
 

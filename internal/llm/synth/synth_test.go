@@ -3,6 +3,8 @@ package synth
 import (
 	"bytes"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/weft/weft/graph"
@@ -92,5 +94,53 @@ func TestQ4KMGivesSixBitsToTheOutputAndHalfOfTheSensitiveMatrices(t *testing.T) 
 	}
 	if counts[graph.Q6_K] != 17 || counts[graph.Q4_K] != 96 || counts[graph.F32] != 33 {
 		t.Errorf("got %v", counts)
+	}
+}
+
+func tokenizerOf(t *testing.T, spec Spec) *tokenizer.Tokenizer {
+	t.Helper()
+	meta, _, err := spec.describe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	tok, err := tokenizer.FromGGUF(meta)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return tok
+}
+
+func TestTinyBERTHasUncasedWordPieces(t *testing.T) {
+	tok := tokenizerOf(t, Tiny("bert"))
+	ids := tok.Encode("Tea 雨", tokenizer.Options{AddSpecial: true})
+	if want := []int32{2, 119, 143, 1, 3}; !slices.Equal(ids, want) { // [CLS] t ##ea [UNK] [SEP]
+		t.Errorf("got %v, want %v", ids, want)
+	}
+}
+
+func TestTheToolTemplateShowsToolsAndCalls(t *testing.T) {
+	spec := Tiny("llama")
+	spec.Template = ToolTemplate
+	tok := tokenizerOf(t, spec)
+	template, err := chat.New(tok)
+	if err != nil {
+		t.Fatal(err)
+	}
+	prompt, err := template.Prepare(t.Context(), chat.Request{
+		Tools: []chat.Tool{{Name: "clock", Description: "tells the time", Parameters: []byte(`{"type":"object"}`)}},
+		Messages: []chat.Message{
+			{Role: chat.User, Content: "when?"},
+			{Role: chat.Assistant, ToolCalls: []chat.ToolCall{{ID: "a", Name: "clock", Arguments: `{"zone":1}`}}},
+			{Role: chat.ToolResult, ToolCallID: "a", Content: "noon"},
+		},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	text := tok.Decode(prompt.Tokens)
+	for _, want := range []string{"tells the time", "<tool_call>\n" + `{"name": "clock", "arguments": {"zone": 1}}`, "noon"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("%q lacks %q", text, want)
+		}
 	}
 }

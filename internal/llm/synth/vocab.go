@@ -2,6 +2,7 @@ package synth
 
 import (
 	"slices"
+	"unicode"
 
 	"github.com/weft/weft/internal/gguf"
 	"github.com/weft/weft/internal/llm/tokenizer"
@@ -55,8 +56,8 @@ func addVocabulary(meta *gguf.Metadata, size, wantMerges int) {
 	meta.SetBool("tokenizer.ggml.add_bos_token", true)
 }
 
-// addWordPieces makes BERT's kind of vocabulary: the special tokens, each visible
-// ASCII character, and short words. A GGUF marks the pieces that start a word.
+// addWordPieces makes an uncased BERT vocabulary: the special tokens, the visible
+// ASCII characters, and short words. A GGUF marks the pieces that start a word.
 func addWordPieces(meta *gguf.Metadata, size int) {
 	const wordStart = "▁"
 	tokens := []string{"[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"}
@@ -66,7 +67,9 @@ func addWordPieces(meta *gguf.Metadata, size int) {
 		kinds[id] = int32(tokenizer.Control)
 	}
 	for c := '!'; c <= '~'; c++ {
-		tokens = append(tokens, wordStart+string(c), string(c))
+		if !unicode.IsUpper(c) {
+			tokens = append(tokens, wordStart+string(c), string(c))
+		}
 	}
 	tokens = append(tokens, shortestWords(wordStart, size+len(letters))[len(letters):]...)[:size]
 	meta.SetString("tokenizer.ggml.model", "bert")

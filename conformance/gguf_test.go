@@ -1,0 +1,179 @@
+//go:build conformance
+
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"math"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/llm/arch"
+	"github.com/weft/weft/internal/llm/embed"
+	"github.com/weft/weft/internal/llm/generate"
+	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/synth"
+	"github.com/weft/weft/internal/llm/tokenizer"
+)
+
+// randomGGUF writes the spec's model, with its metadata edited unless edit is nil.
+func randomGGUF(t *testing.T, spec synth.Spec, edit func(*gguf.Metadata)) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "random.gguf")
+	must(t, spec.WriteFile(path))
+	if edit == nil {
+		return path
+	}
+	f, err := gguf.Open(path)
+	must(t, err)
+	defer f.Close()
+	edit(f.Metadata)
+	var file bytes.Buffer
+	must(t, gguf.Write(&file, f.Metadata, f.Tensors, gguf.CopySource))
+	path = filepath.Join(t.TempDir(), "edited.gguf")
+	must(t, os.WriteFile(path, file.Bytes(), 0o600))
+	return path
+}
+
+func TestEachGGUFArchitectureAgreesWithLlamaCpp(t *testing.T) {
+	text := englishText(t)
+	compare := func(name string, spec synth.Spec, context int, edit func(*gguf.Metadata)) {
+		t.Run(name, func(t *testing.T) { compareWithLlamaCpp(t, randomGGUF(t, spec, edit), text, context) })
+	}
+	for _, name := range synth.Decoders() {
+		compare(name, synth.Tiny(name), 256, nil)
+	}
+	compare("phi3 with the long factors", synth.Tiny("phi3"), 512, nil)
+	scaled := func(arch, kind string) func(*gguf.Metadata) {
+		return func(meta *gguf.Metadata) {
+			meta.SetString(arch+".rope.scaling.type", kind)
+			meta.SetFloat32(arch+".rope.scaling.factor", 4)
+			meta.SetUint32(arch+".rope.scaling.original_context_length", 256)
+		}
+	}
+	compare("qwen3 with yarn", synth.Tiny("qwen3"), 256, scaled("qwen3", "yarn"))
+	compare("gemma3 with linear scaling", synth.Tiny("gemma3"), 256, scaled("gemma3", "linear"))
+}
+
+// compareWithLlamaCpp checks the logits for the second half of a context of text.
+func compareWithLlamaCpp(t *testing.T, path, text string, context int) {
+	t.Helper()
+	tokens, rows := llamaLogits(t, path, text, context)
+	program, network, tok := open(t, path, arch.Limits{Context: context})
+	tokens[0] = tok.Encode("", tokenizer.Options{AddSpecial: true})[0] // as llama-perplexity does
+	session := generate.NewSession(program, network)
+	worst := 0.0
+	for i, want := range rows {
+		got, err := session.Logits(t.Context(), tokens[:context/2+i+1])
+		must(t, err)
+		best := slices.Max(got)
+		for j := range got {
+			got[j] = max(got[j]-best, -savedRange)
+		}
+		worst = max(worst, relativeError(got, want))
+	}
+	wantTolerable(t, worst)
+}
+
+// savedRange is how far below a row's best logit llama-perplexity saves them.
+const savedRange = 16
+
+// llamaLogits returns the text's first chunk, and each scored row's logits less its best.
+func llamaLogits(t *testing.T, path, text string, context int) (tokens []int32, rows [][]float32) {
+	t.Helper()
+	saved, size := filepath.Join(t.TempDir(), "logits"), strconv.Itoa(context)
+	_, _, err := run(t.Context(), filepath.Join(supplied(t, "LLAMA_BIN"), "llama-perplexity"), "-m", path, "-f", text, "-c", size, "-b", size,
+		"--chunks", "1", "--threads", "1", "--flash-attn", "off", "--no-warmup", "--kl-divergence-base", saved)
+	must(t, err)
+	f, err := os.Open(saved)
+	must(t, err)
+	defer f.Close()
+	var header struct {
+		Magic                  [8]byte
+		Context, Vocab, Chunks int32
+	}
+	must(t, binary.Read(f, binary.LittleEndian, &header))
+	tokens = make([]int32, header.Context*header.Chunks)
+	must(t, binary.Read(f, binary.LittleEndian, tokens))
+	for range context - 1 - context/2 {
+		var scale struct{ Step, Least float32 }
+		steps, row := make([]uint16, header.Vocab+header.Vocab%2), make([]float32, header.Vocab)
+		must(t, binary.Read(f, binary.LittleEndian, &scale))
+		must(t, binary.Read(f, binary.LittleEndian, steps))
+		for i := range row {
+			row[i] = (float32(steps[i]) - math.MaxUint16) * scale.Step
+		}
+		rows = append(rows, row)
+	}
+	return tokens, rows
+}
+
+func TestABERTGGUFAgreesWithLlamaCpp(t *testing.T) {
+	for name, pooling := range map[string]model.Pooling{"mean": model.MeanPooling, "cls": model.FirstPooling} {
+		t.Run(name, func(t *testing.T) {
+			spec := synth.Tiny("bert")
+			spec.Pooling = pooling
+			path := randomGGUF(t, spec, nil)
+			texts := []string{"tea", "The rain, in 2 ways: thin & thick!", string(bytes.Repeat([]byte("a long note on heat "), 12))}
+			program, network, tok := open(t, path, arch.Limits{})
+			var ids [][]int32
+			for _, text := range texts {
+				ids = append(ids, tok.Encode(text, tokenizer.Options{AddSpecial: true}))
+			}
+			embedder, err := embed.New(program, network)
+			must(t, err)
+			got, err := embedder.Embed(t.Context(), ids)
+			must(t, err)
+			compareVectors(t, got, llamaEmbeddings(t, path, texts))
+		})
+	}
+}
+
+func llamaEmbeddings(t *testing.T, path string, texts []string) (vectors [][]float32) {
+	t.Helper()
+	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	socket := filepath.Join(scratch, "llama-"+strconv.FormatInt(time.Now().UnixNano(), 36)+".sock")
+	server := exec.CommandContext(ctx, filepath.Join(supplied(t, "LLAMA_BIN"), "llama-server"),
+		"-m", path, "--embeddings", "--host", socket, "--threads", "1", "--flash-attn", "off")
+	must(t, server.Start())
+	defer func() { stop(); _ = server.Wait() }()
+	client := http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}}}
+	body, err := json.Marshal(map[string][]string{"input": texts})
+	must(t, err)
+	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) { // until it has loaded
+		request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/v1/embeddings", bytes.NewReader(body))
+		must(t, err)
+		response, err := client.Do(request)
+		if err != nil {
+			continue
+		}
+		var reply struct {
+			Data []struct {
+				Embedding []float32 `json:"embedding"`
+			} `json:"data"`
+		}
+		err = json.NewDecoder(response.Body).Decode(&reply)
+		must(t, response.Body.Close())
+		if err == nil && response.StatusCode == http.StatusOK {
+			for _, d := range reply.Data {
+				vectors = append(vectors, d.Embedding)
+			}
+			return vectors
+		}
+	}
+	t.Fatal("llama-server gave no embeddings in a minute")
+	return nil
+}
