@@ -93,14 +93,27 @@ type Device struct {
 	Bandwidth float64 `json:"bytes_per_second"`
 	// Operations is the arithmetic that it did in a second, multiplying many rows.
 	Operations float64 `json:"operations_per_second"`
+	// MemoryLimit and MultiplyLimit are the same two figures for loops that only
+	// read and only multiply 8-bit integers. [Cluster.Benchmark] sets them for CPUs.
+	MemoryLimit   float64 `json:"memory_bytes_per_second,omitempty"`
+	MultiplyLimit float64 `json:"integer_operations_per_second,omitempty"`
 }
 
 // Workers returns the workers that answer, in the order that pins count them.
 func (c *Cluster) Workers(ctx context.Context) ([]Worker, error) {
+	return c.describe(ctx, protocol.Describe{Measure: true})
+}
+
+// Benchmark is Workers, with each device's limits measured now.
+func (c *Cluster) Benchmark(ctx context.Context) ([]Worker, error) {
+	return c.describe(ctx, protocol.Describe{Measure: true, Limits: true})
+}
+
+func (c *Cluster) describe(ctx context.Context, request protocol.Describe) ([]Worker, error) {
 	var workers []Worker
 	// One at a time, since local workers measure themselves when first asked.
 	for _, p := range c.roster.living() {
-		response, err := p.call(ctx, protocol.Request{Describe: &protocol.Describe{Measure: true}})
+		response, err := p.call(ctx, protocol.Request{Describe: &request})
 		if isLoss(err) {
 			continue
 		} else if err != nil {
@@ -108,24 +121,30 @@ func (c *Cluster) Workers(ctx context.Context) ([]Worker, error) {
 		}
 		w := Worker{Name: p.name, Address: p.address, Release: p.welcome.Release, Draining: p.draining.Err() != nil}
 		for _, d := range response.Devices {
-			w.Devices = append(w.Devices, Device{Info: d.Info, Bandwidth: d.Bandwidth, Operations: d.Operations})
+			w.Devices = append(w.Devices, Device{
+				Info: d.Info, Bandwidth: d.Bandwidth, Operations: d.Operations, MemoryLimit: d.MemoryLimit, MultiplyLimit: d.MultiplyLimit,
+			})
 		}
 		workers = append(workers, w)
 	}
 	return workers, context.Cause(c.ctx)
 }
 
-// Plan returns the plan that Compile would make now, and loads nothing.
+// Plan returns the plan that Compile would make now, and loads nothing. If g
+// has weights, it measures the workers and their links for the plan's prediction.
 func (c *Cluster) Plan(ctx context.Context, g *graph.Graph) (*split.Plan, error) {
 	table, err := c.survey(ctx)
 	if err != nil {
 		return nil, err
 	}
+	if len(weightTypes(g)) > 0 {
+		c.measure(ctx, g, table)
+	}
 	return split.New(g, table.devices, c.options(nil))
 }
 
 func (c *Cluster) options(keep *split.Plan) split.Options {
-	return split.Options{Spread: c.cfg.Spread, Pins: c.cfg.Pins, Keep: keep}
+	return split.Options{Parallel: c.cfg.Parallel, Spread: c.cfg.Spread, Pins: c.cfg.Pins, Keep: keep}
 }
 
 // deviceTable is the devices that a plan may use, and their workers by name.
@@ -150,7 +169,10 @@ func (c *Cluster) survey(ctx context.Context) (deviceTable, error) {
 		}
 		table.peers[p.name] = p
 		for _, d := range responses[i].Devices {
-			table.devices = append(table.devices, split.Device{Info: d.Info, Worker: p.name, Bandwidth: d.Bandwidth, Reserve: reserve(d.Info)})
+			table.devices = append(table.devices, split.Device{
+				Info: d.Info, Worker: p.name, Bandwidth: d.Bandwidth, Operations: d.Operations, Reserve: reserve(d.Info),
+				Host: split.Host{ID: p.welcome.Host, Cores: p.welcome.Cores}, CallerLink: p.callerLink(),
+			})
 		}
 	}
 	return table, context.Cause(c.ctx)

@@ -22,6 +22,8 @@ type Config struct {
 
 	// Spread uses every worker, not the fewest that fit. Local workers always are.
 	Spread bool
+	// Parallel is the way to share a graph among workers.
+	Parallel split.Parallel
 	// Pins place tensors by name, in every graph.
 	Pins []split.Pin
 
@@ -31,8 +33,8 @@ type Config struct {
 	// left after a loss cannot hold it.
 	Wait time.Duration
 
-	// CacheDir is where the hashes of weight files are remembered, so that a warm
-	// start reads no weights. If empty they are not.
+	// CacheDir is where the hashes of weight files and measured speeds are
+	// remembered, so that a warm start reads no weights. If empty they are not.
 	CacheDir string
 	// Progress, if set, is told how loading goes. Calls come one at a time.
 	Progress func(Progress)

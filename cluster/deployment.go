@@ -19,6 +19,8 @@ import (
 type deployment struct {
 	plan      *split.Plan
 	graph     *graph.Graph
+	depth     int
+	relayed   [][2]string
 	stations  []*station
 	transfers map[string]split.Transfer
 	results   map[string]int // each output's position, by the name of its transfer
@@ -51,7 +53,7 @@ const maxInFlight = protocol.MaxQueuedRuns / 4
 
 // deploy prepares plan on workers that hold its weights, and links them.
 func (p *Program) deploy(ctx context.Context, plan *split.Plan, table deviceTable) (*deployment, error) {
-	d := &deployment{plan: plan, graph: p.graph, flights: map[uint64]*flight{}}
+	d := &deployment{plan: plan, graph: p.graph, depth: plan.Depth(), flights: map[uint64]*flight{}}
 	d.ctx, d.fail = context.WithCancelCause(p.ctx)
 	d.close = sync.OnceFunc(d.shutDown)
 	if err := d.lay(table, p.holdings); err != nil {
@@ -87,6 +89,9 @@ func (d *deployment) lay(table deviceTable, held *holdings) error {
 		spec, err := encodePart(part, worker, held)
 		if err != nil {
 			return err
+		}
+		if d.plan.Parallel == split.Tensor {
+			spec.Waiting = waitingInStep(d.plan, i)
 		}
 		prepare := &d.stations[stationOf[i]].prepare
 		prepare.Parts = append(prepare.Parts, spec)
@@ -130,6 +135,27 @@ func encodePart(part split.Part, worker *peer, held *holdings) (protocol.Part, e
 		}
 	}
 	return spec, err
+}
+
+// waitingInStep bounds the inputs that wait for a part that shares tensors. The
+// others need its terms, so none gets more than a few exchanges ahead.
+func waitingInStep(plan *split.Plan, part int) (bytes int64) {
+	const exchanges = 4
+	largest := map[int]int64{}
+	for _, t := range plan.Transfers {
+		if !slices.Contains(t.To, part) {
+			continue
+		}
+		if t.From == split.Caller {
+			bytes += t.Node.MaxBytes()
+		} else {
+			largest[t.From] = max(largest[t.From], t.Node.MaxBytes())
+		}
+	}
+	for _, size := range largest {
+		bytes += exchanges * size
+	}
+	return bytes
 }
 
 func (d *deployment) watchPeers() {
@@ -185,6 +211,9 @@ func (d *deployment) linker(c *Cluster) func(context.Context, *station) error {
 		response, err := protocol.Await(s.stream)
 		for i, to := range d.stations {
 			if slices.Contains(response.Relayed, i) {
+				d.mu.Lock()
+				d.relayed = append(d.relayed, [2]string{s.peer.name, to.peer.name})
+				d.mu.Unlock()
 				c.log.Warn("one worker cannot reach another, so their tensors pass through here", "from", s.peer.name, "to", to.peer.name)
 			}
 		}

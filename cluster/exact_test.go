@@ -39,9 +39,10 @@ func TestTokensAndLogitsAreIdenticalOnAnyWorkersAndThreads(t *testing.T) {
 	var wantLogits []float32
 	for _, shape := range []struct{ workers, threads int }{{1, 1}, {1, 3}, {2, 2}, {3, 1}, {8, 1}} {
 		p := must(join(t, startWorkers(t, shape.workers, shape.threads)...).Compile(t.Context(), network.Graph))
-		session := generate.NewSession(p, network)
-		tokens := must(session.Generate(t.Context(), must(m.Tokenizer()), prompt, generate.Options{MaxTokens: 24})).Tokens
-		logits := must(session.Logits(t.Context(), slices.Concat(prompt, tokens)))
+		engine := generate.NewEngine(p, network, must(m.Tokenizer()), generate.EngineOptions{})
+		tokens := must(engine.Generate(t.Context(), prompt, generate.Options{MaxTokens: 24})).Tokens
+		engine.Close()
+		logits := must(generate.NewSession(p, network).Logits(t.Context(), slices.Concat(prompt, tokens)))
 		if wantTokens == nil {
 			wantTokens, wantLogits = tokens, logits
 		}

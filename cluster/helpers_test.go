@@ -14,6 +14,7 @@ import (
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/worker"
+	"github.com/weft/weft/split"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -82,7 +83,12 @@ func startWorkers(t testing.TB, count, threads int) (workers []testWorker) {
 
 func join(t testing.TB, workers ...testWorker) *cluster.Cluster {
 	t.Helper()
-	cfg := cluster.Config{Spread: true, Timeout: patience}
+	return joinWith(t, cluster.Config{Spread: true, Parallel: split.Layers}, workers...)
+}
+
+func joinWith(t testing.TB, cfg cluster.Config, workers ...testWorker) *cluster.Cluster {
+	t.Helper()
+	cfg.Timeout = patience
 	for _, w := range workers {
 		cfg.Join = append(cfg.Join, w.Address().String())
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -14,7 +13,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/protocol"
 	"github.com/weft/weft/rpc"
 	"github.com/weft/weft/split"
@@ -120,7 +118,7 @@ func (l *loader) loadOne(ctx context.Context, conn *rpc.Conn, n need) (err error
 	if n.state {
 		err = l.loadState(ctx, n)
 	} else if err = l.loadWeight(ctx, conn, n); errors.Is(err, protocol.ErrResend) {
-		l.program.cluster.memo.Forget(n.node.Source())
+		l.program.cluster.memo.Forget(sourceOf(n.node))
 		err = l.loadWeight(ctx, conn, n)
 	}
 	if err != nil {
@@ -144,7 +142,7 @@ func (l *loader) loadState(ctx context.Context, n need) error {
 }
 
 func (l *loader) loadWeight(ctx context.Context, conn *rpc.Conn, n need) error {
-	source := n.node.Source()
+	source := sourceOf(n.node)
 	if source == nil {
 		return fmt.Errorf("%s has no source for its bytes", n.node)
 	}
@@ -152,12 +150,10 @@ func (l *loader) loadWeight(ctx context.Context, conn *rpc.Conn, n need) error {
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", n.node, err)
 	}
-	weight := &protocol.Weight{Hash: hash}
-	if file, ok := source.(graph.FileSource); ok && file.Origin().Transform == "" {
-		weight.Path, weight.Offset = filepath.ToSlash(file.Origin().Path), file.Origin().Offset
-	}
+	weight := locate(source)
+	weight.Hash = hash
 	rest := &meteredSource{loader: l}
-	request := protocol.Request{Alloc: &protocol.Alloc{Handle: n.handle, Device: n.device, Size: n.size, Weight: weight}}
+	request := protocol.Request{Alloc: &protocol.Alloc{Handle: n.handle, Device: n.device, Size: n.size, Weight: &weight}}
 	err = l.peer.exchange(ctx, conn, request, func(s *rpc.Stream) error {
 		response, err := protocol.Await(s)
 		if err != nil {

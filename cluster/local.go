@@ -27,7 +27,7 @@ func (c *Cluster) startLocal(ctx context.Context) error {
 		group.Go(func() (err error) {
 			c.children[i], err = local.Start(ctx, local.Spec{
 				Name: "local-" + strconv.Itoa(i), Key: c.cfg.Key, Sharers: spec.Count,
-				Threads: spec.Threads, Memory: spec.Memory, Devices: spec.Devices,
+				Threads: spec.Threads, Memory: spec.Memory, Devices: spec.Devices, CacheDir: c.cfg.CacheDir,
 			})
 			if err == nil {
 				c.cfg.Join[i] = c.children[i].Address

@@ -12,6 +12,7 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/internal/protocol"
 	"github.com/weft/weft/rpc"
+	"github.com/weft/weft/split"
 )
 
 // peer is one lease on one worker. A worker that comes back is a new peer.
@@ -31,6 +32,7 @@ type peer struct {
 	members atomic.Pointer[[]string]
 	handles atomic.Uint64
 	links   linkRecord
+	link    atomic.Pointer[split.Link] // to other workers, once measured
 }
 
 // lossError says that a plan has lost something that another plan can do without.

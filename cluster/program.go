@@ -57,6 +57,10 @@ func (c *Cluster) Compile(ctx context.Context, g *graph.Graph) (*Program, error)
 // Plan is the plan in use.
 func (p *Program) Plan() *split.Plan { return p.current.Load().plan }
 
+// Depth is how many runs the plan in use can compute at once. Keeping that many
+// started keeps all its workers busy.
+func (p *Program) Depth() int { return p.current.Load().depth }
+
 // Stats is what a program has been through.
 type Stats struct {
 	// Recoveries counts the times that it moved off a worker that was lost or leaving.
@@ -64,6 +68,10 @@ type Stats struct {
 	// SentBytes is the weights that crossed the network, because no cache had them.
 	SentBytes int64
 }
+
+// Relayed lists the senders and receivers, by name, whose tensors pass through this
+// process under the plan in use, because the one cannot reach the other.
+func (p *Program) Relayed() [][2]string { return slices.Clone(p.current.Load().relayed) }
 
 // Stats returns the figures so far.
 func (p *Program) Stats() Stats {
@@ -101,6 +109,9 @@ type Run struct {
 // Start begins a run and returns once its inputs are sent. Starting several
 // before waiting keeps every worker of a pipeline busy. The inputs must not
 // change until Wait returns.
+//
+// After [graph.ErrStateLost], wait for and discard every run that was started
+// before the error was seen, and only then rebuild the state.
 func (p *Program) Start(ctx context.Context, inputs Inputs) *Run {
 	r := &Run{program: p, ctx: ctx, inputs: inputs}
 	if r.params, r.err = p.graph.Bind(inputs); r.err == nil {

@@ -34,7 +34,9 @@ func (p *Program) recover(ctx context.Context, failed *deployment, cause error) 
 	if err := context.Cause(p.ctx); err != nil {
 		return err
 	}
-	if p.current.Load() == failed && failed.ctx.Err() != nil {
+	// A run from an earlier deployment must not answer for a later loss of state.
+	latest := p.current.Load() == failed
+	if latest && failed.ctx.Err() != nil {
 		failed.close()
 		cause = failed.diagnose(ctx)
 		if err := p.deployDespiteLosses(ctx, cause); err != nil {
@@ -44,7 +46,7 @@ func (p *Program) recover(ctx context.Context, failed *deployment, cause error) 
 	if !p.stateful {
 		return nil
 	}
-	p.blank = false
+	p.blank = p.blank && !latest
 	if errors.Is(cause, graph.ErrStateLost) {
 		return cause
 	}
@@ -163,7 +165,7 @@ func (p *Program) replan(ctx context.Context) (*split.Plan, deviceTable, error) 
 	if old := p.current.Load(); old != nil {
 		old.creditScratch(table)
 	}
-	plan, err := split.New(p.graph, table.devices, p.cluster.options(p.latest))
+	plan, err := p.cluster.plan(ctx, p.graph, table, p.latest)
 	if err != nil {
 		return nil, table, &planError{err}
 	}
@@ -173,7 +175,7 @@ func (p *Program) replan(ctx context.Context) (*split.Plan, deviceTable, error) 
 // install makes plan the one in use.
 func (p *Program) install(ctx context.Context, plan *split.Plan, table deviceTable) error {
 	p.latest = plan
-	p.cluster.log.Debug("loading a plan", "workers", workersOf(plan))
+	p.cluster.log.Debug("loading a plan", "parallel", plan.Parallel, "workers", workersOf(plan))
 	if err := p.load(ctx, plan, table); err != nil {
 		return err
 	}

@@ -140,6 +140,9 @@ func (c *Conn) Accept(ctx context.Context) (*Stream, error) {
 // RemoteAddr is the address of the other end.
 func (c *Conn) RemoteAddr() net.Addr { return c.quic.RemoteAddr() }
 
+// RoundTrip is the shortest time that a packet has taken there and back.
+func (c *Conn) RoundTrip() time.Duration { return c.quic.ConnectionStats().MinRTT }
+
 // Close ends the connection and its streams at once.
 func (c *Conn) Close() { c.CloseBecause("") }
 

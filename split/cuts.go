@@ -1,6 +1,7 @@
 package split
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -16,7 +17,7 @@ type cutter struct {
 	// By node index:
 	narrowest []int64   // the fewest bytes that cross between the previous anchor and this
 	firstUse  []int64   // the bytes of the weights and state that no earlier task reads
-	work      []float64 // the weight bytes that the task reads in the smallest run
+	work      []float64 // the task's arithmetic in the largest run
 }
 
 func newCutter(p *planner) *cutter {
@@ -48,16 +49,21 @@ func (c *cutter) weigh(task *graph.Node) {
 		if c.readers[r.Index()][0] == task {
 			c.firstUse[i] += r.MaxBytes()
 		}
-		if r.Op() == graph.OpWeight {
-			c.work[i] += float64(r.MaxBytes()) * heat(task)
-		}
+	}
+	// One stream takes as long wherever the cuts are. It is full batches, which
+	// keep all stages busy, that need them even.
+	if op := task.Op(); op == graph.OpMatMul || op == graph.OpMatMulExperts {
+		c.work[i] += float64(task.Shape().Max().Elements()) * float64(task.Operands()[0].Shape()[0].Max())
 	}
 }
 
 // heat is the share of its weights that a task reads in the smallest run.
 func heat(task *graph.Node) float64 {
-	if task.Op() == graph.OpGetRows {
-		return 1 / float64(task.Operands()[0].Shape()[1].Max())
+	switch in := task.Operands(); task.Op() {
+	case graph.OpGetRows:
+		return 1 / float64(in[0].Shape()[1].Max())
+	case graph.OpMatMulExperts:
+		return min(float64(in[2].Shape()[0].Max())/float64(in[0].Shape()[2].Max()), 1)
 	}
 	return 1
 }
@@ -163,6 +169,7 @@ func (c *cutter) fillHottest(anchors []*graph.Node, chain []int) (shares []share
 			cold = append(cold, task)
 		}
 	}
+	slices.SortStableFunc(cold, func(a, b *graph.Node) int { return cmp.Compare(heat(b), heat(a)) })
 	for _, d := range chain {
 		const slack = 0.1 // of a device's work, given up to cut at a narrow place
 		most := c.capacity(slices.All(hot), d)

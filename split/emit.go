@@ -12,17 +12,18 @@ import (
 
 // emit turns the placement into splits, and builds each device's graph.
 func (p *planner) emit() (*Plan, error) {
-	e := emitter{planner: p, plan: &Plan{homes: map[int]string{}}, splitOf: make([]int, p.graph.Len()), prefix: portPrefix(p.graph)}
+	e := emitter{planner: p, plan: &Plan{Parallel: Layers, homes: map[int]string{}}, splitOf: make([]int, p.graph.Len()), prefix: portPrefix(p.graph)}
 	e.group()
 	e.route()
 	for i := range e.plan.Splits {
 		e.build(i)
 	}
 	for i := range e.plan.Parts {
-		if err := e.finish(i); err != nil {
+		if err := e.plan.Parts[i].finish(e.builders[i].Builder); err != nil {
 			return nil, err
 		}
 	}
+	e.plan.Seconds = e.predict()
 	return e.plan, nil
 }
 
@@ -209,17 +210,17 @@ func (b partBuilder) tensorOf(n *graph.Node) *graph.Tensor {
 	return b.tensors[n]
 }
 
-func (e *emitter) finish(index int) (err error) {
-	part := &e.plan.Parts[index]
-	if part.Graph, err = e.builders[index].Build(); err != nil {
-		return fmt.Errorf("the part for %s: %w", part.Device, err)
+// finish gives the part its graph, and counts the memory that it needs.
+func (p *Part) finish(b *graph.Builder) (err error) {
+	if p.Graph, err = b.Build(); err != nil {
+		return fmt.Errorf("the part for %s: %w", p.Device, err)
 	}
-	part.ScratchBytes = scratchFor(part.Graph) + part.Device.Reserve
-	for _, n := range part.Graph.Nodes() {
+	p.ScratchBytes = scratchFor(p.Graph) + p.Device.Reserve
+	for _, n := range p.Graph.Nodes() {
 		if n.Op() == graph.OpWeight {
-			part.WeightBytes += n.MaxBytes()
+			p.WeightBytes += n.MaxBytes()
 		} else if n.Op() == graph.OpState {
-			part.StateBytes += n.MaxBytes()
+			p.StateBytes += n.MaxBytes()
 		}
 	}
 	return nil

@@ -23,7 +23,7 @@ func (p *planner) restrict() error {
 	}
 	capable, places := map[kernel][]int{}, map[string][]int{}
 	for _, task := range p.tasks {
-		k := kernel{task.Op(), task.Operands()[0].Type()}
+		k := kernel{task.Op(), devices.OperandType(task)}
 		if capable[k] == nil {
 			capable[k] = p.where(func(d Device) bool { return d.Supports(task) })
 		}

@@ -2,6 +2,7 @@ package split
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
@@ -14,8 +15,30 @@ type Device struct {
 	Worker string
 	// Bandwidth is how fast it reads weights, in bytes a second; 0 if not known.
 	Bandwidth float64
+	// Rates has that figure for each type of weight for which it is known.
+	Rates map[graph.Type]float64
+	// Operations is its arithmetic in a second; 0 if not known.
+	Operations float64
 	// Reserve is the memory that it needs for a program besides the arena.
 	Reserve int64
+
+	Host Host
+	// Link is the way from its worker to another, and CallerLink to the caller.
+	Link, CallerLink Link
+}
+
+// Host is the machine that a CPU device shares with those of other workers.
+type Host struct {
+	ID    string // empty if it shares none
+	Cores []int  // those that the device may use
+	// Bandwidth is how fast the host's CPU devices read when all do; 0 if not known.
+	Bandwidth float64
+}
+
+// Link is what it costs to send a tensor. The zero value is free.
+type Link struct {
+	Latency   float64 // seconds, one way
+	Bandwidth float64 // bytes a second; 0 if not known
 }
 
 // String is the device's full name, as a pin would give it.
@@ -29,6 +52,7 @@ type Pin struct {
 
 // Options adjust planning.
 type Options struct {
+	Parallel Parallel
 	// Spread uses every worker, not the fewest that fit.
 	Spread bool
 	// Pins override the graph's own. The first that matches a name wins.
@@ -40,6 +64,11 @@ type Options struct {
 
 // Plan says what each device runs and what passes between them.
 type Plan struct {
+	// Parallel is Layers or Tensor.
+	Parallel Parallel
+	// Seconds is the predicted time of a run with every parameter at 1, such as
+	// a token's at a short context. It is 0 if a device's speed is not known.
+	Seconds float64
 	// Splits are in an order that respects their dependencies.
 	Splits []Split
 	// Parts has an entry for each device in use, in the order of first use.
@@ -47,6 +76,7 @@ type Plan struct {
 	Transfers []Transfer
 
 	homes map[int]string // a device's full name, by the index of a node that uses weights or state
+	seats []string       // of a plan by tensors: the devices' full names, in the order of their shares
 }
 
 // Split is a run of nodes on one device that waits only at its start. Splits on
@@ -75,7 +105,7 @@ const Caller = -1
 // Transfer is a tensor that leaves or enters a device in every run.
 type Transfer struct {
 	Name string      // of the output and the inputs that carry it
-	Node *graph.Node // of the graph that was planned
+	Node *graph.Node // of the graph that was planned; of the sender's if tensors are shared
 	From int         // a part, or Caller if Node is an input
 	To   []int       // parts, or Caller if Node is an output
 }
@@ -85,6 +115,21 @@ type Transfer struct {
 func New(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 	if len(table) == 0 {
 		return nil, errors.New("there are no devices to run on: start a worker")
+	}
+	switch opts.Parallel {
+	case Auto:
+		return choose(g, table, opts)
+	case Layers:
+		return byLayers(g, table, opts)
+	case Tensor:
+		return byTensors(g, table, opts)
+	}
+	return nil, fmt.Errorf("unknown %s", opts.Parallel)
+}
+
+func byLayers(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
+	if opts.Keep != nil && opts.Keep.Parallel != Layers {
+		opts.Keep = nil
 	}
 	// When memory is short, give up the earlier plan, and then a hop.
 	plan, err := attempt(newPlanner(g, table, opts))
@@ -119,15 +164,21 @@ func attempt(p *planner) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, part := range plan.Parts {
+	return plan.checked()
+}
+
+// checked returns p if each part fits its device.
+func (p *Plan) checked() (*Plan, error) {
+	for _, part := range p.Parts {
 		if part.Bytes() > part.Device.FreeMemory {
 			return nil, &FitError{Need: part.Bytes(), Devices: []Device{part.Device}}
 		}
 	}
-	return plan, nil
+	return p, nil
 }
 
 // DOT draws g, which must be the graph that was planned, with a box per split.
+// Where tensors are shared, a node is in the box of the last device that has a share.
 func (p *Plan) DOT(g *graph.Graph) string {
 	labels := make([]string, g.Len())
 	for i, s := range p.Splits {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
 )
 
@@ -236,5 +237,5 @@ func (c *cutter) commit(shares []share, set []int, why string) bool {
 }
 
 func lacking(task *graph.Node) string {
-	return fmt.Sprintf("its neighbours' device lacks %s on %s", task.Op(), task.Operands()[0].Type())
+	return fmt.Sprintf("its neighbours' device lacks %s on %s", task.Op(), devices.OperandType(task))
 }

@@ -89,7 +89,7 @@ func TestAWorkerStopsReadingAnEndlessProbe(t *testing.T) {
 	conn, err := link.Dial(t.Context(), start(t, worker.Config{Name: "attic", Private: true}), testKey)
 	must(t, err)
 	defer conn.Close()
-	s, release, err := protocol.Open(t.Context(), conn, protocol.Request{Echo: &struct{}{}})
+	s, release, err := protocol.Open(t.Context(), conn, protocol.Request{Echo: &protocol.Echo{}})
 	must(t, err)
 	defer release()
 	const limitAndWindow = 80 << 20

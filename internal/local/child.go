@@ -47,7 +47,7 @@ func start() (*worker.Worker, error) {
 	}
 	return worker.Start(context.Background(), worker.Config{
 		Name: spec.Name, Listen: "127.0.0.1:0", Key: spec.Key, Private: true, Logger: log,
-		Devices: offered, Memory: spec.Memory, Sharers: spec.Sharers,
+		Devices: offered, Memory: spec.Memory, Sharers: spec.Sharers, CacheDir: spec.CacheDir,
 		// Its one client cannot vanish unnoticed, but may be stopped in a debugger.
 		LeaseTimeout: 24 * time.Hour,
 	})

@@ -19,12 +19,13 @@ const marker = "_WEFT_LOCAL_WORKER"
 
 // Spec describes a worker. It goes by a pipe, which keeps the key from others.
 type Spec struct {
-	Name    string
-	Key     rpc.Key
-	Threads int
-	Memory  int64
-	Sharers int
-	Devices []string
+	Name     string
+	Key      rpc.Key
+	Threads  int
+	Memory   int64
+	Sharers  int
+	Devices  []string
+	CacheDir string
 }
 
 // greeting is the child's one message.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/devices"
+	"github.com/weft/weft/graph"
 )
 
 // Version must be equal at both ends. Request.Version and Response.Error keep
@@ -49,9 +50,10 @@ type Request struct {
 	// These need none either, and are for diagnosis.
 	Inspect *struct{} `msgpack:"inspect,omitempty"` // answered with Welcome, Status, Devices and Port
 	Probe   *Probe    `msgpack:"probe,omitempty"`
-	Echo    *struct{} `msgpack:"echo,omitempty"` // the stream then belongs to package link
+	Echo    *Echo     `msgpack:"echo,omitempty"` // the stream then belongs to package link
 
 	Describe *Describe `msgpack:"describe,omitempty"`
+	Strain   *Strain   `msgpack:"strain,omitempty"`
 	Alloc    *Alloc    `msgpack:"alloc,omitempty"`
 	Read     *Range    `msgpack:"read,omitempty"`  // the bytes follow the response
 	Write    *Range    `msgpack:"write,omitempty"` // the bytes follow the request
@@ -88,6 +90,9 @@ type Welcome struct {
 	Name     string `msgpack:"name"`
 	Address  string `msgpack:"address"` // at which other workers reach it
 	Release  string `msgpack:"release"` // of the program
+	// Host is equal for workers on one machine, and Cores is those that it may use.
+	Host  string `msgpack:"host,omitempty"`
+	Cores []int  `msgpack:"cores,omitempty"`
 }
 
 // Beat renews a lease.
@@ -105,6 +110,23 @@ type Status struct {
 type Describe struct {
 	// Measure times any device that has not been timed yet.
 	Measure bool `msgpack:"measure,omitempty"`
+	// Types asks how fast each device reads weights of these.
+	Types []graph.Type `msgpack:"types,omitempty"`
+	// Limits times each device's memory and multipliers afresh.
+	Limits bool `msgpack:"limits,omitempty"`
+}
+
+// Strain times a device's reading while others on its host read too. After the
+// response the client sends an empty message, which starts the timing, and gets a
+// second response with one Device's Bandwidth.
+type Strain struct {
+	Device string `msgpack:"device"`
+}
+
+// Rate is how fast a device reads weights of one type, in bytes a second.
+type Rate struct {
+	Type      graph.Type `msgpack:"type"`
+	Bandwidth float64    `msgpack:"bandwidth"`
 }
 
 // Device is what a worker advertises. Its memory is what the worker's limit leaves.
@@ -112,6 +134,10 @@ type Device struct {
 	Info       devices.Info `msgpack:"info"`
 	Bandwidth  float64      `msgpack:"bandwidth"`  // weight bytes a second, in a matrix-vector product
 	Operations float64      `msgpack:"operations"` // a second, in a matrix-matrix product
+	// These answer Describe's Types and Limits.
+	Rates         []Rate  `msgpack:"rates,omitempty"`
+	MemoryLimit   float64 `msgpack:"memory_limit,omitempty"`
+	MultiplyLimit float64 `msgpack:"multiply_limit,omitempty"`
 }
 
 // Alloc makes a buffer of zeros, or of a weight's bytes. In that case, if the
@@ -129,6 +155,9 @@ type Weight struct {
 	Hash   [32]byte `msgpack:"hash"`
 	Path   string   `msgpack:"path,omitempty"` // on the coordinator, with forward slashes
 	Offset int64    `msgpack:"offset,omitempty"`
+	// If Run is not 0, the bytes lie in the file in runs that begin Stride apart.
+	Run    int64 `msgpack:"run,omitempty"`
+	Stride int64 `msgpack:"stride,omitempty"`
 }
 
 // Range is a part of a buffer.
@@ -163,6 +192,9 @@ type Part struct {
 	Device string               `msgpack:"device"`
 	Graph  []byte               `msgpack:"graph"`
 	Placed map[string]Placement `msgpack:"placed"`
+	// Waiting, if not 0, is the most bytes of one run's inputs that come before
+	// they are needed. It is less than all of them where workers go in step.
+	Waiting int64 `msgpack:"waiting,omitempty"`
 }
 
 // Placement is where a weight or state starts.
@@ -199,6 +231,13 @@ type Port struct {
 // takes and how much is sent, and refuses a target that is not in its cluster.
 type Probe struct {
 	Target string `msgpack:"target"`
+	// Brief times a few messages of the size that a token sends, and no stream.
+	Brief bool `msgpack:"brief,omitempty"`
+}
+
+// Echo asks a worker to be the far end of a probe.
+type Echo struct {
+	Brief bool `msgpack:"brief,omitempty"`
 }
 
 // Probed answers Probe. With a Failure, it has no figures.

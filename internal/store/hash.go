@@ -32,9 +32,9 @@ func Sum(src io.ReaderAt, size int64) (Hash, error) {
 	return copyAndSum(io.NewSectionReader(src, 0, size), size, nil)
 }
 
-// LoadFromFile copies a weight from a worker's own copy of a model file into
-// dst. It returns ErrMismatch if the file holds something else there.
-func LoadFromFile(path string, offset int64, hash Hash, size int64, dst io.WriterAt) error {
+// LoadFromFile copies a weight, which view picks from a worker's own copy of a
+// model file, into dst. It returns ErrMismatch if the file holds something else there.
+func LoadFromFile(path string, view func(file io.ReaderAt) io.ReaderAt, hash Hash, size int64, dst io.WriterAt) error {
 	// Opening a named pipe would block.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file", path)
@@ -44,12 +44,12 @@ func LoadFromFile(path string, offset int64, hash Hash, size int64, dst io.Write
 		return err
 	}
 	defer file.Close()
-	sum, err := copyAndSum(io.NewSectionReader(file, offset, size), size, dst)
+	sum, err := copyAndSum(io.NewSectionReader(view(file), 0, size), size, dst)
 	if err == nil && sum != hash {
 		err = ErrMismatch
 	}
 	if err != nil {
-		return fmt.Errorf("%s at byte %d: %w", path, offset, err)
+		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
 }

@@ -271,7 +271,8 @@ func TestALocalCopyIsVerified(t *testing.T) {
 	must(t, os.WriteFile(path, append([]byte("head"), w.data...), 0o600))
 	for offset, want := range map[int64]error{4: nil, 3: ErrMismatch, 5: io.ErrUnexpectedEOF} {
 		dst := make(memory, w.size)
-		if err := LoadFromFile(path, offset, w.hash, w.size, dst); !errors.Is(err, want) || err == nil && !bytes.Equal(dst, w.data) {
+		view := func(file io.ReaderAt) io.ReaderAt { return io.NewSectionReader(file, offset, w.size) }
+		if err := LoadFromFile(path, view, w.hash, w.size, dst); !errors.Is(err, want) || err == nil && !bytes.Equal(dst, w.data) {
 			t.Errorf("offset %d gave %v, want %v", offset, err, want)
 		}
 	}

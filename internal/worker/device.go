@@ -11,6 +11,7 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/store"
 )
 
 // Opener opens a device: at the start, and again if it is lost.
@@ -29,7 +30,8 @@ type device struct {
 	chosen bool // the user set the limit
 
 	measuring sync.Mutex
-	speed     speed
+	rates     map[speedProbe]float64
+	figures   store.Figures
 
 	mu       sync.Mutex
 	hardware devices.Device // nil while lost
@@ -48,6 +50,7 @@ func (w *Worker) openDevices(ctx context.Context) error {
 		}
 		info := hardware.Info()
 		d := &device{name: info.Name, open: open, log: w.log, hardware: &opening{hardware}, limit: w.cfg.Memory, chosen: w.cfg.Memory > 0}
+		d.rates, d.figures = map[speedProbe]float64{}, store.NewFigures(w.cfg.CacheDir)
 		if !d.chosen {
 			d.limit = int64(usableShare*float64(info.Memory)) / int64(max(w.cfg.Sharers, 1))
 		}
@@ -62,7 +65,7 @@ func (w *Worker) openDevices(ctx context.Context) error {
 	}
 	// A private worker's siblings are starting too, and would spoil the figures.
 	if !w.cfg.Private {
-		w.describe(ctx, true)
+		w.describe(ctx, protocol.Describe{Measure: true})
 	}
 	return nil
 }
@@ -77,16 +80,17 @@ func (w *Worker) device(name string) (*device, error) {
 }
 
 // Devices returns what the worker advertises.
-func (w *Worker) Devices() []protocol.Device { return w.describe(w.ctx, false) }
+func (w *Worker) Devices() []protocol.Device { return w.describe(w.ctx, protocol.Describe{}) }
 
-func (w *Worker) describe(ctx context.Context, measure bool) (list []protocol.Device) {
+func (w *Worker) describe(ctx context.Context, r protocol.Describe) (list []protocol.Device) {
 	for _, d := range w.devices {
 		hardware, err := d.charge(0)
 		if err != nil {
 			continue
 		}
-		s := d.measured(ctx, hardware, measure)
-		list = append(list, protocol.Device{Info: d.within(hardware.Info()), Bandwidth: s.bandwidth, Operations: s.operations})
+		described := d.speeds(ctx, hardware, r)
+		described.Info = d.within(hardware.Info())
+		list = append(list, described)
 	}
 	return list
 }
@@ -100,18 +104,6 @@ func (d *device) within(info devices.Info) devices.Info {
 	}
 	info.Memory, info.FreeMemory = d.limit, min(d.limit-d.used, info.FreeMemory)
 	return info
-}
-
-func (d *device) measured(ctx context.Context, hardware devices.Device, measure bool) speed {
-	d.measuring.Lock()
-	defer d.measuring.Unlock()
-	if measure && d.speed == (speed{}) {
-		var err error
-		if d.speed, err = measureSpeed(ctx, hardware, d.within(hardware.Info()).FreeMemory); err != nil {
-			d.log.Warn("cannot measure a device's speed", "device", d.name, "error", d.noting(hardware, err))
-		}
-	}
-	return d.speed
 }
 
 // charge counts bytes against the limit, and returns the hardware, which it

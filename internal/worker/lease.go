@@ -52,7 +52,7 @@ func (w *Worker) serveLease(ctx context.Context, s *rpc.Stream) error {
 
 func (l *lease) answerBeats(s *rpc.Stream, watchdog *protocol.Watchdog) error {
 	w := l.worker
-	welcome := &protocol.Welcome{Lease: l.token, Instance: w.instance, Name: w.cfg.Name, Address: w.address.String(), Release: protocol.Release()}
+	welcome := &protocol.Welcome{Lease: l.token, Instance: w.instance, Name: w.cfg.Name, Address: w.address.String(), Release: protocol.Release(), Host: hostID(), Cores: usableCores()}
 	for beat := (protocol.Beat{WantMembers: true}); ; welcome = nil {
 		status := &protocol.Status{Draining: w.draining.Load()}
 		if beat.WantMembers && w.members != nil {

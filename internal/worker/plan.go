@@ -35,6 +35,7 @@ type part struct {
 	device   *device
 	hardware devices.Device
 	charged  int64
+	waiting  int64     // see protocol.Part
 	begun    chan *run // has room for every run that the queue admits
 }
 
@@ -113,7 +114,8 @@ func (p *plan) prepare(l *lease, spec protocol.Part) error {
 		return err
 	}
 	// The arena is charged first, so that an absurd graph allocates nothing.
-	part := &part{graph: g, device: d, begun: make(chan *run, protocol.MaxQueuedRuns), charged: reservation(g)}
+	part := &part{graph: g, device: d, begun: make(chan *run, protocol.MaxQueuedRuns), waiting: spec.Waiting}
+	part.charged = part.reservation()
 	if part.hardware, err = d.charge(part.charged); err != nil {
 		return err
 	}
@@ -129,15 +131,22 @@ func (p *plan) prepare(l *lease, spec protocol.Part) error {
 	return nil
 }
 
-// reservation is the least that g is charged: its arena, or the part of one run's
-// inputs that the queue's allowance does not cover. Inputs that take turns in the
-// arena may all be waiting in the queue at once.
-func reservation(g *graph.Graph) int64 {
-	var inputs int64
-	for _, input := range g.Inputs() {
-		inputs += input.MaxBytes()
+// reservation is the least that a part is charged: its arena, or what of one run's
+// waiting inputs the queue's allowance does not cover.
+func (part *part) reservation() int64 {
+	return max(part.graph.Arena(devices.Alignment).Size, part.waitingBytes()-protocol.MaxQueuedBytes)
+}
+
+// waitingBytes is what one run may have in the queue. Inputs that take turns in
+// the arena may all be waiting at once, unless the client says otherwise.
+func (part *part) waitingBytes() (bytes int64) {
+	for _, input := range part.graph.Inputs() {
+		bytes += input.MaxBytes()
 	}
-	return max(g.Arena(devices.Alignment).Size, inputs-protocol.MaxQueuedBytes)
+	if part.waiting > 0 {
+		return min(bytes, part.waiting)
+	}
+	return bytes
 }
 
 func (w *Worker) checkPlan(r *protocol.Prepare) error {

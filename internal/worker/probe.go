@@ -51,7 +51,7 @@ func (w *Worker) serveProbe(ctx context.Context, s *rpc.Stream, r *protocol.Prob
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	result := link.Measure(ctx, r.Target, w.cfg.Key)
+	result := link.Probe(ctx, *r, w.cfg.Key)
 	<-probing
 	return respond(s, protocol.Response{Probed: &result})
 }

@@ -14,6 +14,7 @@ type queue struct {
 	ctx      context.Context
 	parts    []*part
 	maxBytes map[string]int64 // of each input
+	readers  map[string]int   // of each input: the parts that take it
 	budget   int64
 
 	mu      sync.Mutex
@@ -41,15 +42,17 @@ type slot struct {
 	claimed bool
 	filled  chan struct{}
 	data    []byte
+	taken   int // by this many parts
 }
 
 func newQueue(ctx context.Context, parts []*part) *queue {
-	q := &queue{ctx: ctx, parts: parts, maxBytes: map[string]int64{}, budget: protocol.MaxQueuedBytes, runs: map[uint64]*run{}}
+	q := &queue{ctx: ctx, parts: parts, maxBytes: map[string]int64{}, readers: map[string]int{}, budget: protocol.MaxQueuedBytes, runs: map[uint64]*run{}}
 	for _, part := range parts {
 		for _, input := range part.graph.Inputs() {
 			q.maxBytes[input.Name()] = input.MaxBytes()
-			q.budget += input.MaxBytes()
+			q.readers[input.Name()]++
 		}
+		q.budget += part.waitingBytes()
 	}
 	return q
 }
@@ -146,10 +149,24 @@ func (q *queue) await(r *run, name string) ([]byte, error) {
 	q.mu.Unlock()
 	select {
 	case <-s.filled:
-		return s.data, nil
+		return q.take(r, name, s), nil
 	case <-r.ctx.Done():
 		return nil, r.ctx.Err()
 	}
+}
+
+// take lets go of an input once every part has it: a run of shared tensors
+// receives far more in all than it holds at once.
+func (q *queue) take(r *run, name string, s *slot) []byte {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	data := s.data
+	if s.taken++; s.taken == q.readers[name] {
+		s.data = nil
+		r.bytes -= int64(len(data))
+		q.queued -= int64(len(data))
+	}
+	return data
 }
 
 // slot is where an input arrives. The caller holds the queue's mutex.

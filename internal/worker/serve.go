@@ -75,7 +75,7 @@ func (w *Worker) serveStream(ctx context.Context, s *rpc.Stream) error {
 	case r.Probe != nil:
 		return w.serveProbe(ctx, s, r.Probe)
 	case r.Echo != nil:
-		return link.Echo(s)
+		return link.Echo(s, r.Echo)
 	case r.Gossip != nil && w.members != nil:
 		if err := respond(s, protocol.Response{}); err != nil {
 			return err
@@ -97,7 +97,9 @@ func (w *Worker) serveStream(ctx context.Context, s *rpc.Stream) error {
 func (l *lease) serve(ctx context.Context, s *rpc.Stream, r *protocol.Request) error {
 	switch {
 	case r.Describe != nil:
-		return respond(s, protocol.Response{Devices: l.worker.describe(ctx, r.Describe.Measure)})
+		return respond(s, protocol.Response{Devices: l.worker.describe(ctx, *r.Describe)})
+	case r.Strain != nil:
+		return l.worker.serveStrain(ctx, s, r.Strain)
 	case r.Alloc != nil:
 		return l.serveAlloc(s, r.Alloc)
 	case r.Read != nil:

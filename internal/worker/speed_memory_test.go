@@ -37,7 +37,7 @@ func (idleProgram) Free()                                                 {}
 
 func TestMeasuringAFastCPUTakesLittleMemory(t *testing.T) {
 	d := new(instantCPU)
-	if _, err := measureSpeed(t.Context(), d, 1<<40); err != nil || d.largest == 0 || d.largest > 80e6 {
+	if _, err := readProbe(graph.Q8_0).measure(t.Context(), d, probeBytes(d.Info(), 1<<40)); err != nil || d.largest == 0 || d.largest > 80e6 {
 		t.Errorf("the largest buffer had %d bytes (%v)", d.largest, err)
 	}
 }

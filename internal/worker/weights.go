@@ -3,12 +3,15 @@ package worker
 import (
 	"errors"
 	"fmt"
+	"io"
 	"path"
 	"path/filepath"
 
+	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/protocol"
 	"github.com/weft/weft/internal/store"
 	"github.com/weft/weft/rpc"
+	"github.com/weft/weft/split"
 )
 
 // fill gives b a weight's bytes: from this machine's copy of the file, else the
@@ -16,7 +19,7 @@ import (
 func (w *Worker) fill(s *rpc.Stream, b *buffer, weight *protocol.Weight) error {
 	hash := store.Hash(weight.Hash)
 	for _, file := range w.ownCopies(weight.Path) {
-		if store.LoadFromFile(file, weight.Offset, hash, b.size, b) == nil {
+		if store.LoadFromFile(file, viewOf(weight, b.size), hash, b.size, b) == nil {
 			w.counters.fromFiles.Add(b.size)
 			return nil
 		}
@@ -40,6 +43,18 @@ func (w *Worker) fill(s *rpc.Stream, b *buffer, weight *protocol.Weight) error {
 		w.counters.fromNetwork.Add(b.size - have)
 	}
 	return err
+}
+
+// viewOf picks a weight's bytes from its file.
+func viewOf(weight *protocol.Weight, size int64) func(io.ReaderAt) io.ReaderAt {
+	shard := split.Shard{Start: weight.Offset, Run: size, Stride: size, Count: 1}
+	if weight.Run > 0 && weight.Run <= weight.Stride && weight.Stride <= graph.MaxTensorBytes {
+		shard.Run, shard.Stride, shard.Count = weight.Run, weight.Stride, size/weight.Run
+	}
+	return func(file io.ReaderAt) io.ReaderAt {
+		shard.Whole = file
+		return shard
+	}
 }
 
 // ownCopies lists where this machine may have the coordinator's file: in the

@@ -37,6 +37,7 @@ type Config struct {
 	Sharers int
 
 	Cache     *store.Store // may be nil
+	CacheDir  string       // where measured speeds are remembered; may be empty
 	ModelsDir string
 	// Private marks a worker that one coordinator on this machine has started. It
 	// does not gossip, and it reads weights from the coordinator's own paths.

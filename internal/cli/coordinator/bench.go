@@ -13,10 +13,12 @@ import (
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/split"
 )
 
 type modelBench struct {
 	rates
+	Parallel    split.Parallel `json:"parallel"`
 	Splits      []splitSummary `json:"splits"`
 	WeightBytes int64          `json:"weight_bytes"`
 	StateBytes  int64          `json:"state_bytes"`
@@ -43,13 +45,17 @@ func bench(ctx context.Context, s *cli.Bench, _ []string) error {
 		return err
 	}
 	loadTime := time.Since(start)
-	timings, err := l.session.Bench(ctx, s.PromptTokens, s.MaxTokens, s.Depth)
+	if err := l.start(ctx, cli.Speculation{}); err != nil {
+		return err
+	}
+	timings, err := l.engine.Bench(ctx, s.PromptTokens, s.MaxTokens, s.Depth)
 	if err != nil {
 		return err
 	}
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
 	result := modelBench{rates: ratesOf(loadTime, timings), Splits: summarize(l.program.Plan()), SentBytes: l.program.Stats().SentBytes, HeapPeak: memory.HeapSys}
+	result.Parallel = l.program.Plan().Parallel
 	for _, part := range l.program.Plan().Parts {
 		result.WeightBytes += part.WeightBytes
 		result.StateBytes += part.StateBytes
@@ -65,14 +71,16 @@ func bench(ctx context.Context, s *cli.Bench, _ []string) error {
 }
 
 type deviceBench struct {
-	Worker     string  `json:"worker"`
-	Device     string  `json:"device"`
-	Bandwidth  float64 `json:"bytes_per_second"`
-	Operations float64 `json:"operations_per_second"`
-	RoundTrip  float64 `json:"run_seconds"`
+	Worker        string  `json:"worker"`
+	Device        string  `json:"device"`
+	Bandwidth     float64 `json:"bytes_per_second"`
+	Operations    float64 `json:"operations_per_second"`
+	MemoryLimit   float64 `json:"memory_bytes_per_second,omitempty"`
+	MultiplyLimit float64 `json:"integer_operations_per_second,omitempty"`
+	RoundTrip     float64 `json:"run_seconds"`
 }
 
-// benchWorkers gives each device's own measurements, and the time of a run that
+// benchWorkers gives each device's rates beside its limits, and the time of a run that
 // computes next to nothing.
 func benchWorkers(ctx context.Context, s *cli.Bench) error {
 	c, err := join(ctx, s.Cluster, s.Output)
@@ -80,21 +88,22 @@ func benchWorkers(ctx context.Context, s *cli.Bench) error {
 		return err
 	}
 	defer c.close()
-	workers, err := c.Workers(ctx)
+	workers, err := c.Benchmark(ctx)
 	if err != nil {
 		return err
 	}
 	var results []deviceBench
-	rows := [][]string{{"DEVICE", "READS", "MULTIPLIES", "EMPTY RUN"}}
+	rows := [][]string{{"DEVICE", "READS", "MEMORY LIMIT", "MULTIPLIES", "INTEGER LIMIT", "EMPTY RUN"}}
 	for _, w := range workers {
 		for _, d := range w.Devices {
 			took, err := timeEmptyRun(ctx, c.Cluster, w.Name+"/"+d.Name)
 			if err != nil {
 				return err
 			}
-			results = append(results, deviceBench{w.Name, d.Name, d.Bandwidth, d.Operations, took.Seconds()})
+			results = append(results, deviceBench{w.Name, d.Name, d.Bandwidth, d.Operations, d.MemoryLimit, d.MultiplyLimit, took.Seconds()})
 			rows = append(rows, []string{
-				w.Name + "/" + d.Name, fmt.Sprintf("%.1f GB/s", d.Bandwidth/1e9), fmt.Sprintf("%.0f Gop/s", d.Operations/1e9), took.Round(time.Microsecond).String(),
+				w.Name + "/" + d.Name, billions("%.1f GB/s", d.Bandwidth), billions("%.1f GB/s", d.MemoryLimit),
+				billions("%.0f Gop/s", d.Operations), billions("%.0f Gop/s", d.MultiplyLimit), took.Round(time.Microsecond).String(),
 			})
 		}
 	}
@@ -104,6 +113,14 @@ func benchWorkers(ctx context.Context, s *cli.Bench) error {
 		}{results})
 	}
 	return cli.Table(os.Stdout, rows)
+}
+
+// billions formats a rate, which is 0 if the device does not measure it.
+func billions(format string, rate float64) string {
+	if rate == 0 {
+		return "-"
+	}
+	return fmt.Sprintf(format, rate/1e9)
 }
 
 func timeEmptyRun(ctx context.Context, c *cluster.Cluster, place string) (time.Duration, error) {

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,9 @@ func join(ctx context.Context, s cli.Cluster, out cli.Output) (*connection, erro
 	cfg := cluster.Config{
 		Spread: s.Spread, Timeout: s.WorkerTimeout, Wait: s.Wait, CacheDir: s.Dir(), Logger: out.Logger(false),
 		Progress: func(p cluster.Progress) { bars.set(p.Worker, p.Done, p.Total) },
+	}
+	if err := cfg.Parallel.UnmarshalText([]byte(cmp.Or(s.Parallel, "auto"))); err != nil {
+		return nil, fmt.Errorf("--parallel: %w", err)
 	}
 	for _, place := range s.Place {
 		pattern, device, _ := strings.Cut(place, "=")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 
 	"github.com/weft/weft/graph"
@@ -35,22 +36,46 @@ type partSummary struct {
 }
 
 type planSummary struct {
+	Parallel split.Parallel `json:"parallel"`
+	// Rate is runs of one row in a second: for a model, tokens at a short context.
+	Rate    float64        `json:"predicted_decode_tokens_per_second,omitempty"`
 	Splits  []splitSummary `json:"splits"`
 	Devices []partSummary  `json:"devices"`
 }
 
+// summarize gives an entry for each split. Where tensors are shared there are two
+// splits a layer on every device, so it gives one for each device.
 func summarize(p *split.Plan) []splitSummary {
-	summaries := make([]splitSummary, len(p.Splits))
+	summaries := []splitSummary{}
+	entryOf := make([]int, len(p.Splits))
 	for i, s := range p.Splits {
-		d := p.Parts[s.Part].Device
-		summaries[i] = splitSummary{Worker: d.Worker, Device: d.Name, Nodes: len(s.Nodes), Needs: append([]int{}, s.Needs...), Reason: s.Reason}
+		if entryOf[i] = i; p.Parallel == split.Tensor {
+			entryOf[i] = s.Part
+		}
+		if d := p.Parts[s.Part].Device; entryOf[i] == len(summaries) {
+			summaries = append(summaries, splitSummary{Worker: d.Worker, Device: d.Name, Needs: []int{}, Reason: s.Reason})
+		}
+		entry := &summaries[entryOf[i]]
+		entry.Nodes += len(s.Nodes)
+		for _, need := range s.Needs {
+			if !slices.Contains(entry.Needs, entryOf[need]) {
+				entry.Needs = append(entry.Needs, entryOf[need])
+			}
+		}
 		for _, n := range s.Nodes {
 			if name := nameOf(n); name != "" {
-				summaries[i].First, summaries[i].Last = cmp.Or(summaries[i].First, name), name
+				entry.First, entry.Last = cmp.Or(entry.First, name), name
 			}
 		}
 	}
 	return summaries
+}
+
+func predictedRate(p *split.Plan) float64 {
+	if p.Seconds == 0 {
+		return 0
+	}
+	return 1 / p.Seconds
 }
 
 func nameOf(n *graph.Node) string {
@@ -105,7 +130,10 @@ func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph) error {
 		_, err := fmt.Print(p.DOT(g))
 		return err
 	}
-	summary := planSummary{Splits: summarize(p)}
+	summary := planSummary{Parallel: p.Parallel, Splits: summarize(p)}
+	if s.Graph == "" {
+		summary.Rate = predictedRate(p)
+	}
 	memory := [][]string{{"DEVICE", "WEIGHTS", "STATE", "SCRATCH", "FREE"}}
 	for _, part := range p.Parts {
 		d := part.Device
@@ -123,5 +151,9 @@ func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph) error {
 		return err
 	}
 	fmt.Println()
-	return cli.Table(os.Stdout, memory)
+	if err := cli.Table(os.Stdout, memory); err != nil || summary.Rate == 0 {
+		return err
+	}
+	_, err := fmt.Printf("\npredicted decode: %.1f tokens/s with --parallel %s, at a short context\n", summary.Rate, p.Parallel)
+	return err
 }

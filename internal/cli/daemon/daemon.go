@@ -82,7 +82,7 @@ func logStart(w *worker.Worker, hasKey bool, log *slog.Logger) {
 func workerConfig(s *cli.Worker, log *slog.Logger) (cfg worker.Config, err error) {
 	cfg = worker.Config{
 		Name: s.Name, Listen: s.Listen, Advertise: s.Advertise, Join: s.Join,
-		Memory: int64(s.Memory), ModelsDir: s.ModelsDir, Logger: log,
+		Memory: int64(s.Memory), ModelsDir: s.ModelsDir, CacheDir: s.Dir(), Logger: log,
 	}
 	if cfg.Key, err = s.Key(); err != nil {
 		return cfg, err

@@ -1,0 +1,196 @@
+package split
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/weft/weft/graph"
+)
+
+// The cost model predicts the time of the smallest run, in seconds. Devices and
+// links supply the rates. These overheads are too small to measure at each start.
+const (
+	// nodeOverhead is to start a node and refill the pipelines after it.
+	nodeOverhead = 2e-6
+	// messageOverhead is the processor time of sending one message and taking one.
+	messageOverhead = 40e-6
+	// runOverhead is the caller's time between runs, and the worker's to begin one.
+	runOverhead = 150e-6
+	// straggling is the share of its time by which the last of several devices
+	// that do equal work comes late.
+	straggling = 0.05
+)
+
+func (d Device) sharesHostWith(other Device) bool {
+	return d.Kind == "cpu" && other.Kind == "cpu" && d.Host.ID != "" && d.Host.ID == other.Host.ID
+}
+
+// coreShare is how much of a core each of d's threads gets while all of busy compute.
+func coreShare(d Device, busy []Device) float64 {
+	var cores []int
+	threads := 0
+	contends := func(core int) bool { return slices.Contains(d.Host.Cores, core) }
+	for _, other := range busy {
+		if d.sharesHostWith(other) && slices.ContainsFunc(other.Host.Cores, contends) {
+			cores, threads = append(cores, other.Host.Cores...), threads+min(other.Threads, len(other.Host.Cores))
+		}
+	}
+	if threads == 0 {
+		return 1
+	}
+	slices.Sort(cores)
+	return min(float64(len(slices.Compact(cores)))/float64(threads), 1)
+}
+
+// pace is the share of its speed that d keeps while all of busy compute.
+func pace(d Device, busy []Device) float64 {
+	var wanted float64
+	for _, other := range busy {
+		if d.sharesHostWith(other) {
+			wanted += other.Bandwidth
+		}
+	}
+	if d.Host.Bandwidth > 0 && wanted > d.Bandwidth {
+		return min(coreShare(d, busy), max(d.Host.Bandwidth, d.Bandwidth)/wanted)
+	}
+	return coreShare(d, busy)
+}
+
+// compute is the time that d takes for a share of a task, which makes resultBytes
+// in all. It is infinite if d's speed is not known.
+func (d *Device) compute(task *graph.Node, share float64, resultBytes int64) float64 {
+	if d.Bandwidth == 0 {
+		return math.Inf(1)
+	}
+	seconds := float64(resultBytes) / d.Bandwidth
+	if w := task.Operands()[0]; w.Root().Op() == graph.OpWeight {
+		seconds += heat(task) * float64(w.MaxBytes()) / cmp.Or(d.Rates[w.Type()], d.Bandwidth)
+		if d.Operations > 0 {
+			seconds = max(seconds, 2*heat(task)*float64(w.Shape().Max().Elements())/d.Operations)
+		}
+	}
+	return nodeOverhead + share*seconds
+}
+
+func (l Link) carry(bytes int64) float64 {
+	if l.Bandwidth == 0 {
+		return l.Latency
+	}
+	return l.Latency + float64(bytes)/l.Bandwidth
+}
+
+// hop is the time for bytes to pass between two devices.
+func hop(from, to *Device, bytes int64) float64 {
+	if from.Worker == to.Worker {
+		return messageOverhead
+	}
+	return max(from.Link.carry(bytes), to.Link.carry(bytes))
+}
+
+// known turns the time of a run on a device of unknown speed into 0.
+func known(seconds float64) float64 {
+	if math.IsInf(seconds, 0) || math.IsNaN(seconds) {
+		return 0
+	}
+	return seconds
+}
+
+// predict plays a plan by layers through: a split starts when its part is free
+// and what it needs has come.
+func (e *emitter) predict() float64 {
+	parts := e.plan.Parts
+	clocks, finished := make([]float64, len(parts)), make([]float64, len(e.plan.Splits))
+	var end float64
+	for i, s := range e.plan.Splits {
+		d := &parts[s.Part].Device
+		var bytes int64
+		for _, n := range e.receives[i] {
+			if isTask(e.base[n.Index()]) {
+				bytes += e.width(n)
+			}
+		}
+		now := max(clocks[s.Part], d.CallerLink.Latency)
+		for _, need := range s.Needs {
+			now = max(now, finished[need]+hop(&parts[e.plan.Splits[need].Part].Device, d, bytes))
+		}
+		for _, task := range s.Nodes {
+			if task.Op() != graph.OpOutput {
+				now += d.compute(task, 1, e.width(task))
+			}
+		}
+		clocks[s.Part], finished[i], end = now, now, max(end, now+d.CallerLink.Latency)
+	}
+	return known(end + runOverhead)
+}
+
+// predict plays a plan by tensors through: each device has a clock, which an
+// exchange sets by the latest of those that it waits for.
+func (s *sharing) predict() float64 {
+	clocks, sent := make([]float64, len(s.members)), make([]float64, len(s.members))
+	for rank := range clocks {
+		clocks[rank] = s.members[rank].CallerLink.Latency
+	}
+	for _, n := range s.graph.Nodes() {
+		pieces := s.pieces[n.Index()]
+		for _, p := range pieces {
+			if p.way == computed && n.Op().Family() == graph.Compute {
+				seconds := s.members[p.rank].compute(n, s.portion(n, p), s.width(n))
+				clocks[p.rank] += (1 + straggling) * seconds / s.paces[p.rank]
+			}
+		}
+		copied := false
+		for _, p := range pieces {
+			if p.way != exchanged {
+				continue
+			}
+			if !copied {
+				copied = copy(sent, clocks) > 0
+			}
+			clocks[p.rank] = s.arrival(n, p, sent)
+		}
+	}
+	last := s.speaker()
+	return known(clocks[last] + s.members[last].CallerLink.Latency + runOverhead)
+}
+
+// arrival is when p's device has all that it needs of n from the others.
+func (s *sharing) arrival(n *graph.Node, p *piece, sent []float64) float64 {
+	// Its one link carries them all.
+	bytes, others := s.crossing(n), float64(len(p.sources)-1)
+	now := sent[p.rank]
+	for _, from := range p.sources {
+		if from.rank != p.rank {
+			now = max(now, sent[from.rank]+hop(&s.members[from.rank], &s.members[p.rank], int64(max(others, 1))*bytes))
+		}
+	}
+	return now + others*(messageOverhead+nodeOverhead)
+}
+
+// crossing is the bytes in one message of n's exchange.
+func (s *sharing) crossing(n *graph.Node) int64 {
+	f := s.forms[n.Index()]
+	switch {
+	case f.kind != cut:
+		return s.width(n)
+	case n.Op() == graph.OpGetRows:
+		return 0 // a choice of rows, such as logits, that a usual run leaves empty
+	}
+	return s.width(n) / int64(s.teamOf(n).size)
+}
+
+// portion is how much of n's work a piece is.
+func (s *sharing) portion(n *graph.Node, p *piece) float64 {
+	f, part := &s.forms[n.Index()], p.span
+	length := n.Shape()[max(part.axis, 0)].Max()
+	if part == term {
+		if f.length == 0 {
+			return 1
+		}
+		part, length = s.shareOf(n, p.rank), f.length
+	}
+	if part == all {
+		return 1
+	}
+	return float64(part.count()) / float64(length)
+}

@@ -1,0 +1,172 @@
+package split
+
+import (
+	"slices"
+
+	"github.com/weft/weft/graph"
+)
+
+// way is how a device comes by a piece.
+type way int
+
+const (
+	computed  way = iota // from pieces of the node's operands; a leaf is declared
+	joined               // from shorter spans on the same device
+	exchanged            // from the pieces that other devices have of the node
+)
+
+// piece is all of a node, a span of it or a term of it, on one device.
+type piece struct {
+	rank int
+	span span
+	way  way
+	// sources is what it is made from, in order: for a computed piece, one for each
+	// operand, or nil where a term has none.
+	sources []*piece
+	indices *piece // of a gather that is merged
+	node    *graph.Node
+	sent    bool
+
+	// Set while the graphs are built.
+	tensor   *graph.Tensor
+	values   *graph.Tensor // of merged candidates
+	transfer int
+	split    int
+}
+
+// demand finds the pieces that the outputs need, from the last node to the first.
+func (s *sharing) demand() {
+	s.assignTeams()
+	s.bounds, s.pieces = map[division][]int64{}, make([][]*piece, s.graph.Len())
+	for i, n := range slices.Backward(s.graph.Nodes()) {
+		if n.Op() == graph.OpOutput {
+			s.want(n, s.speaker(), all)
+		}
+		for next := 0; next < len(s.pieces[i]); next++ { // the list grows meanwhile
+			s.supply(n, s.pieces[i][next])
+		}
+	}
+}
+
+// want returns the piece that gives a rank a span of n. That is all of n if the
+// span cannot be had alone.
+func (s *sharing) want(n *graph.Node, rank int, wanted span) *piece {
+	if wanted != term && wanted != all && !s.divides(n, wanted) {
+		wanted = all
+	}
+	return s.pieceOf(n, rank, wanted)
+}
+
+func (s *sharing) pieceOf(n *graph.Node, rank int, wanted span) *piece {
+	for _, p := range s.pieces[n.Index()] {
+		if p.rank == rank && p.span == wanted {
+			return p
+		}
+	}
+	p := &piece{node: n, rank: rank, span: wanted}
+	s.pieces[n.Index()] = append(s.pieces[n.Index()], p)
+	return p
+}
+
+func (s *sharing) divides(n *graph.Node, wanted span) bool {
+	if n.Resident() {
+		return wanted.count() < n.Shape()[wanted.axis].Max()
+	}
+	f := &s.forms[n.Index()]
+	return f.isCutOn(wanted.axis) && wanted.from%f.grain == 0 && (wanted.to%f.grain == 0 || wanted.to == f.length)
+}
+
+// supply decides how p is made, and asks for what that takes.
+func (s *sharing) supply(n *graph.Node, p *piece) {
+	f := &s.forms[n.Index()]
+	switch t := s.teamOf(n); {
+	case n.Op().Family() == graph.Leaf:
+	case f.kind == ranked:
+		p.sources = []*piece{nil, s.want(n.Operands()[1], p.rank, all)}
+	case p.span == all && f.kind != whole:
+		s.exchange(n, p)
+	case p.span == all && n.Op().Family() == graph.Compute && !t.has(p.rank):
+		from := s.want(n, t.first+p.rank%t.size, all)
+		p.way, p.sources, from.sent = exchanged, []*piece{from}, true
+	default:
+		if parts := stretches(n, p.span); len(parts) > 1 {
+			p.way = joined
+			for _, part := range parts {
+				p.sources = append(p.sources, s.pieceOf(n, p.rank, part))
+			}
+			return
+		}
+		s.wantOperands(n, p)
+	}
+}
+
+func (s *sharing) exchange(n *graph.Node, p *piece) {
+	if p.way = exchanged; n.Op() == graph.OpGather {
+		p.indices = s.want(n.Operands()[1], p.rank, all)
+	}
+	for rank := range s.members {
+		if !s.contributes(n, rank) {
+			continue
+		}
+		wanted := term
+		if s.forms[n.Index()].kind == cut {
+			wanted = s.shareOf(n, rank)
+		}
+		from := s.want(n, rank, wanted)
+		p.sources, from.sent = append(p.sources, from), from.sent || rank != p.rank
+	}
+}
+
+// contributes reports whether a rank has a share or a term of n.
+func (s *sharing) contributes(n *graph.Node, rank int) bool {
+	if s.forms[n.Index()].length > 0 {
+		return s.shareOf(n, rank).count() > 0
+	}
+	if n.Op() == graph.OpAdd && s.contributes(n.Operands()[1], rank) {
+		return true
+	}
+	return s.contributes(n.Operands()[0], rank)
+}
+
+func (s *sharing) wantOperands(n *graph.Node, p *piece) {
+	p.sources = make([]*piece, len(n.Operands()))
+	for i, operand := range n.Operands() {
+		if wanted := s.needs(p, i); wanted != term || s.contributes(operand, p.rank) {
+			p.sources[i] = s.want(operand, p.rank, wanted)
+		}
+	}
+}
+
+// needs is the span of operand i that a computed piece reads.
+func (s *sharing) needs(p *piece, i int) span {
+	f, own := &s.forms[p.node.Index()], p.span
+	if own == all {
+		return all
+	}
+	if own == term && f.length > 0 {
+		own = s.shareOf(p.node, p.rank)
+	}
+	return rules[p.node.Op()].needs(f, p.node, own, i)
+}
+
+// held is the bytes of weights and state on each rank.
+func (s *sharing) held() []int64 {
+	bytes := make([]int64, len(s.members))
+	for i, n := range s.graph.Nodes() {
+		for _, p := range s.pieces[i] {
+			if n.Resident() {
+				bytes[p.rank] += p.shape().Max().Bytes(n.Type())
+			}
+		}
+	}
+	return bytes
+}
+
+// shape is that of a piece that is not a term.
+func (p *piece) shape() graph.Shape {
+	shape := p.node.Shape()
+	if p.span != all {
+		shape[p.span.axis] = graph.Dim(p.span.count())
+	}
+	return shape
+}

@@ -1,0 +1,64 @@
+package split
+
+import (
+	"io"
+
+	"github.com/weft/weft/graph"
+)
+
+// Shard is the source of one device's share of a weight: Count runs of Run bytes
+// of the whole, which begin Stride apart from Start on.
+type Shard struct {
+	Whole                     graph.Source
+	Start, Run, Stride, Count int64
+}
+
+func shardOf(weight *graph.Node, s span) graph.Source {
+	if weight.Source() == nil {
+		return nil
+	}
+	bytes := func(length int64) int64 {
+		return weight.Type().RowBytes(length * inside(weight.Shape(), s.axis))
+	}
+	stride := bytes(weight.Shape()[s.axis].Max())
+	return Shard{Whole: weight.Source(), Start: bytes(s.from), Run: bytes(s.count()), Stride: stride, Count: weight.MaxBytes() / stride}
+}
+
+const (
+	// A gap of up to smallGap bytes is read sooner than a call to skip it is made.
+	smallGap   = 8 << 10
+	batchBytes = 128 << 10
+)
+
+// ReadAt reads the runs as if they lay end to end.
+func (s Shard) ReadAt(p []byte, offset int64) (n int, err error) {
+	var batch []byte
+	for n < len(p) {
+		at, rest := offset+int64(n), p[n:]
+		if at < 0 || at >= s.Run*s.Count {
+			return n, io.EOF
+		}
+		run, skip := at/s.Run, at%s.Run
+		from := s.Start + run*s.Stride + skip
+		runs := min(int64(len(rest))/s.Run, s.Count-run, batchBytes/s.Stride)
+		if skip > 0 || runs < 2 || s.Stride-s.Run > smallGap {
+			rest = rest[:min(int64(len(rest)), s.Run-skip)]
+			if got, err := s.Whole.ReadAt(rest, from); got < len(rest) {
+				return n + got, err
+			}
+			n += len(rest)
+			continue
+		}
+		if batch == nil {
+			batch = make([]byte, batchBytes)
+		}
+		wanted := batch[:(runs-1)*s.Stride+s.Run]
+		if got, err := s.Whole.ReadAt(wanted, from); got < len(wanted) {
+			return n, err
+		}
+		for i := range runs {
+			n += copy(p[n:], wanted[i*s.Stride:][:s.Run])
+		}
+	}
+	return n, nil
+}
