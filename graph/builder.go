@@ -151,6 +151,7 @@ func (b *Builder) add(op Op, name string, attrs Attrs, operands []*Tensor) *Tens
 		return t
 	}
 	attrs.Shape, attrs.Strides, attrs.Order = slices.Clone(attrs.Shape), slices.Clone(attrs.Strides), slices.Clone(attrs.Order)
+	attrs.Kernel, attrs.Padding, attrs.Dilation = slices.Clone(attrs.Kernel), slices.Clone(attrs.Padding), slices.Clone(attrs.Dilation)
 	n := &Node{index: len(b.nodes), op: op, name: name, pin: b.pin, attrs: attrs}
 	if err := b.complete(n, rule, operands); err != nil {
 		b.fail(fmt.Errorf("%s: %w", n, err))
@@ -242,7 +243,8 @@ func (a Attrs) check(allowed []string) error {
 		{"offset", a.Offset != 0}, {"order", len(a.Order) > 0}, {"axis", a.Axis != 0},
 		{"start", a.Start != 0}, {"count", a.Count != 0}, {"scale", a.Scale != 0}, {"bias", a.Bias != 0},
 		{"epsilon", a.Epsilon != 0}, {"halves", a.Halves}, {"window", a.Window != 0},
-		{"bidirectional", a.Bidirectional},
+		{"bidirectional", a.Bidirectional}, {"kernel", len(a.Kernel) > 0}, {"padding", len(a.Padding) > 0},
+		{"dilation", len(a.Dilation) > 0},
 	} {
 		if f.set && !slices.Contains(allowed, f.name) {
 			return fmt.Errorf("it has no attribute %q", f.name)

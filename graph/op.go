@@ -25,6 +25,7 @@ const (
 	OpGetRows Op = "get_rows"
 	OpSetRows Op = "set_rows"
 	OpGather  Op = "gather"
+	OpScatter Op = "scatter"
 	OpSteer   Op = "steer"
 
 	OpAdd     Op = "add"
@@ -32,6 +33,10 @@ const (
 	OpMul     Op = "mul"
 	OpDiv     Op = "div"
 	OpScale   Op = "scale"
+	OpSqrt    Op = "sqrt"
+	OpExp     Op = "exp"
+	OpErf     Op = "erf"
+	OpStep    Op = "step"
 	OpReLU    Op = "relu"
 	OpGELU    Op = "gelu"
 	OpGELUErf Op = "gelu_erf"
@@ -53,6 +58,11 @@ const (
 	OpMix           Op = "mix"
 	OpRoPE          Op = "rope"
 	OpAttention     Op = "attention"
+
+	OpIm2Col  Op = "im2col"
+	OpCol2Im  Op = "col2im"
+	OpMaxPool Op = "max_pool"
+	OpAvgPool Op = "avg_pool"
 )
 
 // Attrs holds an operation's constants. [Op.Attributes] names those that an
@@ -73,6 +83,10 @@ type Attrs struct {
 	Window  int64   `msgpack:"window,omitempty"`
 
 	Bidirectional bool `msgpack:"bidirectional,omitempty"`
+
+	Kernel   []int64 `msgpack:"kernel,omitempty"`
+	Padding  []int64 `msgpack:"padding,omitempty"`
+	Dilation []int64 `msgpack:"dilation,omitempty"`
 }
 
 // Family groups operations that passes over a graph treat alike.
@@ -112,6 +126,9 @@ type opRule struct {
 	// infer checks the operands and sets the node's type and shape, and for an
 	// alias its root, offset and strides.
 	infer func(n *Node) error
+	// An operation has either a gradient, or the reason why not and what to do instead.
+	gradient gradientRule
+	whyNone  string
 }
 
 func (r opRule) written() (int, bool) { return r.writes - 1, r.writes > 0 }
@@ -130,52 +147,71 @@ func (r opRule) ofLists() opRule          { r.lists = true; return r }
 func (r opRule) strided() opRule          { r.layout = anyStrides; return r }
 func (r opRule) writing(index int) opRule { r.writes = index + 1; return r }
 
+func (r opRule) back(g gradientRule) opRule   { r.gradient = g; return r }
+func (r opRule) noGradient(why string) opRule { r.whyNone = why; return r }
+
 var leaf = opRule{family: Leaf, infer: inferLeaf, attrs: []string{"type", "shape"}}
 
-var opTable = map[Op]opRule{
-	OpInput:  leaf,
-	OpWeight: leaf,
-	OpState:  leaf,
-	OpOutput: {family: Sink, min: 1, max: 1, layout: dense, anyType: true, infer: inferOutput},
+var opTable = map[Op]opRule{}
 
-	OpReshape: alias(dense, inferReshape, "shape"),
-	OpPermute: alias(anyStrides, inferPermute, "order"),
-	OpSlice:   alias(anyStrides, inferSlice, "axis", "start", "count"),
-	OpView:    alias(dense, inferView, "shape", "strides", "offset"),
+// The table cannot be its variable's initial value: gradients add nodes, which consults it.
+func init() {
+	maps.Copy(opTable, map[Op]opRule{
+		OpInput:  leaf,
+		OpWeight: leaf,
+		OpState:  leaf,
+		OpOutput: {family: Sink, min: 1, max: 1, layout: dense, anyType: true, infer: inferOutput},
 
-	OpCopy:    kernel(1, inferCopy, "type").ofAnyType().strided(),
-	OpConcat:  kernel(2, inferConcat, "axis"),
-	OpGetRows: kernel(2, inferGetRows).ofAnyType(),
-	OpSetRows: kernel(3, inferSetRows).ofAnyType().writing(0),
-	OpGather:  kernel(2, inferGather),
-	OpSteer:   kernel(5, inferSteer, "start").ofLists(),
+		OpReshape: alias(dense, inferReshape, "shape").back(backReshape),
+		OpPermute: alias(anyStrides, inferPermute, "order").back(backPermute),
+		OpSlice:   alias(anyStrides, inferSlice, "axis", "start", "count").back(backSlice),
+		OpView:    alias(dense, inferView, "shape", "strides", "offset").back(backView),
 
-	OpAdd:     kernel(2, inferBroadcast),
-	OpSub:     kernel(2, inferBroadcast),
-	OpMul:     kernel(2, inferBroadcast),
-	OpDiv:     kernel(2, inferBroadcast),
-	OpScale:   kernel(1, inferSame, "scale", "bias"),
-	OpReLU:    kernel(1, inferSame),
-	OpGELU:    kernel(1, inferSame),
-	OpGELUErf: kernel(1, inferSame),
-	OpSiLU:    kernel(1, inferSame),
-	OpTanh:    kernel(1, inferSame),
-	OpSwiGLU:  kernel(2, inferSame),
+		OpCopy:    kernel(1, inferCopy, "type").ofAnyType().strided().back(backCopy),
+		OpConcat:  kernel(2, inferConcat, "axis").back(backConcat),
+		OpGetRows: kernel(2, inferGetRows).ofAnyType().back(backGetRows),
+		OpSetRows: kernel(3, inferSetRows).ofAnyType().writing(0).back(backSetRows),
+		OpGather:  kernel(2, inferGather).back(backGather),
+		OpScatter: kernel(2, inferScatter, "shape").back(backScatter),
+		OpSteer:   kernel(5, inferSteer, "start").ofLists().noGradient("it is for sampling, so take the loss before it"),
 
-	OpSum:       kernel(1, inferReduce(F32)),
-	OpMean:      kernel(1, inferReduce(F32)),
-	OpLogSumExp: kernel(1, inferReduce(F32)),
-	OpArgmax:    kernel(1, inferReduce(I32)),
-	OpTopK:      kernel(1, inferTopK, "count"),
-	OpSoftmax:   kernel(1, inferSame),
-	OpRMSNorm:   kernel(1, inferNorm, "epsilon").optional(1),
-	OpLayerNorm: kernel(1, inferNorm, "epsilon").optional(2),
+		OpAdd:     kernel(2, inferBroadcast).back(backAdd),
+		OpSub:     kernel(2, inferBroadcast).back(backSub),
+		OpMul:     kernel(2, inferBroadcast).back(backMul),
+		OpDiv:     kernel(2, inferBroadcast).back(backDiv),
+		OpScale:   kernel(1, inferSame, "scale", "bias").back(backScale),
+		OpSqrt:    kernel(1, inferSame).back(backSqrt),
+		OpExp:     kernel(1, inferSame).back(backExp),
+		OpErf:     kernel(1, inferSame).back(backErf),
+		OpStep:    kernel(1, inferSame).back(backStep),
+		OpReLU:    kernel(1, inferSame).back(backReLU),
+		OpGELU:    kernel(1, inferSame).back(backGELU),
+		OpGELUErf: kernel(1, inferSame).back(backGELUErf),
+		OpSiLU:    kernel(1, inferSame).back(backSiLU),
+		OpTanh:    kernel(1, inferSame).back(backTanh),
+		OpSwiGLU:  kernel(2, inferSame).back(backSwiGLU),
 
-	OpMatMul:        kernel(2, inferMatMul).ofAnyType(),
-	OpMatMulExperts: kernel(3, inferMatMulExperts).ofAnyType(),
-	OpMix:           kernel(2, inferMix),
-	OpRoPE:          kernel(3, inferRoPE, "halves"),
-	OpAttention:     kernel(7, inferAttention, "scale", "window", "bidirectional").writing(AttentionCache),
+		OpSum:       kernel(1, inferReduce(F32)).back(backSum),
+		OpMean:      kernel(1, inferReduce(F32)).back(backMean),
+		OpLogSumExp: kernel(1, inferReduce(F32)).back(backLogSumExp),
+		OpArgmax:    kernel(1, inferReduce(I32)).noGradient("its result is indices"),
+		OpTopK:      kernel(1, inferTopK, "count").noGradient("its result is indices"),
+		OpSoftmax:   kernel(1, inferSame).back(backSoftmax),
+		OpRMSNorm:   kernel(1, inferNorm, "epsilon").optional(1).back(backNorm),
+		OpLayerNorm: kernel(1, inferNorm, "epsilon").optional(2).back(backNorm),
+
+		OpMatMul:        kernel(2, inferMatMul).ofAnyType().back(backMatMul),
+		OpMatMulExperts: kernel(3, inferMatMulExperts).ofAnyType().back(backMatMulExperts),
+		OpMix:           kernel(2, inferMix).back(backMix),
+		OpRoPE:          kernel(3, inferRoPE, "halves").back(backRoPE),
+		OpAttention: kernel(7, inferAttention, "scale", "window", "bidirectional").writing(AttentionCache).
+			noGradient("it reads a cache that earlier runs wrote, so train with matmul and softmax"),
+
+		OpIm2Col:  kernel(1, inferIm2Col, "kernel", "strides", "padding", "dilation", "bias").back(backIm2Col),
+		OpCol2Im:  kernel(1, inferCol2Im, "kernel", "strides", "padding", "dilation", "shape").back(backCol2Im),
+		OpMaxPool: kernel(1, inferPool, "kernel", "strides", "padding").back(backMaxPool),
+		OpAvgPool: kernel(1, inferPool, "kernel", "strides", "padding").back(backAvgPool),
+	})
 }
 
 // Ops lists every operation, sorted by name.

@@ -165,6 +165,16 @@ func inferGather(n *Node) error {
 	return expect("the indices", indices, I32, n.shape[:]...)
 }
 
+func inferScatter(n *Node) error {
+	x := n.operands[0]
+	if len(n.attrs.Shape) != 1 {
+		return fmt.Errorf("shape has %d dimensions: give one, the length of the result's rows", len(n.attrs.Shape))
+	}
+	n.typ, n.shape = F32, x.shape
+	n.shape[0] = n.attrs.Shape[0]
+	return expect("the indices", n.operands[1], I32, x.shape[:]...)
+}
+
 func inferMatMul(n *Node) error {
 	w, x := n.operands[0], n.operands[1]
 	if w.typ == I32 || x.typ != F32 {

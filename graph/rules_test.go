@@ -32,6 +32,13 @@ var results = []struct {
 	{"f32 [5, ≤8, 6]", func(s sketch) *Tensor { return s.MatMul(s.in(Q4_0, 32, 5, 2), s.f32(32, s.rows, 6)) }},
 	{"f32 [8, 2, ≤8]", func(s sketch) *Tensor { return s.f32(8, 2, s.rows).RoPE(s.i32(s.rows), s.f32(3), true) }},
 	{"f32 [16, 4, ≤8]", func(s sketch) *Tensor { return s.attention(func(a *Attention) { a.Window = 9 }) }},
+	{"f32 [9, ≤8]", func(s sketch) *Tensor { return s.f32(2, s.rows).Sqrt().Exp().Erf().Step().Scatter(s.i32(2, s.rows), 9) }},
+	{"f32 [7, 5, 4, ≤8]", func(s sketch) *Tensor { return s.Conv2D(s.f32(3, 2, 3, 4), s.f32(9, 6, 3, s.rows), Patches{}) }},
+	{"f32 [9, 6, 3]", func(s sketch) *Tensor { return s.f32(18, 7, 5).Col2Im(Patches{Kernel: [2]int64{3, 2}}, 9, 6) }},
+	{"f32 [2, 1, 3]", func(s sketch) *Tensor {
+		p := Patches{Kernel: [2]int64{2, 2}}
+		return s.f32(9, 6, 3).MaxPool(p).AvgPool(p)
+	}},
 	{"f32 [16, 4, ≤8]", attending(func(_ sketch, a *Attention) { a.Bidirectional = true })},
 	{"f32 [32, 4, ≤8]", attending(func(s sketch, a *Attention) {
 		a.Queries, a.Keys, a.Values, a.Cache = s.f32(32, 4, s.rows), s.f32(32, 2, s.rows), s.f32(32, 2, s.rows), s.Cache("bytes", Q8_0, 32, 2, 3)

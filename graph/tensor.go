@@ -82,6 +82,13 @@ func (x *Tensor) SetRows(rows, indices *Tensor) *Tensor {
 // index out of range fails the run.
 func (x *Tensor) Gather(indices *Tensor) *Tensor { return x.apply(OpGather, Attrs{}, indices) }
 
+// Scatter is the reverse of [Tensor.Gather]: rows of zeros of the given length,
+// to which each element of x is added at its I32 index. An index out of range
+// fails the run.
+func (x *Tensor) Scatter(indices *Tensor, length Dim) *Tensor {
+	return x.apply(OpScatter, Attrs{Shape: []Dim{length}}, indices)
+}
+
 // Add is x + y. In either operand, a dimension of length 1 repeats to match.
 func (x *Tensor) Add(y *Tensor) *Tensor { return x.apply(OpAdd, Attrs{}, y) }
 
@@ -98,6 +105,18 @@ func (x *Tensor) Div(y *Tensor) *Tensor { return x.apply(OpDiv, Attrs{}, y) }
 func (x *Tensor) Scale(scale, bias float32) *Tensor {
 	return x.apply(OpScale, Attrs{Scale: scale, Bias: bias})
 }
+
+// Sqrt is the square root.
+func (x *Tensor) Sqrt() *Tensor { return x.apply(OpSqrt, Attrs{}) }
+
+// Exp is the exponential.
+func (x *Tensor) Exp() *Tensor { return x.apply(OpExp, Attrs{}) }
+
+// Erf is the error function.
+func (x *Tensor) Erf() *Tensor { return x.apply(OpErf, Attrs{}) }
+
+// Step is 1 where x > 0, and elsewhere 0, even for NaN.
+func (x *Tensor) Step() *Tensor { return x.apply(OpStep, Attrs{}) }
 
 // ReLU is max(x, 0).
 func (x *Tensor) ReLU() *Tensor { return x.apply(OpReLU, Attrs{}) }

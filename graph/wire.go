@@ -57,7 +57,7 @@ func (g *Graph) MarshalBinary() ([]byte, error) {
 // Decode reads what [Graph.MarshalBinary] wrote, and checks it as a [Builder]
 // would. The data need not be trusted.
 func Decode(data []byte) (*Graph, error) {
-	const entriesPerNode = 20 // a view with a name and a pin has the most, 18
+	const entriesPerNode = 24 // a col2im with a name and a pin has the most, 21
 	var w wireGraph
 	err := packed.Unmarshal(data, &w, MaxNodes*entriesPerNode)
 	// Another version may be laid out differently after its number.
