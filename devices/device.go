@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/weft/weft/graph"
 )
@@ -66,6 +67,15 @@ type Ports interface {
 	Receive(input *graph.Node) ([]byte, error)
 	// Send takes an output's bytes, which are valid only during the call.
 	Send(output *graph.Node, data []byte) error
+}
+
+// Timer is a further interface that [Ports] may have. A device that can time its
+// nodes then reports them; the CPU does. Runs with other ports pay nothing for it.
+type Timer interface {
+	// Computed tells when some nodes, which ran as one, began and ended. It is
+	// called in order, from the goroutine of Compute, and holds up the device
+	// until it returns. nodes stays valid, and must not be changed.
+	Computed(nodes []*graph.Node, start, end time.Time)
 }
 
 // Errors that a device's errors match.

@@ -10,6 +10,8 @@ const (
 	tileQueries = 24
 	// maxPartials bounds the floats that hold segments computed apart.
 	maxPartials = 1 << 22
+	// storeCost is the time to store an element of a key and of a value.
+	storeCost = 4
 )
 
 // attention splits its work into tiles. A tile is the queries of one kv head in
@@ -33,7 +35,9 @@ type attention struct {
 	stretches          []int32   // the first row of each, and then the number of rows
 	partials           []float32 // by tile, segment and query
 	segments           int       // the most that a tile has
-	longest            int       // the most rows that a stretch has
+	tiles              int
+	tilesStore         bool // each kv head is one tile, which stores its keys and values
+	longest            int  // the most rows that a stretch has
 }
 
 func compileAttention(c *compiler, n *graph.Node) kernel {
@@ -66,23 +70,25 @@ func (k *attention) run() error {
 	if err := k.readRows(); err != nil {
 		return err
 	}
-	rows := len(k.position)
-	if err := k.spread((*storing)(k), k.keys.n[1], float64(rows*k.size)); err != nil {
-		return err
-	}
 	seen := k.findStretches()
-	tiles, queries := k.keys.n[1]*k.headBlocks()*(len(k.stretches)-1), k.longest*k.tileHeads
+	k.tiles = k.keys.n[1] * k.headBlocks() * (len(k.stretches) - 1)
+	queries := k.longest * k.tileHeads
 	cost := float64(seen) / float64(len(k.stretches)-1) * float64(k.size) * (4*byteCost + 2*productCost*float64(queries))
 
 	// With too few tiles to keep the threads level, each segment is a unit.
-	threads := len(k.device.scratch)
-	if k.segments == 1 || threads == 1 || tiles >= 16*threads || tiles*k.segments*queries*k.partialLen() > k.room {
-		return k.spread(k, tiles, cost+callCost)
+	whole := k.segments == 1 || k.tiles >= 16*len(k.device.scratch) || k.tiles*k.segments*queries*k.partialLen() > k.room
+	if k.tilesStore = whole && k.tiles == k.keys.n[1]; !k.tilesStore {
+		if err := k.spread((*storing)(k), k.keys.n[1], storeCost*float64(len(k.position)*k.size)); err != nil {
+			return err
+		}
 	}
-	if err := k.spread((*segmenting)(k), tiles*k.segments, cost/float64(k.segments)); err != nil {
+	if whole {
+		return k.spread(k, k.tiles, cost+callCost)
+	}
+	if err := k.spread((*segmenting)(k), k.tiles*k.segments, cost/float64(k.segments)); err != nil {
 		return err
 	}
-	return k.spread((*merging)(k), tiles, float64(k.segments*queries)*3*callCost)
+	return k.spread((*merging)(k), k.tiles, float64(k.segments*queries)*3*callCost)
 }
 
 func (k *attention) readRows() (err error) {
@@ -143,16 +149,25 @@ func (k *attention) headBlocks() int { return ceilDiv(k.group, k.tileHeads) }
 // Do computes whole tiles.
 func (k *attention) Do(thread, from, to int) {
 	s := &k.device.scratch[thread].attention
+	next := k.tile(from, s)
+	next.warm(next.from / segmentLen)
 	for unit := from; unit < to; unit++ {
-		t := k.tile(unit, s)
+		t := next
+		if k.tilesStore {
+			k.store(k.device.scratch[thread], t.kvHead)
+		}
 		t.loadQueries()
 		t.prefetch(k.out)
 		if unit+1 < to {
-			next := k.tile(unit+1, s)
+			next = k.tile(unit+1, s)
 			next.prefetch(k.queries)
 		}
 		for segment := t.from / segmentLen; segment*segmentLen < t.to; segment++ {
-			if !t.attend(segment, s.partials[:]) || k.ctx.Err() != nil {
+			ahead := t.opening(segment + 1)
+			if ahead[0] == nil {
+				ahead = next.opening(next.from / segmentLen)
+			}
+			if !t.attend(segment, s.partials[:], ahead) || k.ctx.Err() != nil {
 				return
 			}
 			t.merge(segment, s.partials[:])
@@ -161,24 +176,31 @@ func (k *attention) Do(thread, from, to int) {
 	}
 }
 
-// slot is where the partials of one segment of a tile wait to be merged.
-func (k *attention) slot(unit int) []float32 {
+// slot is where the partials of a tile's i-th segment wait to be merged.
+func (k *attention) slot(tile, i int) []float32 {
 	size := k.longest * k.tileHeads * k.partialLen()
-	return k.partials[unit*size:][:size]
+	return k.partials[(tile*k.segments+i)*size:][:size]
 }
 
-// segmenting is the task of computing each segment of each tile.
+// segmenting is the task of computing each segment of each tile. Neighbouring
+// units have the same segment, since the heads of a page lie together in memory.
 type segmenting attention
 
 func (sg *segmenting) Do(thread, from, to int) {
 	k := (*attention)(sg)
-	var t tile
+	find := func(unit int) (t tile, segment int) {
+		t = k.tile(unit%k.tiles, &k.device.scratch[thread].attention)
+		return t, t.from/segmentLen + unit/k.tiles
+	}
+	next, nextSegment := find(from)
+	next.warm(nextSegment)
 	for unit := from; unit < to; unit++ {
-		if unit == from || unit%k.segments == 0 {
-			t = k.tile(unit/k.segments, &k.device.scratch[thread].attention)
-			t.loadQueries()
+		t, segment := next, nextSegment
+		if next, nextSegment = find(unit + 1); segment*segmentLen >= t.to {
+			continue
 		}
-		if segment := t.from/segmentLen + unit%k.segments; segment*segmentLen < t.to && !t.attend(segment, k.slot(unit)) {
+		t.loadQueries()
+		if !t.attend(segment, k.slot(unit%k.tiles, unit/k.tiles), next.opening(nextSegment)) {
 			return
 		}
 	}
@@ -192,7 +214,7 @@ func (m *merging) Do(thread, from, to int) {
 	for unit := from; unit < to; unit++ {
 		t := k.tile(unit, &k.device.scratch[thread].attention)
 		for i, segment := 0, t.from/segmentLen; segment*segmentLen < t.to; i, segment = i+1, segment+1 {
-			t.merge(segment, k.slot(unit*k.segments+i))
+			t.merge(segment, k.slot(unit, i))
 		}
 		t.finish()
 	}

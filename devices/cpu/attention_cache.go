@@ -33,26 +33,29 @@ func (k *attention) scales(half []byte) []uint16 { return as[uint16](half[graph.
 type storing attention
 
 func (st *storing) Do(thread, from, to int) {
-	k, s := (*attention)(st), st.device.scratch[thread]
 	for head := from; head < to; head++ {
-		for row, position := range k.position {
-			keys, values := k.page(k.sequence[row], int(position)/graph.PageSize, head)
-			if keys == nil {
-				return
-			}
-			at, slot := coordinates{i1: head, i2: row}, int(position)%graph.PageSize
-			if k.cache.typ == graph.Q8_0 {
-				k.storeBlocks(s, keys, slot, k.keys.floats(at), slot, graph.PageSize)
-				k.storeBlocks(s, values, slot, k.values.floats(at), slot*k.size, 1)
-				continue
-			}
-			key, column := as[uint16](s.gathered[:])[:k.size], as[uint16](keys)[slot:]
-			k.vector.ToF16(key, k.keys.floats(at))
-			for i, half := range key {
-				column[i*graph.PageSize] = half
-			}
-			k.vector.ToF16(as[uint16](values)[slot*k.size:][:k.size], k.values.floats(at))
+		(*attention)(st).store(st.device.scratch[thread], head)
+	}
+}
+
+func (k *attention) store(s *scratch, head int) {
+	for row, position := range k.position {
+		keys, values := k.page(k.sequence[row], int(position)/graph.PageSize, head)
+		if keys == nil {
+			return
 		}
+		at, slot := coordinates{i1: head, i2: row}, int(position)%graph.PageSize
+		if k.cache.typ == graph.Q8_0 {
+			k.storeBlocks(s, keys, slot, k.keys.floats(at), slot, graph.PageSize)
+			k.storeBlocks(s, values, slot, k.values.floats(at), slot*k.size, 1)
+			continue
+		}
+		key, column := as[uint16](s.gathered[:])[:k.size], as[uint16](keys)[slot:]
+		k.vector.ToF16(key, k.keys.floats(at))
+		for i, half := range key {
+			column[i*graph.PageSize] = half
+		}
+		k.vector.ToF16(as[uint16](values)[slot*k.size:][:k.size], k.values.floats(at))
 	}
 }
 
@@ -70,13 +73,13 @@ func (k *attention) storeBlocks(s *scratch, half []byte, slot int, x []float32, 
 
 // score fills a page's columns of the scores, and prefetches as much from ahead.
 // Those that a row does not see may get anything.
-func (t *tile) score(keys []byte, column, slots int, ahead []byte) {
+func (t *tile) score(keys []byte, column, slots int, ahead [2][]byte) {
 	p, cols := &t.s.product, ceilDiv(slots, vector.ProductStep)*vector.ProductStep
 	if t.cache.typ == graph.F16 {
 		*p = vector.Product{
 			Out: &t.s.scores[column], OutStride: scoreStride, Fresh: true,
 			A: &t.s.queries[0], AStride: t.size,
-			B: &keys[0], BStride: 2 * graph.PageSize, Ahead: &ahead[0],
+			B: &keys[0], BStride: 2 * graph.PageSize, Ahead: &ahead[0][0], Beyond: &ahead[1][0],
 			Depth: t.size, Cols: cols,
 		}
 		t.vector.Multiply(p, t.rows*t.heads)
@@ -87,7 +90,8 @@ func (t *tile) score(keys []byte, column, slots int, ahead []byte) {
 		*p = vector.Product{
 			Out: &t.s.scores[column], OutStride: scoreStride, Fresh: i == 0,
 			A: &t.s.queries[i], AStride: t.size,
-			B: &keys[i*graph.PageSize], BStride: graph.PageSize, Ahead: &ahead[i*graph.PageSize],
+			B: &keys[i*graph.PageSize], BStride: graph.PageSize,
+			Ahead: &ahead[0][i*graph.PageSize/2], Beyond: &ahead[1][i*graph.PageSize/2],
 			Format: vector.ColumnScaled, Scales: &t.s.scales[i/q8Len*graph.PageSize],
 			Depth: q8Len, Cols: cols,
 		}
@@ -96,15 +100,17 @@ func (t *tile) score(keys []byte, column, slots int, ahead []byte) {
 }
 
 // widenScales readies those of a Q8_0 page for the products that follow.
-func (t *tile) widenScales(half, ahead []byte) {
+func (t *tile) widenScales(half []byte, ahead [2][]byte) {
 	scales := t.scales(half)
 	t.vector.FromF16(t.s.scales[:len(scales)], scales)
-	t.vector.Prefetch(ahead[graph.PageSize*t.size:])
+	for _, next := range ahead {
+		t.vector.Prefetch(next[len(next)-2*len(scales):])
+	}
 }
 
 // addValues adds the weighted values of some positions in one page to the
 // partials of some rows.
-func (t *tile) addValues(values, ahead []byte, partials []float32, row, rows, from, to int) {
+func (t *tile) addValues(values []byte, ahead [2][]byte, partials []float32, row, rows, from, to int) {
 	if from >= to {
 		return
 	}
@@ -113,7 +119,7 @@ func (t *tile) addValues(values, ahead []byte, partials []float32, row, rows, fr
 	if t.cache.typ == graph.F16 {
 		*p = vector.Product{
 			Out: &partials[0], OutStride: t.partialLen(), A: weights, AStride: scoreStride,
-			B: &values[2*slot*t.size], BStride: 2 * t.size, Ahead: &ahead[0],
+			B: &values[2*slot*t.size], BStride: 2 * t.size, Ahead: &ahead[0][0], Beyond: &ahead[1][0],
 			Depth: to - from, Cols: t.size,
 		}
 		t.vector.Multiply(p, rows*t.heads)
@@ -122,7 +128,8 @@ func (t *tile) addValues(values, ahead []byte, partials []float32, row, rows, fr
 	for i := 0; i < t.size; i += q8Len {
 		*p = vector.Product{
 			Out: &partials[i], OutStride: t.partialLen(), A: weights, AStride: scoreStride,
-			B: &values[slot*t.size+i], BStride: t.size, Ahead: &ahead[i*graph.PageSize],
+			B: &values[slot*t.size+i], BStride: t.size,
+			Ahead: &ahead[0][i*graph.PageSize/2], Beyond: &ahead[1][i*graph.PageSize/2],
 			Format: vector.RowScaled, Scales: &t.s.scales[i/q8Len*graph.PageSize+slot],
 			Depth: to - from, Cols: q8Len,
 		}

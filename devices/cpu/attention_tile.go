@@ -64,30 +64,68 @@ func (t *tile) loadQueries() {
 	}
 }
 
-// attend computes each query's partial for one segment, unless a page is bad.
-func (t *tile) attend(segment int, partials []float32) bool {
-	const perSegment = segmentLen / graph.PageSize
+// attend computes each query's partial for one segment, unless a page is bad. On
+// the way it prefetches next, the opening of what the thread does after it.
+func (t *tile) attend(segment int, partials []float32, next [2][]byte) bool {
 	base := segment * segmentLen
 	from, to := max(t.from, base), min(t.to, base+segmentLen)
-	low, high := (from-base)/graph.PageSize, ceilDiv(to-base, graph.PageSize)
+	low, pages := from/graph.PageSize, ceilDiv(to, graph.PageSize)-from/graph.PageSize
 
-	// The page after the last is only there to be prefetched.
-	var keys, values [perSegment + 1][]byte
-	for i := low; i <= high; i++ {
-		index := min(segment*perSegment+i, (t.to-1)/graph.PageSize)
-		if keys[i], values[i] = t.page(t.sequence[t.row], index, t.kvHead); keys[i] == nil {
+	// The keys and then the values, in the order that they are read, and two more
+	// that will be read after them.
+	var halves [2*segmentLen/graph.PageSize + 2][]byte
+	for i := range pages {
+		if halves[i], halves[pages+i] = t.page(t.sequence[t.row], low+i, t.kvHead); halves[i] == nil {
 			return false
 		}
 	}
-	keys[high], values[high] = values[low], keys[high] // what is read next
-	for i := low; i < high; i++ {
-		t.score(keys[i], i*graph.PageSize, min(to-base-i*graph.PageSize, graph.PageSize), keys[i+1])
+	if next[0] == nil || next[1] == nil {
+		next = [2][]byte{halves[0], halves[0]}
+	}
+	copy(halves[2*pages:], next[:])
+
+	for i := range pages {
+		start := (low + i) * graph.PageSize
+		t.score(halves[i], start-base, min(to-start, graph.PageSize), t.lookAhead(halves[:], i))
 	}
 	t.weigh(base, partials)
-	for i := low; i < high; i++ {
-		t.mix(values[i], base+i*graph.PageSize, partials, values[i+1])
+	for i := range pages {
+		t.mix(halves[pages+i], (low+i)*graph.PageSize, partials, t.lookAhead(halves[:], pages+i))
 	}
 	return true
+}
+
+// opening is the first two halves of pages that attend reads in a segment, if any.
+func (t *tile) opening(segment int) [2][]byte {
+	from, to := max(t.from, segment*segmentLen), min(t.to, (segment+1)*segmentLen)
+	if from >= to {
+		return [2][]byte{}
+	}
+	index := from / graph.PageSize
+	keys, then := t.page(t.sequence[t.row], index, t.kvHead)
+	if (index+1)*graph.PageSize < to {
+		then, _ = t.page(t.sequence[t.row], index+1, t.kvHead)
+	}
+	return [2][]byte{keys, then}
+}
+
+// warm prefetches an opening that nothing before it could.
+func (t *tile) warm(segment int) {
+	for _, half := range t.opening(segment) {
+		if half != nil {
+			t.vector.Prefetch(half)
+		}
+	}
+}
+
+// lookAhead is what to prefetch while reading halves[i]. Each pair brings in the
+// next pair side by side.
+func (t *tile) lookAhead(halves [][]byte, i int) [2][]byte {
+	pair, offset := i&^1+2, i%2*t.size*graph.PageSize
+	if t.cache.typ == graph.Q8_0 {
+		offset /= 2
+	}
+	return [2][]byte{halves[pair][offset:], halves[pair+1][offset:]}
 }
 
 // weigh turns scores into weights, and starts the partials.
@@ -105,7 +143,7 @@ func (t *tile) weigh(base int, partials []float32) {
 
 // mix adds a page's weighted values to the partials. The rows go together over
 // the slots that all of them see. No row touches another slot, which may hold NaN.
-func (t *tile) mix(values []byte, start int, partials []float32, ahead []byte) {
+func (t *tile) mix(values []byte, start int, partials []float32, ahead [2][]byte) {
 	if t.cache.typ == graph.Q8_0 {
 		t.widenScales(values, ahead)
 	}

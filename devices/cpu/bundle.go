@@ -42,10 +42,16 @@ func (c *compiler) product(n *graph.Node) product {
 	return product{n, c.tensor(n), c.tensor(w), c.regionOf[w.Index()], matmul.For(c.device.tier, w.Type(), false)}
 }
 
+// fixedRows reports whether p is empty only if its activations are.
+func (p product) fixedRows() bool {
+	_, varies := p.w.shape[1].Param()
+	return !varies
+}
+
 // preparedBytes is the room for a row of activations, whether p's weights are packed or not.
 func (c *compiler) preparedBytes(p product) int {
 	cols := p.w.most(0)
-	return wholeLines(max(p.kernel.PreparedBytes(cols), matmul.For(c.device.tier, p.w.typ, true).PreparedBytes(cols)))
+	return max(p.kernel.InputStride(cols), matmul.For(c.device.tier, p.w.typ, true).InputStride(cols))
 }
 
 // bundle starts with p. Unless it reads x in place, it has no more use for x by
@@ -79,10 +85,9 @@ func overlap(a, b []byte) bool {
 
 // admit adds next if it can run at once with b's products, and is empty when they are.
 func (b *bundle) admit(next product) bool {
-	fixedRows := func(p product) bool { _, param := p.w.shape[1].Param(); return !param }
 	lead, operands := b.strands[0].products[0], next.node.Operands()
 	if !slices.Equal(operands[1:], lead.node.Operands()[1:]) || !operands[0].Root().Resident() ||
-		len(b.strands) == maxStrands || !fixedRows(lead) || !fixedRows(next) || b.uses(next.out.data) {
+		len(b.strands) == maxStrands || !lead.fixedRows() || !next.fixedRows() || b.uses(next.out.data) {
 		return false
 	}
 	b.strands, b.used = append(b.strands, strand{products: []product{next}}), append(b.used, next.out.data)

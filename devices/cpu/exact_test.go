@@ -27,6 +27,7 @@ func random(seed uint64, t graph.Type, shape ...int64) graph.Data {
 type layer struct {
 	size, heads, kvHeads graph.Dim
 	window               int64
+	cache                graph.Type
 }
 
 const (
@@ -53,10 +54,17 @@ func (l layer) graph() *graph.Graph {
 	q, k, v := project("q", graph.Q4_0, l.heads), project("k", graph.Q8_0, l.kvHeads), project("v", graph.F16, l.kvHeads)
 	attended := b.Attention(graph.Attention{
 		Queries: q.RoPE(positions, frequencies, true), Keys: k.RoPE(positions, frequencies, true), Values: v,
-		Cache:     b.Cache("cache", graph.F16, int64(l.size), int64(l.kvHeads), 2*layerPages),
+		Cache:     b.Cache("cache", l.cache, int64(l.size), int64(l.kvHeads), 2*layerPages),
 		Positions: positions, Sequences: sequences, Pages: pages, Scale: 0.1, Window: l.window,
 	})
 	x = x.Add(b.MatMul(weight("o", graph.BF16, int64(l.size*l.heads), width), attended.Reshape(l.size*l.heads, rows)))
+	scores := b.MatMul(weight("router", graph.F32, width, 3), x)
+	chosen := scores.TopK(2)
+	expert := func(name string, x *graph.Tensor) *graph.Tensor {
+		return b.MatMulExperts(weight(name, graph.Q4_0, width, width, 3), x, chosen)
+	}
+	h = x.RMSNorm(nil, 1e-5).Reshape(width, 1, rows)
+	x = x.Add(expert("down", expert("gate", h).SwiGLU(expert("up", h))).Mix(scores.Gather(chosen).Softmax()))
 	b.Output("y", x.LayerNorm(nil, nil, 1e-5).SwiGLU(x.GELU()).Softmax())
 	return must(b.Build())
 }
@@ -131,7 +139,7 @@ func (s schedule) results(t *testing.T, kernels tier.Tier, g *graph.Graph) (resu
 
 func TestResultsHaveTheSameBitsHoweverTheyAreComputed(t *testing.T) {
 	eachTier(t, func(t *testing.T, kernels tier.Tier) {
-		for _, l := range []layer{{64, 3, 1, 0}, {22, 2, 2, 70}, {16, 26, 1, 5}} {
+		for _, l := range []layer{{64, 3, 1, 0, graph.F16}, {22, 2, 2, 70, graph.F16}, {16, 26, 1, 5, graph.F16}, {32, 2, 1, 0, graph.Q8_0}} {
 			t.Run(fmt.Sprint(l), func(t *testing.T) {
 				g := l.graph()
 				want := schedule{threads: 1, batch: length}.results(t, kernels, g)
@@ -158,13 +166,56 @@ func (fixedPorts) Send(*graph.Node, []byte) error              { return nil }
 
 func TestComputeAllocatesNothing(t *testing.T) {
 	eachTier(t, func(t *testing.T, kernels tier.Tier) {
-		p := must(devices.Load(open(t, kernels, 2), layer{64, 4, 2, 0}.graph()))
+		p := must(devices.Load(open(t, kernels, 2), layer{64, 4, 2, 0, graph.Q8_0}.graph()))
 		for _, rows := range []int{1, 20} {
 			ports := fixedPorts(layerInputs(slices.Repeat([]token{{1, length - 1}}, rows), make([]int32, 2*layerPages)))
 			params, ctx := []int64{int64(rows)}, t.Context()
 			if n := testing.AllocsPerRun(10, func() { must(0, p.Compute(ctx, params, ports)) }); n != 0 {
 				t.Errorf("a run of %d rows allocates %g times", rows, n)
 			}
+		}
+	})
+}
+
+func TestExpertsHaveTheBitsOfPlainProducts(t *testing.T) {
+	const cols, n, count, used, rows = 256, 48, 3, 2, 21
+	eachTier(t, func(t *testing.T, kernels tier.Tier) {
+		d := open(t, kernels, 2)
+		for _, typ := range slices.DeleteFunc(graph.Types(), func(t graph.Type) bool { return t == graph.I32 }) {
+			b, chosen := graph.NewBuilder(), make([]int32, used*rows)
+			for i := range chosen {
+				chosen[i] = int32(min(i%41, i%7/6+1)) // crowds that are large, small and of two
+			}
+			w, x := b.Constant("w", random(1, typ, cols, n, count)), b.Constant("x", random(2, graph.F32, cols, rows))
+			b.Output("experts", b.MatMulExperts(w, x.Reshape(cols, 1, rows), b.Constant("chosen", graph.Ints(chosen, used, rows))))
+			b.Output("all", b.MatMul(b.Constant("plain", random(1, typ, cols, n*count)), x))
+			out := must(must(devices.Load(d, must(b.Build()))).Run(t.Context(), nil))
+			for i, expert := range chosen {
+				if !bytes.Equal(out[0].Bytes[4*n*i:][:4*n], out[1].Bytes[4*n*(i/used*count+int(expert)):][:4*n]) {
+					t.Fatalf("%s: choice %d differs", typ, i)
+				}
+			}
+		}
+	})
+}
+
+func TestBidirectionalAttentionDoesNotDependOnTheOtherSequences(t *testing.T) {
+	const size, own = 32, 270
+	eachTier(t, func(t *testing.T, kernels tier.Tier) {
+		attend := func(threads, others int) []byte {
+			b, rows := graph.NewBuilder(), int64(own+others)
+			x := b.Constant("x", random(1, graph.F32, size, 1, 2*own)).Slice(2, 0, rows)
+			positions := append(count(0, own).Ints(), count(0, others).Ints()...)
+			sequences := append(make([]int32, own), slices.Repeat([]int32{1}, others)...)
+			b.Output("y", b.Attention(graph.Attention{
+				Queries: x, Keys: x, Values: x, Cache: b.Cache("cache", graph.F16, size, 1, 10), Scale: 1, Bidirectional: true,
+				Positions: b.Constant("positions", graph.Ints(positions)), Sequences: b.Constant("sequences", graph.Ints(sequences)),
+				Pages: b.Constant("pages", count(0, 10)).Reshape(5, 2),
+			}))
+			return must(must(devices.Load(open(t, kernels, threads), must(b.Build()))).Run(t.Context(), nil))[0].Bytes[:4*size*own]
+		}
+		if !bytes.Equal(attend(1, 0), attend(3, 100)) {
+			t.Error("the results differ")
 		}
 	})
 }

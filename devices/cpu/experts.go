@@ -45,7 +45,7 @@ func (k *experts) run() error {
 	if err := k.sort(lead.w.n[2]); err != nil {
 		return err
 	}
-	k.stride, k.groups = wholeLines(lead.kernel.PreparedBytes(cols)), 0
+	k.stride, k.groups = lead.kernel.InputStride(cols), 0
 	if err := k.spread((*gathering)(k), k.x.rows, callCost+3*elementCost*float64(cols)); err != nil {
 		return err
 	}

@@ -60,7 +60,7 @@ func (g *grower) anyMatrix(dims ...graph.Dim) *graph.Tensor {
 }
 
 func (g *grower) source() *graph.Tensor {
-	switch g.IntN(6) {
+	switch g.IntN(8) {
 	case 0:
 		w := g.anyMatrix(g.long(), pick(g, g.dim(), 16, 35), pick[graph.Dim](g, 1, 1, 2))
 		x := g.operand(graph.F32, w.Shape()[0], pick(g, g.dim(), 20), pick[graph.Dim](g, 1, 2)*w.Shape()[2], g.dim())
@@ -75,20 +75,34 @@ func (g *grower) source() *graph.Tensor {
 		return g.attention()
 	case 4:
 		return g.anyMatrix(g.long(), g.dim(), g.dim()).Copy(graph.F32)
+	case 5:
+		w, used, rows := g.anyMatrix(g.long(), pick[graph.Dim](g, 1, 16, 35), pick[graph.Dim](g, 2, 3)), pick[graph.Dim](g, 1, 3), g.dim()
+		x, chosen := g.operand(graph.F32, w.Shape()[0], pick(g, 1, used), rows), g.operand(graph.I32, used, rows)
+		return g.b.MatMulExperts(w, x, chosen).SwiGLU(g.b.MatMulExperts(w, x, chosen)).Mix(g.operand(graph.F32, used, rows))
+	case 6:
+		rows, edits := g.dim(), g.dim()
+		return g.operand(graph.F32, g.long(), rows).Steer(graph.Steering{
+			Masks: g.operand(graph.I32, 67, g.dim()), MaskOfRow: g.operand(graph.I32, rows),
+			Places: g.operand(graph.I32, 2, edits), Changes: g.operand(graph.F32, 2, edits), Start: pick[int64](g, 0, 0, 32),
+		})
 	}
 	return g.operand(graph.F32, g.long(), g.dim(), g.dim(), g.dim())
 }
 
 func (g *grower) attention() *graph.Tensor {
-	size, kvHeads, rows := pick[graph.Dim](g, 2, 3, 16, 40, 512), pick[graph.Dim](g, 1, 2), g.dim()
+	size, kvHeads, rows := pick[graph.Dim](g, 2, 3, 16, 32, 40, 512), pick[graph.Dim](g, 1, 2), g.dim()
 	positions := g.b.Input("position"+g.name(), graph.I32, rows)
+	cache, window := graph.F16, pick[int64](g, 0, 0, 1, 3, 300)
+	if size%32 == 0 {
+		cache = pick(g, cache, graph.Q8_0)
+	}
 	return g.b.Attention(graph.Attention{
 		Queries: g.operand(graph.F32, size, kvHeads*pick[graph.Dim](g, 1, 3, 25), rows).
 			RoPE(positions, g.operand(graph.F32, pick(g, 1, size/2)), g.IntN(2) == 0),
 		Keys: g.operand(graph.F32, size, kvHeads, rows), Values: g.operand(graph.F32, size, kvHeads, rows),
-		Cache:     g.b.Cache(g.name(), graph.F16, int64(size), int64(kvHeads), 2),
+		Cache:     g.b.Cache(g.name(), cache, int64(size), int64(kvHeads), 2),
 		Positions: positions, Sequences: g.operand(graph.I32, rows), Pages: g.operand(graph.I32, 9, g.dim()),
-		Scale: 1, Window: pick[int64](g, 0, 1, 3, 300),
+		Scale: 1, Window: window, Bidirectional: window == 0 && g.IntN(2) == 0,
 	})
 }
 
@@ -111,7 +125,7 @@ func (g *grower) extend(x *graph.Tensor) *graph.Tensor {
 	case 5:
 		return x.LayerNorm(g.operand(graph.F32, shape[0]), nil, 0).RMSNorm(nil, 0).SwiGLU(x)
 	}
-	return pick(g, x.ReLU, x.GELU, x.SiLU, x.Tanh, x.Sum, x.Mean, x.LogSumExp, x.Softmax)()
+	return pick(g, x.ReLU, x.GELU, x.GELUErf, x.SiLU, x.Tanh, x.Sum, x.Mean, x.LogSumExp, x.Softmax)()
 }
 
 // contents is mostly small indices or modest numbers, and at times any bits.

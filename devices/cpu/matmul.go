@@ -13,6 +13,7 @@ const inputRows = 512
 type products struct {
 	*program
 	bundle
+	norm *rowwise // if set, it makes each row of x just before that row is converted
 
 	// The spell in progress.
 	active []strand // those that read x in one format
@@ -28,7 +29,14 @@ func compileMatMul(c *compiler, n *graph.Node) kernel {
 	if last, ok := c.lastKernel().(*products); ok && last.admit(next) {
 		return nil
 	}
-	return &products{program: c.program, bundle: c.bundle(next, next.kernel.Format() == matmul.Float)}
+	k := &products{program: c.program, bundle: c.bundle(next, next.kernel.Format() == matmul.Float)}
+	if norm, ok := c.lastKernel().(*rowwise); ok && next.kernel.Format() != matmul.Float && next.fixedRows() {
+		if last := &c.steps[len(c.steps)-1]; last.nodes[0] == x {
+			last.kernel, k.norm = k, norm
+			return nil
+		}
+	}
+	return k
 }
 
 func (k *products) run() error {
@@ -49,8 +57,8 @@ func (k *products) run() error {
 func (k *products) multiply() error {
 	lead, cols := &k.active[0].products[0], k.x.n[0]
 	if k.stride = 0; lead.kernel.Format() != matmul.Float {
-		k.stride = wholeLines(lead.kernel.PreparedBytes(cols))
-		if err := k.spread((*conversion)(k), k.x.rows, callCost+2*elementCost*float64(cols)); err != nil {
+		k.stride = lead.kernel.InputStride(cols)
+		if err := k.spread((*conversion)(k), k.x.rows, k.conversionCost()); err != nil {
 			return err
 		}
 	}
@@ -64,8 +72,22 @@ func (k *products) multiply() error {
 // conversion is the task of bringing the rows of x into the kernels' format.
 type conversion products
 
-func (k *conversion) Do(_, from, to int) {
+// normalizes reports whether the spell in progress has to make x.
+func (k *products) normalizes() bool { return k.norm != nil && &k.active[0] == &k.strands[0] }
+
+func (k *products) conversionCost() float64 {
+	cost := callCost + 2*elementCost*float64(k.x.n[0])
+	if k.normalizes() {
+		cost += k.norm.rowCost()
+	}
+	return cost
+}
+
+func (k *conversion) Do(thread, from, to int) {
 	for row := from; row < to; row++ {
+		if (*products)(k).normalizes() {
+			k.norm.Do(thread, row, row+1)
+		}
 		k.active[0].products[0].kernel.Prepare(k.work[row*k.stride:][:k.stride], k.x.floats(k.x.locate(row)))
 	}
 }

@@ -150,7 +150,7 @@ func (c *compiler) attach(b *buffer) error {
 }
 
 func (c *compiler) addStep(n *graph.Node) {
-	s := step{node: n}
+	s := step{nodes: []*graph.Node{n}}
 	switch {
 	case n.Op() == graph.OpInput:
 		s.kernel, s.port = &input{c.program, n, c.tensor(n)}, true
@@ -158,10 +158,15 @@ func (c *compiler) addStep(n *graph.Node) {
 		s.kernel, s.port = compileOutput(c, n), true
 	case n.Op().Family() == graph.Compute:
 		s.kernel, s.result = operations[n.Op()].compile(c, n), c.tensor(n).layout
+	default:
+		return
 	}
-	if s.kernel != nil { // else there is nothing to do, or an earlier step does it
+	if s.kernel != nil {
 		c.steps = append(c.steps, s)
+		return
 	}
+	last := &c.steps[len(c.steps)-1] // which has taken the node on
+	last.nodes = append(last.nodes, n)
 }
 
 func (c *compiler) tensor(n *graph.Node) tensor {

@@ -19,8 +19,8 @@ const timeSlice = 2 * time.Millisecond
 type step struct {
 	kernel kernel
 	result *layout
-	node   *graph.Node
-	port   bool // it runs without the turn, and even if it is empty
+	nodes  []*graph.Node // more than one if the kernel has taken on those that follow
+	port   bool          // it runs without the turn, and even if it is empty
 }
 
 type program struct {
@@ -46,6 +46,7 @@ type program struct {
 	ctx       context.Context
 	params    []int64
 	ports     devices.Ports
+	timer     devices.Timer // or nil
 	hasTurn   bool
 	contested time.Time // when another user was first seen waiting
 	anglesOf  *angles
@@ -71,6 +72,7 @@ func (p *program) Compute(ctx context.Context, params []int64, ports devices.Por
 		return err
 	}
 	p.ctx, p.ports, p.params = ctx, ports, append(p.params[:0], params...)
+	p.timer, _ = ports.(devices.Timer)
 	for _, l := range p.layouts {
 		l.bind(p.params)
 	}
@@ -98,10 +100,20 @@ func (p *program) perform(s *step) error {
 			return err
 		}
 	}
-	err := s.kernel.run()
+	err := p.compute(s)
 	if err != nil && errors.Is(err, devices.ErrIndex) {
-		return fmt.Errorf("%s: %w", s.node, err)
+		return fmt.Errorf("%s: %w", s.nodes[0], err)
 	}
+	return err
+}
+
+func (p *program) compute(s *step) error {
+	if p.timer == nil {
+		return s.kernel.run()
+	}
+	start := time.Now()
+	err := s.kernel.run()
+	p.timer.Computed(s.nodes, start, time.Now())
 	return err
 }
 
@@ -176,7 +188,7 @@ func (p *program) begin() error {
 
 func (p *program) end() {
 	p.giveTurn()
-	p.ctx, p.ports, p.anglesOf = nil, nil, nil
+	p.ctx, p.ports, p.timer, p.anglesOf = nil, nil, nil, nil
 	p.device.mu.Lock()
 	defer p.device.mu.Unlock()
 	p.running = false

@@ -23,9 +23,9 @@ func byRow(each rowFunc) func(*compiler, *graph.Node) kernel {
 	}
 }
 
-func (k *rowwise) run() error {
-	return k.spread(k, k.x.rows, 3*(callCost+elementCost*float64(k.x.n[0])))
-}
+func (k *rowwise) run() error { return k.spread(k, k.x.rows, k.rowCost()) }
+
+func (k *rowwise) rowCost() float64 { return 3 * (callCost + elementCost*float64(k.x.n[0])) }
 
 func (k *rowwise) Do(thread, from, to int) {
 	for row := from; row < to; row++ {

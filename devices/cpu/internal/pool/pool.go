@@ -8,6 +8,7 @@ package pool
 
 import (
 	"context"
+	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -25,12 +26,15 @@ type Task interface {
 const (
 	worthSharing  = 3000 // less work than this is over before a helper has seen it
 	shortestChunk = 1000
-	longestChunk  = 8e6 // bounds the delay of an abort
+	// pieceTime is about the least that a thread takes of a long task. A new chunk
+	// costs one or two microseconds before memory streams again.
+	pieceTime    = 40000
+	longestChunk = 8e6 // bounds the delay of an abort
 )
 
 const (
 	selfishSpin = 20 * time.Microsecond  // after this a helper offers its core to others
-	idleSpin    = 100 * time.Microsecond // after this it sleeps, if the pool is not busy
+	idleSpin    = 100 * time.Microsecond // after this it sleeps, unless the pool is busy or the last lull was short
 	busySpin    = time.Millisecond       // and after this in any case
 	leaderSpin  = 100 * time.Microsecond
 )
@@ -95,14 +99,14 @@ func (p *Pool) Run(ctx context.Context, task Task, units int, cost float64) erro
 		return nil
 	}
 	cost = max(cost, 1)
-	least := int64(shortestChunk/cost) + 1
+	least := p.piece(int64(units), cost)
 	p.task, p.units = task, int64(units)
 	p.least.Store(least)
-	p.most.Store(int64(longestChunk/cost) + 1)
+	p.most.Store(max(int64(longestChunk/cost), least))
 	p.unfinished.Store(p.units)
 	p.unclaimed.Store(p.units)
 	if asleep := p.sleepers.Load(); asleep > 0 {
-		p.rouse(min(p.units/least, int64(p.threads)) - (int64(p.threads) - asleep))
+		p.rouse(min((p.units+least-1)/least, int64(p.threads)) - (int64(p.threads) - asleep))
 	}
 
 	var done int64
@@ -119,6 +123,14 @@ func (p *Pool) Run(ctx context.Context, task Task, units int, cost float64) erro
 	return err
 }
 
+// piece is the units in the least chunk. Pieces come in whole rounds of the
+// threads, so that threads of one speed finish together.
+func (p *Pool) piece(units int64, cost float64) int64 {
+	total, threads := float64(units)*cost, float64(p.threads)
+	pieces := min(threads*max(math.Floor(total/threads/pieceTime), 1), total/shortestChunk)
+	return int64(math.Ceil(float64(units) / pieces))
+}
+
 // work does one chunk and returns its units, or 0 if none are left. Chunks
 // start long, for streaming, and shrink so that the threads finish together.
 func (p *Pool) work(thread int) int64 {
@@ -127,7 +139,8 @@ func (p *Pool) work(thread int) int64 {
 		if left == 0 {
 			return 0
 		}
-		n := min(max(left/int64(2*p.threads-1), p.least.Load()), p.most.Load(), left)
+		least := p.least.Load()
+		n := min(max(left/int64(2*p.threads-1)/least, 1)*least, p.most.Load(), left)
 		if p.unclaimed.CompareAndSwap(left, left-n) {
 			from := p.units - left
 			p.task.Do(thread, int(from), int(from+n))
@@ -191,6 +204,7 @@ func (p *Pool) rouse(n int64) {
 }
 
 func (p *Pool) help(thread int) {
+	patience := idleSpin
 	for !p.closed.Load() {
 		var done int64
 		for n := p.work(thread); n > 0; n = p.work(thread) {
@@ -199,20 +213,26 @@ func (p *Pool) help(thread int) {
 		if done > 0 && p.unfinished.Add(-done) == 0 && p.leaderAsleep.Load() && p.leaderAsleep.Swap(false) {
 			p.finish <- struct{}{}
 		}
-		if !p.spin() {
-			p.sleep()
+		if p.workComesSoon() {
+			continue
+		}
+		start := time.Now()
+		if p.spin(start, patience) {
+			continue
+		}
+		p.sleep()
+		// Short lulls come in series, as when each layer waits for another machine.
+		if patience = idleSpin; time.Since(start) < busySpin {
+			patience = busySpin
 		}
 	}
 }
 
 // spin reports whether work came before it was time to sleep.
-func (p *Pool) spin() bool {
-	if p.workComesSoon() {
-		return true
-	}
-	for start := time.Now(); !p.workComesSoon(); {
+func (p *Pool) spin(start time.Time, patience time.Duration) bool {
+	for !p.workComesSoon() {
 		switch waited := time.Since(start); {
-		case waited > busySpin, waited > idleSpin && !p.busy.Load():
+		case waited > busySpin, waited > patience && !p.busy.Load():
 			return false
 		case p.crowded:
 			runtime.Gosched()

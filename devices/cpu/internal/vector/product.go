@@ -37,8 +37,9 @@ type Product struct {
 	Depth, Cols        int // at least 1
 	Format             Format
 	Fresh              bool // Out starts as zeros, whatever it holds
-	// Ahead is where as many bytes as B has are prefetched from. It is never read.
-	Ahead *byte
+	// Half as many bytes as B has are prefetched from each of these, since one core
+	// reads two places faster than one. They are never read.
+	Ahead, Beyond *byte
 }
 
 func advance[T any](p *T, n int) *T {

@@ -19,9 +19,6 @@ var (
 	rowScaled    = form{"rowScaled", 1}
 )
 
-// unroll is the steps of depth in one turn of the main loop.
-const unroll = 4
-
 // product is the registers of a kernel for vector.Product. Strides are in bytes.
 type product struct {
 	*generator
@@ -29,6 +26,7 @@ type product struct {
 	rows             int
 	p, column, ahead reg.Register
 	aStride, bStride reg.Register
+	aheadGap         reg.Register
 }
 
 func (k *product) field(name string) operand.Mem {
@@ -60,6 +58,8 @@ func (g *generator) products() {
 			g.beginAs(fmt.Sprint(f.name, rows), "(p *Product)", "(p *byte)")
 			k := &product{generator: g, format: f, rows: rows, p: g.Load(g.Param("p"), g.GP64()), column: g.counter()}
 			k.ahead, k.aStride, k.bStride = k.copyOf(k.field("Ahead")), k.stride("AStride", 2), k.copyOf(k.field("BStride"))
+			k.aheadGap = k.copyOf(k.field("Beyond"))
+			k.SUBQ(k.ahead, k.aheadGap)
 			widest := 64
 			if !g.wide() { // 12 sums at most fit in its 16 registers
 				widest = []int{1: 64, 2: 32, 3: 32, 4: 16, 5: 16, 6: 16}[rows]
@@ -134,7 +134,8 @@ func (k *product) accumulate(sums [][]vec) {
 		w.scales = k.copyOf(k.field("Scales"))
 	}
 	depth := k.copyOf(k.field("Depth"))
-	for _, steps := range []int{unroll, 1} {
+	// The main loop reads at least two lines in a turn, one for each stream of prefetches.
+	for _, steps := range []int{max(4, 128/(k.format.size*k.lanes*len(sums[0]))), 1} {
 		loop, done := k.label("depth"), k.label("done")
 		k.SUBQ(operand.U8(steps), depth)
 		k.JLT(done)
@@ -165,11 +166,15 @@ func (k *product) turn(w walk, sums [][]vec, steps int) {
 			k.outer(width, k.rows, fromB, fromA, func(i, r int) vec { return sums[r][i] })
 		}
 		for line := (t*consumed + 63) &^ 63; line < (t+1)*consumed; line += 64 {
-			k.PREFETCHT1(operand.Mem{Base: k.ahead, Disp: line})
+			at := operand.Mem{Base: k.ahead, Disp: line / 128 * 64}
+			if line%128 > 0 {
+				at.Index, at.Scale = k.aheadGap, 1
+			}
+			k.PREFETCHT0(at)
 		}
 		k.ADDQ(k.bStride, w.b)
 	}
-	k.ADDQ(operand.U32(steps*consumed), k.ahead)
+	k.ADDQ(operand.U32(steps*consumed/2), k.ahead)
 	for _, pointer := range w.a {
 		k.ADDQ(operand.U8(4*steps), pointer)
 	}
