@@ -22,6 +22,9 @@ type abilities struct {
 	syntax reply.Syntax // Hermes if it has none of its own
 }
 
+// asWritten leaves everything to the template.
+var asWritten = abilities{system: true, tools: true}
+
 // probe learns a template's abilities from what it makes of two made-up chats.
 func (t *Template) probe(ctx context.Context) (abilities, error) {
 	if known := t.abilities.Load(); known != nil {

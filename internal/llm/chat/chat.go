@@ -3,7 +3,7 @@
 // that the reply needs.
 //
 // A template comes with a downloaded model, so it is not trusted. It has no way
-// to reach a file, and it runs in a short-lived copy of this program with
+// to reach a file, and it runs in a second copy of this program with
 // limits on time, memory and output. Importing the package is all it takes for
 // a program to serve as that copy.
 package chat
@@ -59,21 +59,22 @@ func (t *Template) Render(messages []Message) (string, error) {
 // RenderRequest returns what the template itself makes of a request's messages,
 // tools and variables. Unlike Prepare, it does not make up for what a template lacks.
 func (t *Template) RenderRequest(ctx context.Context, r Request) (string, error) {
-	out, err := t.render(ctx, r, abilities{system: true, tools: true})
+	out, err := t.render(ctx, r, asWritten, true)
 	return out.Text, err
 }
 
 // Encode returns the tokens that ask the model to answer messages. The
 // template's own control tokens are parsed; any spelled in a message stay text.
+// It leaves no process behind, which suits a chat at a terminal.
 func (t *Template) Encode(messages []Message) ([]int32, error) {
-	out, err := t.render(context.Background(), Request{Messages: messages}, abilities{system: true, tools: true})
+	out, err := t.render(context.Background(), Request{Messages: messages}, asWritten, false)
 	if err != nil {
 		return nil, err
 	}
 	return t.tokenizer.EncodeGuarded(out.Text, out.Guarded), nil
 }
 
-func (t *Template) render(ctx context.Context, r Request, can abilities) (rendering, error) {
+func (t *Template) render(ctx context.Context, r Request, can abilities, keepWarm bool) (rendering, error) {
 	if err := r.check(); err != nil {
 		return rendering{}, err
 	}
@@ -82,7 +83,7 @@ func (t *Template) render(ctx context.Context, r Request, can abilities) (render
 		Source: t.source, BOS: tok.Token(tok.BOS()), EOS: tok.Token(tok.EOS()), Guard: t.guard, Limits: t.limits,
 		Messages: r.Messages, Tools: r.Tools, Variables: r.Variables,
 		ToolsAsText: !can.tools, SystemAsText: !can.system,
-	}.runInChild(ctx)
+	}.runInChild(ctx, keepWarm && r.size() < maxWarmBytes)
 	if err == nil && out.Failure != "" {
 		err = &RequestError{cmp.Or(out.Field, "messages"), errors.New(out.Failure)}
 	}

@@ -1,13 +1,10 @@
 package chat
 
 import (
-	"bytes"
-	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -50,14 +47,20 @@ func init() {
 	if os.Getenv(childVariable) == "" {
 		return
 	}
-	var j job
-	if gob.NewDecoder(os.Stdin).Decode(&j) != nil || gob.NewEncoder(os.Stdout).Encode(j.runWithinLimits()) != nil {
-		os.Exit(1)
+	// The input ends when the parent does, however it goes.
+	jobs, results := gob.NewDecoder(os.Stdin), gob.NewEncoder(os.Stdout)
+	for {
+		var j job
+		if jobs.Decode(&j) != nil {
+			os.Exit(0)
+		}
+		if r := j.runWithinLimits(); results.Encode(r) != nil || r.Failure != "" {
+			os.Exit(1)
+		}
 	}
-	os.Exit(0)
 }
 
-// runWithinLimits may leave the rendering running, so the process must exit next.
+// runWithinLimits may leave the rendering running if it fails, so the process must exit then.
 func (j job) runWithinLimits() rendering {
 	debug.SetMaxStack(j.Limits.Memory / 16)
 	done := make(chan rendering, 1)
@@ -89,35 +92,4 @@ func (j job) runWithinLimits() rendering {
 			}
 		}
 	}
-}
-
-func (j job) runInChild(ctx context.Context) (rendering, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return rendering{}, err
-	}
-	var request bytes.Buffer
-	if err := gob.NewEncoder(&request).Encode(j); err != nil {
-		return rendering{}, err
-	}
-	limited, cancel := context.WithTimeout(ctx, j.Limits.Time+10*time.Second)
-	defer cancel()
-	child := exec.CommandContext(limited, self)
-	child.Env = append(os.Environ(), childVariable+"=1", "GOMAXPROCS=2") // one to render, one to watch
-	child.Stdin = &request
-	output, err := child.StdoutPipe()
-	if err != nil {
-		return rendering{}, err
-	}
-	if err := child.Start(); err != nil {
-		return rendering{}, err
-	}
-	var r rendering
-	err = gob.NewDecoder(output).Decode(&r)
-	cancel()
-	_ = child.Wait() // the reply, or the lack of one, tells how it went
-	if err != nil {
-		return failure("it crashed the renderer, as endless recursion or a huge value does"), ctx.Err()
-	}
-	return r, nil
 }

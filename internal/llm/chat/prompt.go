@@ -52,7 +52,7 @@ func (t *Template) Prepare(ctx context.Context, r Request) (*Prompt, error) {
 	if can.syntax.IsMistral() {
 		r.Messages = withMistralIDs(r.Messages)
 	}
-	out, err := t.render(ctx, r, can)
+	out, err := t.render(ctx, r, can, true)
 	if err != nil {
 		return nil, err
 	}

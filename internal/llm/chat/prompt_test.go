@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -11,7 +12,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weft/weft/internal/gguf"
 	"github.com/weft/weft/internal/llm/reply"
+	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
 // toolTemplate writes each call c, whose function is f, as the given Jinja does.
@@ -226,6 +229,40 @@ func TestPublishedTemplatesAreRecognisedAndTakeAChatWithTools(t *testing.T) {
 	}
 }
 
+func TestARealVocabularysTokensPassTheConstraintAndParse(t *testing.T) {
+	const arguments = `{"place": "Köln 😀 \"中\"", "days": [1, 20]}`
+	tool := Tool{Name: "get_weather", Parameters: json.RawMessage(`{"properties":{"place":{"maxLength":10},"days":{"items":{"maximum":20}}}}`)}
+	for _, name := range []string{"llama-spm", "gpt-2"} {
+		file, err := gguf.Open("../../../../shared/tokenizers/ggml-vocab-" + name + ".gguf")
+		if err != nil {
+			t.Skipf("llama.cpp's vocabularies are not beside the checkout: %v", err)
+		}
+		file.Metadata.SetString("tokenizer.chat_template", chatML)
+		tok, err := tokenizer.FromGGUF(file.Metadata)
+		if err = errors.Join(err, file.Close()); err != nil {
+			t.Fatal(err)
+		}
+		template, err := New(tok)
+		if err != nil {
+			t.Fatal(err)
+		}
+		p := prepare(t, template, Request{Messages: question, Tools: []Tool{tool}})
+		c, parser, got := p.NewConstraint(), p.NewParser(), map[reply.Kind]string{}
+		text := "One moment.\n<tool_call>\n" + reply.Hermes.Header(tool.Name) + arguments + "}\n</tool_call>"
+		for _, id := range append(tok.Encode(text, tokenizer.Options{}), tok.EOS()) {
+			if err := c.Accept(id); err != nil {
+				t.Fatalf("%s, after %v: %v", name, got, err)
+			}
+			for _, d := range parser.Push(id) {
+				got[d.Kind] += d.Text
+			}
+		}
+		if !maps.Equal(got, map[reply.Kind]string{reply.Answer: "One moment.", reply.Call: tool.Name, reply.Arguments: arguments}) {
+			t.Errorf("%s gave %v", name, got)
+		}
+	}
+}
+
 func TestAFaultNamesItsField(t *testing.T) {
 	template, unenforceable := newTemplate(t, chatML), json.RawMessage(`{"not":{}}`)
 	deep := json.RawMessage(strings.Repeat("[", 100) + strings.Repeat("]", 100))
@@ -261,7 +298,6 @@ func TestACancelledRequestTeachesNothingAboutTheTemplate(t *testing.T) {
 	}
 }
 
-// BenchmarkPrepare includes starting the process that renders.
 func BenchmarkPrepare(b *testing.B) {
 	source, err := os.ReadFile("../../../../shared/templates/Qwen-Qwen3-0.6B.jinja")
 	if err != nil {

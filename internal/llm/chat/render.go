@@ -20,9 +20,23 @@ type job struct {
 	ToolsAsText, SystemAsText bool
 }
 
+// compiled is the child's latest template. Its jobs run one at a time.
+var compiled struct {
+	source   string
+	template *jinja.Template
+}
+
+func compile(source string) (_ *jinja.Template, err error) {
+	if compiled.template == nil || compiled.source != source {
+		compiled.source = source
+		compiled.template, err = jinja.Compile(simplify(source))
+	}
+	return compiled.template, err
+}
+
 // run renders in this process, with no limits.
 func (j job) run() (rendering, error) {
-	template, err := jinja.Compile(simplify(j.Source))
+	template, err := compile(j.Source)
 	if err != nil {
 		return rendering{}, err
 	}

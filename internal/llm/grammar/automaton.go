@@ -218,13 +218,3 @@ func (a *automaton) forget() {
 	}
 	a.frames, a.states = map[position]*frame{}, map[string]*state{}
 }
-
-// matches reports whether text is one of e's.
-func matches(e *Expr, text string) bool {
-	var a automaton
-	s := a.start(e)
-	for _, b := range []byte(text) {
-		s = a.step(s, b)
-	}
-	return s.complete
-}

@@ -15,6 +15,7 @@ func (c *compiler) shape(set ruleSet) shape {
 	s := shape{required: map[string]bool{}}
 	listed, invited := false, false
 	add := func(name string, required bool) {
+		c.spend(1 + len(name)/32)
 		was, seen := s.required[name]
 		if !seen {
 			s.names = append(s.names, name)
@@ -35,7 +36,6 @@ func (c *compiler) shape(set ruleSet) shape {
 			add(name, true)
 		}
 	}
-	c.spend(len(s.names))
 	s.open = invited || !listed
 	return s
 }
@@ -57,6 +57,9 @@ func (c *compiler) object(set ruleSet) *Expr {
 	s := c.shape(set)
 	if len(s.names) > maxProperties {
 		c.fail(fmt.Errorf(`an object has %d "properties", and the limit is %d`, len(s.names), maxProperties))
+		return nothing
+	}
+	if c.err != nil {
 		return nothing
 	}
 	// From the last property back: first is the rest of an object that is still

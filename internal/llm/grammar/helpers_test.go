@@ -95,3 +95,13 @@ func validator(schema string) (func(text string) error, error) {
 		return compiled.Validate(instance)
 	}, err
 }
+
+// matches reports whether text is one of e's.
+func matches(e *Expr, text string) bool {
+	var a automaton
+	s := a.start(e)
+	for _, b := range []byte(text) {
+		s = a.step(s, b)
+	}
+	return s.complete
+}

@@ -102,7 +102,7 @@ func (c *compiler) read(r *rule, v *value) {
 		r.literals = v
 	case "const":
 		only := c.newRule(v)
-		only.literals = &value{items: []*value{v}, parent: v.parent, name: v.name}
+		only.literals = &value{items: []*value{v}, size: v.size}
 		r.also = append(r.also, only)
 	case "anyOf", "oneOf":
 		choice := c.newRule(v)

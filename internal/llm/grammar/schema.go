@@ -53,6 +53,7 @@ type compiler struct {
 	root    *value
 	lenient bool
 	speller speller
+	checker automaton // tries listed strings against other keywords
 
 	rules     map[*value]*rule
 	ruleCount int
@@ -180,6 +181,9 @@ func (c *compiler) choices(list *value, rest ruleSet) (parts []*Expr) {
 		return parts
 	}
 	for i, a := range branches {
+		if !c.spend(len(branches) / 8) {
+			break
+		}
 		for j, b := range branches {
 			if i != j && c.err == nil && !c.excludes(a, b, 0) {
 				c.refuse(list, fmt.Sprintf("a value might fit both its schemas %d and %d: use anyOf", i, j))
@@ -192,7 +196,7 @@ func (c *compiler) choices(list *value, rest ruleSet) (parts []*Expr) {
 // literals returns the values that every enum and const in set lists, if there is one.
 func (c *compiler) literals(set ruleSet) (values []*value, listed bool) {
 	for _, r := range set {
-		if r.literals == nil || !c.spend(len(r.literals.items)) {
+		if r.literals == nil || !c.spend(len(r.literals.items)+r.literals.size/32) {
 			continue
 		}
 		if !listed {
@@ -222,15 +226,14 @@ func (c *compiler) enum(set ruleSet, values []*value) *Expr {
 	for _, v := range values {
 		fits, spelling := true, v.spelling()
 		switch {
-		case !c.spend(len(spelling) / 32):
-		case !limited:
+		case c.err != nil || !limited:
 		case v.number != nil:
 			fits = set.inBounds(v.number)
 		case v.kind == stringType:
 			if stringForm == nil {
 				stringForm = quoted(c.chars(set))
 			}
-			fits = stringForm.parts[1] == freeChars || c.spend(len(spelling)) && matches(stringForm, spelling)
+			fits = stringForm.parts[1] == freeChars || c.matches(stringForm, spelling)
 		case v.kind == arrayType || v.kind == objectType:
 			keyword := v
 			if v.name != "const" {
@@ -243,6 +246,16 @@ func (c *compiler) enum(set ruleSet, values []*value) *Expr {
 		}
 	}
 	return Cases(cases)
+}
+
+func (c *compiler) matches(e *Expr, text string) bool {
+	a := &c.checker
+	s := a.start(e)
+	for i := 0; i < len(text) && c.spend(a.work/2); i++ {
+		a.work = 0
+		s = a.step(s, text[i])
+	}
+	return s.complete
 }
 
 // excludes reports whether no value that is written for a can be valid by b. It may miss that.
@@ -264,7 +277,7 @@ func (c *compiler) excludes(a, b ruleSet, depth int) bool {
 	settled := !slices.ContainsFunc(a, func(r *rule) bool { return r.choices != nil })
 	for _, name := range slices.Concat(shapeB.names, shapeA.names) {
 		switch {
-		case !shapeA.required[name] && !shapeB.required[name]:
+		case c.err != nil || !shapeA.required[name] && !shapeB.required[name]:
 		case settled && !shapeA.open && !slices.Contains(shapeA.names, name):
 			return true
 		case c.excludes(c.property(a, name), c.property(b, name), depth+1):

@@ -40,6 +40,7 @@ var typeNames = map[string]typeSet{
 type value struct {
 	kind   typeSet
 	text   string // a string's contents, or another scalar's spelling
+	size   int    // in bytes of the schema
 	number *big.Rat
 	keys   []string
 	items  []*value
@@ -68,6 +69,7 @@ func parseDocument(text []byte) (*value, error) {
 }
 
 func (v *value) parse(r gjson.Result, depth int) (err error) {
+	v.size = len(r.Raw)
 	switch r.Type {
 	case gjson.Null:
 		v.kind, v.text = nullType, "null"
