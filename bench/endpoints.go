@@ -50,7 +50,7 @@ func (r rig) serveWeft(ctx context.Context, running *servers, a arrangement) (e 
 		return e, err
 	}
 	var plan struct {
-		Predicted float64 `json:"predicted_tokens_per_second"`
+		Predicted float64 `json:"predicted_decode_tokens_per_second"`
 	}
 	if err := json.Unmarshal(out, &plan); err != nil || plan.Predicted == 0 {
 		return e, fmt.Errorf("coordinator plan predicted no rate:\n%s", tail(out))

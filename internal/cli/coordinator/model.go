@@ -16,6 +16,7 @@ import (
 	"github.com/weft/weft/internal/llm/arch"
 	"github.com/weft/weft/internal/llm/generate"
 	"github.com/weft/weft/internal/llm/hub"
+	"github.com/weft/weft/internal/llm/lora"
 	"github.com/weft/weft/internal/llm/model"
 	"github.com/weft/weft/split"
 )
@@ -24,10 +25,7 @@ func quantizeType(s cli.Model) (graph.Type, error) {
 	if s.Quantize == nil {
 		return graph.F32, nil
 	}
-	if t := *s.Quantize; t != graph.Q8_0 && t != graph.Q4_0 {
-		return t, fmt.Errorf("cannot quantize to %s at load: use q8_0 or q4_0, or a GGUF file of that type", t)
-	}
-	return *s.Quantize, nil
+	return *s.Quantize, model.CheckQuantize(*s.Quantize)
 }
 
 // locate returns the path of a model that is given by path or by hub name. It
@@ -54,7 +52,14 @@ func openModel(ctx context.Context, s cli.Model, c *connection) (*model.Model, e
 	if err != nil {
 		return nil, err
 	}
-	return model.Open(path, model.Options{Quantize: quantize})
+	m, err := model.Open(path, model.Options{Quantize: quantize})
+	if err != nil || s.LoRA == "" {
+		return m, err
+	}
+	if err := lora.Apply(m, s.LoRA); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
 }
 
 // looksLikePath keeps a mistyped file name from being asked of the hub.
@@ -118,7 +123,6 @@ type loaded struct {
 	// engine is set by start, and stopEngine with it.
 	engine     *generate.Engine
 	stopEngine func()
-	session    benchShim
 }
 
 // prepare joins the cluster and builds the model's graph. It loads no weights.
@@ -130,7 +134,6 @@ func prepare(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, 
 
 func prepareWithin(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, limits arch.Limits) (_ *loaded, err error) {
 	l := new(loaded)
-	l.session.l = l
 	if l.connection, err = join(ctx, cs, out); err != nil {
 		return nil, err
 	}
@@ -144,9 +147,12 @@ func prepareWithin(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Ou
 	return l, nil
 }
 
-// load puts the model on the workers.
+// load puts a model that predicts tokens on the workers.
 func (l *loaded) load(ctx context.Context) (err error) {
 	defer l.bars.retire()
+	if err := l.network.CheckPredicts(); err != nil {
+		return err
+	}
 	if l.program, err = l.Compile(ctx, l.network.Graph); err != nil {
 		return l.advise(err)
 	}
@@ -191,13 +197,4 @@ func (l *loaded) close() {
 	if l.model != nil {
 		_ = l.model.Close() // it was only read
 	}
-}
-
-type benchShim struct{ l *loaded }
-
-func (b benchShim) Bench(ctx context.Context, p, d, depth int) (generate.Timings, error) {
-	if err := b.l.start(ctx, cli.Speculation{}); err != nil {
-		return generate.Timings{}, err
-	}
-	return b.l.engine.Bench(ctx, p, d, depth)
 }

@@ -65,6 +65,9 @@ func (d *draftModel) load(ctx context.Context, name string, large *tokenizer.Tok
 	if err != nil {
 		return err
 	}
+	if err := network.CheckPredicts(); err != nil {
+		return err
+	}
 	device, err := cpu.New(cpu.Options{})
 	if err != nil {
 		return err

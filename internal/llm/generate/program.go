@@ -37,7 +37,7 @@ func pipelineOf(program Program) pipeline {
 
 type clusterPipeline struct{ program *cluster.Program }
 
-func (c clusterPipeline) depth() int { return 1 } //DEPTH
+func (c clusterPipeline) depth() int { return c.program.Depth() }
 
 func (c clusterPipeline) start(ctx context.Context, inputs map[string]graph.Data) pending {
 	return c.program.Start(ctx, inputs).Wait
