@@ -1,0 +1,170 @@
+package lora
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/gguf/tensorfile"
+	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/safetensors"
+)
+
+const mergeElsewhere = "merge the adapter with PEFT, and run the merged model"
+
+var errActivated = errors.New("it is an activated LoRA, which applies to only part of a prompt and cannot be merged: use a plain one")
+
+func notAFactor(name string) error {
+	return fmt.Errorf("tensor %.80q is not a LoRA factor of a matrix that weft knows: %s", name, mergeElsewhere)
+}
+
+// readPair reads both factors of a matrix, so that a missing one is noticed from either.
+func readPair(find func(string) (model.Tensor, error), nameA, nameB string) (a, b factor, err error) {
+	var factors [2]factor
+	for i, name := range []string{nameA, nameB} {
+		t, err := find(name)
+		if err != nil {
+			return a, b, err
+		}
+		if factors[i], err = readFactor(t); err != nil {
+			return a, b, err
+		}
+	}
+	return factors[0], factors[1], nil
+}
+
+func readGGUF(m *model.Model, path string) (changes []change, err error) {
+	f, err := gguf.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	kind, _ := f.Metadata.String("adapter.type")
+	arch, _ := f.Metadata.String("general.architecture")
+	alpha, _ := f.Metadata.Float("adapter.lora.alpha")
+	switch {
+	case kind != "lora":
+		return nil, errors.New("it is not a LoRA adapter: give one that llama.cpp's convert_lora_to_gguf.py made")
+	case arch != m.Config.Arch:
+		return nil, fmt.Errorf("it is for the architecture %.40q, and the model's is %q: use the model that it was trained on", arch, m.Config.Arch)
+	case f.Metadata.Has("adapter.alora.invocation_tokens"):
+		return nil, errActivated
+	case !finite(float32(alpha)):
+		return nil, fmt.Errorf("its alpha is %g: convert it again", alpha)
+	}
+	for _, t := range f.Tensors {
+		name, side, _ := strings.Cut(t.Name, ".lora_")
+		if side != "a" && side != "b" {
+			return nil, notAFactor(t.Name)
+		}
+		if _, err := f.Tensor(name + ".lora_a"); err == nil && side == "b" {
+			continue
+		}
+		a, b, err := readPair(f.Tensor, name+".lora_a", name+".lora_b")
+		if err != nil {
+			return nil, err
+		}
+		c := change{name: name, left: b, right: a, scale: cmp.Or(float32(alpha)/float32(b.columns), 1), interleaved: arch == "llama"}
+		if name == embedding {
+			c.left, c.right = a, b.transposed()
+		}
+		changes = append(changes, c)
+	}
+	return changes, nil
+}
+
+type peftConfig struct {
+	Type       string             `json:"peft_type"`
+	Alpha      *float32           `json:"lora_alpha"`
+	Stabilised bool               `json:"use_rslora"`
+	Alphas     map[string]float32 `json:"alpha_pattern"`
+	Activation []int              `json:"alora_invocation_tokens"`
+	Replicated [][]int            `json:"layer_replication"`
+}
+
+func readPEFTConfig(dir string) (c peftConfig, err error) {
+	switch err := tensorfile.ReadJSON(filepath.Join(dir, "adapter_config.json"), &c); {
+	case errors.Is(err, fs.ErrNotExist):
+		return c, errors.New("it has no adapter_config.json: give a PEFT folder, or a GGUF adapter by its own name")
+	case err != nil:
+		return c, err
+	case !strings.EqualFold(c.Type, "lora") || c.Alpha == nil:
+		return c, fmt.Errorf("its peft_type is %.40q, and only LORA with a lora_alpha is read: %s", c.Type, mergeElsewhere)
+	case len(c.Activation) > 0:
+		return c, errActivated
+	case len(c.Alphas) > 0 || len(c.Replicated) > 0:
+		return c, fmt.Errorf("alpha_pattern and layer_replication are not read: %s", mergeElsewhere)
+	}
+	return c, nil
+}
+
+func (c peftConfig) scale(rank int64) float32 {
+	if c.Stabilised {
+		return *c.Alpha / float32(math.Sqrt(float64(rank)))
+	}
+	return *c.Alpha / float32(rank)
+}
+
+func readPEFT(m *model.Model, dir string) (changes []change, err error) {
+	config, err := readPEFTConfig(dir)
+	if err != nil {
+		return nil, err
+	}
+	f, err := safetensors.Open(filepath.Join(dir, "adapter_model.safetensors"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errors.New("it has no adapter_model.safetensors: save it again with a recent PEFT")
+	} else if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	seen := map[string]bool{}
+	for _, stored := range f.Names() {
+		if isFrozenCopy(m, f, stored) {
+			continue
+		}
+		module, suffix, _ := strings.Cut(stored, ".lora_")
+		sides := []string{"A.weight", "B.weight"}
+		isEmbedding := strings.HasPrefix(suffix, "embedding_")
+		if isEmbedding {
+			sides = []string{"embedding_A", "embedding_B"}
+		}
+		name, known := peftName(m, module)
+		if !known || !slices.Contains(sides, suffix) {
+			return nil, notAFactor(stored)
+		}
+		if seen[module] {
+			continue
+		}
+		seen[module] = true
+		a, b, err := readPair(f.Tensor, module+".lora_"+sides[0], module+".lora_"+sides[1])
+		if err != nil {
+			return nil, err
+		}
+		c := change{name: name, left: b, right: a, scale: config.scale(a.rows)}
+		if isEmbedding {
+			c.left, c.right = a.transposed(), b.transposed()
+		}
+		changes = append(changes, c)
+	}
+	return changes, nil
+}
+
+func peftName(m *model.Model, module string) (string, bool) {
+	return m.TensorName(strings.TrimPrefix(module, "base_model.") + ".weight")
+}
+
+// isFrozenCopy recognises the base's embedding or head, which PEFT saves beside
+// an adapter of either in case the vocabulary has grown.
+func isFrozenCopy(m *model.Model, f *safetensors.File, stored string) bool {
+	module, ok := strings.CutSuffix(stored, ".base_layer.weight")
+	name, _ := peftName(m, module)
+	ours, _ := matrix(m, name)
+	theirs, err := f.Tensor(stored)
+	return ok && err == nil && slices.Equal(ours.Shape, theirs.Shape)
+}
