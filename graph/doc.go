@@ -10,4 +10,6 @@
 // matrix of 3 rows and 512 columns has the shape [512, 3]. A dimension may be a
 // named parameter with a declared maximum. Strides and memory are always those
 // of the maximum; only the extents change from run to run.
+//
+// [Graph.Backward] turns a graph into one that also computes gradients.
 package graph

@@ -64,7 +64,7 @@ func defaultAttrs(op graph.Op, operands []*graph.Tensor) graph.Attrs {
 	if slices.Contains(op.Attributes(), "scale") {
 		attrs.Scale = 1
 	}
-	if op == graph.OpAttention && len(operands) > 0 {
+	if (op == graph.OpAttention || op == graph.OpMaskedAttention) && len(operands) > 0 {
 		attrs.Scale = float32(1 / math.Sqrt(float64(operands[graph.AttentionQueries].Shape()[0].Max())))
 	}
 	return attrs
