@@ -16,7 +16,7 @@ func TestGreedyTokensAreTheSameOnAnyWorkersAndThreads(t *testing.T) {
 			for i, c := range []struct{ workers, threads int }{{1, 1}, {1, 2}, {1, 5}, {2, 2}, {3, 3}, {8, 1}} {
 				got := coordinator[answer](t, "run", "Tell a long story about a lighthouse.", "--model", quantized(t, mix),
 					"--temperature", "0", "--max-tokens", strconv.Itoa(tokens),
-					"--local", strconv.Itoa(c.workers), "--threads", strconv.Itoa(c.threads))
+					"--parallel", "layers", "--local", strconv.Itoa(c.workers), "--threads", strconv.Itoa(c.threads))
 				used := map[string]bool{}
 				for _, split := range got.Splits {
 					used[split.Worker] = true

@@ -1,17 +1,22 @@
 package model_test
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"maps"
 	"math"
 	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/gguf"
 	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/quant"
 )
 
@@ -67,6 +72,44 @@ func TestExpertsAreStackedFromEitherLayout(t *testing.T) {
 	}
 	delete(shapes, "model.layers.0.block_sparse_moe.experts.2.w3.weight")
 	wantRefusal(t, folder(t, config(threeExperts), shapes), graph.F32, `"blk.0.ffn_up.2.weight" is missing`)
+}
+
+func TestAnEarlyMixtralGGUFWithAMatrixForEachExpertIsStacked(t *testing.T) {
+	spec := synth.Tiny("mixtral")
+	spec.Mix = "Q8_0"
+	f, err := gguf.Open(edited(t, spec, func(*gguf.Metadata) {}))
+	check(t, err)
+	defer f.Close()
+	var tensors []gguf.Tensor
+	data := map[string][]byte{}
+	for _, whole := range f.Tensors {
+		data[whole.Name] = make([]byte, whole.Bytes())
+		_, err := whole.Source.ReadAt(data[whole.Name], 0)
+		check(t, err)
+		module, stacked := strings.CutSuffix(whole.Name, "_exps.weight")
+		if !stacked {
+			tensors = append(tensors, whole)
+			continue
+		}
+		for i := spec.Experts - 1; i >= 0; i-- {
+			expert := gguf.Tensor{Name: fmt.Sprintf("%s.%d.weight", module, i), Type: whole.Type, Shape: whole.Shape[:2]}
+			tensors, data[expert.Name] = append(tensors, expert), data[whole.Name][i*expert.Bytes():][:expert.Bytes()]
+		}
+	}
+	var file bytes.Buffer
+	check(t, gguf.Write(&file, f.Metadata, tensors, func(w io.Writer, t gguf.Tensor) error {
+		_, err := w.Write(data[t.Name])
+		return err
+	}))
+	path := filepath.Join(t.TempDir(), "early.gguf")
+	check(t, os.WriteFile(path, file.Bytes(), 0o600))
+	m := open(t, path, graph.F32)
+	for _, want := range f.Tensors {
+		if got := m.Tensors[want.Name]; !slices.Equal(got.Shape, want.Shape) || len(m.Tensors) != len(f.Tensors) {
+			t.Fatalf("%s has the shape %v, among %d tensors", want.Name, got.Shape, len(m.Tensors))
+		}
+		wantSameRanges(t, m.Tensors[want.Name].Source, data[want.Name])
+	}
 }
 
 func TestPhi3sFusedWeightsBecomeRangesOfTheFile(t *testing.T) {

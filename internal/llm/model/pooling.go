@@ -38,9 +38,10 @@ func ggufPooling(keys archKeys) (Pooling, error) {
 
 // folderPooling reads the files of sentence-transformers, whose default is the mean.
 func folderPooling(dir string) (Pooling, error) {
-	modulesErr := checkModules(filepath.Join(dir, "modules.json"))
-	if modulesErr != nil && !errors.Is(modulesErr, fs.ErrNotExist) {
-		return NoPooling, modulesErr
+	err := checkModules(filepath.Join(dir, "modules.json"))
+	hasModules := !errors.Is(err, fs.ErrNotExist)
+	if err != nil && hasModules {
+		return NoPooling, err
 	}
 	var p struct {
 		Mode     string `json:"pooling_mode"`
@@ -52,10 +53,10 @@ func folderPooling(dir string) (Pooling, error) {
 		Last     bool   `json:"pooling_mode_lasttoken"`
 	}
 	path := filepath.Join(dir, "1_Pooling", "config.json")
-	err := tensorfile.ReadJSON(path, &p)
+	err = tensorfile.ReadJSON(path, &p)
 	plain := p.Mode == "" && p.First != p.Mean && !p.Max && !p.Root && !p.Weighted && !p.Last
 	switch {
-	case errors.Is(err, fs.ErrNotExist) && modulesErr != nil:
+	case errors.Is(err, fs.ErrNotExist) && !hasModules:
 		return MeanPooling, nil
 	case errors.Is(err, fs.ErrNotExist):
 		return NoPooling, fmt.Errorf("%s, which says how the model pools, is missing: download it", path)
