@@ -86,6 +86,7 @@ func expandEscape(escape string) string {
 
 var (
 	expressionToken = regexp.MustCompile(`(?s)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\|\s*\w+|\.\w+\(?|\w+|.`)
+	nameOrString    = regexp.MustCompile(`^["'_A-Za-z]`)
 	operatorWord    = regexp.MustCompile(`^(?:and|or|not|in|is|if|elif|else)$`)
 )
 
@@ -115,7 +116,7 @@ func redirect(body string) string {
 			operands = append(operands, -1)
 		case c == ')' || c == ']' || c == '}':
 			operands = operands[:max(1, len(operands)-1)]
-		case c == '"' || c == '\'' || (c == '_' || unicode.IsLetter(rune(c))) && !operatorWord.MatchString(token):
+		case nameOrString.MatchString(token) && !operatorWord.MatchString(token):
 			*operand = i
 		default:
 			*operand = -1

@@ -56,7 +56,7 @@ func randomText(g *Grammar, random *rand.Rand, maxTokens int) (text string, ende
 		ids := tokensOf(m.Allowed())
 		if random.IntN(40) < 4+n {
 			closers := slices.DeleteFunc(slices.Clone(ids), func(id int32) bool {
-				return id != endToken && (len(texts[id]) != 1 || !strings.Contains(`"]}n`, texts[id]))
+				return id != endToken && !slices.Contains([]string{`"`, "]", "}", "n"}, texts[id])
 			})
 			if len(closers) > 0 && random.IntN(8) > 0 {
 				ids = closers

@@ -77,7 +77,7 @@ func TestFreeTextHasNoMaskUntilItsMarker(t *testing.T) {
 
 func TestUnlessBindsOnlyTextsThatBeginWithAKey(t *testing.T) {
 	e := Unless(map[string]*Expr{"ab": Text("1"), "ac": Text("2")})
-	for text, want := range map[string]bool{"": true, "a": true, "adx": true, "xab": true, " ab1": true, "ac2": true, "ab": false, "\nab2": false} {
+	for text, want := range map[string]bool{"": true, "a": true, "adx": true, "xab": true, "\tab1": true, "ac2": true, "ab": false, "\nab2": false} {
 		if matches(e, text) != want {
 			t.Errorf("%q is taken: %v", text, !want)
 		}

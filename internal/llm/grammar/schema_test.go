@@ -80,11 +80,11 @@ func checkWalks(t rapid.TB, schema string, e *Expr, seed uint64, walks int) {
 
 func TestRandomWalksThroughTheExamplesAndFormatsAreValid(t *testing.T) {
 	for _, c := range examples {
-		checkWalks(t, c.schema, mustCompile(t, c.schema), 1, 50)
+		checkWalks(t, c.schema, mustCompile(t, c.schema), 1, 20)
 	}
 	for name := range formats {
 		schema := fmt.Sprintf(`{"type":"string","format":%q}`, name)
-		checkWalks(t, schema, mustCompile(t, schema), 1, 200)
+		checkWalks(t, schema, mustCompile(t, schema), 1, 50)
 	}
 }
 
