@@ -2,7 +2,10 @@ package coordinator
 
 import (
 	"fmt"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -10,6 +13,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
 
+	"github.com/weft/weft/internal/api"
 	"github.com/weft/weft/internal/cli"
 )
 
@@ -22,6 +26,8 @@ type bars struct {
 	lastLine map[string]time.Time
 	// silent is set while an answer streams, which a bar would draw over.
 	silent bool
+	// unfinished is the transfers in progress, for serve's page.
+	unfinished map[string]api.Transfer
 }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
@@ -29,6 +35,7 @@ func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 func (b *bars) set(name string, done, total int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.note(api.Transfer{Name: name, Done: done, Total: total})
 	if b.silent || !isTerminal(os.Stderr) {
 		b.line(name, done, total)
 		return
@@ -45,6 +52,21 @@ func (b *bars) set(name string, done, total int64) {
 			mpb.AppendDecorators(decor.CountersKibiByte("% .1f / % .1f")))
 	}
 	b.active[name].SetCurrent(done)
+}
+
+func (b *bars) note(t api.Transfer) {
+	if b.unfinished == nil {
+		b.unfinished = map[string]api.Transfer{}
+	}
+	if b.unfinished[t.Name] = t; t.Done == t.Total {
+		delete(b.unfinished, t.Name)
+	}
+}
+
+func (b *bars) transfers() []api.Transfer {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.SortedFunc(maps.Values(b.unfinished), func(a, b api.Transfer) int { return strings.Compare(a.Name, b.Name) })
 }
 
 func (b *bars) line(name string, done, total int64) {
@@ -64,6 +86,7 @@ func (b *bars) line(name string, done, total int64) {
 func (b *bars) finish() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	clear(b.unfinished)
 	if b.display == nil {
 		return
 	}

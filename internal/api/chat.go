@@ -1,0 +1,121 @@
+package api
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/reply"
+	"github.com/weft/weft/internal/llm/tokenizer"
+)
+
+func (s *server) chat(w http.ResponseWriter, r *http.Request) error {
+	request, err := read(w, r, openai.ParseChat)
+	if err != nil {
+		return err
+	}
+	o, err := s.order(r.Context(), request.Generation)
+	if err != nil {
+		return err
+	}
+	defer o.lease.Release()
+	m := o.lease.Model
+	if m.Template == nil {
+		return openai.Invalid("model", "%s cannot chat: %v: use /v1/completions", o.id, m.NoTemplate)
+	}
+	if err := checkBytes("messages", contentBytes(request.Chat.Messages), m.Network); err != nil {
+		return err
+	}
+	prompt, err := m.Template.Prepare(r.Context(), request.Chat)
+	if err == nil {
+		err = checkTokens("messages", prompt.Tokens, m.Network)
+	}
+	if err != nil {
+		return err
+	}
+	writer := chatWriter{tokenizer: m.Tokenizer, logProbs: request.LogProbs}
+	d := dialect[openai.ChatChoice]{
+		idPrefix: "chatcmpl-", object: "chat.completion", chunkObject: "chat.completion.chunk", chunk: writer.chunk, whole: writer.whole,
+	}
+	for i := range request.Choices {
+		o.choices = append(o.choices, choice{prompt: prompt.Tokens, constraint: prompt.NewConstraint(), parser: prompt.NewParser()})
+		d.opening = append(d.opening, openai.ChatChoice{Index: i, Delta: &openai.Delta{Role: "assistant", Content: new("")}})
+	}
+	return respond(r.Context(), s, w, o, d)
+}
+
+func contentBytes(messages []chat.Message) (total int) {
+	for _, m := range messages {
+		total += len(m.Content)
+	}
+	return total
+}
+
+type chatWriter struct {
+	tokenizer *tokenizer.Tokenizer
+	logProbs  bool
+}
+
+func (c chatWriter) chunk(p piece) openai.ChatChoice {
+	return openai.ChatChoice{Index: p.choice, Delta: new(merge(p.deltas)), LogProbs: c.logProbsOf(p), FinishReason: p.finish}
+}
+
+func (c chatWriter) whole(p piece) openai.ChatChoice {
+	all := merge(p.deltas)
+	for i := range all.ToolCalls {
+		all.ToolCalls[i].Index = nil
+	}
+	if all.Content == nil && len(all.ToolCalls) == 0 {
+		all.Content = new("")
+	}
+	message := &openai.Reply{Role: "assistant", Content: all.Content, Reasoning: all.Reasoning, ToolCalls: all.ToolCalls}
+	return openai.ChatChoice{Index: p.choice, Message: message, LogProbs: c.logProbsOf(p), FinishReason: p.finish}
+}
+
+func merge(deltas []reply.Delta) (merged openai.Delta) {
+	var content, reasoning strings.Builder
+	for _, d := range deltas {
+		switch d.Kind {
+		case reply.Answer:
+			content.WriteString(d.Text)
+		case reply.Reasoning:
+			reasoning.WriteString(d.Text)
+		case reply.Call:
+			merged.ToolCalls = append(merged.ToolCalls, openai.ToolCall{Index: &d.Index, ID: d.ID, Type: "function", Function: openai.Function{Name: d.Text}})
+		case reply.Arguments:
+			if n := len(merged.ToolCalls); n == 0 || *merged.ToolCalls[n-1].Index != d.Index {
+				merged.ToolCalls = append(merged.ToolCalls, openai.ToolCall{Index: &d.Index})
+			}
+			merged.ToolCalls[len(merged.ToolCalls)-1].Function.Arguments += d.Text
+		}
+	}
+	if merged.Reasoning = reasoning.String(); content.Len() > 0 {
+		merged.Content = new(content.String())
+	}
+	return merged
+}
+
+func (c chatWriter) logProbsOf(p piece) *openai.ChatLogProbs {
+	if !c.logProbs {
+		return nil
+	}
+	all := &openai.ChatLogProbs{Content: make([]openai.TokenLogProb, len(p.tokens))}
+	for i, token := range p.tokens {
+		entry := openai.TokenLogProb{LogProb: c.logProb(token.ID, token.LogProb), Top: make([]openai.LogProb, len(token.Top))}
+		for rank, other := range token.Top {
+			entry.Top[rank] = c.logProb(other.ID, other.LogProb)
+		}
+		all.Content[i] = entry
+	}
+	return all
+}
+
+func (c chatWriter) logProb(id int32, logProb float32) openai.LogProb {
+	text := tokenText(c.tokenizer, id)
+	bytes := make([]int, len(text))
+	for i := range len(text) {
+		bytes[i] = int(text[i])
+	}
+	return openai.LogProb{Token: text, LogProb: writable(logProb), Bytes: bytes}
+}

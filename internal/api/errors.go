@@ -1,0 +1,45 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/api/pool"
+	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/generate"
+)
+
+// statusHungUp is nginx's status for a client that left. Only the metrics see it.
+const statusHungUp = 499
+
+// explain says how a client is told of err.
+func (s *server) explain(ctx context.Context, err error) *openai.Error {
+	if e, ok := errors.AsType[*openai.Error](err); ok {
+		return e
+	}
+	switch {
+	case errors.Is(context.Cause(ctx), pool.ErrClosed):
+		return openai.NewError(http.StatusServiceUnavailable, "shutting_down", pool.ErrClosed.Error())
+	case ctx.Err() != nil:
+		return openai.NewError(statusHungUp, "hung_up", "the client hung up")
+	case errors.Is(err, generate.ErrBusy), errors.Is(err, pool.ErrFull):
+		return openai.NewError(http.StatusTooManyRequests, "queue_full", "every slot is taken and the queue is full: try again shortly")
+	}
+	if e, ok := errors.AsType[*chat.RequestError](err); ok {
+		return openai.Invalid(e.Field, "cannot be used: %v", e.Err)
+	}
+	s.Logger.Error("a request failed", "error", err)
+	return openai.NewError(http.StatusInternalServerError, "", err.Error())
+}
+
+func writeError(w http.ResponseWriter, e *openai.Error) {
+	switch e.Status {
+	case http.StatusTooManyRequests:
+		w.Header().Set("Retry-After", "1")
+	case http.StatusUnauthorized:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	_ = writeJSON(w, e.Status, openai.ErrorResponse{Error: e}) // strings always encode
+}

@@ -1,0 +1,82 @@
+package api
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/weft/weft/internal/api/openai"
+)
+
+// guard decides who may use the API. With a key, that is whoever has it. Without
+// one it is any program that reaches the port, but no other site's page in a browser.
+type guard struct {
+	key   string
+	hosts []string
+}
+
+func (g guard) check(r *http.Request) error {
+	if g.key != "" {
+		return g.checkKey(r)
+	}
+	if err := g.checkHost(r); err != nil {
+		return err
+	}
+	return checkSite(r)
+}
+
+func (g guard) checkKey(r *http.Request) error {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return openai.NewError(http.StatusUnauthorized, "invalid_api_key", "this server needs its API key, sent as Authorization: Bearer KEY")
+	}
+	// Digests have one length, so the comparison does not give away the key's.
+	got, want := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(g.key))
+	if subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+		return openai.NewError(http.StatusUnauthorized, "invalid_api_key", "the API key is wrong")
+	}
+	return nil
+}
+
+// checkHost defeats DNS rebinding, which needs a name that a stranger controls.
+func (g guard) checkHost(r *http.Request) error {
+	host := strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), ".")
+	_, notAddress := netip.ParseAddr(host)
+	known := func(name string) bool { return strings.EqualFold(name, host) }
+	if notAddress == nil || host == "" || known("localhost") || slices.ContainsFunc(g.hosts, known) {
+		return nil
+	}
+	return openai.NewError(http.StatusForbidden, "unknown_host", fmt.Sprintf(
+		"a server with no API key does not answer to the name %q: use its IP address, or start it with --api-hosts or a key", openai.Excerpt(host)))
+}
+
+func checkSite(r *http.Request) error {
+	site, origin := r.Header.Get("Sec-Fetch-Site"), r.Header.Get("Origin")
+	if site == "same-origin" || site == "none" || site == "" && origin == "" {
+		return nil
+	}
+	if from, err := url.Parse(origin); site == "" && err == nil && strings.EqualFold(from.Host, r.Host) {
+		return nil
+	}
+	return openai.NewError(http.StatusForbidden, "cross_site", "a server with no API key refuses requests from other sites' pages: start it with a key")
+}
+
+// allowOtherSites lets pages elsewhere call a server that has a key. They gain
+// nothing without it, since a browser never adds it by itself.
+func allowOtherSites(w http.ResponseWriter, r *http.Request) (answered bool) {
+	header := w.Header()
+	header.Set("Access-Control-Allow-Origin", "*")
+	header.Set("Access-Control-Expose-Headers", "Retry-After")
+	if r.Method != http.MethodOptions {
+		return false
+	}
+	header.Set("Access-Control-Allow-Headers", "Authorization, *")
+	header.Set("Access-Control-Max-Age", "3600")
+	w.WriteHeader(http.StatusNoContent)
+	return true
+}

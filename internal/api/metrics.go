@@ -1,0 +1,91 @@
+package api
+
+import (
+	"net/http"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/api/pool"
+	"github.com/weft/weft/internal/api/served"
+)
+
+const (
+	metricPrefix = "weft_serve_"
+	maxScrapes   = 4
+)
+
+type metrics struct {
+	handler    http.Handler
+	requests   *prometheus.CounterVec
+	firstToken *prometheus.HistogramVec
+}
+
+func newMetrics(models *pool.Pool[*served.Model]) *metrics {
+	m := &metrics{
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: metricPrefix + "requests_total", Help: "Requests that have ended.",
+		}, []string{"route", "status"}),
+		firstToken: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: metricPrefix + "first_token_seconds", Help: "From a request to its first token, with any load and any time in the queue.",
+			Buckets: prometheus.ExponentialBuckets(0.01, 2, 15),
+		}, []string{"model"}),
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m.requests, m.firstToken, modelCollector{models},
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
+	return m
+}
+
+func (m *metrics) count(route string, status int) {
+	m.requests.WithLabelValues(route, strconv.Itoa(status)).Inc()
+}
+
+func (m *metrics) serve(w http.ResponseWriter, r *http.Request) error {
+	m.handler.ServeHTTP(w, r)
+	return nil
+}
+
+// modelCollector reads each model's figures at a scrape. An engine's counters start again when its model is loaded again.
+type modelCollector struct{ models *pool.Pool[*served.Model] }
+
+func (c modelCollector) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, out) }
+
+func (c modelCollector) Collect(out chan<- prometheus.Metric) {
+	for _, m := range c.models.Status() {
+		var stats served.Stats
+		var loaded, bytes int64
+		if m.Loaded {
+			stats, loaded, bytes = m.Instance.Stats(), 1, m.Instance.Bytes()
+		}
+		const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
+		for _, f := range []struct {
+			name  string
+			kind  prometheus.ValueType
+			value int64
+			help  string
+		}{
+			{"model_loaded", gauge, loaded, "Whether the model is on the workers."},
+			{"model_bytes", gauge, bytes, "The memory that it holds there."},
+			{"model_loads_total", counter, m.Loads, "Times that it was loaded."},
+			{"sequences_running", gauge, int64(stats.Running), "Slots in use."},
+			{"sequences_waiting", gauge, int64(stats.Waiting + m.Waiting), "Those in the queue, or waiting for a load."},
+			{"cache_tokens", gauge, int64(stats.Pages) * graph.PageSize, "The size of the attention cache."},
+			{"cache_used_tokens", gauge, int64(stats.PagesUsed) * graph.PageSize, "The part of it that running sequences hold."},
+			{"prompt_tokens_total", counter, stats.PromptTokens, "Prompt tokens computed, with replays."},
+			{"cached_tokens_total", counter, stats.CachedTokens, "Prompt tokens found in the cache."},
+			{"generated_tokens_total", counter, stats.GeneratedTokens, "Tokens generated."},
+			{"guessed_tokens_total", counter, stats.Guessed, "Guessed tokens checked."},
+			{"accepted_tokens_total", counter, stats.Accepted, "Guessed tokens that were right."},
+			{"preemptions_total", counter, stats.Preemptions, "Times that a sequence gave its pages to an older one."},
+			{"recoveries_total", counter, stats.Recoveries, "Times that the model moved off a worker."},
+		} {
+			desc := prometheus.NewDesc(metricPrefix+f.name, f.help, nil, prometheus.Labels{"model": m.Name})
+			out <- prometheus.MustNewConstMetric(desc, f.kind, float64(f.value))
+		}
+	}
+}

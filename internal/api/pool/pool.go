@@ -1,0 +1,211 @@
+// Package pool decides which models are loaded. A model loads on first use, and
+// unloads when it is idle, when it has failed, or when another needs its room.
+package pool
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+)
+
+// The errors of Acquire, besides those of a load.
+var (
+	ErrFull   = errors.New("too many requests are waiting for the model")
+	ErrClosed = errors.New("the server is shutting down")
+)
+
+// Instance is a loaded model.
+type Instance interface {
+	// Bytes is the memory that Close gives back to the cluster.
+	Bytes() int64
+	// Check returns an error if the model can no longer compute.
+	Check(ctx context.Context) error
+	Close()
+}
+
+// Source is a model that can be loaded. An error that wraps a *split.FitError
+// makes the pool unload others and try again.
+type Source[T Instance] struct {
+	Name string
+	Load func(ctx context.Context) (T, error)
+}
+
+// Options are the same for every model.
+type Options struct {
+	Idle     time.Duration // unload after this long without use; 0 is never
+	MaxUsers int           // leases held or waited for, for each model
+	Logger   *slog.Logger
+}
+
+// State is where a model is in its life.
+type State string
+
+// The states. A model that is Unloading finishes its leases and gives no new ones.
+const (
+	Unloaded  State = "unloaded"
+	Loading   State = "loading"
+	Ready     State = "ready"
+	Unloading State = "unloading"
+)
+
+// Pool is safe for concurrent use.
+type Pool[T Instance] struct {
+	options Options
+	entries []*entry[T]
+	ctx     context.Context
+	stop    context.CancelFunc
+	tasks   sync.WaitGroup
+	// turn is held by the one load in progress, since two would count on the same free memory.
+	turn chan struct{}
+
+	mu      sync.Mutex
+	changed chan struct{} // closed, and replaced, at every change to an entry
+}
+
+type entry[T Instance] struct {
+	Source[T]
+	state    State
+	instance T
+	leases   int
+	waiters  map[*waiter[T]]struct{}
+	lastUsed time.Time
+	suspect  bool
+	failure  error
+	loads    int64
+}
+
+// A waiter is handed its lease by the load itself, so that no eviction comes between.
+type waiter[T Instance] struct {
+	lease *Lease[T]
+	err   error
+}
+
+// New returns a pool with nothing loaded.
+func New[T Instance](sources []Source[T], options Options) *Pool[T] {
+	p := &Pool[T]{options: options, turn: make(chan struct{}, 1), changed: make(chan struct{})}
+	p.ctx, p.stop = context.WithCancel(context.Background())
+	for _, s := range sources {
+		p.entries = append(p.entries, &entry[T]{Source: s, state: Unloaded, waiters: map[*waiter[T]]struct{}{}})
+	}
+	return p
+}
+
+// Close unloads every model, once its leases are released.
+func (p *Pool[T]) Close() {
+	p.mu.Lock()
+	p.stop()
+	p.mu.Unlock()
+	p.tasks.Wait()
+}
+
+// Acquire returns the model of sources[index], and loads it if it must. A load
+// goes on when ctx ends, so that a client that times out finds it done next time.
+func (p *Pool[T]) Acquire(ctx context.Context, index int) (*Lease[T], error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	e := p.entries[index]
+	switch {
+	case p.ctx.Err() != nil:
+		return nil, ErrClosed
+	case e.leases+len(e.waiters) >= p.options.MaxUsers:
+		return nil, ErrFull
+	case e.state == Ready:
+		return p.lease(e), nil
+	}
+	w := new(waiter[T])
+	e.waiters[w] = struct{}{}
+	defer delete(e.waiters, w)
+	for w.lease == nil && w.err == nil {
+		if p.ctx.Err() != nil {
+			return nil, ErrClosed
+		} else if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		if e.state == Unloaded {
+			e.state = Loading
+			p.tasks.Go(func() { p.live(e) })
+		}
+		p.await(ctx.Done(), nil)
+	}
+	return w.lease, w.err
+}
+
+// await lets go of the lock until an entry changes, done is closed or alarm rings.
+func (p *Pool[T]) await(done <-chan struct{}, alarm <-chan time.Time) {
+	changed := p.changed
+	p.mu.Unlock()
+	defer p.mu.Lock()
+	select {
+	case <-changed:
+	case <-done:
+	case <-alarm:
+	}
+}
+
+func (p *Pool[T]) announce() {
+	close(p.changed)
+	p.changed = make(chan struct{})
+}
+
+// Lease keeps a model loaded.
+type Lease[T Instance] struct {
+	Model T
+	pool  *Pool[T]
+	entry *entry[T] // nil once released
+}
+
+func (p *Pool[T]) lease(e *entry[T]) *Lease[T] {
+	e.leases++
+	return &Lease[T]{Model: e.instance, pool: p, entry: e}
+}
+
+// Release may be repeated.
+func (l *Lease[T]) Release() {
+	l.pool.mu.Lock()
+	defer l.pool.mu.Unlock()
+	if e := l.entry; e != nil {
+		l.entry, e.lastUsed = nil, time.Now()
+		if e.leases--; e.leases == 0 {
+			l.pool.announce()
+		}
+	}
+}
+
+// Suspect says, before Release, that a request failed. If the model then fails its
+// check it is unloaded, so that the next request loads it afresh.
+func (l *Lease[T]) Suspect() {
+	l.pool.mu.Lock()
+	defer l.pool.mu.Unlock()
+	l.entry.suspect = true
+	l.pool.announce()
+}
+
+// Status is a model at one moment.
+type Status[T Instance] struct {
+	Name     string
+	State    State
+	Loaded   bool
+	Instance T // if Loaded; it may be closed at any time
+	Leases   int
+	Waiting  int
+	Loads    int64
+	Failure  error // the last one, until a load succeeds
+}
+
+// Status describes the models in the order of their sources, and counts as no use of them.
+func (p *Pool[T]) Status() []Status[T] {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all := make([]Status[T], len(p.entries))
+	for i, e := range p.entries {
+		all[i] = Status[T]{
+			Name: e.Name, State: e.state, Loaded: e.loaded(), Instance: e.instance,
+			Leases: e.leases, Waiting: len(e.waiters), Loads: e.loads, Failure: e.failure,
+		}
+	}
+	return all
+}
+
+func (e *entry[T]) loaded() bool { return e.state == Ready || e.state == Unloading }

@@ -1,0 +1,67 @@
+package api
+
+import (
+	"math"
+
+	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/llm/arch"
+	"github.com/weft/weft/internal/llm/tokenizer"
+)
+
+const (
+	contextCode = "context_length_exceeded"
+	// maxBytesPerToken is far past any real text's, and spares tokenizing megabytes to refuse them.
+	maxBytesPerToken = 128
+)
+
+// tokensOf returns an input's tokens, which fit the network.
+func tokensOf(in openai.Input, tok *tokenizer.Tokenizer, network *arch.Network, opts tokenizer.Options) ([]int32, error) {
+	if in.Tokens == nil {
+		if err := checkBytes(in.Param, len(in.Text), network); err != nil {
+			return nil, err
+		}
+		in.Tokens = tok.Encode(in.Text, opts)
+	}
+	return in.Tokens, checkTokens(in.Param, in.Tokens, network)
+}
+
+func checkBytes(param string, bytes int, network *arch.Network) error {
+	if context := network.Limits.Context; bytes > context*maxBytesPerToken {
+		return openai.Invalid(param, "has %d bytes of text, and the model's maximum context length is %d tokens: shorten it", bytes, context).WithCode(contextCode)
+	}
+	return nil
+}
+
+func checkTokens(param string, tokens []int32, network *arch.Network) error {
+	if len(tokens) == 0 {
+		return openai.Invalid(param, "must not be empty")
+	}
+	if context := network.Limits.Context; len(tokens) > context {
+		return openai.Invalid(param, "has %d tokens, and the model's maximum context length is %d tokens: shorten it, or raise the server's --context",
+			len(tokens), context).WithCode(contextCode)
+	}
+	for _, id := range tokens {
+		if int(id) >= network.Vocab {
+			return openai.Invalid(param, "has the token %d, and the model's go up to %d", id, network.Vocab-1)
+		}
+	}
+	return nil
+}
+
+// tokenText is a token's bytes, or the spelling of one that has none.
+func tokenText(tok *tokenizer.Tokenizer, id int32) string {
+	d := tok.NewContinuation()
+	if text := d.Push(id) + d.Flush(); text != "" {
+		return text
+	}
+	return tok.Token(id)
+}
+
+// writable replaces what JSON cannot hold with OpenAI's figure for a token that is all but impossible.
+func writable(logProb float32) float32 {
+	const floor = -9999
+	if math.IsNaN(float64(logProb)) {
+		return floor
+	}
+	return min(max(logProb, floor), 0)
+}

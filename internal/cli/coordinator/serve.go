@@ -1,0 +1,99 @@
+package coordinator
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weft/weft/internal/api"
+	"github.com/weft/weft/internal/api/served"
+	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/llm/arch"
+	"github.com/weft/weft/internal/llm/generate"
+	"github.com/weft/weft/internal/llm/model"
+)
+
+const (
+	maxSlots = 256
+	maxQueue = 4096
+)
+
+func serveCommand() *cobra.Command {
+	return cli.Command(&cobra.Command{
+		Use: "serve", Short: "Serve models over OpenAI's HTTP API, with a web page",
+		Long:    "Serve models over OpenAI's HTTP API, with a web page. A model loads on its first request.\nThe default model is " + cli.DefaultModel + ".",
+		Example: "  coordinator serve --local 2\n  coordinator serve --join attic --key-file cluster.key --model big.gguf --listen :8080 --api-key-file api.key",
+	}, serve)
+}
+
+func serve(ctx context.Context, s *cli.Serve, _ []string) error {
+	loading, err := loadingFor(s)
+	if err != nil {
+		return err
+	}
+	offers, err := offersOf(s)
+	if err != nil {
+		return err
+	}
+	key, err := apiKey(s)
+	if err != nil {
+		return err
+	}
+	listener, err := listenForClients(s, key)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	c, err := join(ctx, s.Cluster, s.Output)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	c.bars.retire() // the log would draw over them
+	cfg := api.Config{
+		Cluster: c.Cluster, Loading: loading, Queue: s.Queue, IdleUnload: s.IdleUnload, Grace: s.ShutdownTimeout,
+		Key: key, Hosts: hostsOf(s), Transfers: c.bars.transfers, Logger: s.Logger(true),
+	}
+	var ids []string
+	for _, o := range offers {
+		ids = append(ids, o.id)
+		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Open: func(ctx context.Context) (*model.Model, error) {
+			c.bars.finish() // forgets what a load that failed left
+			return openModel(ctx, cli.Model{Source: cli.Source{Model: o.name}, Loading: s.Loading}, c)
+		}})
+	}
+	cfg.Logger.Info("ready", "url", "http://"+listener.Addr().String(), "models", ids, "key", key != "")
+	return api.Serve(ctx, listener, cfg)
+}
+
+// loadingFor refuses now what would otherwise fail only at the first request.
+func loadingFor(s *cli.Serve) (loading served.Options, err error) {
+	switch {
+	case s.Slots < 1 || s.Slots > maxSlots:
+		return loading, fmt.Errorf("--slots is %d, and must be from 1 to %d", s.Slots, maxSlots)
+	case s.Queue < 0 || s.Queue > maxQueue:
+		return loading, fmt.Errorf("--queue is %d, and must be from 0 to %d", s.Queue, maxQueue)
+	case s.Context < 0 || s.Batch < 0 || s.KVTokens < 0:
+		return loading, fmt.Errorf("--context is %d, --batch %d and --kv-tokens %d, and none can be negative", s.Context, s.Batch, s.KVTokens)
+	case s.KVTokens > 0 && s.KVTokens < s.Context:
+		return loading, fmt.Errorf("--kv-tokens is %d, and must hold a whole --context of %d", s.KVTokens, s.Context)
+	case s.IdleUnload < 0 || s.ShutdownTimeout < 0:
+		return loading, fmt.Errorf("--idle-unload is %v and --shutdown-timeout %v, and neither can be negative", s.IdleUnload, s.ShutdownTimeout)
+	}
+	if _, err := quantizeType(cli.Model{Loading: s.Loading}); err != nil {
+		return loading, err
+	}
+	loading = served.Options{
+		Limits: limitsOf(cli.Model{Loading: s.Loading}),
+		Start: func(ctx context.Context, program generate.Program, m *model.Model, network *arch.Network) (*generate.Engine, func(), error) {
+			return startEngine(ctx, program, m, network, s.Speculation, s.Queue)
+		},
+		Advise: func(m *model.Model, network *arch.Network, err error) error {
+			return (&loaded{model: m, network: network}).advise(err)
+		},
+	}
+	loading.Limits.Sequences, loading.Limits.CacheTokens = s.Slots, s.KVTokens
+	loading.Limits.Picked, err = pickedFor(s.Speculation, s.Slots)
+	return loading, err
+}
