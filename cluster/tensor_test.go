@@ -108,10 +108,10 @@ func TestMoreWorkersThanOneTeamTakeTheLayersInTurn(t *testing.T) {
 	spec := synth.Tiny("llama")
 	spec.Layers, spec.FeedForward = 4, 320
 	network := synthNetwork(t, spec)
-	p := must(joinWith(t, byTensors, startWorkers(t, 18, 1)...).Compile(t.Context(), network.Graph))
+	p := must(joinWith(t, byTensors, startWorkers(t, 10, 1)...).Compile(t.Context(), network.Graph))
 	defer p.Close()
 	requireClose(t, scores(t, p, network), scoresAlone(t, network), 1e-3)
-	if parts := len(p.Plan().Parts); parts != 18 {
+	if parts := len(p.Plan().Parts); parts != 10 {
 		t.Errorf("%d workers take part", parts)
 	}
 }

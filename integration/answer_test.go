@@ -71,7 +71,7 @@ func modelFile() string { return filepath.Join(shared, "models", "tiny.gguf") }
 func runFlags() []string {
 	return []string{
 		"run", "--model", modelFile(), "--raw", "--context", "768", "--batch", strconv.Itoa(batch),
-		"--max-tokens", "240", "--seed", "1", "--temperature", "1",
+		"--parallel", "layers", "--max-tokens", "240", "--seed", "1", "--temperature", "1",
 	}
 }
 

@@ -14,8 +14,8 @@ import (
 // to one that is exact, or that takes fewer devices.
 const worthwhile = 1.1
 
-// teamSizes is those that are tried, beside that of all the devices.
-var teamSizes = []int{2, 3, 4, 5, 6, 8, 12, maxTeam}
+// teamSizes is those that are tried, as far as there are devices.
+var teamSizes = []int{2, 3, 4, 6, maxTeam}
 
 // byTensors shares the graph among all workers.
 func byTensors(g *graph.Graph, table []Device, opts Options) (*Plan, error) {

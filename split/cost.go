@@ -13,6 +13,9 @@ import (
 const (
 	// nodeOverhead is to start a node and refill the pipelines after it.
 	nodeOverhead = 2e-6
+	// exchangeOverhead is what the first message after a spell of computing costs
+	// beyond a probe's, because the weights have pushed its code out of the caches.
+	exchangeOverhead = 120e-6
 	// messageOverhead is the processor time of sending one message and taking one.
 	messageOverhead = 40e-6
 	// runOverhead is the caller's time between runs, and the worker's to begin one.
@@ -57,18 +60,30 @@ func pace(d Device, busy []Device) float64 {
 	return coreShare(d, busy)
 }
 
-// compute is the time that d takes for a share of a task, which makes resultBytes
-// in all. It is infinite if d's speed is not known.
-func (d *Device) compute(task *graph.Node, share float64, resultBytes int64) float64 {
+// load is what a task does in the smallest run.
+type load struct {
+	typ                                  graph.Type // of its weight
+	weightBytes, resultBytes, operations float64
+}
+
+func loadOf(task *graph.Node, resultBytes int64) load {
+	l := load{resultBytes: float64(resultBytes)}
+	if w := task.Operands()[0]; w.Root().Op() == graph.OpWeight {
+		l.typ, l.weightBytes = w.Type(), heat(task)*float64(w.MaxBytes())
+		l.operations = 2 * heat(task) * float64(w.Shape().Max().Elements())
+	}
+	return l
+}
+
+// compute is the time that d takes for a share of a load. It is infinite if d's
+// speed is not known.
+func (d *Device) compute(l load, share float64) float64 {
 	if d.Bandwidth == 0 {
 		return math.Inf(1)
 	}
-	seconds := float64(resultBytes) / d.Bandwidth
-	if w := task.Operands()[0]; w.Root().Op() == graph.OpWeight {
-		seconds += heat(task) * float64(w.MaxBytes()) / cmp.Or(d.Rates[w.Type()], d.Bandwidth)
-		if d.Operations > 0 {
-			seconds = max(seconds, 2*heat(task)*float64(w.Shape().Max().Elements())/d.Operations)
-		}
+	seconds := l.resultBytes/d.Bandwidth + l.weightBytes/cmp.Or(d.Rates[l.typ], d.Bandwidth)
+	if d.Operations > 0 {
+		seconds = max(seconds, l.operations/d.Operations)
 	}
 	return nodeOverhead + share*seconds
 }
@@ -85,7 +100,7 @@ func hop(from, to *Device, bytes int64) float64 {
 	if from.Worker == to.Worker {
 		return messageOverhead
 	}
-	return max(from.Link.carry(bytes), to.Link.carry(bytes))
+	return exchangeOverhead + max(from.Link.carry(bytes), to.Link.carry(bytes))
 }
 
 // known turns the time of a run on a device of unknown speed into 0.
@@ -116,7 +131,7 @@ func (e *emitter) predict() float64 {
 		}
 		for _, task := range s.Nodes {
 			if task.Op() != graph.OpOutput {
-				now += d.compute(task, 1, e.width(task))
+				now += d.compute(loadOf(task, e.width(task)), 1)
 			}
 		}
 		clocks[s.Part], finished[i], end = now, now, max(end, now+d.CallerLink.Latency)
@@ -133,10 +148,12 @@ func (s *sharing) predict() float64 {
 	}
 	for _, n := range s.graph.Nodes() {
 		pieces := s.pieces[n.Index()]
-		for _, p := range pieces {
-			if p.way == computed && n.Op().Family() == graph.Compute {
-				seconds := s.members[p.rank].compute(n, s.portion(n, p), s.width(n))
-				clocks[p.rank] += (1 + straggling) * seconds / s.paces[p.rank]
+		if n.Op().Family() == graph.Compute {
+			load := loadOf(n, s.width(n))
+			for _, p := range pieces {
+				if p.way == computed {
+					clocks[p.rank] += (1 + straggling) * s.members[p.rank].compute(load, s.portion(n, p)) / s.paces[p.rank]
+				}
 			}
 		}
 		copied := false

@@ -104,7 +104,11 @@ func (s *sharing) exchange(n *graph.Node, p *piece) {
 	if p.way = exchanged; n.Op() == graph.OpGather {
 		p.indices = s.want(n.Operands()[1], p.rank, all)
 	}
-	for rank := range s.members {
+	t := team{0, len(s.members)} // terms that pass through a node may be of any team
+	if s.forms[n.Index()].length > 0 {
+		t = s.teamOf(n)
+	}
+	for rank := t.first; rank < t.first+t.size; rank++ {
 		if !s.contributes(n, rank) {
 			continue
 		}
@@ -153,8 +157,8 @@ func (s *sharing) needs(p *piece, i int) span {
 func (s *sharing) held() []int64 {
 	bytes := make([]int64, len(s.members))
 	for i, n := range s.graph.Nodes() {
-		for _, p := range s.pieces[i] {
-			if n.Resident() {
+		if n.Resident() {
+			for _, p := range s.pieces[i] {
 				bytes[p.rank] += p.shape().Max().Bytes(n.Type())
 			}
 		}

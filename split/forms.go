@@ -55,6 +55,7 @@ func (s span) on(axis int) span { return span{axis, s.from, s.to} }
 type analysis struct {
 	graph *graph.Graph
 	forms []form // by node
+	reads []int  // by node
 	ones  []int64
 	// indexes is set if the devices can compute indices, as it takes to share a
 	// table's rows or to merge candidates.
@@ -67,7 +68,8 @@ type analysis struct {
 
 func analyse(g *graph.Graph, indexes bool) (*analysis, error) {
 	a := &analysis{
-		graph: g, forms: make([]form, g.Len()), ones: slices.Repeat([]int64{1}, len(g.Params())),
+		graph: g, forms: make([]form, g.Len()), reads: make([]int, g.Len()),
+		ones:    slices.Repeat([]int64{1}, len(g.Params())),
 		indexes: indexes, undivided: map[*graph.Node]bool{}, scratch: scratchFor(g),
 	}
 	if err := a.survey(); err != nil {
@@ -85,7 +87,6 @@ func analyse(g *graph.Graph, indexes bool) (*analysis, error) {
 
 // survey adds up the weights and state, and refuses what cannot be shared.
 func (a *analysis) survey() error {
-	read := map[*graph.Node]bool{}
 	for _, n := range a.graph.Nodes() {
 		if n.Pin() != "" {
 			return fmt.Errorf("%s is pinned to one place", n)
@@ -94,13 +95,11 @@ func (a *analysis) survey() error {
 			a.resident += n.MaxBytes()
 		}
 		for i, operand := range n.Operands() {
-			if operand.Op() != graph.OpState {
-				continue
-			}
-			if read[operand] || n.Op() != graph.OpAttention || i != graph.AttentionCache {
+			a.reads[operand.Index()]++
+			isCache := n.Op() == graph.OpAttention && i == graph.AttentionCache
+			if operand.Op() == graph.OpState && (!isCache || a.reads[operand.Index()] > 1) {
 				return fmt.Errorf("%s is not the cache of one attention", operand)
 			}
-			read[operand] = true
 		}
 	}
 	return nil
@@ -137,6 +136,12 @@ func (a *analysis) keepNarrowWhole() bool {
 
 // operand is the form of n's operand i.
 func (a *analysis) operand(n *graph.Node, i int) form { return a.forms[n.Operands()[i].Index()] }
+
+// inTerms reports whether n's operand i is a sum that only n reads, so that adding
+// its terms can wait until after n.
+func (a *analysis) inTerms(n *graph.Node, i int) bool {
+	return a.operand(n, i).kind == summed && a.reads[n.Operands()[i].Index()] == 1
+}
 
 // width is the size of a tensor in the smallest run.
 func (a *analysis) width(n *graph.Node) int64 { return n.Shape().At(a.ones).Bytes(n.Type()) }

@@ -132,15 +132,13 @@ func byLayers(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 		opts.Keep = nil
 	}
 	// When memory is short, give up the earlier plan, and then a hop.
-	plan, err := attempt(newPlanner(g, table, opts))
+	plan, err := attempt(g, table, opts, false)
 	if isShort(err) && opts.Keep != nil {
 		opts.Keep = nil
-		plan, err = attempt(newPlanner(g, table, opts))
+		plan, err = attempt(g, table, opts, false)
 	}
 	if isShort(err) {
-		p := newPlanner(g, table, opts)
-		p.thrifty = true
-		if thrifty, err := attempt(p); err == nil {
+		if thrifty, err := attempt(g, table, opts, true); err == nil {
 			return thrifty, nil
 		}
 	}
@@ -152,7 +150,27 @@ func isShort(err error) bool {
 	return short
 }
 
-func attempt(p *planner) (*Plan, error) {
+// attempt plans by layers. A part that is cut inside a layer may need more scratch
+// than the whole graph does, and then a second try allows for that.
+func attempt(g *graph.Graph, table []Device, opts Options, thrifty bool) (*Plan, error) {
+	scratch := scratchFor(g)
+	for again := true; ; again = false {
+		p := newPlanner(g, table, opts)
+		p.thrifty, p.scratch = thrifty, scratch
+		plan, err := p.run()
+		if err != nil {
+			return nil, err
+		}
+		for _, part := range plan.Parts {
+			scratch = max(scratch, part.ScratchBytes-part.Device.Reserve)
+		}
+		if plan, err = plan.checked(); err == nil || !again || scratch == p.scratch {
+			return plan, err
+		}
+	}
+}
+
+func (p *planner) run() (*Plan, error) {
 	if err := p.restrict(); err != nil {
 		return nil, err
 	}
@@ -160,11 +178,7 @@ func attempt(p *planner) (*Plan, error) {
 		return nil, err
 	}
 	p.placeRest()
-	plan, err := p.emit()
-	if err != nil {
-		return nil, err
-	}
-	return plan.checked()
+	return p.emit()
 }
 
 // checked returns p if each part fits its device.

@@ -47,9 +47,8 @@ func newPlanner(g *graph.Graph, table []Device, opts Options) *planner {
 	n := g.Len()
 	p := &planner{
 		graph: g, opts: opts, table: table,
-		ones:    slices.Repeat([]int64{1}, len(g.Params())),
-		scratch: scratchFor(g),
-		base:    make([]*graph.Node, n), readers: make([][]*graph.Node, n), leader: make([]*graph.Node, n),
+		ones: slices.Repeat([]int64{1}, len(g.Params())),
+		base: make([]*graph.Node, n), readers: make([][]*graph.Node, n), leader: make([]*graph.Node, n),
 		allowed: make([][]int, n), pinned: make([]string, n),
 		device: slices.Repeat([]int{unplaced}, n), why: make([]string, n),
 	}

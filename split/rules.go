@@ -111,7 +111,7 @@ func elementwiseForm(a *analysis, n *graph.Node) (f form) {
 	terms := 0
 	for i, operand := range n.Operands() {
 		switch other := a.operand(n, i); {
-		case other.kind == summed && operand.Shape() == n.Shape():
+		case a.inTerms(n, i) && operand.Shape() == n.Shape():
 			terms++
 		case other.kind != cut || other.length != n.Shape()[other.axis].Max():
 		case f.kind != cut:
@@ -195,7 +195,7 @@ func getRowsForm(a *analysis, n *graph.Node) form {
 
 func mixForm(a *analysis, n *graph.Node) form {
 	switch x := a.operand(n, 0); {
-	case x.kind == summed:
+	case a.inTerms(n, 0):
 		return ofTerms
 	case x.isCutOn(0):
 		return x

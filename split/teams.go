@@ -9,7 +9,7 @@ import (
 
 // maxTeam is the most devices that share one tensor. Each sends its term of a sum
 // to all the others, so beyond this many, teams take the layers in turn.
-const maxTeam = 16
+const maxTeam = 8
 
 // team is a run of ranks, which are indices into a sharing's members.
 type team struct{ first, size int }

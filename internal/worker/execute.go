@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
+	"time"
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/protocol"
@@ -12,14 +14,21 @@ import (
 
 // execute computes a part's share of each run in turn, until the plan ends.
 func (p *plan) execute(part *part) {
-	ports := &ports{plan: p, graph: part.graph}
-	for {
-		var r *run
-		select {
-		case r = <-part.begun:
-		case <-p.ctx.Done():
-			return
-		}
+	ports := &ports{plan: p, graph: part.graph, inStep: part.waiting > 0 && part.hardware.Info().Kind == "cpu"}
+	for r := p.next(part, nil); r != nil; r = p.next(part, nil) {
+		p.executeSpell(part, ports, r)
+	}
+}
+
+// executeSpell computes r, and then runs that follow it without a pause.
+func (p *plan) executeSpell(part *part, ports *ports, r *run) {
+	if ports.inStep {
+		processors.step(1)
+		defer processors.step(-1)
+	}
+	pause := time.NewTimer(stepPause)
+	defer pause.Stop()
+	for ; r != nil; r = p.next(part, pause.C) {
 		ports.run = r
 		if err := part.compute(r, ports); err != nil {
 			r.cancel(fmt.Errorf("%s: %w", part.device.name, err))
@@ -27,7 +36,20 @@ func (p *plan) execute(part *part) {
 		if p.queue.finish(r) {
 			p.report(r)
 		}
+		ports.letSend()
+		pause.Reset(stepPause)
 	}
+}
+
+// next waits for a part's next run. It returns nil if the time or the plan ends first.
+func (p *plan) next(part *part, timeUp <-chan time.Time) *run {
+	select {
+	case r := <-part.begun:
+		return r
+	case <-timeUp:
+	case <-p.ctx.Done():
+	}
+	return nil
 }
 
 func (part *part) compute(r *run, ports *ports) error {
@@ -58,10 +80,11 @@ func (p *plan) report(r *run) {
 
 // ports connects a part's inputs and outputs to the run that it is computing.
 type ports struct {
-	plan  *plan
-	graph *graph.Graph
-	run   *run
-	dirty []*protocol.Outbox
+	plan   *plan
+	graph  *graph.Graph
+	inStep bool
+	run    *run
+	dirty  []*protocol.Outbox
 }
 
 func (p *ports) Receive(input *graph.Node) ([]byte, error) {
@@ -88,7 +111,16 @@ func (p *ports) Send(output *graph.Node, data []byte) error {
 		}
 	}
 	p.dirty = p.dirty[:0]
+	p.letSend()
 	return nil
+}
+
+// letSend lets the goroutines that put written bytes on the wire run now, where
+// they have no processor of their own.
+func (p *ports) letSend() {
+	if p.inStep {
+		runtime.Gosched()
+	}
 }
 
 func (p *ports) sendTo(station int, name string, data []byte) error {

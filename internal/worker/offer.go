@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime"
 	"strconv"
 	"strings"
 
@@ -52,9 +51,6 @@ func openCPU(threads int) (devices.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Kernels cannot be preempted, so heartbeats and gossip need processors of
-	// their own in the scheduler.
-	const spare = 2
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), d.Info().Threads+spare))
+	processors.provideFor(d.Info().Threads)
 	return d, nil
 }

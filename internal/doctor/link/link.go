@@ -28,8 +28,8 @@ const (
 	bulkTime = 250 * time.Millisecond
 	maxBulk  = 64 << 20
 
-	briefMessages = 5
-	briefBytes    = 12 << 10
+	briefMessages = 12
+	briefBytes    = 8 << 10
 )
 
 // Measure times a new connection to the worker at address.
