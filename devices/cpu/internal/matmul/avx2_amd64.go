@@ -9,7 +9,8 @@ import "github.com/weft/weft/graph"
 var routinesAVX2 = [256]*routines{
 	graph.Q4_0: {
 		interleave:      interleaveQ4_0,
-		direct:          [...]tileFunc{directQ4_0x1AVX2, directQ4_0x2AVX2, directQ4_0x3AVX2, directQ4_0x4AVX2},
+		direct:          [...]directFunc{directQ4_0x1AVX2, directQ4_0x2AVX2, directQ4_0x3AVX2, directQ4_0x4AVX2},
+		directBatch:     28,
 		expand:          expandQ4_0AVX2,
 		panel:           panelQ4_0x4AVX2,
 		panelRows:       4,
@@ -17,7 +18,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.Q4_1: {
 		interleave:      interleaveQ4_1,
-		direct:          [...]tileFunc{directQ4_1x1AVX2, directQ4_1x2AVX2, directQ4_1x3AVX2, directQ4_1x4AVX2},
+		direct:          [...]directFunc{directQ4_1x1AVX2, directQ4_1x2AVX2, directQ4_1x3AVX2, directQ4_1x4AVX2},
+		directBatch:     28,
 		expand:          expandQ4_1AVX2,
 		panel:           panelQ4_1x4AVX2,
 		panelRows:       4,
@@ -25,7 +27,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.Q5_0: {
 		interleave:      interleaveQ5_0,
-		direct:          [...]tileFunc{directQ5_0x1AVX2, directQ5_0x2AVX2, directQ5_0x3AVX2, directQ5_0x4AVX2},
+		direct:          [...]directFunc{directQ5_0x1AVX2, directQ5_0x2AVX2, directQ5_0x3AVX2, directQ5_0x4AVX2},
+		directBatch:     10,
 		expand:          expandQ5_0AVX2,
 		panel:           panelQ5_0x4AVX2,
 		panelRows:       4,
@@ -33,7 +36,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.Q5_1: {
 		interleave:      interleaveQ5_1,
-		direct:          [...]tileFunc{directQ5_1x1AVX2, directQ5_1x2AVX2, directQ5_1x3AVX2, directQ5_1x4AVX2},
+		direct:          [...]directFunc{directQ5_1x1AVX2, directQ5_1x2AVX2, directQ5_1x3AVX2, directQ5_1x4AVX2},
+		directBatch:     10,
 		expand:          expandQ5_1AVX2,
 		panel:           panelQ5_1x4AVX2,
 		panelRows:       4,
@@ -41,7 +45,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.Q8_0: {
 		interleave:      interleaveQ8_0,
-		direct:          [...]tileFunc{directQ8_0x1AVX2, directQ8_0x2AVX2, directQ8_0x3AVX2, directQ8_0x4AVX2},
+		direct:          [...]directFunc{directQ8_0x1AVX2, directQ8_0x2AVX2, directQ8_0x3AVX2, directQ8_0x4AVX2},
+		directBatch:     28,
 		expand:          expandQ8_0AVX2,
 		panel:           panelQ8_0x4AVX2,
 		panelRows:       4,
@@ -49,7 +54,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.IQ4_NL: {
 		interleave:      interleaveIQ4_NL,
-		direct:          [...]tileFunc{directIQ4_NLx1AVX2, directIQ4_NLx2AVX2, directIQ4_NLx3AVX2, directIQ4_NLx4AVX2},
+		direct:          [...]directFunc{directIQ4_NLx1AVX2, directIQ4_NLx2AVX2, directIQ4_NLx3AVX2, directIQ4_NLx4AVX2},
+		directBatch:     10,
 		expand:          expandIQ4_NLAVX2,
 		panel:           panelIQ4_NLx4AVX2,
 		panelRows:       4,
@@ -57,7 +63,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.MXFP4: {
 		interleave:      interleaveMXFP4,
-		direct:          [...]tileFunc{directMXFP4x1AVX2, directMXFP4x2AVX2, directMXFP4x3AVX2, directMXFP4x4AVX2},
+		direct:          [...]directFunc{directMXFP4x1AVX2, directMXFP4x2AVX2, directMXFP4x3AVX2, directMXFP4x4AVX2},
+		directBatch:     10,
 		expand:          expandMXFP4AVX2,
 		panel:           panelMXFP4x4AVX2,
 		panelRows:       4,
@@ -65,7 +72,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.Q2_K: {
 		interleave:      interleaveQ2_K,
-		direct:          [...]tileFunc{directQ2_Kx1AVX2, directQ2_Kx2AVX2, directQ2_Kx3AVX2, directQ2_Kx4AVX2},
+		direct:          [...]directFunc{directQ2_Kx1AVX2, directQ2_Kx2AVX2, directQ2_Kx3AVX2, directQ2_Kx4AVX2},
+		directBatch:     28,
 		expand:          expandQ2_KAVX2,
 		panel:           panelQ2_Kx4AVX2,
 		panelRows:       4,
@@ -73,7 +81,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.Q3_K: {
 		interleave:      interleaveQ3_K,
-		direct:          [...]tileFunc{directQ3_Kx1AVX2, directQ3_Kx2AVX2, directQ3_Kx3AVX2, directQ3_Kx4AVX2},
+		direct:          [...]directFunc{directQ3_Kx1AVX2, directQ3_Kx2AVX2, directQ3_Kx3AVX2, directQ3_Kx4AVX2},
+		directBatch:     10,
 		expand:          expandQ3_KAVX2,
 		panel:           panelQ3_Kx4AVX2,
 		panelRows:       4,
@@ -81,7 +90,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.Q4_K: {
 		interleave:      interleaveQ4_K,
-		direct:          [...]tileFunc{directQ4_Kx1AVX2, directQ4_Kx2AVX2, directQ4_Kx3AVX2, directQ4_Kx4AVX2},
+		direct:          [...]directFunc{directQ4_Kx1AVX2, directQ4_Kx2AVX2, directQ4_Kx3AVX2, directQ4_Kx4AVX2},
+		directBatch:     28,
 		expand:          expandQ4_KAVX2,
 		panel:           panelQ4_Kx4AVX2,
 		panelRows:       4,
@@ -89,7 +99,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.Q5_K: {
 		interleave:      interleaveQ5_K,
-		direct:          [...]tileFunc{directQ5_Kx1AVX2, directQ5_Kx2AVX2, directQ5_Kx3AVX2, directQ5_Kx4AVX2},
+		direct:          [...]directFunc{directQ5_Kx1AVX2, directQ5_Kx2AVX2, directQ5_Kx3AVX2, directQ5_Kx4AVX2},
+		directBatch:     10,
 		expand:          expandQ5_KAVX2,
 		panel:           panelQ5_Kx4AVX2,
 		panelRows:       4,
@@ -97,7 +108,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.Q6_K: {
 		interleave:      interleaveQ6_K,
-		direct:          [...]tileFunc{directQ6_Kx1AVX2, directQ6_Kx2AVX2, directQ6_Kx3AVX2, directQ6_Kx4AVX2},
+		direct:          [...]directFunc{directQ6_Kx1AVX2, directQ6_Kx2AVX2, directQ6_Kx3AVX2, directQ6_Kx4AVX2},
+		directBatch:     10,
 		expand:          expandQ6_KAVX2,
 		panel:           panelQ6_Kx4AVX2,
 		panelRows:       4,
@@ -105,7 +117,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.IQ4_XS: {
 		interleave:      interleaveIQ4_XS,
-		direct:          [...]tileFunc{directIQ4_XSx1AVX2, directIQ4_XSx2AVX2, directIQ4_XSx3AVX2, directIQ4_XSx4AVX2},
+		direct:          [...]directFunc{directIQ4_XSx1AVX2, directIQ4_XSx2AVX2, directIQ4_XSx3AVX2, directIQ4_XSx4AVX2},
+		directBatch:     10,
 		expand:          expandIQ4_XSAVX2,
 		panel:           panelIQ4_XSx4AVX2,
 		panelRows:       4,
@@ -113,7 +126,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.F32: {
 		interleave:      interleaveF32,
-		direct:          [...]tileFunc{directF32x1AVX2, directF32x2AVX2, directF32x3AVX2, directF32x4AVX2},
+		direct:          [...]directFunc{directF32x1AVX2, directF32x2AVX2, directF32x3AVX2, directF32x4AVX2},
+		directBatch:     8,
 		expand:          expandF32AVX2,
 		panel:           panelF32x6AVX2,
 		panelRows:       6,
@@ -121,7 +135,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.F16: {
 		interleave:      interleaveF16,
-		direct:          [...]tileFunc{directF16x1AVX2, directF16x2AVX2, directF16x3AVX2, directF16x4AVX2},
+		direct:          [...]directFunc{directF16x1AVX2, directF16x2AVX2, directF16x3AVX2, directF16x4AVX2},
+		directBatch:     8,
 		expand:          expandF16AVX2,
 		panel:           panelF32x6AVX2,
 		panelRows:       6,
@@ -129,7 +144,8 @@ var routinesAVX2 = [256]*routines{
 	},
 	graph.BF16: {
 		interleave:      interleaveBF16,
-		direct:          [...]tileFunc{directBF16x1AVX2, directBF16x2AVX2, directBF16x3AVX2, directBF16x4AVX2},
+		direct:          [...]directFunc{directBF16x1AVX2, directBF16x2AVX2, directBF16x3AVX2, directBF16x4AVX2},
+		directBatch:     8,
 		expand:          expandBF16AVX2,
 		panel:           panelF32x6AVX2,
 		panelRows:       6,
@@ -158,7 +174,7 @@ func directQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, ro
 func expandQ4_0AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ4_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -176,7 +192,7 @@ func directQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, ro
 func expandQ4_1AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ5_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -194,7 +210,7 @@ func directQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, ro
 func expandQ5_0AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ5_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -212,7 +228,7 @@ func directQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, ro
 func expandQ5_1AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ8_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -230,7 +246,7 @@ func directQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, ro
 func expandQ8_0AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directIQ4_NLx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -248,7 +264,7 @@ func directIQ4_NLx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandIQ4_NLAVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelIQ4_NLx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelIQ4_NLx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directMXFP4x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -266,7 +282,7 @@ func directMXFP4x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, r
 func expandMXFP4AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelMXFP4x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelMXFP4x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ2_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -284,7 +300,7 @@ func directQ2_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, ro
 func expandQ2_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ2_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ2_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ3_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -302,7 +318,7 @@ func directQ3_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, ro
 func expandQ3_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ3_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ3_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ4_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -320,7 +336,7 @@ func directQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, ro
 func expandQ4_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ5_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -338,7 +354,7 @@ func directQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, ro
 func expandQ5_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ6_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -356,7 +372,7 @@ func directQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, ro
 func expandQ6_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directIQ4_XSx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -374,10 +390,10 @@ func directIQ4_XSx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandIQ4_XSAVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelIQ4_XSx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelIQ4_XSx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func panelF32x6AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelF32x6AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directF32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)

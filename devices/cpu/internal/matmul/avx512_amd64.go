@@ -9,7 +9,8 @@ import "github.com/weft/weft/graph"
 var routinesAVX512 = [256]*routines{
 	graph.Q4_0: {
 		interleave:      interleaveQ4_0,
-		direct:          [...]tileFunc{directQ4_0x1AVX512, directQ4_0x2AVX512, directQ4_0x3AVX512, directQ4_0x4AVX512},
+		direct:          [...]directFunc{directQ4_0x1AVX512, directQ4_0x2AVX512, directQ4_0x3AVX512, directQ4_0x4AVX512},
+		directBatch:     8,
 		expand:          expandQ4_0AVX512,
 		panel:           panelQ4_0x8AVX512,
 		panelRows:       8,
@@ -17,7 +18,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.Q4_1: {
 		interleave:      interleaveQ4_1,
-		direct:          [...]tileFunc{directQ4_1x1AVX512, directQ4_1x2AVX512, directQ4_1x3AVX512, directQ4_1x4AVX512},
+		direct:          [...]directFunc{directQ4_1x1AVX512, directQ4_1x2AVX512, directQ4_1x3AVX512, directQ4_1x4AVX512},
+		directBatch:     8,
 		expand:          expandQ4_1AVX512,
 		panel:           panelQ4_1x8AVX512,
 		panelRows:       8,
@@ -25,7 +27,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.Q5_0: {
 		interleave:      interleaveQ5_0,
-		direct:          [...]tileFunc{directQ5_0x1AVX512, directQ5_0x2AVX512, directQ5_0x3AVX512, directQ5_0x4AVX512},
+		direct:          [...]directFunc{directQ5_0x1AVX512, directQ5_0x2AVX512, directQ5_0x3AVX512, directQ5_0x4AVX512},
+		directBatch:     8,
 		expand:          expandQ5_0AVX512,
 		panel:           panelQ5_0x8AVX512,
 		panelRows:       8,
@@ -33,7 +36,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.Q5_1: {
 		interleave:      interleaveQ5_1,
-		direct:          [...]tileFunc{directQ5_1x1AVX512, directQ5_1x2AVX512, directQ5_1x3AVX512, directQ5_1x4AVX512},
+		direct:          [...]directFunc{directQ5_1x1AVX512, directQ5_1x2AVX512, directQ5_1x3AVX512, directQ5_1x4AVX512},
+		directBatch:     8,
 		expand:          expandQ5_1AVX512,
 		panel:           panelQ5_1x8AVX512,
 		panelRows:       8,
@@ -41,7 +45,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.Q8_0: {
 		interleave:      interleaveQ8_0,
-		direct:          [...]tileFunc{directQ8_0x1AVX512, directQ8_0x2AVX512, directQ8_0x3AVX512, directQ8_0x4AVX512},
+		direct:          [...]directFunc{directQ8_0x1AVX512, directQ8_0x2AVX512, directQ8_0x3AVX512, directQ8_0x4AVX512},
+		directBatch:     8,
 		expand:          expandQ8_0AVX512,
 		panel:           panelQ8_0x8AVX512,
 		panelRows:       8,
@@ -49,7 +54,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.IQ4_NL: {
 		interleave:      interleaveIQ4_NL,
-		direct:          [...]tileFunc{directIQ4_NLx1AVX512, directIQ4_NLx2AVX512, directIQ4_NLx3AVX512, directIQ4_NLx4AVX512},
+		direct:          [...]directFunc{directIQ4_NLx1AVX512, directIQ4_NLx2AVX512, directIQ4_NLx3AVX512, directIQ4_NLx4AVX512},
+		directBatch:     8,
 		expand:          expandIQ4_NLAVX512,
 		panel:           panelIQ4_NLx8AVX512,
 		panelRows:       8,
@@ -57,7 +63,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.MXFP4: {
 		interleave:      interleaveMXFP4,
-		direct:          [...]tileFunc{directMXFP4x1AVX512, directMXFP4x2AVX512, directMXFP4x3AVX512, directMXFP4x4AVX512},
+		direct:          [...]directFunc{directMXFP4x1AVX512, directMXFP4x2AVX512, directMXFP4x3AVX512, directMXFP4x4AVX512},
+		directBatch:     8,
 		expand:          expandMXFP4AVX512,
 		panel:           panelMXFP4x8AVX512,
 		panelRows:       8,
@@ -65,7 +72,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.Q2_K: {
 		interleave:      interleaveQ2_K,
-		direct:          [...]tileFunc{directQ2_Kx1AVX512, directQ2_Kx2AVX512, directQ2_Kx3AVX512, directQ2_Kx4AVX512},
+		direct:          [...]directFunc{directQ2_Kx1AVX512, directQ2_Kx2AVX512, directQ2_Kx3AVX512, directQ2_Kx4AVX512},
+		directBatch:     8,
 		expand:          expandQ2_KAVX512,
 		panel:           panelQ2_Kx8AVX512,
 		panelRows:       8,
@@ -73,7 +81,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.Q3_K: {
 		interleave:      interleaveQ3_K,
-		direct:          [...]tileFunc{directQ3_Kx1AVX512, directQ3_Kx2AVX512, directQ3_Kx3AVX512, directQ3_Kx4AVX512},
+		direct:          [...]directFunc{directQ3_Kx1AVX512, directQ3_Kx2AVX512, directQ3_Kx3AVX512, directQ3_Kx4AVX512},
+		directBatch:     8,
 		expand:          expandQ3_KAVX512,
 		panel:           panelQ3_Kx8AVX512,
 		panelRows:       8,
@@ -81,7 +90,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.Q4_K: {
 		interleave:      interleaveQ4_K,
-		direct:          [...]tileFunc{directQ4_Kx1AVX512, directQ4_Kx2AVX512, directQ4_Kx3AVX512, directQ4_Kx4AVX512},
+		direct:          [...]directFunc{directQ4_Kx1AVX512, directQ4_Kx2AVX512, directQ4_Kx3AVX512, directQ4_Kx4AVX512},
+		directBatch:     8,
 		expand:          expandQ4_KAVX512,
 		panel:           panelQ4_Kx8AVX512,
 		panelRows:       8,
@@ -89,7 +99,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.Q5_K: {
 		interleave:      interleaveQ5_K,
-		direct:          [...]tileFunc{directQ5_Kx1AVX512, directQ5_Kx2AVX512, directQ5_Kx3AVX512, directQ5_Kx4AVX512},
+		direct:          [...]directFunc{directQ5_Kx1AVX512, directQ5_Kx2AVX512, directQ5_Kx3AVX512, directQ5_Kx4AVX512},
+		directBatch:     8,
 		expand:          expandQ5_KAVX512,
 		panel:           panelQ5_Kx8AVX512,
 		panelRows:       8,
@@ -97,7 +108,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.Q6_K: {
 		interleave:      interleaveQ6_K,
-		direct:          [...]tileFunc{directQ6_Kx1AVX512, directQ6_Kx2AVX512, directQ6_Kx3AVX512, directQ6_Kx4AVX512},
+		direct:          [...]directFunc{directQ6_Kx1AVX512, directQ6_Kx2AVX512, directQ6_Kx3AVX512, directQ6_Kx4AVX512},
+		directBatch:     8,
 		expand:          expandQ6_KAVX512,
 		panel:           panelQ6_Kx8AVX512,
 		panelRows:       8,
@@ -105,7 +117,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.IQ4_XS: {
 		interleave:      interleaveIQ4_XS,
-		direct:          [...]tileFunc{directIQ4_XSx1AVX512, directIQ4_XSx2AVX512, directIQ4_XSx3AVX512, directIQ4_XSx4AVX512},
+		direct:          [...]directFunc{directIQ4_XSx1AVX512, directIQ4_XSx2AVX512, directIQ4_XSx3AVX512, directIQ4_XSx4AVX512},
+		directBatch:     8,
 		expand:          expandIQ4_XSAVX512,
 		panel:           panelIQ4_XSx8AVX512,
 		panelRows:       8,
@@ -113,7 +126,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.F32: {
 		interleave:      interleaveF32,
-		direct:          [...]tileFunc{directF32x1AVX512, directF32x2AVX512, directF32x3AVX512, directF32x4AVX512},
+		direct:          [...]directFunc{directF32x1AVX512, directF32x2AVX512, directF32x3AVX512, directF32x4AVX512},
+		directBatch:     8,
 		expand:          expandF32AVX512,
 		panel:           panelF32x8AVX512,
 		panelRows:       8,
@@ -121,7 +135,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.F16: {
 		interleave:      interleaveF16,
-		direct:          [...]tileFunc{directF16x1AVX512, directF16x2AVX512, directF16x3AVX512, directF16x4AVX512},
+		direct:          [...]directFunc{directF16x1AVX512, directF16x2AVX512, directF16x3AVX512, directF16x4AVX512},
+		directBatch:     8,
 		expand:          expandF16AVX512,
 		panel:           panelF32x8AVX512,
 		panelRows:       8,
@@ -129,7 +144,8 @@ var routinesAVX512 = [256]*routines{
 	},
 	graph.BF16: {
 		interleave:      interleaveBF16,
-		direct:          [...]tileFunc{directBF16x1AVX512, directBF16x2AVX512, directBF16x3AVX512, directBF16x4AVX512},
+		direct:          [...]directFunc{directBF16x1AVX512, directBF16x2AVX512, directBF16x3AVX512, directBF16x4AVX512},
+		directBatch:     8,
 		expand:          expandBF16AVX512,
 		panel:           panelF32x8AVX512,
 		panelRows:       8,
@@ -158,7 +174,7 @@ func directQ4_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandQ4_0AVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ4_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ4_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ4_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -176,7 +192,7 @@ func directQ4_1x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandQ4_1AVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ4_1x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ4_1x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ5_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -194,7 +210,7 @@ func directQ5_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandQ5_0AVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ5_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ5_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ5_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -212,7 +228,7 @@ func directQ5_1x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandQ5_1AVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ5_1x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ5_1x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ8_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -230,7 +246,7 @@ func directQ8_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandQ8_0AVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ8_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ8_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directIQ4_NLx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -248,7 +264,7 @@ func directIQ4_NLx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int
 func expandIQ4_NLAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelIQ4_NLx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelIQ4_NLx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directMXFP4x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -266,7 +282,7 @@ func directMXFP4x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int,
 func expandMXFP4AVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelMXFP4x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelMXFP4x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ2_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -284,7 +300,7 @@ func directQ2_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandQ2_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ2_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ2_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ3_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -302,7 +318,7 @@ func directQ3_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandQ3_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ3_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ3_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ4_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -320,7 +336,7 @@ func directQ4_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandQ4_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ4_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ4_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ5_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -338,7 +354,7 @@ func directQ5_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandQ5_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ5_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ5_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ6_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -356,7 +372,7 @@ func directQ6_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, 
 func expandQ6_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelQ6_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelQ6_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directIQ4_XSx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
@@ -374,10 +390,10 @@ func directIQ4_XSx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int
 func expandIQ4_XSAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func panelIQ4_XSx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelIQ4_XSx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func panelF32x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func panelF32x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directF32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)

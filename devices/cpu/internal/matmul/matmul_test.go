@@ -127,7 +127,7 @@ func TestAssemblyHasTheBitsOfItsTwin(t *testing.T) {
 		if level == tier.Generic || !typ.Quantized() {
 			return // the float twin leaves it to the compiler whether to fuse
 		}
-		p := newProblem(level, typ, 2304, 35, 11)
+		p := newProblem(level, typ, 2304, 35, 31)
 		clear(p.x[1][:512])
 		for i := range p.x[2] {
 			p.x[2][i] *= 1e-38
@@ -147,7 +147,7 @@ func TestExtremeValuesDoNotOverflow(t *testing.T) {
 		if !typ.Quantized() {
 			return
 		}
-		for _, batch := range []int{2, 12} {
+		for _, batch := range []int{2, 32} {
 			p := newProblem(level, typ, 256, 16, batch)
 			fields := layouts[typ]
 			for at := range p.w.Data {
@@ -167,7 +167,7 @@ func TestBitsDoNotDependOnBatchOrLayout(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
 		p := newProblem(level, typ, 1301, 21, batchRows+9)
 		want := p.solve(true)
-		for batch := 1; batch <= 17; batch++ {
+		for _, batch := range []int{1, 2, 3, 4, 5, 7, 8, 9, 11, 13, 16, 17, 29, 30, 31, 32} {
 			few := p
 			few.x = p.x[batch:][:batch]
 			checkSame(t, "packed", few.solve(true), want[batch*21:][:batch*21])
@@ -187,8 +187,9 @@ func TestRowsLongerThanOneCallAreSummedInOrder(t *testing.T) {
 
 func TestTilesThatTakeTurnsGiveTheSameBits(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
-		for _, tiles := range []int{2, 5, 9} {
-			p := newProblem(level, typ, 601, tiles*RowStep+1, 1+tiles%2)
+		for _, tiles := range []int{2, 5, 7, 9} {
+			cols := minStreamBytes / RowStep / int(typ.BlockBytes()) * int(typ.BlockLen()) // about a stream in each tile
+			p := newProblem(level, typ, cols+9, tiles*RowStep+1, 1+tiles%4/3*4)
 			checkSame(t, "product", p.solve(true), p.solve(false))
 		}
 	})
@@ -197,7 +198,7 @@ func TestTilesThatTakeTurnsGiveTheSameBits(t *testing.T) {
 func TestARangeWritesOnlyItsOwnOutputs(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
 		const rows, stride = 37, 41
-		for _, batch := range []int{3, 13} {
+		for _, batch := range []int{3, 31} {
 			p := newProblem(level, typ, 256, rows, batch)
 			whole := p.solve(true)
 			k, w := p.weights(true)

@@ -1,33 +1,43 @@
 package matmul
 
-// tileFunc multiplies some blocks of some tiles by some rows of activations, at
+import "unsafe"
+
+// directFunc multiplies some blocks of some tiles by some rows of activations, at
 // most as many as it was made for. It writes 16 results for each tile and row,
 // adding to those already in out if resume is set. Distances are in bytes.
 //
 // One core reads faster from several distant places than from one, so direct
 // kernels take up to maxStreams tiles, in turns of a few cache lines. The tiles
-// are wApart from each other, and their results outApart. A panel is one tile.
-type tileFunc func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+// are wApart from each other, and their results outApart.
+type directFunc func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+// panelFunc is like directFunc for one expanded tile. As it goes it may prefetch
+// from next on, about nextBytes for every 32 columns.
+type panelFunc func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool)
+
+const nextBytes = 2 * lineBytes
 
 // routines is the assembly for one type on one tier.
 type routines struct {
 	// interleave packs count blocks of 16 rows, or count times 16 bytes of float rows.
 	interleave func(tile, rows *byte, stride, count int)
-	direct     [directRows]tileFunc // reads packed weights, for 1 to 4 rows
+	direct     [directRows]directFunc // reads packed weights, for 1 to 4 rows
+	// Up to this many rows, unpacking again is cheaper than going through a panel.
+	directBatch int
 	// expand unpacks blocks for panel, which takes panelRows rows.
 	expand          func(panel, w, work *byte, blocks int)
-	panel           tileFunc
+	panel           panelFunc
 	panelRows       int
 	panelBlockBytes int
 }
 
 const (
 	directRows = 4
-	// Up to this many rows, unpacking again is cheaper than going through a panel.
-	maxDirectBatch = 2 * directRows
 	// directCols keeps a call short, since assembly cannot be preempted.
 	directCols = 16384
 	maxStreams = 4
+	// A stream shorter than this ends before the hardware's prefetcher pays off.
+	minStreamBytes = 16 << 10
 )
 
 // stretch is some consecutive blocks of each row.
@@ -69,7 +79,11 @@ func (p *product) stretchBlocks(streaming bool) int {
 // streamTiles serves small batches, which wait for memory. It cuts the range into
 // streams, and takes the next tile of each together.
 func (p *product) streamTiles(from, to int) {
-	apart := roundUp((to-from+maxStreams-1)/maxStreams, RowStep)
+	streams := min(max((to-from)*p.w.Stride/minStreamBytes, 1), maxStreams)
+	if p.x.Rows > 1 {
+		streams = min(streams, 2)
+	}
+	apart := roundUp((to-from+streams-1)/streams, RowStep)
 	blocks, length := p.w.Cols/p.blockLen(), p.stretchBlocks(true)
 	for row := from; row < from+apart; row += RowStep {
 		for first := 0; first < blocks; first += length {
@@ -81,7 +95,7 @@ func (p *product) streamTiles(from, to int) {
 }
 
 func (p *product) wholeTiles(from, to int) {
-	if p.packed && p.x.Rows <= maxDirectBatch {
+	if p.packed && p.x.Rows <= p.fast.directBatch {
 		p.streamTiles(from, to)
 		return
 	}
@@ -124,13 +138,19 @@ func (p *product) stage(row, rows int, s stretch) *byte {
 // multiplyStretch multiplies one tile by every row of activations.
 func (p *product) multiplyStretch(out []float32, outStride int, weights *byte, s stretch) {
 	row := 0
-	if p.x.Rows > maxDirectBatch {
+	if p.x.Rows > p.fast.directBatch {
 		buffers, fast, x := p.scratch.buffers(), p.fast, p.activations(s)
 		panel, work := &buffers.panel[0], &buffers.work[0]
 		fast.expand(panel, weights, work, s.blocks)
+		// While it computes, the kernel fetches the same stretch of the next tile.
+		next := uintptr(unsafe.Pointer(weights)) + uintptr(RowStep*p.w.Stride)
+		end, step := next+uintptr(s.blocks*p.blockBytes()*RowStep), uintptr(s.blocks*p.blockLen()/spanLen*nextBytes)
 		for ; p.x.Rows-row > fast.panelRows/2; row += fast.panelRows {
 			rows := min(fast.panelRows, p.x.Rows-row)
-			fast.panel(panel, &x[row*p.x.Stride], &out[row*outStride], work, s.blocks, rows, p.x.Stride, 4*outStride, 1, 0, 0, s.first > 0)
+			fast.panel(panel, &x[row*p.x.Stride], &out[row*outStride], work, s.blocks, rows, p.x.Stride, 4*outStride, next, s.first > 0)
+			if next+step < end {
+				next += step
+			}
 		}
 	}
 	p.multiplyDirectly(out, outStride, row, weights, s, 1, 0)

@@ -4,30 +4,22 @@ import (
 	"cmp"
 
 	op "github.com/mmcloughlin/avo/operand"
-	"github.com/mmcloughlin/avo/reg"
 )
 
 // blockRoutines emits every function for a quantised type and returns its table entry.
 func (a *assembler) blockRoutines(t blockType) entry {
-	e := entry{typeName: t.name, panelRows: a.blockPanelRows}
-	if t.signed && !a.dotProduct {
-		e.panelRows = 4
-	}
+	e := entry{typeName: t.name, panelRows: a.blockPanelRows, directBatch: t.directBatch(a.isa)}
 	for _, rows := range directRows {
-		e.direct = append(e.direct, a.begin(a.routineName("direct", t.name, rows), tileSignature))
+		e.direct = append(e.direct, a.begin(a.routineName("direct", t.name, rows), directSignature))
 		k := a.openBlockKernel(t, rows, true)
 		// A line of nibbles is needed for two steps running, and others for longer.
-		keepLines := rows == 1 || a.registers > 16 || len(t.pieces(3)) == 1 && (k.roomy || !t.signed)
+		keepLines := rows == 1 || a.registers > 16 || t.hasWholeValues() && (k.roomy || !t.signed)
 		k.multiply(newPacked(k.frame, t, keepLines))
 	}
 	e.expand = a.expand(t)
 
-	e.panel = a.begin(a.routineName("panel", t.name, e.panelRows), tileSignature)
-	a.prefetchNextOut(e.panelRows)
+	e.panel = a.begin(a.routineName("panel", t.name, e.panelRows), panelSignature)
 	k := a.openBlockKernel(t, e.panelRows, false)
-	if 1 == 1 {
-		k.nextRows = a.nextCall("xStride", e.panelRows)
-	}
 	p := &panel{a, t, k.w}
 	k.multiply(p)
 	e.panelBlockBytes = p.blockBytes()
@@ -39,10 +31,9 @@ func (a *assembler) blockRoutines(t blockType) entry {
 type blockKernel struct {
 	*frame
 	blockType
-	weights  source
-	totals   grid         // a block's 32-bit sums, if it has several runs
-	roomy    bool         // there are registers for a second run's sums
-	nextRows reg.Register // if set, the distance to activations worth prefetching
+	weights source
+	totals  grid // a block's 32-bit sums, if it has several runs
+	roomy   bool // there are registers for a second run's sums
 }
 
 // temporaries is the number of vector registers kept for masks, weights and products.
@@ -113,7 +104,7 @@ func (k *blockKernel) keep(sums grid) grid {
 // sumSpan returns the 32-bit sums of a span, added to earlier ones if there are any.
 func (k *blockKernel) sumSpan(span int, earlier grid) grid {
 	if k.nextRows != nil {
-		k.prefetchRows(k.nextRows)
+		k.prefetchNext()
 	}
 	for i, r := range k.runsOn(k.isa) {
 		if i > 0 && !k.roomy {
@@ -166,6 +157,9 @@ func (k *blockKernel) sumRun(span int, r run) grid {
 	}
 	for v := range k.vectorsPerLine() {
 		factor := k.factor(span, r, v)
+		if len(dots) > 1 {
+			factor = k.load(factor)
+		}
 		for _, row := range dots {
 			widen(factor, row[v], row[v])
 		}

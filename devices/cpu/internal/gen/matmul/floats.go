@@ -2,7 +2,6 @@ package main
 
 import (
 	op "github.com/mmcloughlin/avo/operand"
-	"github.com/mmcloughlin/avo/reg"
 )
 
 // floatType describes a type that is not quantised. Its blocks are single columns.
@@ -27,14 +26,13 @@ func (t floatType) column(a *assembler, w op.Mem, n int) []op.Op {
 // floatRoutines emits the functions for the float types and returns their table
 // entries. They share one panel kernel, as a panel is packed F32.
 func (a *assembler) floatRoutines() (entries []entry) {
-	panel := a.begin(a.routineName("panel", f32.name, a.floatPanelRows), tileSignature)
-	a.prefetchNextOut(a.floatPanelRows)
+	panel := a.begin(a.routineName("panel", f32.name, a.floatPanelRows), panelSignature)
 	a.floatKernel(f32, a.floatPanelRows, true)
 
 	for _, t := range []floatType{f32, f16, bf16} {
-		e := entry{typeName: t.name, panel: panel, panelRows: a.floatPanelRows, panelBlockBytes: lineBytes}
+		e := entry{typeName: t.name, panel: panel, panelRows: a.floatPanelRows, panelBlockBytes: lineBytes, directBatch: 8}
 		for _, rows := range directRows {
-			e.direct = append(e.direct, a.begin(a.routineName("direct", t.name, rows), tileSignature))
+			e.direct = append(e.direct, a.begin(a.routineName("direct", t.name, rows), directSignature))
 			a.floatKernel(t, rows, false)
 		}
 		e.expand = a.expandFloats(t)
@@ -47,14 +45,12 @@ func (a *assembler) floatKernel(t floatType, rows int, isPanel bool) {
 	const unroll = 8
 	f := a.openFrame(rows, a.registers, !isPanel)
 	left := a.argument("blocks")
-	var nextRows reg.Register
-	if isPanel {
-		nextRows = a.nextCall("xStride", rows)
-	}
 	columns := func(count int) {
 		f.eachTile(func() {
 			if isPanel {
-				f.prefetchRows(nextRows)
+				if count == unroll {
+					f.prefetchNext()
+				}
 				f.addColumns(t, f.sums, count)
 				return
 			}

@@ -49,16 +49,16 @@ func writeTier(set isa) error {
 
 // entry names the routines of one type.
 type entry struct {
-	typeName                   string
-	direct                     []string
-	expand, panel              string
-	panelRows, panelBlockBytes int
+	typeName                                string
+	direct                                  []string
+	expand, panel                           string
+	directBatch, panelRows, panelBlockBytes int
 }
 
 // String is Go source for a row of the table.
 func (e entry) String() string {
-	return fmt.Sprintf("graph.%s: {\ninterleave: %s,\ndirect: [...]tileFunc{%s},\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelBlockBytes: %d,\n},\n",
-		e.typeName, interleaveName(e.typeName), strings.Join(e.direct, ", "), e.expand, e.panel, e.panelRows, e.panelBlockBytes)
+	return fmt.Sprintf("graph.%s: {\ninterleave: %s,\ndirect: [...]directFunc{%s},\ndirectBatch: %d,\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelBlockBytes: %d,\n},\n",
+		e.typeName, interleaveName(e.typeName), strings.Join(e.direct, ", "), e.directBatch, e.expand, e.panel, e.panelRows, e.panelBlockBytes)
 }
 
 func (a *assembler) write(name, table string) error {

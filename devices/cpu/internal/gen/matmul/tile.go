@@ -8,8 +8,11 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// tileSignature is documented as tileFunc in package matmul.
-const tileSignature = "func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)"
+// These are documented as directFunc and panelFunc in package matmul.
+const (
+	directSignature = "func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)"
+	panelSignature  = "func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool)"
+)
 
 // tileWorkBytes is each tile's share of the working memory.
 const tileWorkBytes = 25 * lineBytes
@@ -31,6 +34,10 @@ type frame struct {
 	firstW, firstWork op.Mem
 	apart, workEnd    reg.Register
 	ahead             reg.Register // the distance at which weights are prefetched
+
+	// A panel kernel prefetches the next panel's weights, and the rows at this distance.
+	next     op.Mem
+	nextRows reg.Register
 }
 
 // openFrame starts the sums from zero or from out, and finds the activation rows.
@@ -38,7 +45,10 @@ func (a *assembler) openFrame(rows, spareRegisters int, takesTurns bool) *frame 
 	f := &frame{assembler: a, w: a.pointer("w"), work: a.pointer("work"), spare: spareRegisters}
 	f.firstW = f.w
 	if takesTurns {
-		f.startTurns()
+		f.startTurns(rows)
+	} else {
+		a.prefetchNextOut(rows)
+		f.next, f.nextRows = a.pointer("next"), a.nextCall("xStride", rows)
 	}
 	f.sums = f.stateGrid(rows)
 	resume := a.Load(a.Param("resume"), a.GP8())
@@ -49,7 +59,8 @@ func (a *assembler) openFrame(rows, spareRegisters int, takesTurns bool) *frame 
 	a.Label("resume")
 	f.eachResult(func(out, sum op.Op) { a.move(out, sum) })
 	a.Label("start")
-	f.findRows(rows)
+	x := a.pointer("x")
+	a.eachRow(x, "xStride", rows, func(int) { f.x = append(f.x, op.Mem{Base: a.copyOf(x.Base)}) })
 	return f
 }
 
@@ -57,12 +68,16 @@ func (a *assembler) openFrame(rows, spareRegisters int, takesTurns bool) *frame 
 // Going further is slower than leaving it to the hardware.
 const prefetchBytes = 1024
 
-func (f *frame) startTurns() {
+func (f *frame) startTurns(rows int) {
 	f.firstWork, f.spare = f.work, 0
 	f.w, f.work = op.Mem{Base: f.GP64()}, op.Mem{Base: f.GP64()}
 	f.apart, f.workEnd, f.ahead = f.argument("wApart"), f.argument("tiles"), f.GP64()
-	f.IMUL3Q(op.I32(-prefetchBytes/4), f.workEnd, f.ahead)
-	f.ADDQ(op.I32(prefetchBytes*5/4), f.ahead)
+	if rows <= 2 {
+		f.IMUL3Q(op.I32(-prefetchBytes/4), f.workEnd, f.ahead)
+		f.ADDQ(op.I32(prefetchBytes*5/4), f.ahead)
+	} else {
+		f.MOVQ(op.I32(2*prefetchBytes), f.ahead) // these are slow enough to need no help from the hardware
+	}
 	f.IMUL3Q(op.I32(tileWorkBytes), f.workEnd, f.workEnd)
 	f.ADDQ(f.firstWork.Base, f.workEnd)
 }
@@ -92,6 +107,19 @@ func (f *frame) prefetch(from, bytes int) {
 			f.PREFETCHT0(f.w.Offset(at).Idx(f.ahead, 1))
 		}
 	}
+}
+
+// prefetchNext requests a little more of the next call's activations, and of the
+// next panel's weights.
+func (f *frame) prefetchNext() {
+	for _, x := range f.x {
+		f.PREFETCHT0(x.Idx(f.nextRows, 1))
+	}
+	const lines = 2
+	for n := range lines {
+		f.PREFETCHT1(f.next.Offset(n * lineBytes))
+	}
+	f.advance(f.next, lines*lineBytes)
 }
 
 // reserve takes some of each tile's working memory.
@@ -154,30 +182,9 @@ func (a *assembler) eachRow(at op.Mem, stride string, count int, visit func(row 
 	}
 }
 
-// findRows addresses the rows from one pointer, which saves additions, except
-// where they are operands of arithmetic: Intel splits those if they have an index.
-func (f *frame) findRows(rows int) {
-	x := f.pointer("x")
-	at := op.Mem{Base: f.copyOf(x.Base)}
-	f.eachRow(at, "xStride", rows, func(row int) {
-		switch {
-		case row == 0:
-			f.x = append(f.x, x)
-		case f.vectorBytes == 64:
-			f.x = append(f.x, op.Mem{Base: f.copyOf(at.Base)})
-		default:
-			distance := f.copyOf(at.Base)
-			f.SUBQ(x.Base, distance)
-			f.x = append(f.x, x.Idx(distance, 1))
-		}
-	})
-}
-
 func (f *frame) advanceRows(bytes int) {
 	for _, x := range f.x {
-		if x.Index == nil {
-			f.advance(x, bytes)
-		}
+		f.advance(x, bytes)
 	}
 }
 
@@ -207,23 +214,6 @@ func (a *assembler) nextCall(stride string, rows int) reg.Register {
 func (a *assembler) prefetchNextOut(rows int) {
 	out, next := a.pointer("out"), a.nextCall("outStride", rows)
 	a.eachRow(out, "outStride", rows, func(int) { a.PREFETCHT0(out.Idx(next, 1)) })
-}
-
-// prefetchRows requests the next call's activations, for some of the rows.
-func (f *frame) prefetchRows(next reg.Register) {
-	var base op.Mem
-	for _, x := range f.x {
-		switch {
-		case f.vectorBytes == 64:
-			f.PREFETCHT0(x.Idx(next, 1))
-		case x.Index == nil:
-			base.Base = f.GP64()
-			f.LEAQ(x.Idx(next, 1), base.Base)
-			f.PREFETCHT0(base)
-		default:
-			f.PREFETCHT0(base.Idx(x.Index, 1))
-		}
-	}
 }
 
 // addProduct adds x·y to a sum, which may be in memory. It overwrites y.

@@ -137,6 +137,21 @@ func (t blockType) pieces(step int) (pieces []piece) {
 	return pieces
 }
 
+// hasWholeValues is set if no value is in several pieces.
+func (t blockType) hasWholeValues() bool { return 8%t.bits == 0 }
+
+// directBatch is the most rows for which unpacking again is cheaper than going
+// through a panel. Only the figures for AVX2 were measured.
+func (t blockType) directBatch(set isa) int {
+	switch {
+	case set.dotProduct:
+		return 8
+	case t.hasWholeValues() && t.levels == nil:
+		return 28
+	}
+	return 10
+}
+
 // fourBitGroups unpacks the scales (0) or minimums (1) of Q2_K.
 func fourBitGroups(which int) func(fields) []op.Op {
 	return func(f fields) (fours []op.Op) {
