@@ -99,13 +99,11 @@ func (t *tile) score(keys []byte, column, slots int, ahead [2][]byte) {
 	}
 }
 
-// widenScales readies those of a Q8_0 page for the products that follow.
+// widenScales readies those of a Q8_0 page, and prefetches those of the next.
 func (t *tile) widenScales(half []byte, ahead [2][]byte) {
 	scales := t.scales(half)
 	t.vector.FromF16(t.s.scales[:len(scales)], scales)
-	for _, next := range ahead {
-		t.vector.Prefetch(next[len(next)-2*len(scales):])
-	}
+	t.vector.Prefetch(ahead[0][len(ahead[0])-2*len(scales):])
 }
 
 // addValues adds the weighted values of some positions in one page to the

@@ -118,14 +118,14 @@ func (t *tile) warm(segment int) {
 	}
 }
 
-// lookAhead is what to prefetch while reading halves[i]. Each pair brings in the
-// next pair side by side.
+// lookAhead is what to prefetch while reading halves[i]: the end of the next, and
+// the start of the one after it.
 func (t *tile) lookAhead(halves [][]byte, i int) [2][]byte {
-	pair, offset := i&^1+2, i%2*t.size*graph.PageSize
+	middle := t.size * graph.PageSize
 	if t.cache.typ == graph.Q8_0 {
-		offset /= 2
+		middle /= 2
 	}
-	return [2][]byte{halves[pair][offset:], halves[pair+1][offset:]}
+	return [2][]byte{halves[i+1][middle:], halves[i+2]}
 }
 
 // weigh turns scores into weights, and starts the partials.

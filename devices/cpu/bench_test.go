@@ -2,6 +2,7 @@ package cpu_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"testing"
 	"time"
@@ -25,6 +26,14 @@ func fastest(b *testing.B, g *graph.Builder) time.Duration {
 	return best
 }
 
+// reportBandwidth compares a rate in bytes a nanosecond with that of a loop that only reads.
+func reportBandwidth(b *testing.B, rate float64) {
+	limit, _, err := open(b, tier.Best(), runtime.GOMAXPROCS(0)).Limits(b.Context())
+	must(0, err)
+	b.ReportMetric(rate, "GB/s")
+	b.ReportMetric(rate*1e9/limit, "of-limit")
+}
+
 func count(from, n int) graph.Data {
 	values := make([]int32, n)
 	for i := range values {
@@ -35,11 +44,16 @@ func count(from, n int) graph.Data {
 
 // BenchmarkAttention has enough layers that their caches come from main memory.
 func BenchmarkAttention(b *testing.B) {
-	for _, c := range []struct{ size, heads, kvHeads, rows, positions, layers int }{
-		{64, 9, 3, 1, 128, 30}, {64, 32, 8, 1, 8192, 8}, {128, 32, 8, 1, 8192, 4}, {80, 32, 32, 1, 2048, 8},
-		{64, 32, 8, 256, 256, 1}, {64, 32, 8, 256, 4096, 1}, {128, 32, 8, 256, 4096, 1},
+	for _, c := range []struct {
+		cache                                         graph.Type
+		size, heads, kvHeads, rows, positions, layers int
+	}{
+		{graph.F16, 64, 9, 3, 1, 128, 30}, {graph.F16, 80, 32, 32, 1, 2048, 8},
+		{graph.F16, 64, 32, 8, 1, 8192, 16}, {graph.Q8_0, 64, 32, 8, 1, 8192, 16}, {graph.F16, 128, 32, 8, 1, 8192, 8},
+		{graph.F16, 64, 32, 8, 256, 256, 1}, {graph.F16, 64, 32, 8, 256, 4096, 1}, {graph.Q8_0, 64, 32, 8, 256, 4096, 1},
+		{graph.F16, 128, 32, 8, 256, 4096, 1},
 	} {
-		b.Run(fmt.Sprintf("%dx%d/%d/%dat%d", c.size, c.heads, c.kvHeads, c.rows, c.positions), func(b *testing.B) {
+		b.Run(fmt.Sprintf("%s/%dx%d/%d/%dat%d", c.cache, c.size, c.heads, c.kvHeads, c.rows, c.positions), func(b *testing.B) {
 			g, pages := graph.NewBuilder(), c.positions/graph.PageSize
 			size, rows, kvHeads := int64(c.size), int64(c.rows), int64(c.kvHeads)
 			kv := g.Constant("kv", random(1, graph.F32, size, kvHeads, rows))
@@ -50,24 +64,29 @@ func BenchmarkAttention(b *testing.B) {
 				Pages:     g.Constant("pages", count(0, pages)), Scale: 1,
 			}
 			for layer := range c.layers {
-				a.Cache = g.Cache(fmt.Sprint("cache", layer), graph.F16, size, kvHeads, int64(pages))
+				a.Cache = g.Cache(fmt.Sprint("cache", layer), c.cache, size, kvHeads, int64(pages))
 				g.Attention(a)
 			}
-			perSecond := float64(c.layers*c.size*4) / float64(fastest(b, g))
-			b.ReportMetric(perSecond*float64(c.positions*c.kvHeads), "GB/s")
-			b.ReportMetric(perSecond*float64(c.heads*c.rows*(c.positions-c.rows/2)), "GFLOP/s")
+			layerRate := float64(c.layers) / float64(fastest(b, g))
+			b.ReportMetric(layerRate*float64(4*c.size*c.heads*c.rows*(c.positions-c.rows/2)), "GFLOP/s")
+			if c.rows == 1 {
+				reportBandwidth(b, layerRate*float64(2*c.cache.RowBytes(size)*kvHeads)*float64(c.positions))
+			}
 		})
 	}
 }
 
-// filled places g's weights, and state that holds random values.
+// filled places g's weights and state. Those without a source hold random values.
 func filled(d devices.Device, g *graph.Graph) map[string]devices.Placement {
-	placed, noise := map[string]devices.Placement{}, random(3, graph.F16, 1<<12).Bytes
+	placed := map[string]devices.Placement{}
 	for _, n := range g.Nodes() {
 		if !n.Resident() {
 			continue
 		}
-		buffer, piece := must(d.Alloc(n.MaxBytes())), noise
+		buffer, piece := must(d.Alloc(n.MaxBytes())), random(3, n.Type(), 1<<16).Bytes
+		if n.Op() == graph.OpState { // a cache, in which any two bytes may be a scale
+			piece = random(3, graph.F16, 1<<12).Bytes
+		}
 		if n.Source() != nil {
 			piece = make([]byte, n.MaxBytes())
 			must(n.Source().ReadAt(piece, 0))
@@ -91,5 +110,39 @@ func BenchmarkLogits(b *testing.B) {
 			g.Output("y", op(g.Constant("logits", random(1, graph.F32, 128256))))
 			fastest(b, g)
 		})
+	}
+}
+
+// BenchmarkExperts decodes with the shapes of Qwen3-30B-A3B. Its layers share the
+// experts, and between them read each once.
+func BenchmarkExperts(b *testing.B) {
+	const width, hidden, experts, used = 2048, 768, 128, 8
+	g := graph.NewBuilder()
+	gate, up := g.Weight("gate", nil, graph.Q4_K, width, hidden, experts), g.Weight("up", nil, graph.Q4_K, width, hidden, experts)
+	down := g.Weight("down", nil, graph.Q4_K, hidden, width, experts)
+	x, weights := g.Constant("x", random(1, graph.F32, width)), g.Constant("weights", random(2, graph.F32, used))
+	for layer, order := 0, rand.New(rand.NewPCG(1, 2)).Perm(experts); layer < experts/used; layer++ {
+		var choice []int32
+		for _, expert := range order[layer*used:][:used] {
+			choice = append(choice, int32(expert))
+		}
+		chosen := g.Constant(fmt.Sprint("chosen", layer), graph.Ints(choice))
+		g.Output(fmt.Sprint("y", layer), g.MatMulExperts(down, g.MatMulExperts(gate, x, chosen).SwiGLU(g.MatMulExperts(up, x, chosen)), chosen).Mix(weights))
+	}
+	reportBandwidth(b, float64(3*experts*hidden*graph.Q4_K.RowBytes(width))/float64(fastest(b, g)))
+}
+
+// BenchmarkPorts is the device's own cost of 32 exchanges with another machine.
+func BenchmarkPorts(b *testing.B) {
+	g, ports := graph.NewBuilder(), fixedPorts{}
+	x := g.Constant("x", random(1, graph.F32, 2048))
+	for i := range 32 {
+		g.Output(fmt.Sprint("out", i), x)
+		ports[fmt.Sprint("in", i)] = random(2, graph.F32, 2048)
+		x = x.Add(g.Input(fmt.Sprint("in", i), graph.F32, 2048))
+	}
+	p, ctx := must(devices.Load(open(b, tier.Best(), 1), must(g.Build()))), b.Context()
+	for b.Loop() {
+		must(0, p.Compute(ctx, nil, ports))
 	}
 }

@@ -21,7 +21,8 @@ func compileSteer(c *compiler, n *graph.Node) kernel {
 }
 
 func (k *steer) run() error {
-	k.maskOf = append(as[int32](k.work)[:0], k.maskOfRow.ints(first)...)
+	k.maskOf = as[int32](k.work)[:k.out.rows]
+	copy(k.maskOf, k.maskOfRow.ints(first))
 	for _, mask := range k.maskOf {
 		if mask < -1 || int(mask) >= k.masks.n[1] {
 			return indexError("mask", mask, k.masks.n[1])

@@ -112,6 +112,8 @@ func moveScenarios() []*scenario {
 			table, values, indices := s.state(t, 37, 11), s.floats(37, rows), s.indices(11, rows)
 			s.out(table.Copy(t), table.SetRows(values, indices), s.weight(t, 37, 11).SetRows(values, indices))
 			s.state(t, 310, 9).Slice(0, 3, 300).Slice(1, 2, 5).SetRows(s.floats(300, rows), s.indices(5, rows))
+		}), newScenario("set_rows/alone/"+t.String(), func(s *scenario) {
+			s.out(s.state(t, 37, 11).SetRows(s.floats(37, 4), s.indices(11, 4)))
 		}))
 	}
 	return all

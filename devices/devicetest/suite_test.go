@@ -38,6 +38,34 @@ func TestAMissingCaseIsReported(t *testing.T) {
 	}
 }
 
+// narrow is a device that has only some operations, and refuses the others.
+type narrow struct {
+	devices.Device
+	ops map[graph.Op][]graph.Type
+}
+
+func (d narrow) Info() devices.Info { return devices.Info{Name: "narrow", Ops: d.ops} }
+
+func (d narrow) Prepare(g *graph.Graph, placed map[string]devices.Placement) (devices.Program, error) {
+	if err := devices.Check(d.Info(), g, placed); err != nil {
+		return nil, err
+	}
+	return d.Device.Prepare(g, placed)
+}
+
+func TestADeviceIsAskedOnlyForWhatItAdvertises(t *testing.T) {
+	Run(t, narrow{sound(t), map[graph.Op][]graph.Type{graph.OpMatMul: {graph.Q4_0}, graph.OpAttention: {graph.Q8_0}}})
+}
+
+func TestEachOpHasACaseThatNeedsNoOther(t *testing.T) {
+	all := scenarios()
+	for op, types := range sound(t).Info().Ops {
+		if err := checkCoverage(devices.Info{Name: "a device", Ops: map[graph.Op][]graph.Type{op: types}}, all); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
 // broken is a sound device with one fault. Faults in weights last only while a
 // run does, so that they show in results and not in what is read back.
 type broken struct {
@@ -164,7 +192,7 @@ func TestOneDroppedBlockOfOneRowIsCaught(t *testing.T) {
 
 func TestASlightErrorInAnyOpIsCaught(t *testing.T) {
 	d := sound(t)
-	for _, s := range slices.Concat(elementScenarios(), moveScenarios(), rowScenarios(), attentionScenarios()) {
+	for _, s := range slices.Concat(elementScenarios(), moveScenarios(), rowScenarios(), attentionScenarios(), steerScenarios()) {
 		factor := float32(1.0001)
 		if strings.HasPrefix(s.name, "attention") {
 			factor = 1.02

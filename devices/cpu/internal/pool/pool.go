@@ -26,10 +26,12 @@ type Task interface {
 const (
 	worthSharing  = 3000 // less work than this is over before a helper has seen it
 	shortestChunk = 1000
-	// pieceTime is about the least that a thread takes of a long task. A new chunk
-	// costs one or two microseconds before memory streams again.
-	pieceTime    = 40000
-	longestChunk = 8e6 // bounds the delay of an abort
+	// A new chunk costs a microsecond or two before memory streams again. So a long
+	// task is cut into pieces of at least shortestPiece, and a round of pieces, one
+	// for each thread, holds at least shortestRound of work.
+	shortestPiece = 10000
+	shortestRound = 80000
+	longestChunk  = 8e6 // bounds the delay of an abort
 )
 
 const (
@@ -127,7 +129,8 @@ func (p *Pool) Run(ctx context.Context, task Task, units int, cost float64) erro
 // threads, so that threads of one speed finish together.
 func (p *Pool) piece(units int64, cost float64) int64 {
 	total, threads := float64(units)*cost, float64(p.threads)
-	pieces := min(threads*max(math.Floor(total/threads/pieceTime), 1), total/shortestChunk)
+	rounds := max(math.Floor(total/max(threads*shortestPiece, shortestRound)), 1)
+	pieces := min(threads*rounds, total/shortestChunk)
 	return int64(math.Ceil(float64(units) / pieces))
 }
 

@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -79,5 +80,35 @@ func TestIdleHelpersSleepAndWake(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+	}
+}
+
+func TestAShortTaskIsOnePieceForEachThread(t *testing.T) {
+	var chunks atomic.Int64
+	err := start(t, 3).Run(t.Context(), taskFunc(func(int, int, int) { chunks.Add(1) }), 100, 500)
+	if err != nil || chunks.Load() != 3 {
+		t.Fatalf("got %d chunks and the error %v", chunks.Load(), err)
+	}
+}
+
+// BenchmarkUnequalThreads gives one of two threads half the speed. A ratio of 1
+// means that neither waited.
+func BenchmarkUnequalThreads(b *testing.B) {
+	const unit = time.Microsecond
+	for _, units := range []int{60, 300, 3000} {
+		b.Run(fmt.Sprint(units, "us"), func(b *testing.B) {
+			p, best := start(b, 2), time.Hour
+			p.SetBusy(true)
+			for b.Loop() {
+				began := time.Now()
+				_ = p.Run(b.Context(), taskFunc(func(thread, from, to int) {
+					for end := time.Now().Add(unit * time.Duration((to-from)*(thread+1))); time.Now().Before(end); {
+						relax()
+					}
+				}), units, float64(unit))
+				best = min(best, time.Since(began))
+			}
+			b.ReportMetric(float64(units)*float64(unit)/1.5/float64(best), "of-ideal")
+		})
 	}
 }
