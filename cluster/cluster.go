@@ -130,16 +130,23 @@ func (c *Cluster) describe(ctx context.Context, request protocol.Describe) ([]Wo
 	return workers, context.Cause(c.ctx)
 }
 
-// Plan returns the plan that Compile would make now, and loads nothing. If g
-// has weights, it measures the workers and their links for the plan's prediction.
+// Plan returns the plan that Compile would make now, and loads nothing.
 func (c *Cluster) Plan(ctx context.Context, g *graph.Graph) (*split.Plan, error) {
 	table, err := c.survey(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if len(weightTypes(g)) > 0 {
-		c.measure(ctx, g, table)
+	return c.plan(ctx, g, table, nil)
+}
+
+// Predict is Plan after measuring the workers and their links, so that the plan's
+// Seconds rests on all that can be known. That may take a few seconds.
+func (c *Cluster) Predict(ctx context.Context, g *graph.Graph) (*split.Plan, error) {
+	table, err := c.survey(ctx)
+	if err != nil {
+		return nil, err
 	}
+	c.measure(ctx, g, table)
 	return split.New(g, table.devices, c.options(nil))
 }
 

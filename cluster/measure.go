@@ -93,7 +93,7 @@ func (c *Cluster) measureHost(ctx context.Context, peers map[string]*peer, devic
 		}
 	}
 	cpus := slices.DeleteFunc(devices, func(d *split.Device) bool { return d.Kind != "cpu" || d.Host.ID == "" })
-	if len(cpus) < 2 {
+	if len(cpus) < 2 || c.cfg.Parallel == split.Layers { // by layers, one computes at a time
 		return
 	}
 	key := "together on " + cpus[0].Host.ID

@@ -138,6 +138,19 @@ func TestWaitingInputsPastTheLimitAreRefusedBeforeTheyAreRead(t *testing.T) {
 	must(q.claim(3, "x", each))
 }
 
+func TestAnInputThatHasBeenReadNoLongerCountsAsWaiting(t *testing.T) {
+	q := newQueue(t.Context(), []*part{{graph: must(graph.Decode(rawGraph(rawInput(2))))}})
+	must(q.claim(0, "x", 8)).fill(make([]byte, 8))
+	r := must(q.get(0))
+	before := q.queued
+	if data := must(q.await(r, "x")); before != 8 || len(data) != 8 || q.queued != 0 {
+		t.Errorf("%d bytes were waiting, %d were read and %d still wait", before, len(data), q.queued)
+	}
+	if q.finish(r); q.queued != 0 {
+		t.Errorf("%d bytes wait after the run", q.queued)
+	}
+}
+
 func TestPlansPastAClientsLimitAreRefusedUntilOneEnds(t *testing.T) {
 	w := startWorker(t, Config{})
 	c, g := w.client(t), rawGraph(rawInput(1))

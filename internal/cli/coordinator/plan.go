@@ -100,7 +100,7 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 		return err
 	}
 	defer l.close()
-	p, err := l.Plan(ctx, l.network.Graph)
+	p, err := l.Predict(ctx, l.network.Graph)
 	if err != nil {
 		return l.advise(err)
 	}
