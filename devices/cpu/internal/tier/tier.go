@@ -18,15 +18,28 @@ type Tier int
 const (
 	Generic Tier = iota // plain Go
 	AVX2                // with FMA and F16C
+	AVXVNNI             // AVX2 and its dot product of bytes
 	AVX512              // F, BW, VL, DQ and VNNI
+	AMX                 // AVX512 and tiles of bytes
 )
 
 // Variable is the environment variable that forces a tier.
 const Variable = "WEFT_CPU"
 
-var names = []string{Generic: "generic", AVX2: "avx2", AVX512: "avx512"}
+var names = []string{Generic: "generic", AVX2: "avx2", AVXVNNI: "avxvnni", AVX512: "avx512", AMX: "amx"}
 
 func (t Tier) String() string { return names[t] }
+
+// Base is the tier that t extends. They differ only in multiplying quantised weights.
+func (t Tier) Base() Tier {
+	switch t {
+	case AVXVNNI:
+		return AVX2
+	case AMX:
+		return AVX512
+	}
+	return t
+}
 
 // Supported lists the tiers that this CPU runs, slowest first.
 func Supported() []Tier {
@@ -34,8 +47,14 @@ func Supported() []Tier {
 	// Package cpu does not report F16C, which is older than AVX2 on every CPU.
 	if x.HasAVX2 && x.HasFMA {
 		tiers = append(tiers, AVX2)
+		if x.HasAVXVNNI {
+			tiers = append(tiers, AVXVNNI)
+		}
 		if x.HasAVX512F && x.HasAVX512BW && x.HasAVX512VL && x.HasAVX512DQ && x.HasAVX512VNNI {
 			tiers = append(tiers, AVX512)
+			if x.HasAMXTile && x.HasAMXInt8 && mayUseTiles() {
+				tiers = append(tiers, AMX)
+			}
 		}
 	}
 	return tiers

@@ -1,6 +1,7 @@
 package tier
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
@@ -18,7 +19,10 @@ func TestANameBeatsTheVariableWhichBeatsTheBest(t *testing.T) {
 }
 
 func TestATierThatCannotRunIsRefused(t *testing.T) {
-	for _, name := range append([]string{"sse"}, names[Best()+1:]...) {
+	for i, name := range append(slices.Clone(names), "sse") {
+		if slices.Contains(Supported(), Tier(i)) {
+			continue
+		}
 		t.Setenv(Variable, name)
 		if _, err := Select(""); err == nil || !strings.Contains(err.Error(), "WEFT_CPU is") {
 			t.Errorf("%s: got the error %v", name, err)

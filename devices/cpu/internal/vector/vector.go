@@ -48,7 +48,7 @@ type Kernels struct {
 
 // For returns the kernels of a tier that this CPU supports.
 func For(t tier.Tier) *Kernels {
-	if k := assembly[t]; k != nil {
+	if k := assembly[t.Base()]; k != nil {
 		return k
 	}
 	return &generic
