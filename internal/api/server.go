@@ -72,6 +72,10 @@ type server struct {
 func Serve(ctx context.Context, listener net.Listener, cfg Config) error {
 	s := newServer(cfg)
 	defer s.pool.Close()
+	// A worker measures its speed when first asked, which must not happen beside a request.
+	if _, err := s.roll.call(ctx, cfg.Cluster); err != nil {
+		return err
+	}
 	requests, abort := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer abort(pool.ErrClosed)
 	web := &http.Server{

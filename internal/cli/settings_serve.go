@@ -12,6 +12,7 @@ type Serve struct {
 	// The key model is shared with `run`, which takes one, so a config file lists the rest under another.
 	Model      []string `flag:"model" short:"m" whole:"true" help:"a model to serve, as \x60[ID=]NAME\x60: a GGUF file, a Hugging Face folder or a hub name; may repeat"`
 	MoreModels []string `flag:"more-models" help:"a \x60LIST\x60 of further models, for a config file, whose model holds one"`
+	LoRA       string   `flag:"lora" path:"true" help:"merge the LoRA adapter in this GGUF \x60FILE\x60 or PEFT folder into the first model"`
 	// The key listen is the worker's.
 	Listen    string `flag:"listen" flagonly:"true" help:"the TCP \x60ADDR\x60 to listen on (default --api-listen)"`
 	APIListen string `flag:"api-listen" default:"127.0.0.1:8080" help:"the same \x60ADDR\x60 for a config file, whose listen is the worker's"`

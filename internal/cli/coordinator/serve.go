@@ -56,11 +56,15 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 		Key: key, Hosts: hostsOf(s), Transfers: c.bars.transfers, Logger: s.Logger(true),
 	}
 	var ids []string
-	for _, o := range offers {
+	for i, o := range offers {
 		ids = append(ids, o.id)
+		settings := cli.Model{Source: cli.Source{Model: o.name}, Loading: s.Loading}
+		if i == 0 {
+			settings.LoRA = s.LoRA
+		}
 		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Open: func(ctx context.Context) (*model.Model, error) {
 			c.bars.finish() // forgets what a load that failed left
-			return openModel(ctx, cli.Model{Source: cli.Source{Model: o.name}, Loading: s.Loading}, c)
+			return openModel(ctx, settings, c)
 		}})
 	}
 	cfg.Logger.Info("ready", "url", "http://"+listener.Addr().String(), "models", ids, "key", key != "")

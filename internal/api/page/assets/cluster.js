@@ -34,7 +34,7 @@ function summary(status, model) {
 
 function node(name, detail, model, ...devices) {
   const sends = model.links.filter((link) => link.from === name).map((link) =>
-    `${size(link.bytes_per_token)} a token to ${link.to || "the coordinator"}${link.relayed ? ", relayed" : ""}`);
+    `${size(link.bytes_per_token)}/token → ${link.to || "coordinator"}${link.relayed ? ", relayed" : ""}`);
   const title = el("span", "", el("span", "name", name || "coordinator"), " ", el("span", "muted", detail));
   return el("li", "node", el("div", "heading", title, el("span", "muted link", sends.join(" · "))), ...devices);
 }
@@ -87,7 +87,7 @@ function drawLinks() {
     const from = names.indexOf(link.from), to = names.indexOf(link.to);
     if (from < 0 || to < 0) continue;
     const [y0, y1] = [ys[from], ys[to]];
-    const bow = x - 20 - (12 * Math.abs(to - from)) / names.length - (to < from ? 5 : 0), turn = Math.sign(y1 - y0) * 10;
+    const bow = x - 20 - (12 * Math.abs(to - from)) / names.length, turn = Math.sign(y1 - y0) * 10;
     const [d, points] = to === from + 1
       ? [`M${x},${y0 + gap} V${y1 - gap - 5}`, `${x},${y1 - gap} ${x - 4},${y1 - gap - 7} ${x + 4},${y1 - gap - 7}`]
       : [`M${x - gap},${y0} H${bow + 10} Q${bow},${y0} ${bow},${y0 + turn} V${y1 - turn} Q${bow},${y1} ${bow + 10},${y1} H${x - gap - 5}`,

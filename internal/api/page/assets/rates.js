@@ -16,7 +16,7 @@ export function showRates(status) {
   setText($("decode-rate"), whole(samples.at(-1).decode));
   setText($("prompt-rate"), whole(samples.at(-1).prompt));
   setText($("active"), whole(now.active));
-  setText($("waiting"), `active, ${whole(sum("waiting"))} waiting`);
+  setText($("waiting"), `active, ${whole(sum("waiting"))}\u00a0waiting`);
   for (const key of ["decode", "prompt", "active"]) chart($(`${key}-chart`), samples.map((sample) => sample[key]));
 }
 

@@ -1,0 +1,48 @@
+//go:build conformance
+
+package conformance
+
+import (
+	"bufio"
+	"encoding/json"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// serveOnTwoWorkers starts the real program, and returns its URL.
+func serveOnTwoWorkers(t *testing.T, key string, models ...string) string {
+	t.Helper()
+	must(t, buildCoordinator())
+	cmd := exec.CommandContext(t.Context(), filepath.Join(scratch, "coordinator"), "serve", "--json", "--local", "2", "--threads", "1",
+		"--parallel", "layers", "--worker-timeout", "30s", "--listen", "127.0.0.1:0", "--more-models", strings.Join(models, ","))
+	cmd.Env = append(os.Environ(), "WEFT_API_KEY="+key)
+	stderr, err := cmd.StderrPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	log := bufio.NewReader(stderr)
+	var copying sync.WaitGroup
+	t.Cleanup(func() { copying.Wait(); _ = cmd.Wait() }) // it was killed as the test ended
+	for {
+		line, err := log.ReadBytes('\n')
+		var ready struct{ URL string }
+		if json.Unmarshal(line, &ready) == nil && ready.URL != "" {
+			copying.Go(func() { _, _ = io.Copy(t.Output(), log) })
+			return ready.URL
+		}
+		t.Logf("%s", line)
+		must(t, err)
+	}
+}
+
+func TestTheOfficialPythonClient(t *testing.T) {
+	const key, embedder = "a-key-for-tests", "sentence-transformers/all-MiniLM-L6-v2"
+	python := supplied(t, "CONFORMANCE_PYTHON")
+	out, _, err := run(t.Context(), python, "openai_client.py", serveOnTwoWorkers(t, key, smolLM2, embedder)+"/v1", key, smolLM2, embedder)
+	must(t, err)
+	t.Logf("%s", out)
+}
