@@ -74,16 +74,27 @@ func (r region) read(ctx context.Context) ([]byte, error) {
 	return data, nil
 }
 
-// flush gives the worker what the gateway holds of the region.
+// flush gives the worker what the gateway holds of the region. Pieces that lie
+// close go as one, since a client may write a tensor row by row.
 func (r region) flush(ctx context.Context) error {
-	pieces := r.buffer.held.within(r.extent)
-	for _, p := range pieces {
-		if err := r.buffer.remote.Write(ctx, max(p.start, r.start), p.bytes(r.extent)); err != nil {
+	const smallGap = 16 << 10 // costs less to fetch and send back than a round trip
+	for pieces := r.buffer.held.within(r.extent); len(pieces) > 0; pieces = r.buffer.held.within(r.extent) {
+		run := region{r.buffer, pieces[0].extent}
+		for _, p := range pieces[1:] {
+			if p.start-run.end > smallGap || p.end-run.start > chunkSize {
+				break
+			}
+			run.end = p.end
+		}
+		run.extent = extent{max(run.start, r.start), min(run.end, r.end)}
+		data, err := run.read(ctx)
+		if err == nil {
+			err = r.buffer.remote.Write(ctx, run.start, data)
+		}
+		if err != nil {
 			return err
 		}
-	}
-	if len(pieces) > 0 {
-		r.buffer.writtenRemotely(r.extent)
+		r.buffer.writtenRemotely(run.extent)
 	}
 	return nil
 }

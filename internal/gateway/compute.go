@@ -116,7 +116,7 @@ func (s *session) prepare(d *device) (*program, error) {
 		return p, nil
 	}
 	// The worker may repack a weight as it prepares, so it must have it by then.
-	if err := s.flushPlaced(t); err != nil {
+	if err := s.flushNeeded(t); err != nil {
 		return nil, err
 	}
 	placed := make(map[string]cluster.RemotePlacement, len(t.placed))
@@ -131,9 +131,9 @@ func (s *session) prepare(d *device) (*program, error) {
 	return p, err
 }
 
-func (s *session) flushPlaced(t *translation) error {
-	for _, at := range t.placed {
-		if err := at.flush(s.ctx); err != nil {
+func (s *session) flushNeeded(t *translation) error {
+	for _, r := range t.needed {
+		if err := r.flush(s.ctx); err != nil {
 			return err
 		}
 	}
@@ -141,7 +141,7 @@ func (s *session) flushPlaced(t *translation) error {
 }
 
 func (s *session) run(p *program) error {
-	if err := s.flushPlaced(p.translation); err != nil {
+	if err := s.flushNeeded(p.translation); err != nil {
 		return err
 	}
 	for _, in := range p.inputs {

@@ -31,10 +31,10 @@ var rules = map[ggml.Op]rule{
 	"GET_ROWS": {2, 2, lowerGetRows},
 	"SET_ROWS": {2, 2, lowerSetRows},
 
-	"ADD":   {2, 2, binary((*graph.Tensor).Add)},
-	"SUB":   {2, 2, binary((*graph.Tensor).Sub)},
+	"ADD":   {2, 2, pairwise((*graph.Tensor).Add)},
+	"SUB":   {2, 2, pairwise((*graph.Tensor).Sub)},
 	"MUL":   {2, 2, lowerMul},
-	"DIV":   {2, 2, binary((*graph.Tensor).Div)},
+	"DIV":   {2, 2, pairwise((*graph.Tensor).Div)},
 	"SCALE": {1, 1, lowerScale},
 	"CLAMP": {1, 1, lowerClamp},
 
@@ -86,7 +86,7 @@ func quickGELU(x *graph.Tensor) *graph.Tensor {
 	return x.Scale(slope, 0).SiLU().Scale(1/slope, 0)
 }
 
-func binary(f binaryFunc) lowering {
+func pairwise(f binaryFunc) lowering {
 	return func(t *translator, n *node) *graph.Tensor {
 		x := t.floats(n.sources[0])
 		return f(x, t.broadcast(t.floats(n.sources[1]), x.Shape()))
@@ -99,7 +99,7 @@ func lowerMul(t *translator, n *node) *graph.Tensor {
 	if x.normalized != nil && !x.changed && x.typ() == graph.F32 && gain.shape() == (graph.Shape{x.shape()[0], 1, 1, 1}) {
 		return x.normalized.RMSNorm(t.floats(gain), x.Float(0))
 	}
-	return binary((*graph.Tensor).Mul)(t, n)
+	return pairwise((*graph.Tensor).Mul)(t, n)
 }
 
 func lowerRMSNorm(t *translator, n *node) *graph.Tensor {

@@ -14,9 +14,9 @@ const maxMatrices = 256
 func lowerCopy(t *translator, n *node) *graph.Tensor {
 	x := t.read(n.sources[0])
 	switch {
-	case x.Type() == n.typ() && x.Type().Quantized() && n.root.state:
-		// State is written from floats, which would round the blocks a second time.
-		return t.fail(unsupported("copying %s into a tensor that outlives the graph", x.Type()))
+	case x.Type() == n.typ() && x.Type().Quantized() && (n.root.state || !n.fillsRoot()):
+		// Rows are written from floats, which would round the blocks a second time.
+		return t.fail(unsupported("copying %s into an existing tensor", x.Type()))
 	case isFloat(x.Type()) && isFloat(n.typ()):
 		x = x.Copy(n.typ())
 	case x.Type() == n.typ():

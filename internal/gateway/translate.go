@@ -19,6 +19,7 @@ type translation struct {
 	feed    map[string]graph.Data // the inputs that never change
 	inputs  []binding
 	placed  []binding // weights and state
+	needed  []region  // the placed tensors whose bytes matter before a run
 	written []region  // the state
 	outputs []region  // in the graph's order
 }
@@ -126,6 +127,7 @@ func (t *translator) declare(root *tensor) *graph.Tensor {
 	case root.size()%root.typ().BlockBytes() != 0:
 		return t.fail(fmt.Errorf("the strides of tensor %q are not whole %s blocks", root.Name(), root.Type))
 	case root.state:
+		t.needed = append(t.needed, at.region)
 		return t.declareState(root)
 	case root.changed, results.overlaps(root.extent), len(results) > 0 && root.buffer.held.covers(root.extent):
 		// Either the graph writes over it, or it was just set beside the results.
@@ -135,7 +137,7 @@ func (t *translator) declare(root *tensor) *graph.Tensor {
 		t.inputs = append(t.inputs, at)
 		return t.b.Input(at.name, root.typ(), shape[:]...)
 	}
-	t.placed = append(t.placed, at)
+	t.placed, t.needed = append(t.placed, at), append(t.needed, at.region)
 	return t.b.Weight(at.name, nil, root.typ(), shape[:]...)
 }
 

@@ -51,7 +51,7 @@ func (t *translator) view(x *tensor) *graph.Tensor {
 	for axis, stride := range x.Strides {
 		// ggml lets the stride of a single row or matrix be anything.
 		if r.strides[axis] = int64(stride); x.Shape[axis] == 1 {
-			r.strides[axis] = x.typ().RowBytes(int64(x.Shape[0]))
+			r.strides[axis] = min(x.typ().RowBytes(int64(x.Shape[0])), x.root.size())
 		}
 	}
 	return t.once(r, func() *graph.Tensor { return whole.View(r.offset, r.shape[:], r.strides[:]) })

@@ -1,0 +1,73 @@
+//go:build conformance
+
+package conformance
+
+import (
+	"encoding/json"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+)
+
+// BenchmarkGateway runs llama-bench on the model BENCH_GGUF through the gateway and
+// two workers, and over two of llama.cpp's own rpc-servers, in turns. Each worker
+// and each server has a thread for every core.
+func BenchmarkGateway(b *testing.B) {
+	model, tools := os.Getenv("BENCH_GGUF"), os.Getenv("LLAMA_BIN")
+	if model == "" || tools == "" {
+		b.Fatal("set BENCH_GGUF to a model, and LLAMA_BIN to a folder with llama-bench and rpc-server")
+	}
+	b.Setenv("GOMP_SPINCOUNT", "3000") // or an idle server spins on the busy one's cores
+	gateway := startGateway(b, "--local", "2").address
+	servers := startRPCServer(b, tools) + "," + startRPCServer(b, tools)
+	for _, c := range []struct{ name, prompt, generated string }{{"decode", "0", "32"}, {"prefill", "256", "0"}} {
+		b.Run(c.name, func(b *testing.B) {
+			var ours, theirs []float64
+			rates := func(address string) []float64 {
+				out, _, err := run(b.Context(), filepath.Join(tools, "llama-bench"), "-m", model, "--rpc", address,
+					"-ngl", "99", "-fa", "1", "-p", c.prompt, "-n", c.generated, "-r", "3", "-o", "jsonl")
+				require(b, err)
+				var result struct {
+					Rates []float64 `json:"samples_ts"`
+				}
+				require(b, json.Unmarshal(out, &result))
+				return result.Rates
+			}
+			for b.Loop() {
+				ours, theirs = append(ours, rates(gateway)...), append(theirs, rates(servers)...)
+			}
+			median := func(rates []float64) float64 { return slices.Sorted(slices.Values(rates))[len(rates)/2] }
+			b.ReportMetric(median(ours), "gateway-tokens/s")
+			b.ReportMetric(median(theirs), "servers-tokens/s")
+			b.ReportMetric(median(ours)/median(theirs), "ratio")
+		})
+	}
+}
+
+func startRPCServer(b *testing.B, tools string) (address string) {
+	b.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require(b, err)
+	address = listener.Addr().String()
+	require(b, listener.Close())
+	_, port, _ := net.SplitHostPort(address)
+	cmd := exec.CommandContext(b.Context(), filepath.Join(tools, "rpc-server"), "-H", "127.0.0.1", "-p", port, "-t", strconv.Itoa(runtime.NumCPU()))
+	require(b, cmd.Start())
+	b.Cleanup(func() { _ = cmd.Wait() })
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(20 * time.Millisecond) {
+		conn, err := net.Dial("tcp", address)
+		if err == nil {
+			conn.Close()
+			return address
+		}
+		if time.Now().After(deadline) {
+			b.Fatalf("rpc-server did not start: %v", err)
+		}
+	}
+}

@@ -1,0 +1,166 @@
+//go:build conformance
+
+package conformance
+
+import (
+	"bufio"
+	"encoding/json"
+	"math"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/weft/weft/internal/llm/synth"
+)
+
+// runningGateway is `coordinator gateway` with local workers.
+type runningGateway struct {
+	address string
+	errors  chan string // why it ended each connection that it did
+}
+
+// require is must for benchmarks too.
+func require(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func startGateway(t testing.TB, flags ...string) *runningGateway {
+	t.Helper()
+	require(t, buildCoordinator())
+	args := append([]string{"gateway", "--listen", "127.0.0.1:0", "--json", "--worker-timeout", "1m"}, flags...)
+	cmd := exec.CommandContext(t.Context(), filepath.Join(scratch, "coordinator"), args...)
+	log, err := cmd.StderrPipe()
+	require(t, err)
+	require(t, cmd.Start())
+	g := &runningGateway{errors: make(chan string, 1024)}
+	ready, done := make(chan string, 1), make(chan struct{})
+	go func() {
+		defer close(done)
+		for lines := bufio.NewScanner(log); lines.Scan(); {
+			var entry struct{ Level, Msg, Address, Error string }
+			switch {
+			case json.Unmarshal(lines.Bytes(), &entry) != nil:
+				t.Logf("gateway: %s", lines.Bytes())
+			case entry.Msg == "the gateway is ready":
+				ready <- entry.Address
+			case entry.Level == "ERROR":
+				g.errors <- entry.Error
+			}
+		}
+	}()
+	t.Cleanup(func() { <-done; _ = cmd.Wait() })
+	select {
+	case g.address = <-ready:
+	case <-done:
+		t.Fatal("the gateway did not start")
+	}
+	return g
+}
+
+// offload is llama.cpp's flags for putting all of a model on the gateway.
+func (g *runningGateway) offload() []string { return []string{"--rpc", g.address, "-ngl", "99"} }
+
+// llama runs one of llama.cpp's programs, and returns its output and its log.
+func (g *runningGateway) llama(t *testing.T, program string, args ...string) (out, log []byte) {
+	t.Helper()
+	out, log, err := run(t.Context(), filepath.Join(supplied(t, "LLAMA_BIN"), program), args...)
+	if len(g.errors) > 0 {
+		t.Errorf("the gateway ended a connection: %s", <-g.errors)
+	}
+	must(t, err)
+	return out, log
+}
+
+func figure(t *testing.T, pattern *regexp.Regexp, log []byte) float64 {
+	t.Helper()
+	match := pattern.FindSubmatch(log)
+	if match == nil {
+		t.Fatalf("nothing matches %s in:\n%s", pattern, log)
+	}
+	value, err := strconv.ParseFloat(string(match[1]), 64)
+	must(t, err)
+	return value
+}
+
+// comparePerplexity runs llama-perplexity by itself and through the gateway.
+func (g *runningGateway) comparePerplexity(t *testing.T, args ...string) {
+	t.Helper()
+	measure := func(args []string) float64 {
+		out, log := g.llama(t, "llama-perplexity", append(args, "--no-escape", "--no-warmup")...)
+		return figure(t, finalEstimate, append(out, log...))
+	}
+	got, want := measure(slices.Concat(args, g.offload())), measure(args)
+	percent := 100 * (got/want - 1)
+	t.Logf("through the gateway %.4f, locally %.4f: %+.2f%%", got, want, percent)
+	if !(math.Abs(percent) <= 0.5) {
+		t.Error("they differ by more than 0.5%")
+	}
+}
+
+func TestLlamaCppKeepsItsPerplexityThroughTheGateway(t *testing.T) {
+	g, text := startGateway(t, "--local", "2", "--threads", "1"), englishText(t)
+	for _, mix := range []string{"F16", "Q8_0", "Q4_0", "Q4_K_M"} {
+		for _, flash := range []string{"on", "off"} {
+			t.Run(mix+"/flash_"+flash, func(t *testing.T) {
+				g.comparePerplexity(t, "-m", quantized(t, mix), "-f", text, "-c", "512", "-b", "512", "--threads", "1", "--flash-attn", flash)
+			})
+		}
+	}
+}
+
+var meanDivergence = regexp.MustCompile(`Mean +KLD: +(\S+)`)
+
+// Random weights have much the same perplexity however they are computed, so this
+// compares each token's distribution.
+func TestEachArchitectureRunsThroughTheGateway(t *testing.T) {
+	g, text := startGateway(t, "--local", "2", "--threads", "1"), englishText(t)
+	ways := map[string]string{
+		"flash_on":       "--flash-attn on",
+		"flash_off":      "--flash-attn off",
+		"four_sequences": "--flash-attn on -b 1024 -ub 96",
+		"one_by_one":     "--flash-attn on -ub 1",
+		"q8_0_cache":     "--flash-attn on -ctk q8_0 -ctv q8_0",
+		"partly_local":   "--flash-attn off --override-tensor ffn_up=CPU",
+	}
+	for _, name := range synth.Decoders() {
+		spec := synth.Tiny(name)
+		if spec.HeadDim < 32 { // a block of the q8_0 cache
+			spec.HeadDim, spec.Width = 32, 32*spec.Heads
+		}
+		model := randomGGUF(t, spec, nil)
+		for way, flags := range ways {
+			t.Run(name+"/"+way, func(t *testing.T) {
+				args := append(strings.Fields(flags), "-m", model, "-f", text, "-c", "256", "--chunks", "4", "-t", "1", "--no-warmup",
+					"--kl-divergence-base", filepath.Join(t.TempDir(), "logits"))
+				args = append([]string{"-b", "256"}, args...)
+				g.llama(t, "llama-perplexity", args...)
+				out, log := g.llama(t, "llama-perplexity", slices.Concat(args, g.offload(), []string{"--kl-divergence"})...)
+				divergence := figure(t, meanDivergence, append(out, log...))
+				if t.Logf("mean divergence %g", divergence); !(divergence < 1e-3) {
+					t.Error("the limit is 0.001")
+				}
+			})
+		}
+	}
+}
+
+func TestBERTRunsThroughTheGateway(t *testing.T) {
+	g, path := startGateway(t, "--local", "2", "--threads", "1"), randomGGUF(t, synth.Tiny("bert"), nil)
+	texts := []string{"tea", "The rain, in 2 ways: thin & thick!"}
+	want := llamaEmbeddings(t, path, texts)
+	t.Setenv("LLAMA_ARG_RPC", g.address)
+	t.Setenv("LLAMA_ARG_N_GPU_LAYERS", "99")
+	for i, got := range llamaEmbeddings(t, path, texts) {
+		// Exactly equal vectors would mean that llama.cpp passed the gateway over.
+		if off := relativeError(got, want[i]); !(off > 0 && off < tolerance) {
+			t.Errorf("text %d is off by %g standard deviations", i, off)
+		}
+	}
+}
