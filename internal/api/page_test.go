@@ -119,7 +119,7 @@ func TestThePageInABrowser(t *testing.T) {
 	}
 	b.sees("#state", "ready")
 	b.sees(".link", "256 B/token → w1")
-	b.want(`document.querySelectorAll(".layers .held").length`, "4")
+	b.want(`[...new Set([...document.querySelectorAll(".layers .held")].map(e => [...e.parentNode.children].indexOf(e)))]`, "0,1,2,3")
 
 	r.gate.passes.Store(0)
 	b.enter("#prompt", "again")
