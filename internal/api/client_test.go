@@ -1,3 +1,6 @@
+// The client is slow to compile, and the other tests cover the same server code for races.
+//go:build !race
+
 package api_test
 
 import (
