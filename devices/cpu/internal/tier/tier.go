@@ -21,12 +21,14 @@ const (
 	AVXVNNI             // AVX2 and its dot product of bytes
 	AVX512              // F, BW, VL, DQ and VNNI
 	AMX                 // AVX512 and tiles of bytes
+	ARMv8               // any 64-bit Arm
+	NEON                // ARMv8 and its dot product of bytes
 )
 
 // Variable is the environment variable that forces a tier.
 const Variable = "WEFT_CPU"
 
-var names = []string{Generic: "generic", AVX2: "avx2", AVXVNNI: "avxvnni", AVX512: "avx512", AMX: "amx"}
+var names = []string{Generic: "generic", AVX2: "avx2", AVXVNNI: "avxvnni", AVX512: "avx512", AMX: "amx", ARMv8: "armv8", NEON: "neon"}
 
 func (t Tier) String() string { return names[t] }
 
@@ -37,6 +39,8 @@ func (t Tier) Base() Tier {
 		return AVX2
 	case AMX:
 		return AVX512
+	case NEON:
+		return ARMv8
 	}
 	return t
 }
@@ -55,6 +59,12 @@ func Supported() []Tier {
 			if x.HasAMXTile && x.HasAMXInt8 && mayUseTiles() {
 				tiers = append(tiers, AMX)
 			}
+		}
+	}
+	if cpu.ARM64.HasASIMD {
+		tiers = append(tiers, ARMv8)
+		if cpu.ARM64.HasASIMDDP {
+			tiers = append(tiers, NEON)
 		}
 	}
 	return tiers
