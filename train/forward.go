@@ -47,12 +47,17 @@ func rewrite(g *graph.Graph, each func(n *graph.Node, operands []*graph.Tensor) 
 	}
 }
 
+// byLayers names an input that nothing reads. Its pin keeps the planner from
+// sharing a tensor among workers, which would leave the tensor's gradient no home.
+const byLayers = prefix + "by layers"
+
 // withState moves the parameters into state, and drops the outputs but the loss.
 func withState(g *graph.Graph, loss string, parameters []*graph.Node, slots int) (*graph.Graph, error) {
 	if !slices.ContainsFunc(g.Outputs(), func(n *graph.Node) bool { return n.Name() == loss }) {
 		return nil, fmt.Errorf("the graph has no output %.40q: make the loss an output", loss)
 	}
 	b := g.Derive()
+	b.On("#0").Input(byLayers, graph.F32, 1)
 	rewrite(g, func(n *graph.Node, operands []*graph.Tensor) *graph.Tensor {
 		switch {
 		case n.Op() == graph.OpOutput && n.Name() != loss:
@@ -93,6 +98,8 @@ func pinned(ctx context.Context, c *cluster.Cluster, g *graph.Graph) (*graph.Gra
 		}
 		at, shape := b.On(homes[n]), n.Shape()
 		switch {
+		case n.Name() == byLayers:
+			return nil
 		case n.Pin() != "" || homes[n] == "" || n.Op() == graph.OpOutput:
 			return b.Import(n, operands...)
 		case n.Op() == graph.OpState:
