@@ -17,6 +17,8 @@ func Main() int {
 			Long:    "Answer a prompt, or chat if there is none. The prompt - is all of standard input.\nThe default model is " + cli.DefaultModel + ".",
 			Example: `  coordinator run --local 2 "Why is the sky blue?"`,
 		}, run),
+		serveCommand(),
+		gatewayCommand(),
 		cli.Group("graph", "Work with graph files", cli.Command(&cobra.Command{
 			Use: "run FILE", Args: cobra.ExactArgs(1),
 			Short:   "Run a graph file and print its outputs",
