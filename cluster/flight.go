@@ -18,6 +18,7 @@ type flight struct {
 
 	// Guarded by the deployment's mutex until landed.
 	outputs []graph.Data
+	timings map[*station][]protocol.Timing // nil unless the run is timed
 	working int
 	err     error
 }
@@ -30,7 +31,7 @@ func (d *deployment) doomed(err error) *flight {
 }
 
 // launch sends each station its start and its inputs as one message. Calls take turns.
-func (d *deployment) launch(ctx context.Context, inputs Inputs, params []int64) (*flight, error) {
+func (d *deployment) launch(ctx context.Context, inputs Inputs, params []int64, timed bool) (*flight, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
@@ -45,6 +46,9 @@ func (d *deployment) launch(ctx context.Context, inputs Inputs, params []int64) 
 		deployment: d, params: params, landed: make(chan struct{}),
 		outputs: make([]graph.Data, len(d.results)), working: len(d.stations),
 	}
+	if timed {
+		f.timings = map[*station][]protocol.Timing{}
+	}
 	d.mu.Lock()
 	f.id = d.nextRun
 	d.nextRun++
@@ -52,7 +56,7 @@ func (d *deployment) launch(ctx context.Context, inputs Inputs, params []int64) 
 	d.mu.Unlock()
 	for i, s := range d.stations {
 		// An outbox keeps its first error for Flush.
-		_ = s.out.Add(protocol.Parcel{Kind: protocol.Start, Run: f.id, Params: params}, nil)
+		_ = s.out.Add(protocol.Parcel{Kind: protocol.Start, Run: f.id, Params: params, Timed: timed}, nil)
 		for _, t := range s.inputs {
 			_ = s.out.Add(protocol.Parcel{Kind: protocol.Tensor, Run: f.id, Name: t.Name, To: i}, inputs[t.Node.Name()].Bytes)
 		}
@@ -128,6 +132,9 @@ func (d *deployment) land(from *station, parcel protocol.Parcel) {
 	if f == nil {
 		d.mu.Unlock()
 		return
+	}
+	if f.timings != nil {
+		f.timings[from] = parcel.Timings
 	}
 	first := err != nil && f.err == nil
 	if first {

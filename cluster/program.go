@@ -20,6 +20,7 @@ type Program struct {
 	cluster  *Cluster
 	graph    *graph.Graph
 	stateful bool
+	taps     *taps // nil unless it is watched
 
 	ctx   context.Context // ends at Close
 	stop  context.CancelCauseFunc
@@ -102,6 +103,7 @@ type Run struct {
 	ctx     context.Context
 	inputs  Inputs
 	params  []int64
+	timed   bool
 	flight  *flight
 	err     error
 }
@@ -112,8 +114,10 @@ type Run struct {
 //
 // After [graph.ErrStateLost], wait for and discard every run that was started
 // before the error was seen, and only then rebuild the state.
-func (p *Program) Start(ctx context.Context, inputs Inputs) *Run {
-	r := &Run{program: p, ctx: ctx, inputs: inputs}
+func (p *Program) Start(ctx context.Context, inputs Inputs) *Run { return p.start(ctx, inputs, false) }
+
+func (p *Program) start(ctx context.Context, inputs Inputs, timed bool) *Run {
+	r := &Run{program: p, ctx: ctx, inputs: inputs, timed: timed}
 	if r.params, r.err = p.graph.Bind(inputs); r.err == nil {
 		r.launch()
 	}
@@ -137,7 +141,7 @@ func (r *Run) launch() {
 	if log := p.cluster.log; log.Enabled(r.ctx, slog.LevelDebug) {
 		log.Debug("a run starts", "params", r.params)
 	}
-	r.flight, r.err = d.launch(r.ctx, r.inputs, r.params)
+	r.flight, r.err = d.launch(r.ctx, r.inputs, r.params, r.timed)
 }
 
 // Wait returns the run's outputs in order. It must be called once.
@@ -145,7 +149,7 @@ func (r *Run) Wait() ([]graph.Data, error) {
 	for losses := 0; r.err == nil; losses++ {
 		outputs, err := r.flight.wait(r.ctx)
 		if !recoverable(err) || losses == maxLossesInARow {
-			return outputs, err
+			return r.program.taps.drain(outputs), err
 		}
 		if r.err = r.program.recover(r.ctx, r.flight.deployment, err); r.err == nil {
 			r.launch()

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/weft/weft/rpc"
 )
@@ -32,7 +33,21 @@ type Parcel struct {
 	Size     int64
 	To       int
 	Error    *Error
+	Timed    bool // with Start: Done is to have Timings
+	Timings  []Timing
 }
+
+// Timing is when some nodes of a part, which ran as one, began and ended, from
+// the run's Start. With no nodes it is the part's whole run.
+type Timing struct {
+	_msgpack   struct{} `msgpack:",as_array"` //nolint:unused // msgpack reads the tag
+	Part       int      // among those of the worker
+	Nodes      []int
+	Start, End time.Duration
+}
+
+// MaxTimedNodes keeps a run's timings within a frame. Later nodes go unreported.
+const MaxTimedNodes = 1 << 16
 
 // smallTensor is the most that is copied to share a write with its frame.
 const smallTensor = 64 << 10

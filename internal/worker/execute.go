@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/protocol"
 )
@@ -56,7 +57,13 @@ func (part *part) compute(r *run, ports *ports) error {
 	if err := part.graph.CheckParams(r.params); err != nil {
 		return err
 	}
-	if err := part.program.Compute(r.ctx, r.params, ports); err != nil {
+	var use devices.Ports = ports
+	if r.clock != nil {
+		timed := &timedPorts{ports: ports, part: slices.Index(ports.plan.parts, part)}
+		defer timed.finish(time.Now())
+		use = timed
+	}
+	if err := part.program.Compute(r.ctx, r.params, use); err != nil {
 		return part.device.explain(part.hardware, err)
 	}
 	return nil
@@ -73,7 +80,11 @@ func (p *plan) report(r *run) {
 	if p.ctx.Err() != nil {
 		return
 	}
-	if err := p.coordinator.Send(protocol.Parcel{Kind: protocol.Done, Run: r.id, Error: protocol.Report(err)}, nil); err != nil {
+	done := protocol.Parcel{Kind: protocol.Done, Run: r.id, Error: protocol.Report(err)}
+	if r.clock != nil {
+		done.Timings = r.clock.timings
+	}
+	if err := p.coordinator.Send(done, nil); err != nil {
 		p.end(err)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/weft/weft/internal/protocol"
 )
@@ -30,6 +31,7 @@ type run struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	params []int64
+	clock  *clock // nil unless the run is timed
 
 	// Guarded by the queue's mutex.
 	inputs     map[string]*slot // each from its first mention
@@ -73,8 +75,13 @@ func (q *queue) get(id uint64) (*run, error) {
 	return r, nil
 }
 
-// start lets a run begin. Only the coordinator's reader calls it.
 func (q *queue) start(id uint64, params []int64) error {
+	return q.begin(protocol.Parcel{Run: id, Params: params})
+}
+
+// begin lets a run begin. Only the coordinator's reader calls it.
+func (q *queue) begin(start protocol.Parcel) error {
+	id := start.Run
 	if id != q.started {
 		return fmt.Errorf("run %d was started where run %d is next", id, q.started)
 	}
@@ -83,7 +90,10 @@ func (q *queue) start(id uint64, params []int64) error {
 		return err
 	}
 	q.started++
-	r.params = params
+	r.params = start.Params
+	if start.Timed {
+		r.clock = &clock{zero: time.Now()}
+	}
 	for _, part := range q.parts {
 		part.begun <- r
 	}
