@@ -58,8 +58,17 @@ linters:
             - { pkg: github.com/weft/weft, desc: planning needs only graphs and what devices advertise }
             - { pkg: net, desc: planning is pure }
             - { pkg: time, desc: planning is pure }
+        ggml:
+          files: ["**/internal/ggml/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/weft/weft/graph$
+            - github.com/weft/weft/devices$
+            - github.com/weft/weft/internal/ggml
+            - github.com/weft/weft/internal/quant
+          deny: [{ pkg: github.com/weft/weft, desc: a protocol and a device know only graphs }]
         engine:
-          files: ["**/internal/rpc/**", "**/internal/member/**", "**/internal/store/**", "**/internal/worker/**", "!$test"]
+          files: ["**/rpc/**", "**/internal/member/**", "**/internal/store/**", "**/internal/worker/**", "!$test"]
           deny:
             - { pkg: github.com/weft/weft/cluster, desc: the coordinator is a layer above }
             - { pkg: github.com/weft/weft/internal/llm, desc: no worker knows what a model is }
@@ -67,7 +76,7 @@ linters:
           files: ["**/cluster/**", "!$test"]
           deny: [{ pkg: github.com/weft/weft/internal/llm, desc: the engine knows no front end }]
         front-ends:
-          files: ["**/internal/llm/**", "!$test"]
+          files: ["**/internal/llm/**", "**/internal/api/**", "**/internal/gateway/**", "**/train/**", "!$test"]
           deny:
-            - { pkg: github.com/weft/weft/internal/rpc, desc: a front end reaches workers through cluster }
+            - { pkg: github.com/weft/weft/rpc, desc: a front end reaches workers through cluster }
             - { pkg: github.com/weft/weft/internal/worker, desc: a front end reaches workers through cluster }
