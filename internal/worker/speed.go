@@ -21,8 +21,10 @@ const (
 	longestRead = 20 * time.Millisecond
 	// One of many rows need only outgrow the overheads.
 	longestBatch = 2 * time.Millisecond
-	// Runs are many and short, so that on a busy machine some go undisturbed.
-	probeRuns     = 9
+	// The weights are timed in pieces that take about this long, so that on a busy
+	// machine most go undisturbed.
+	pieceTime     = 400 * time.Microsecond
+	probeRounds   = 3
 	probeMaxBytes = 1200 << 20
 	// On a CPU the probe is part of the process's peak memory, and must not exceed
 	// what a small model needs.
@@ -59,45 +61,56 @@ func probeBytes(info devices.Info, free int64) int64 {
 	return min(info.FreeMemory/4, free, probeMaxBytes)
 }
 
-// measure returns the best rate of a few runs, with weights of up to most bytes.
+// measure returns the rate with weights of up to most bytes.
 func (p speedProbe) measure(ctx context.Context, d devices.Device, most int64) (float64, error) {
 	product, err := p.prepare(ctx, d, most)
 	if err != nil {
 		return 0, err
 	}
-	defer product.Free()
-	times, err := product.time(ctx, probeRuns, 0)
-	if err != nil {
-		return 0, err
-	}
-	return p.rate(product.rows, times[0]), nil
+	defer product.free()
+	took, err := product.time(ctx, 0)
+	return p.rate(product.rows, took), err
 }
 
 // prepare loads the product, at a size that a small trial suggests.
 func (p speedProbe) prepare(ctx context.Context, d devices.Device, most int64) (timedProduct, error) {
-	const step, trialRows, trialRuns = 16, 128, 3
-	mostRows := max(most/p.typ.RowBytes(probeColumns)/step*step, step)
-	trial, err := p.load(d, min(trialRows, mostRows))
+	const step, trialRows = 16, 128
+	mostRows := max(most/p.typ.RowBytes(probeColumns), step)
+	trial, err := p.loadPieces(d, min(trialRows, mostRows), 1)
 	if err != nil {
 		return trial, err
 	}
-	times, err := trial.time(ctx, trialRuns, 0)
-	if trial.Free(); err != nil {
+	took, err := trial.time(ctx, 0)
+	if trial.free(); err != nil {
 		return trial, err
 	}
-	rows := trial.rows * int64(p.longest/max(times[0], 1))
-	if d.Info().Kind != "cpu" {
-		rows *= 64 // the trial was all overhead
+	rowsIn := func(period time.Duration) int64 {
+		return min(max(trial.rows*int64(period)/int64(max(took, 1)), trial.rows), mostRows) / step * step
 	}
-	return p.load(d, min(max(rows, trial.rows), mostRows))
+	if d.Info().Kind != "cpu" { // the trial was all overhead, and nothing disturbs a run
+		return p.loadPieces(d, rowsIn(64*p.longest), 1)
+	}
+	if p.batch > 1 {
+		return p.loadPieces(d, rowsIn(p.longest), 1)
+	}
+	// The trial was too small to keep many threads busy.
+	rows := rowsIn(pieceTime * time.Duration(1+d.Info().Threads/4))
+	return p.loadPieces(d, rows, max(rowsIn(p.longest)/rows, 1))
 }
 
+// timedProduct is pieces of equal size, which push each other out of the caches.
 type timedProduct struct {
-	*devices.Loaded
-	rows int64
+	pieces []*devices.Loaded
+	rows   int64 // of each
 }
 
-func (p speedProbe) load(d devices.Device, rows int64) (timedProduct, error) {
+func (t timedProduct) free() {
+	for _, piece := range t.pieces {
+		piece.Free()
+	}
+}
+
+func (p speedProbe) loadPieces(d devices.Device, rows, count int64) (timedProduct, error) {
 	const patternRows = 16
 	pattern := repeating(make([]byte, patternRows*p.typ.RowBytes(probeColumns)))
 	quant.Random(p.typ, pattern, rand.New(rand.NewPCG(1, 1)), 1)
@@ -109,21 +122,31 @@ func (p speedProbe) load(d devices.Device, rows int64) (timedProduct, error) {
 	if err != nil {
 		return timedProduct{}, err
 	}
-	program, err := devices.Load(d, g)
-	return timedProduct{program, rows}, err
+	product := timedProduct{rows: rows}
+	for range count {
+		piece, err := devices.Load(d, g)
+		if err != nil {
+			product.free()
+			return timedProduct{}, err
+		}
+		product.pieces = append(product.pieces, piece)
+	}
+	return product, nil
 }
 
-// time runs the product at least so often and so long, and sorts the runs' times.
-func (t timedProduct) time(ctx context.Context, runs int, period time.Duration) (times []time.Duration, err error) {
-	for began := time.Now(); len(times) < runs || time.Since(began) < period; {
+// time runs the pieces in turn for a few rounds, and at least for a period. It
+// returns the lower quartile of their times: the best may have been in a cache.
+func (t timedProduct) time(ctx context.Context, period time.Duration) (time.Duration, error) {
+	var times []time.Duration
+	for began := time.Now(); len(times) < probeRounds*len(t.pieces) || time.Since(began) < period; {
 		start := time.Now()
-		if _, err := t.Run(ctx, nil); err != nil {
-			return nil, err
+		if _, err := t.pieces[len(times)%len(t.pieces)].Run(ctx, nil); err != nil {
+			return 0, err
 		}
 		times = append(times, time.Since(start))
 	}
 	slices.Sort(times)
-	return times, nil
+	return times[len(times)/4], nil
 }
 
 // rate measures the device, or recalls what it measured at earlier starts.
@@ -194,7 +217,7 @@ func (w *Worker) serveStrain(ctx context.Context, s *rpc.Stream, r *protocol.Str
 	if err != nil {
 		return d.explain(hardware, err)
 	}
-	defer product.Free()
+	defer product.free()
 	if err := respond(s, protocol.Response{}); err != nil {
 		return err
 	}
@@ -202,12 +225,11 @@ func (w *Worker) serveStrain(ctx context.Context, s *rpc.Stream, r *protocol.Str
 	if err := rpc.Receive(s, &struct{}{}); err != nil {
 		return err
 	}
-	times, err := product.time(ctx, 1, strainTime)
+	took, err := product.time(ctx, strainTime)
 	if err != nil {
 		return d.explain(hardware, err)
 	}
-	// Not the best run, which may have had the memory to itself.
-	return respond(s, protocol.Response{Devices: []protocol.Device{{Bandwidth: probe.rate(product.rows, times[len(times)/4])}}})
+	return respond(s, protocol.Response{Devices: []protocol.Device{{Bandwidth: probe.rate(product.rows, took)}}})
 }
 
 // repeating reads as its bytes, over and over.

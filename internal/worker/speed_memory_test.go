@@ -11,13 +11,13 @@ import (
 // instantCPU computes in no time, so a speed probe on it grows as far as it may.
 type instantCPU struct {
 	devices.Device
-	largest int64
+	total int64
 }
 
 func (*instantCPU) Info() devices.Info { return devices.Info{Kind: "cpu", FreeMemory: 1 << 40} }
 
 func (d *instantCPU) Alloc(size int64) (devices.Buffer, error) {
-	d.largest = max(d.largest, size)
+	d.total += size
 	return discardBuffer{}, nil
 }
 
@@ -37,7 +37,7 @@ func (idleProgram) Free()                                                 {}
 
 func TestMeasuringAFastCPUTakesLittleMemory(t *testing.T) {
 	d := new(instantCPU)
-	if _, err := readProbe(graph.Q8_0).measure(t.Context(), d, probeBytes(d.Info(), 1<<40)); err != nil || d.largest == 0 || d.largest > 80e6 {
-		t.Errorf("the largest buffer had %d bytes (%v)", d.largest, err)
+	if _, err := readProbe(graph.Q8_0).measure(t.Context(), d, probeBytes(d.Info(), 1<<40)); err != nil || d.total < 30e6 || d.total > 80e6 {
+		t.Errorf("its buffers had %d bytes (%v)", d.total, err)
 	}
 }
