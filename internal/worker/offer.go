@@ -10,10 +10,11 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/devices/cuda"
+	"github.com/weft/weft/internal/ggml/backend"
 )
 
-// Offer turns a list such as "cpu", "cuda" or "cuda:1" into devices. An empty
-// list is the CPU and every GPU that this build can use.
+// Offer turns a list such as "cpu", "cuda", "cuda:1" or "ggml:127.0.0.1:50053" into
+// devices. An empty list is the CPU and every GPU that this build can use.
 func Offer(names []string, threads int, log *slog.Logger) (offered []Opener, err error) {
 	if len(names) == 0 {
 		names = []string{"cpu"}
@@ -39,8 +40,14 @@ func Offer(names []string, threads int, log *slog.Logger) (offered []Opener, err
 			}
 		case kind == "cuda" && badNumber == nil:
 			offered = append(offered, func() (devices.Device, error) { return cuda.Open(index) })
+		case kind == "ggml":
+			address, err := backend.ParseAddress(number)
+			if err != nil {
+				return nil, fmt.Errorf("device ggml: %w", err)
+			}
+			offered = append(offered, func() (devices.Device, error) { return backend.Open(address, backend.DefaultPatience) })
 		default:
-			return nil, fmt.Errorf("unknown device %q: use cpu, cuda or cuda:N", name)
+			return nil, fmt.Errorf("unknown device %q: use cpu, cuda, cuda:N or ggml:127.0.0.1:PORT", name)
 		}
 	}
 	return offered, nil

@@ -19,22 +19,24 @@ import (
 	"github.com/weft/weft/rpc"
 )
 
-// Main runs the worker and returns its exit status.
-func Main() int {
+// Main runs the worker and returns its exit status. It offers own after the
+// devices that --devices names.
+func Main(own ...worker.Opener) int {
 	root := cli.Command(&cobra.Command{
 		Use:   "worker",
 		Short: "Offer this machine's processors and memory to a weft cluster",
-	}, serve)
+	}, func(ctx context.Context, s *cli.Worker, _ []string) error { return serve(ctx, s, own) })
 	root.AddCommand(cacheCommand(), healthCommand())
 	return cli.Main(root)
 }
 
-func serve(ctx context.Context, s *cli.Worker, _ []string) error {
+func serve(ctx context.Context, s *cli.Worker, own []worker.Opener) error {
 	log := s.Logger(true)
 	cfg, err := workerConfig(s, log)
 	if err != nil {
 		return err
 	}
+	cfg.Devices = append(cfg.Devices, own...)
 	// The port is taken first, so that a worker that cannot have it never joins.
 	var endpoints *monitor.Server
 	if s.HTTP != "" {

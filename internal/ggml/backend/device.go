@@ -1,0 +1,154 @@
+// Package backend offers a stock ggml rpc-server as a device. docs/ggml-device.md
+// is its manual.
+//
+// The server trusts its client, and aborts on a request that it cannot serve, so
+// every index and address is checked here before it is sent.
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/internal/ggml"
+)
+
+const (
+	// DefaultPatience is a worker's, for [Open].
+	DefaultPatience  = 30 * time.Second
+	greetingPatience = 10 * time.Second
+	// serverDevice is the one of the server's devices that is used.
+	serverDevice = 0
+)
+
+// Device is the first device of one server.
+type Device struct {
+	name      string
+	conn      *patientConn
+	version   *ggml.Version
+	memory    ggml.Memory // when it was opened
+	alignment int64
+	largest   int64 // buffer
+	held      atomic.Int64
+
+	mu     sync.Mutex // guards the conversation, and each buffer's freed
+	client *ggml.Client
+	ended  error      // why the server is of no more use
+	last   ggml.Graph // what the server would repeat
+}
+
+// ParseAddress reads a server's HOST:PORT, and refuses any but this machine's.
+func ParseAddress(text string) (netip.AddrPort, error) {
+	numeric := text
+	if port, named := strings.CutPrefix(text, "localhost:"); named {
+		numeric = "127.0.0.1:" + port
+	}
+	address, err := netip.ParseAddrPort(numeric)
+	if err != nil || !address.Addr().IsLoopback() || address.Port() == 0 {
+		return netip.AddrPort{}, fmt.Errorf("%.60q is not a loopback address and a port, such as 127.0.0.1:50053: "+
+			"ggml's RPC protocol has no authentication, so run a worker on the rpc-server's own machine", text)
+	}
+	return address, nil
+}
+
+// Open connects to the server at an address from [ParseAddress]. The server is
+// lost once it has been silent for as long as patience.
+func Open(address netip.AddrPort, patience time.Duration) (*Device, error) {
+	conn, err := net.DialTimeout("tcp", address.String(), greetingPatience)
+	if err != nil {
+		return nil, fmt.Errorf("no ggml rpc-server is at %s: start it before the worker: %w", address, err)
+	}
+	d := &Device{name: "ggml:" + address.String(), conn: &patientConn{conn, min(patience, greetingPatience)}}
+	if err := d.greet(); err != nil {
+		var timeout net.Error
+		if errors.As(err, &timeout) && timeout.Timeout() {
+			err = errors.New("the server does not answer: it serves one client at a time, so stop any other")
+		}
+		return nil, errors.Join(fmt.Errorf("%s: %w", d.name, err), conn.Close())
+	}
+	d.conn.patience = patience
+	return d, nil
+}
+
+func (d *Device) greet() (err error) {
+	if d.client, err = ggml.Greet(d.conn); err != nil {
+		return err
+	}
+	d.version = d.client.Version
+	if d.memory, err = d.client.Memory(serverDevice); err != nil {
+		return err
+	}
+	alignment, err := d.client.Alignment(serverDevice)
+	if err != nil {
+		return err
+	}
+	largest, err := d.client.MaxSize(serverDevice)
+	const mostAlignment, mostMemory = 1 << 16, 1 << 48
+	if err == nil && (alignment > mostAlignment || max(d.memory.Free, d.memory.Total) > mostMemory) {
+		err = fmt.Errorf("the server claims an alignment of %d and %d bytes of memory", alignment, d.memory.Total)
+	}
+	d.alignment, d.largest = max(int64(alignment), 2*devices.Alignment), int64(min(largest, d.memory.Total))
+	return err
+}
+
+// Info asks the server nothing, since that may be in the middle of a long graph.
+func (d *Device) Info() devices.Info {
+	return devices.Info{
+		Name: d.name, Kind: "ggml", Description: "ggml rpc-server", Tier: "rpc-" + d.version.String(),
+		Memory: int64(d.memory.Total), FreeMemory: max(int64(d.memory.Free)-d.held.Load(), 0), Ops: advertised(),
+	}
+}
+
+// Close hangs up, at which the server frees all that it holds.
+func (d *Device) Close() error {
+	err := d.conn.Close() // first, to end any wait for a reply
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ended != nil {
+		return nil
+	}
+	d.ended = fmt.Errorf("%s is closed: %w", d.name, devices.ErrFreed)
+	return err
+}
+
+// talk has a turn with the server, about buffers that must not have been freed.
+// Any failure of the conversation loses the device.
+func (d *Device) talk(about []*buffer, converse func(*ggml.Client) error) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ended != nil {
+		return d.ended
+	}
+	for _, b := range about {
+		if b.freed {
+			return fmt.Errorf("a buffer of %s: %w", d.name, devices.ErrFreed)
+		}
+	}
+	if err := converse(d.client); err != nil {
+		d.ended = fmt.Errorf("%s: %w: see the rpc-server's own log: %w", d.name, devices.ErrLost, err)
+		_ = d.conn.Close() // frees the server for the next opening
+	}
+	return d.ended
+}
+
+// patientConn fails a read or a write that takes too long.
+type patientConn struct {
+	net.Conn
+	patience time.Duration
+}
+
+func (c *patientConn) Read(p []byte) (int, error) {
+	_ = c.SetReadDeadline(time.Now().Add(c.patience)) // Read reports a closed connection
+	return c.Conn.Read(p)
+}
+
+func (c *patientConn) Write(p []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(c.patience))
+	return c.Conn.Write(p)
+}
