@@ -37,7 +37,7 @@ func (m Membership) Key() (rpc.Key, error) {
 
 // Resources is what a worker offers.
 type Resources struct {
-	Devices []string    `flag:"devices" help:"the \x60LIST\x60 of devices that a worker offers: cpu, cuda, cuda:N (default all)"`
+	Devices []string    `flag:"devices" help:"the \x60LIST\x60 of devices that a worker offers: cpu, cuda, cuda:N, ggml:127.0.0.1:PORT (default the CPU and all GPUs)"`
 	Threads int         `flag:"threads" help:"a worker's CPU threads (default one for each core)"`
 	Memory  config.Size `flag:"memory" help:"the \x60SIZE\x60 that a worker lets clients hold on each device (default most of it)"`
 }
