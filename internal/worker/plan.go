@@ -184,7 +184,7 @@ func (p *plan) obey(in protocol.Inbox) error {
 		}
 		switch parcel.Kind {
 		case protocol.Start:
-			err = p.queue.start(parcel.Run, parcel.Params)
+			err = p.queue.begin(parcel)
 		case protocol.Tensor:
 			err = p.queue.receive(in, parcel)
 		case protocol.Cancel:
