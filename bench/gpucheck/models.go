@@ -18,6 +18,7 @@ import (
 	"github.com/weft/weft/devices/cuda"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/arch"
+	"github.com/weft/weft/internal/llm/embed"
 	"github.com/weft/weft/internal/llm/generate"
 	"github.com/weft/weft/internal/llm/model"
 	"github.com/weft/weft/internal/llm/synth"
@@ -41,6 +42,7 @@ type trial struct {
 	arch, mix string
 	tolerance float64
 	workers   [][]string // the devices of each
+	cache     graph.Type
 }
 
 func checkModels(ctx context.Context, out io.Writer) error {
@@ -51,14 +53,19 @@ func checkModels(ctx context.Context, out io.Writer) error {
 	gpuFirst, cpuFirst := [][]string{{"cuda:0"}, {"cpu"}}, [][]string{{"cpu"}, {"cuda:0"}}
 	twoGPUs := [][]string{{"cuda:0"}, {fmt.Sprint("cuda:", min(1, gpus-1))}}
 	trials := []trial{
-		{"llama", "Q4_K_M", quantisedTolerance, gpuFirst},
-		{"llama", "F16", floatTolerance, twoGPUs},
-		{"qwen2", "Q8_0", quantisedTolerance, cpuFirst},
-		{"qwen3", "Q4_0", quantisedTolerance, [][]string{{"cuda:0", "cpu"}}},
-		{"gpt2", "F32", floatTolerance, gpuFirst},
+		{"llama", "Q4_K_M", quantisedTolerance, gpuFirst, graph.F16},
+		{"llama", "F16", floatTolerance, twoGPUs, graph.F16},
+		{"qwen2", "Q8_0", quantisedTolerance, cpuFirst, graph.Q8_0},
+		{"qwen3", "Q4_0", quantisedTolerance, [][]string{{"cuda:0", "cpu"}}, graph.F16},
+		{"gpt2", "F32", floatTolerance, gpuFirst, graph.F16},
+		{"qwen3moe", "Q4_K_M", quantisedTolerance, cpuFirst, graph.F16},
+		{"mixtral", "F16", floatTolerance, gpuFirst, graph.F16},
+		{"gemma3", "IQ4_XS", quantisedTolerance, gpuFirst, graph.Q8_0},
+		{"phi3", "MXFP4", quantisedTolerance, cpuFirst, graph.F16},
+		{"bert", "F16", floatTolerance, twoGPUs, graph.F16},
 	}
 	if gpus > 1 {
-		trials = append(trials, trial{"llama", "BF16", 2 * floatTolerance, [][]string{{"cuda:0", "cuda:1"}}})
+		trials = append(trials, trial{"llama", "BF16", 2 * floatTolerance, [][]string{{"cuda:0", "cuda:1"}}, graph.F16})
 	}
 	dir, err := os.MkdirTemp("", "gpucheck")
 	if err != nil {
@@ -67,7 +74,7 @@ func checkModels(ctx context.Context, out io.Writer) error {
 	defer os.RemoveAll(dir)
 	var errs []error
 	for _, t := range trials {
-		name := fmt.Sprintf("%s %s on workers %v", t.arch, t.mix, t.workers)
+		name := fmt.Sprintf("%s %s with a cache of %s on workers %v", t.arch, t.mix, t.cache, t.workers)
 		distance, err := t.run(ctx, filepath.Join(dir, t.arch+t.mix+".gguf"))
 		if err == nil {
 			fmt.Fprintf(out, "%s: logits differ from the CPU's by %.3f%% (at most %g%%)\n", name, 100*distance, 100*t.tolerance)
@@ -86,6 +93,8 @@ func checkModels(ctx context.Context, out io.Writer) error {
 func (t trial) run(ctx context.Context, path string) (float64, error) {
 	spec := synth.Tiny(t.arch)
 	spec.Mix, spec.Width, spec.FeedForward, spec.HeadDim = t.mix, 256, 512, 64
+	// With a gain, the queries' rotation has no name that a pin could match.
+	spec.Rope.Gain = min(spec.Rope.Gain, 1)
 	if err := spec.WriteFile(path); err != nil {
 		return 0, err
 	}
@@ -94,7 +103,7 @@ func (t trial) run(ctx context.Context, path string) (float64, error) {
 		return 0, err
 	}
 	defer m.Close()
-	network, err := arch.Build(m, arch.Limits{Context: 128, Batch: 64})
+	network, err := arch.Build(m, arch.Limits{Context: 128, Batch: 64, CacheType: t.cache})
 	if err != nil {
 		return 0, err
 	}
@@ -121,8 +130,29 @@ func distance(got, want []float32) float64 {
 	return difference / length
 }
 
-// logits reads a prompt, and then a few tokens one by one.
+// vectors embeds texts of several lengths at once, and then a short one alone.
+func vectors(ctx context.Context, program embed.Program, network *arch.Network) ([][]float32, error) {
+	embedder, err := embed.New(program, network)
+	if err != nil {
+		return nil, err
+	}
+	tokens := make([]int32, promptTokens)
+	for i := range tokens {
+		tokens[i] = int32(i * 37 % 256)
+	}
+	together, err := embedder.Embed(ctx, [][]int32{tokens[:3], tokens, tokens[50:]})
+	if err != nil {
+		return nil, err
+	}
+	alone, err := embedder.Embed(ctx, [][]int32{tokens[9:20]})
+	return append(together, alone...), err
+}
+
+// logits reads a prompt, and then a few tokens one by one. A model that predicts nothing gives its vectors.
 func logits(ctx context.Context, program generate.Program, network *arch.Network) ([][]float32, error) {
+	if network.Embeds() {
+		return vectors(ctx, program, network)
+	}
 	session := generate.NewSession(program, network)
 	var tokens []int32
 	var steps [][]float32
@@ -169,7 +199,14 @@ func (t trial) onWorkers(ctx context.Context, network *arch.Network) ([][]float3
 	}
 	config.Pins = []split.Pin{
 		{Pattern: "*_embd.weight", Place: places[0]}, {Pattern: "blk.0.*", Place: places[0]},
-		{Pattern: "blk.1.*", Place: places[1]}, {Pattern: "output*.weight", Place: places[1]},
+		{Pattern: "blk.1.*", Place: places[1]},
+	}
+	last := []string{"output*.weight"}
+	if network.Embeds() {
+		last = []string{"pool.cache", "output"}
+	}
+	for _, pattern := range last {
+		config.Pins = append(config.Pins, split.Pin{Pattern: pattern, Place: places[1]})
 	}
 	c, err := cluster.Join(ctx, config)
 	if err != nil {

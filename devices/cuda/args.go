@@ -20,7 +20,7 @@ type view struct {
 type operationArgs struct {
 	out, a, b, c           view
 	extents                [4]int64
-	limit                  int64
+	limit, depth           int64
 	fault                  fault
 	kind, fromType, toType int32
 	scale, bias            float32
@@ -33,15 +33,43 @@ type selectionArgs struct {
 	count, run, piece, pieces int32
 }
 
+type steeringArgs struct {
+	op              operationArgs
+	places, changes view
+	edits, start    int64
+}
+
+type sweepArgs struct{ taps, stride, padding, dilation, length int64 }
+
+type windowsArgs struct {
+	op           operationArgs
+	across, down sweepArgs
+}
+
+type maskedArgs struct {
+	op    operationArgs
+	mask  view
+	group int64
+}
+
+type choicesArgs struct {
+	chosen                       cu.DevicePtr
+	stride, xStride              int64
+	fault                        fault
+	places, columns, tileExperts cu.DevicePtr
+	used, experts                int32
+}
+
 type matrixArgs struct {
-	data            cu.DevicePtr
-	rowStride       int64
-	bias, out       cu.DevicePtr
-	rows, firstPair int32
+	data                    cu.DevicePtr
+	rowStride, expertStride int64
+	bias, out               cu.DevicePtr
+	rows, firstPair         int32
 }
 
 type productArgs struct {
 	matrices                [3]matrixArgs
+	choices                 choicesArgs
 	x, gain, residual       cu.DevicePtr
 	xStride, residualStride int64
 	staged, factors         cu.DevicePtr
@@ -59,7 +87,7 @@ type headsArgs struct {
 
 type attentionArgs struct {
 	queries, keys, values                              headsArgs
-	out, cache, positions, sequences, pages            cu.DevicePtr
+	out, cache, positions, sequences, pages, ends      cu.DevicePtr
 	pagesStride                                        int64
 	frequencies, partials, arrivals                    cu.DevicePtr
 	fault                                              fault
@@ -68,6 +96,10 @@ type attentionArgs struct {
 	pairs, halves                                      int32
 	scale                                              float32
 	tiled, stores, settled                             int32
+}
+
+type kernelArgs interface {
+	operationArgs | selectionArgs | steeringArgs | windowsArgs | maskedArgs | productArgs | attentionArgs
 }
 
 func flag(set bool) int32 {

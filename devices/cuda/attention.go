@@ -5,6 +5,8 @@ package cuda
 import (
 	"strconv"
 
+	"gorgonia.org/cu"
+
 	"github.com/weft/weft/graph"
 )
 
@@ -12,8 +14,10 @@ const (
 	attentionWarps = 4
 	// Up to this many rows get blocks of their own, as suits rows of different sequences.
 	fewRows = 32
-	// Decoding divides positions between blocks until it has this many.
-	maxSplitBlocks = 256
+	// Decoding divides a row's positions between blocks until it has this many. Up
+	// to fewColumns rows each get as many as they would alone, and so the same sums.
+	rowSplitBlocks = 256
+	maxSplitBlocks = fewColumns * rowSplitBlocks
 	maxSplits      = 32
 )
 
@@ -30,11 +34,27 @@ func partialBytes(s *step) int64 {
 	return min(16, group) * (s.node.Shape()[0].Max() + 4) * 4
 }
 
-func attentionScratch(_ *device, s *step) int64 {
-	if !tiledHeads(s.node) {
+// The scratch memory is each row's end, if it looks ahead, and then the blocks' unfinished results.
+func endsBytes(s *step) int64 {
+	if !s.node.Attrs().Bidirectional {
 		return 0
 	}
-	return maxSplitBlocks * partialBytes(s)
+	return roundUp(4*s.node.Shape()[2].Max(), 16)
+}
+
+func attentionScratch(_ *device, s *step) int64 {
+	if !tiledHeads(s.node) {
+		return endsBytes(s)
+	}
+	return endsBytes(s) + min(s.node.Shape()[2].Max()*rowSplitBlocks, maxSplitBlocks)*partialBytes(s)
+}
+
+// attentionKernel is the named kernel for the step's type of cache.
+func attentionKernel(s *step, name string) kernel {
+	if s.reads[graph.AttentionCache].Type() == graph.Q8_0 {
+		return kernel{attentionQ8Module, name + "_q8"}
+	}
+	return kernel{attentionModule, name}
 }
 
 func (q *queue) attentionArgs(s *step) attentionArgs {
@@ -47,13 +67,16 @@ func (q *queue) attentionArgs(s *step) attentionArgs {
 		queries: heads(graph.AttentionQueries), keys: heads(graph.AttentionKeys), values: heads(graph.AttentionValues),
 		out: q.address(s.node), cache: q.address(cache), pages: q.address(pages), pagesStride: pages.Strides()[1] / 4,
 		positions: q.address(s.reads[graph.AttentionPositions]), sequences: q.address(s.reads[graph.AttentionSequences]),
-		partials: q.scratch(s), arrivals: q.work + arrivalsOffset, fault: q.fault(s),
+		partials: q.scratch(s) + cu.DevicePtr(endsBytes(s)), arrivals: q.work + arrivalsOffset, fault: q.fault(s),
 		size: int32(e[0]), heads: int32(e[1]), rows: int32(e[2]), kvHeads: int32(q.extents(cache)[2]), pageCount: int32(q.extents(cache)[3]),
 		pagesPerSequence: int32(q.extents(pages)[0]), sequenceCount: int32(q.extents(pages)[1]),
 		window: int32(attrs.Window), scale: attrs.Scale, tiled: flag(tiledHeads(s.node)), settled: 1,
 	}
 	for _, n := range s.reads[graph.AttentionPositions:] {
 		args.settled &= flag(n.Root().Op() == graph.OpInput || n.Root().Op() == graph.OpWeight)
+	}
+	if attrs.Bidirectional && args.rows > 1 {
+		args.ends, args.settled = q.scratch(s), 0
 	}
 	if s.rope != nil {
 		frequencies := s.rope.Operands()[2]
@@ -69,22 +92,23 @@ func (q *queue) attend(s *step) {
 	group, queryBytes := e[1]/kvHeads, 16*(size+32)*2
 
 	// A row that is alone needs no other row's keys, so one launch does both jobs.
-	if args.stores = flag(tiledHeads(s.node) && rows == 1); args.stores == 0 {
+	args.stores = flag(tiledHeads(s.node) && rows == 1 && s.reads[graph.AttentionCache].Type() == graph.F16)
+	if args.stores == 0 {
 		g := line(rows, 256, 0)
 		g.Grid[1] = min(divideUp(kvHeads*size, 2*256), 64)
-		launch(q, kernel{attentionModule, "store_rows"}, g, args)
+		launch(q, attentionKernel(s, "store_rows"), g, args)
 	}
 	switch {
 	case !tiledHeads(s.node):
 		blocks := min(divideUp(e.Rows(), attentionWarps), q.device.mostBlocks())
-		launch(q, kernel{attentionModule, "attend_plain"}, line(blocks, threads, 0), args)
+		launch(q, attentionKernel(s, "attend_plain"), line(blocks, threads, 0), args)
 	case rows <= fewRows:
 		g := line(rows*kvHeads*divideUp(group, 16), threads, queryBytes+attentionWarps*partialBytes(s))
 		rounds := divideUp(int64(args.pagesPerSequence)*graph.PageSize, 32*attentionWarps)
-		g.Grid[1] = max(1, min(rounds, maxSplits, maxSplitBlocks/g.Grid[0]))
-		launch(q, kernel{attentionModule, "attend_row_" + strconv.FormatInt(size, 10)}, g, args)
+		g.Grid[1] = max(1, min(rounds, maxSplits, rowSplitBlocks*rows/g.Grid[0], maxSplitBlocks/g.Grid[0]))
+		launch(q, attentionKernel(s, "attend_row_"+strconv.FormatInt(size, 10)), g, args)
 	default:
 		g := line(kvHeads*divideUp(rows*group, 16*attentionWarps), threads, attentionWarps*queryBytes+16*threads*8)
-		launch(q, kernel{attentionModule, "attend_tiles_" + strconv.FormatInt(size, 10)}, g, args)
+		launch(q, attentionKernel(s, "attend_tiles_"+strconv.FormatInt(size, 10)), g, args)
 	}
 }

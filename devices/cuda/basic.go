@@ -16,7 +16,8 @@ import (
 var (
 	mapKinds = []graph.Op{
 		graph.OpAdd, graph.OpSub, graph.OpMul, graph.OpDiv, graph.OpScale,
-		graph.OpReLU, graph.OpGELU, graph.OpSiLU, graph.OpTanh, graph.OpSwiGLU,
+		graph.OpReLU, graph.OpGELU, graph.OpSiLU, graph.OpTanh, graph.OpGELUErf,
+		graph.OpSqrt, graph.OpExp, graph.OpErf, graph.OpStep, graph.OpSwiGLU,
 	}
 	reduceKinds = []graph.Op{graph.OpSum, graph.OpMean, graph.OpLogSumExp, graph.OpSoftmax, graph.OpRMSNorm, graph.OpLayerNorm}
 )
@@ -43,23 +44,46 @@ func (q *queue) operation(s *step) operationArgs {
 		out: q.view(n), extents: q.extents(n), fault: q.fault(s),
 		fromType: int32(s.reads[0].Type()), toType: int32(n.Type()),
 	}
-	for i, to := range []*view{&args.a, &args.b, &args.c}[:len(s.reads)] {
+	views := []*view{&args.a, &args.b, &args.c}
+	for i, to := range views[:min(len(views), len(s.reads))] {
 		*to = q.view(s.reads[i])
 	}
 	return args
 }
 
-// overElements launches a kernel that visits each element of args.extents.
-func (q *queue) overElements(name string, args operationArgs) {
+// eachElement is the launch of a kernel that visits each element of e, which has some.
+func (d *device) eachElement(e graph.Extents) driver.Geometry {
 	const threads = 256
-	e := graph.Extents(args.extents)
-	if e.Elements() == 0 {
-		return
-	}
-	width, most := min(threads, powerOfTwo(e[0])), q.device.mostBlocks()
+	width, most := min(threads, powerOfTwo(e[0])), d.mostBlocks()
 	down := min(divideUp(e.Rows(), threads/width), most)
 	across := min(divideUp(e[0], width), divideUp(most, down))
-	launch(q, kernel{basicModule, name}, driver.Geometry{Grid: [2]int64{across, down}, Block: [2]int64{width, threads / width}}, args)
+	return driver.Geometry{Grid: [2]int64{across, down}, Block: [2]int64{width, threads / width}}
+}
+
+// overElements launches a basic kernel that visits each element of args.extents.
+func (q *queue) overElements(name string, args operationArgs) {
+	if e := graph.Extents(args.extents); e.Elements() > 0 {
+		launch(q, kernel{basicModule, name}, q.device.eachElement(e), args)
+	}
+}
+
+func (q *queue) round(s *step) { q.overElements("round_elements", q.operation(s)) }
+
+func (q *queue) mix(s *step) {
+	args := q.operation(s)
+	args.depth = q.extents(s.reads[0])[1]
+	q.overElements("mix", args)
+}
+
+func (q *queue) steer(s *step) {
+	const threads = 256
+	places := s.reads[graph.SteerPlaces]
+	args := steeringArgs{q.operation(s), q.view(places), q.view(s.reads[graph.SteerChanges]), q.extents(places)[1], s.node.Attrs().Start}
+	args.op.limit = q.extents(s.reads[graph.SteerMasks])[1]
+	launch(q, kernel{basicModule, "mask_logits"}, q.device.eachElement(args.op.extents), args)
+	if args.edits > 0 {
+		launch(q, kernel{basicModule, "edit_logits"}, line(min(divideUp(args.edits, threads), q.device.mostBlocks()), threads, 0), args)
+	}
 }
 
 func (q *queue) mapElements(s *step) {
@@ -93,16 +117,18 @@ func (q *queue) getRows(s *step) {
 	q.overElements("convert_rows", args)
 }
 
-func (q *queue) setRows(s *step) {
+func (q *queue) setRows(s *step) { q.writeRows(s, kernel{basicModule, "set_rows"}) }
+
+func (q *queue) writeRows(s *step, k kernel) {
 	const threads, mostClasses = 256, 64
 	args := q.operation(s)
 	args.a, args.b, args.limit, args.extents = args.b, args.c, args.extents[1], q.extents(s.reads[1])
 	if args.extents[1] == 0 {
 		return
 	}
-	g := line(min(divideUp(args.extents[0], threads), q.device.multiprocessors), threads, 0)
+	g := line(min(divideUp(args.extents[0]/s.node.Type().BlockLen(), threads), q.device.multiprocessors), threads, 0)
 	g.Grid[1] = min(args.extents[1], mostClasses)
-	launch(q, kernel{basicModule, "set_rows"}, g, args)
+	launch(q, k, g, args)
 }
 
 func (q *queue) gather(s *step) {

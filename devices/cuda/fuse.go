@@ -10,7 +10,9 @@ import (
 
 // product is up to three matrices times x, with what comes just before and after.
 type product struct {
+	node     *graph.Node // the first multiplication, as the graph has it
 	x        *graph.Node
+	chosen   *graph.Node // the experts of each row, or nil
 	norm     *graph.Node // an RMS norm of x that is applied on the way in, or nil
 	terms    []term
 	gated    bool // the two terms meet in SwiGLU
@@ -18,6 +20,21 @@ type product struct {
 }
 
 type term struct{ matrix, bias, out *graph.Node }
+
+// newProduct is nil unless n is a multiplication that the fast kernels take.
+func newProduct(n *graph.Node) *product {
+	if n.Op() != graph.OpMatMul && n.Op() != graph.OpMatMulExperts {
+		return nil
+	}
+	f := &product{node: n, x: n.Operands()[1], terms: []term{{matrix: n.Operands()[0], out: n}}}
+	if n.Op() == graph.OpMatMulExperts {
+		f.chosen = n.Operands()[2]
+	}
+	if !f.streamable() {
+		return nil
+	}
+	return f
+}
 
 // source is the node that the graph multiplies by.
 func (f *product) source() *graph.Node {
@@ -41,7 +58,8 @@ func (f *product) bare() bool { return len(f.terms) == 1 && f.residual == nil }
 
 // sibling reports whether one launch can compute both f and other.
 func (f *product) sibling(other *product) bool {
-	return f.source() == other.source() && f.matrix().Type() == other.matrix().Type()
+	return f.source() == other.source() && f.chosen == other.chosen &&
+		f.matrix().Type() == other.matrix().Type() && f.experts() == other.experts()
 }
 
 func (p *planner) productOf(n *graph.Node) *product {
@@ -60,8 +78,8 @@ func (p *planner) move(f *product, to *graph.Node) {
 
 func (p *planner) fuseProducts(g *graph.Graph) {
 	for i, n := range g.Nodes() {
-		if n.Op() == graph.OpMatMul && streamable(n) {
-			p.steps[i].product = &product{x: n.Operands()[1], terms: []term{{matrix: n.Operands()[0], out: n}}}
+		if f := newProduct(n); f != nil {
+			p.steps[i].product = f
 		}
 	}
 	for _, n := range g.Nodes() {
@@ -86,7 +104,7 @@ func (p *planner) fuseProducts(g *graph.Graph) {
 }
 
 func (f *product) nodes() (reads, writes []*graph.Node) {
-	reads = []*graph.Node{f.x, f.gain(), f.residual}
+	reads = []*graph.Node{f.x, f.chosen, f.gain(), f.residual}
 	for _, t := range f.terms {
 		reads, writes = append(reads, t.matrix, t.bias), append(writes, t.out)
 	}
@@ -99,7 +117,7 @@ func (f *product) nodes() (reads, writes []*graph.Node) {
 // fusible returns the product that makes n, if it may move and take on more work.
 func (p *planner) fusible(n *graph.Node) *product {
 	f := p.productOf(n)
-	if f == nil || !f.bare() || !p.steady(f.x, f.matrix()) || !p.device.fastAtAnySize(f) {
+	if f == nil || !f.bare() || !p.steady(f.x, f.matrix()) || f.chosen != nil && !p.steady(f.chosen) || !p.device.fastAtAnySize(f) {
 		return nil
 	}
 	return f
@@ -125,7 +143,7 @@ func (p *planner) fuseNorm(norm *graph.Node) {
 func (p *planner) fuseAdd(add *graph.Node, side int) bool {
 	result, other := add.Operands()[side], add.Operands()[1-side]
 	f := p.fusible(result)
-	if f == nil || p.onlyReader(result, graph.OpAdd) == nil || add.Shape() != result.Shape() {
+	if f == nil || f.chosen != nil || p.onlyReader(result, graph.OpAdd) == nil || add.Shape() != result.Shape() {
 		return false
 	}
 	switch {

@@ -17,11 +17,20 @@ var ptx embed.FS
 
 // The modules, each from the .cu file of its name.
 const (
-	basicModule     = "basic"
-	matvecModule    = "matvec"
-	matmulModule    = "matmul"
-	attentionModule = "attention"
+	basicModule       = "basic"
+	extraModule       = "extra"
+	matvecModule      = "matvec"
+	matmulModule      = "matmul"
+	attentionModule   = "attention"
+	attentionQ8Module = "attention_q8"
 )
+
+// plain reports whether a module's kernels make do with the default shared memory.
+func plain(module string) bool { return module == basicModule || module == extraModule }
+
+// portable reports whether every GPU runs a module's sm_75 build, whose kernels
+// do not wait for earlier ones by themselves.
+func portable(module string) bool { return plain(module) || module == attentionQ8Module }
 
 // build is one compilation of the kernels. Its sizes repeat those in matmul.cu.
 type build struct {
@@ -57,7 +66,7 @@ func (k *kernels) module(name string) (cu.Module, error) {
 		return m, nil
 	}
 	target := k.build.target
-	if name == basicModule {
+	if portable(name) {
 		target = "sm_75"
 	}
 	text, err := ptx.ReadFile("kernels/ptx/" + name + "." + target + ".ptx")
@@ -81,11 +90,11 @@ func (k *kernels) function(which kernel) (cu.Function, error) {
 		return cu.Function{}, err
 	}
 	f, err := m.Function(which.name)
-	if err == nil && which.module != basicModule {
+	if err == nil && !plain(which.module) {
 		err = driver.AllowShared(f, int(k.sharedLimit))
 	}
 	// attend_tiles counts on L1.
-	if err == nil && which.module != basicModule && !strings.HasPrefix(which.name, "attend_tiles") {
+	if err == nil && !plain(which.module) && !strings.HasPrefix(which.name, "attend_tiles") {
 		err = driver.PreferShared(f)
 	}
 	if err != nil {

@@ -26,8 +26,9 @@ func smallModel(t *testing.T, name string, layers int64) *graph.Graph {
 
 func TestALayerTakesFewSteps(t *testing.T) {
 	// Queries, keys and values; attention; its output; gate and up; down. Qwen3
-	// also normalises its queries and its keys.
-	for name, want := range map[string]int{"llama": 5, "qwen2": 5, "qwen3": 7} {
+	// also normalises its queries and its keys. Experts add a norm, the router, top_k,
+	// gather, softmax, mix and the residual.
+	for name, want := range map[string]int{"llama": 5, "qwen2": 5, "qwen3": 7, "mixtral": 12, "qwen3moe": 14} {
 		if got := len(plan(hopper(), smallModel(t, name, 3))) - len(plan(hopper(), smallModel(t, name, 2))); got != want {
 			t.Errorf("a layer of %s takes %d steps, want %d", name, got, want)
 		}

@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"unsafe"
 
@@ -16,7 +17,7 @@ import (
 
 // lowering is how the device computes one operation.
 type lowering struct {
-	types   []graph.Type // of the first operand
+	types   []graph.Type // as devices.OperandType gives them
 	enqueue func(*queue, *step)
 	scratch func(*device, *step) int64 // nil if it needs none
 }
@@ -25,23 +26,29 @@ var (
 	onlyF32     = []graph.Type{graph.F32}
 	floatTypes  = []graph.Type{graph.F32, graph.F16, graph.BF16}
 	weightTypes = slices.Concat(floatTypes, []graph.Type{
-		graph.Q4_0, graph.Q4_1, graph.Q5_0, graph.Q5_1, graph.Q8_0, graph.Q4_K, graph.Q5_K, graph.Q6_K,
+		graph.Q4_0, graph.Q4_1, graph.Q5_0, graph.Q5_1, graph.Q8_0, graph.IQ4_NL, graph.MXFP4,
+		graph.Q2_K, graph.Q3_K, graph.Q4_K, graph.Q5_K, graph.Q6_K, graph.IQ4_XS,
 	})
 )
 
 var lowerings = func() map[graph.Op]lowering {
 	all := map[graph.Op]lowering{
-		graph.OpCopy:      {append(slices.Clone(weightTypes), graph.I32), (*queue).copy, nil},
-		graph.OpConcat:    {onlyF32, (*queue).concat, nil},
-		graph.OpGetRows:   {weightTypes, (*queue).getRows, nil},
-		graph.OpSetRows:   {floatTypes, (*queue).setRows, nil},
-		graph.OpGather:    {onlyF32, (*queue).gather, nil},
-		graph.OpRoPE:      {onlyF32, (*queue).rope, nil},
-		graph.OpArgmax:    {onlyF32, (*queue).selectBest, selectionScratch},
-		graph.OpTopK:      {onlyF32, (*queue).selectBest, selectionScratch},
-		graph.OpMatMul:    {weightTypes, (*queue).multiply, productScratch},
-		graph.OpAttention: {[]graph.Type{graph.F16}, (*queue).attend, attentionScratch},
+		graph.OpCopy:          {append(slices.Clone(weightTypes), graph.I32), (*queue).copy, nil},
+		graph.OpConcat:        {onlyF32, (*queue).concat, nil},
+		graph.OpGetRows:       {weightTypes, (*queue).getRows, nil},
+		graph.OpSetRows:       {floatTypes, (*queue).setRows, nil},
+		graph.OpGather:        {onlyF32, (*queue).gather, nil},
+		graph.OpRoPE:          {onlyF32, (*queue).rope, nil},
+		graph.OpArgmax:        {onlyF32, (*queue).selectBest, selectionScratch},
+		graph.OpTopK:          {onlyF32, (*queue).selectBest, selectionScratch},
+		graph.OpMatMul:        {weightTypes, (*queue).multiply, productScratch},
+		graph.OpMatMulExperts: {weightTypes, (*queue).multiply, productScratch},
+		graph.OpMix:           {onlyF32, (*queue).mix, nil},
+		graph.OpSteer:         {onlyF32, (*queue).steer, nil},
+		graph.OpRound:         {onlyF32, (*queue).round, nil},
+		graph.OpAttention:     {[]graph.Type{graph.F16, graph.Q8_0}, (*queue).attend, attentionScratch},
 	}
+	maps.Copy(all, extraLowerings)
 	for _, op := range mapKinds {
 		all[op] = lowering{onlyF32, (*queue).mapElements, nil}
 	}
@@ -53,16 +60,18 @@ var lowerings = func() map[graph.Op]lowering {
 
 func (s *step) op() graph.Op {
 	if s.product != nil {
-		return graph.OpMatMul
+		return s.product.node.Op()
 	}
 	return s.node.Op()
 }
 
 // modulesOf lists the modules beyond the basic one that a step may launch from.
 func (d *device) modulesOf(s *step) []string {
-	switch {
+	switch _, extra := extraLowerings[s.op()]; {
+	case extra:
+		return []string{extraModule}
 	case s.op() == graph.OpAttention:
-		return []string{attentionModule}
+		return []string{attentionKernel(s, "").module}
 	case s.product == nil:
 		return nil
 	case productScratch(d, s) > 0:
@@ -111,7 +120,7 @@ func (q *queue) transfer(port *step) {
 	}
 }
 
-func launch[Args operationArgs | selectionArgs | productArgs | attentionArgs](q *queue, k kernel, g driver.Geometry, args Args) {
+func launch[Args kernelArgs](q *queue, k kernel, g driver.Geometry, args Args) {
 	if q.err != nil {
 		return
 	}
@@ -119,8 +128,7 @@ func launch[Args operationArgs | selectionArgs | productArgs | attentionArgs](q 
 	if f, q.err = q.device.kernels.function(k); q.err != nil {
 		return
 	}
-	// The basic kernels do not wait for earlier ones by themselves.
-	g.Early = q.device.build.overlaps && q.afterKernel && k.module != basicModule
+	g.Early = q.device.build.overlaps && q.afterKernel && !portable(k.module)
 	q.afterKernel = true
 	q.err = launchError(k.name, driver.Launch(f, g, q.stream, unsafe.Pointer(&args)))
 }

@@ -105,12 +105,13 @@ DEVICE void attend_row(const Attention& p) {
   if (int(blockIdx.y) >= splits) return wait_for_earlier_kernels();
   const uint16_t* page = mine < spans ? page_of(p, sight.sequence, (first_span + mine) * span, kv_head) : nullptr;
   if (page) {
-    const uint16_t* keys = page + (first_span + mine) % 2 * span * Size;
-    for (int at = 64 * lane_index(); at < span * Size; at += 64 * 32) prefetch_l2(keys + at), prefetch_l2(keys + page_size * Size + at);
+    constexpr int length = span * Size / (quantised ? 2 : 1);
+    const uint16_t* keys = page + (first_span + mine) % 2 * length;
+    for (int at = 64 * lane_index(); at < length; at += 64 * 32) prefetch_l2(keys + at), prefetch_l2(keys + side_length(Size) + at);
   }
-  const bool stores = p.stores && (spans - 1) / warps % splits == int(blockIdx.y) && threadIdx.x < Size / 2;
+  const bool stores = !quantised && p.stores && (spans - 1) / warps % splits == int(blockIdx.y) && threadIdx.x < Size / 2;
   uint16_t* newest = stores ? page_of(p, sight.sequence, sight.last, kv_head) : nullptr;
-  const Turn turn = turn_of(p, threadIdx.x % (Size / 2), sight.last);
+  const Turn turn = turn_of(p, threadIdx.x % (Size / 2), p.positions[row]);
   wait_for_earlier_kernels();
   start_next_kernel();
 

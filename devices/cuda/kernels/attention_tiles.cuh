@@ -46,7 +46,7 @@ DEVICE void attend_tiles(const Attention& p) {
     Sight all = sight_of(p, row);
     for (next = row + 1; next < end_row && all.last >= 0; next++) {
       Sight sight = sight_of(p, next);
-      if (sight.sequence != all.sequence || sight.last - 1 != all.last) break;
+      if (sight.sequence != all.sequence || sight.last - (p.ends ? 0 : 1) != all.last) break;
       all.last = sight.last;
     }
     if (all.last < 0) continue;

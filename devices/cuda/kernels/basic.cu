@@ -1,47 +1,8 @@
 // The operations that take little of a model's time, for any shape and strides.
+#include "operation.cuh"
 #include "types.cuh"
 
-struct View {
-  uint8_t* data;
-  int64_t strides[4];  // bytes; 0 where a dimension repeats
-};
-
-struct Operation {
-  View out, a, b, c;
-  int64_t extents[4];  // of the work
-  int64_t limit;       // of an index; RoPE's pairs; the bytes of a block
-  Fault fault;
-  int32_t kind, from_type, to_type;
-  float scale, bias;  // or, for a norm, epsilon in bias
-  int32_t halves;
-};
-
 namespace {
-
-struct Row {
-  int64_t i1, i2, i3;
-
-  DEVICE Row(const Operation& p, int64_t index) : i1(index), i2(0), i3(0) {
-    if (index < p.extents[1]) return;
-    i2 = index / p.extents[1], i1 -= i2 * p.extents[1];
-    i3 = i2 / p.extents[2], i2 -= i3 * p.extents[2];
-  }
-  DEVICE uint8_t* of(const View& v) const { return v.data + i1 * v.strides[1] + i2 * v.strides[2] + i3 * v.strides[3]; }
-  template <class T = float>
-  DEVICE T& at(const View& v, int64_t i) const { return *(T*)(of(v) + i * v.strides[0]); }
-};
-
-DEVICE int64_t row_count(const Operation& p) { return p.extents[1] * p.extents[2] * p.extents[3]; }
-
-// The grid's x runs along rows, and its y across them.
-template <class Visit>
-DEVICE void for_each_element(const Operation& p, Visit visit) {
-  for (int64_t r = blockIdx.y * blockDim.y + threadIdx.y; r < row_count(p); r += gridDim.y * blockDim.y) {
-    const Row row(p, r);
-#pragma unroll 1
-    for (int64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < p.extents[0]; i += gridDim.x * blockDim.x) visit(row, i);
-  }
-}
 
 DEVICE void store_float(int type, uint8_t* at, float v) {
   constexpr int f32 = 0, f16 = 1;
@@ -49,7 +10,7 @@ DEVICE void store_float(int type, uint8_t* at, float v) {
   else *(uint16_t*)at = type == f16 ? float_to_half(v) : float_to_brain(v);
 }
 
-enum class Map { add, sub, mul, div, scale, relu, gelu, silu, tanh, swiglu };
+enum class Map { add, sub, mul, div, scale, relu, gelu, silu, tanh, gelu_erf, sqrt, exp, erf, step, swiglu };
 
 DEVICE float mapped(const Operation& p, float a, float b) {
   switch (Map(p.kind)) {
@@ -62,6 +23,11 @@ DEVICE float mapped(const Operation& p, float a, float b) {
     case Map::gelu: return a / (1 + expf(-1.59576912f * (a + 0.044715f * a * a * a)));
     case Map::silu: return a / (1 + expf(-a));
     case Map::tanh: return tanhf(a);
+    case Map::gelu_erf: return a / 2 * erfcf(-0.70710678f * a);
+    case Map::sqrt: return sqrtf(a);
+    case Map::exp: return expf(a);
+    case Map::erf: return erff(a);
+    case Map::step: return a > 0;
     default: return a / (1 + expf(-a)) * b;
   }
 }
@@ -104,11 +70,16 @@ KERNEL(map_elements, Operation, 256, 1) {
   for_each_element(p, [&](Row row, int64_t i) { row.at(p.out, i) = mapped(p, row.at(p.a, i), p.b.data ? row.at(p.b, i) : 0); });
 }
 
+KERNEL(round_elements, Operation, 256, 1) {
+  for_each_element(p, [&](Row row, int64_t i) { row.at<int32_t>(p.out, i) = round_to_int(row.at(p.a, i)); });
+}
+
 // Here an element is a block of any type.
 KERNEL(copy_blocks, Operation, 256, 1) {
   for_each_element(p, [&](Row row, int64_t i) {
     if (p.limit == 4) return void(row.at<uint32_t>(p.out, i) = row.at<uint32_t>(p.a, i));
-    for (int j = 0; j < p.limit / 2; j++) (&row.at<uint16_t>(p.out, i))[j] = (&row.at<uint16_t>(p.a, i))[j];
+    if (p.limit == 2) return void(row.at<uint16_t>(p.out, i) = row.at<uint16_t>(p.a, i));
+    for (int j = 0; j < p.limit; j++) (&row.at<uint8_t>(p.out, i))[j] = (&row.at<uint8_t>(p.a, i))[j];
   });
 }
 
@@ -207,4 +178,27 @@ KERNEL(matmul_plain, Operation, 256, 1) {
   }
 }
 
+// Any product with experts in f32: a is the matrices, b the inputs, and c the choices.
+KERNEL(experts_plain, Operation, 256, 1) {
+  for_each_element(p, [&](Row row, int64_t i) {
+    const int expert = ((const int32_t*)(p.c.data + row.i2 * p.c.strides[1]))[row.i1];
+    if (p.fault.outside(expert, p.limit)) return;
+    const uint8_t* w = p.a.data + i * p.a.strides[1] + expert * p.a.strides[2];
+    float sum = 0;
+#pragma unroll 1
+    for (int64_t k = 0; k < p.depth; k++) sum += row_value(p.from_type, w, p.a.strides[0], k) * row.at(p.b, k);
+    row.at(p.out, i) = sum;
+  });
+}
+
+KERNEL(mix, Operation, 256, 1) {
+  for_each_element(p, [&](Row row, int64_t i) {
+    const uint8_t* x = p.a.data + row.i1 * p.a.strides[2];
+    float sum = 0;
+    for (int64_t j = 0; j < p.depth; j++) sum += ((const float*)(x + j * p.a.strides[1]))[i] * row.at(p.b, j);
+    row.at(p.out, i) = sum;
+  });
+}
+
 #include "select.cuh"
+#include "steer.cuh"

@@ -46,6 +46,14 @@ DEVICE uint16_t float_to_brain(float v) {
   return v != v ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+// A Q8_0 block whose greatest magnitude is top, rounded as ggml rounds it.
+struct Q8Rounding {
+  float scale, inverse;
+
+  DEVICE Q8Rounding(float top) : scale(top / 127), inverse(scale == 0 ? 0 : 1 / scale) {}
+  DEVICE uint8_t level(float v) const { return round_to_int(roundf(v * inverse)); }
+};
+
 DEVICE float silu(float v) { return v * fast_reciprocal(1 + fast_exp2(-log2_e * v)); }
 
 // Quarter turns are taken off in double precision. sincosf would keep a table in

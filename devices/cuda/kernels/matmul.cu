@@ -14,12 +14,37 @@ constexpr int tile_stages = WEFT_ARCH >= 90 ? 4 : 3;
 // Steps of 64 values come in twos; x is padded with zeros.
 DEVICE int step_count(const Product& p) { return (p.k + 127) / 128 * 2; }
 
+// One block sorts the columns by expert, and starts a new tile for each expert.
+// The order within an expert varies, and no result depends on it.
+DEVICE void sort_by_expert(const Product& p) {
+  const Choices& c = p.choices;
+  const int tiles = min(c.experts, p.columns) + p.columns / tile_columns;
+  uint32_t* counts = (uint32_t*)shared_memory();
+  wait_for_earlier_kernels();
+  for (int e = threadIdx.x; e < c.experts; e += blockDim.x) counts[e] = 0;
+  for (int i = threadIdx.x; i < tiles * tile_columns; i += blockDim.x) c.columns[i] = -1;
+  sync_block();
+  for (int i = threadIdx.x; i < p.columns; i += blockDim.x) c.places[i] = atomic_add(counts + c.expert(i), 1);
+  sync_block();
+  if (threadIdx.x == 0) {
+    int tile = 0;
+    for (int e = 0; e < c.experts; e++) {
+      const int end = tile + (counts[e] + tile_columns - 1) / tile_columns;
+      counts[e] = tile * tile_columns;
+      while (tile < end) c.tile_experts[tile++] = e;
+    }
+    while (tile < tiles) c.tile_experts[tile++] = -1;
+  }
+  sync_block();
+  for (int i = threadIdx.x; i < p.columns; i += blockDim.x) c.columns[c.places[i] += counts[c.expert(i)]] = i;
+}
+
 template <bool Brain>
 DEVICE void stage_column(const Product& p) {
   wait_for_earlier_kernels();
   start_next_kernel();
-  const int column = blockIdx.x, steps = step_count(p);
-  const float* x = p.x + column * p.x_stride;
+  const int column = p.choices.chosen ? p.choices.places[blockIdx.x] : blockIdx.x, steps = step_count(p);
+  const float* x = column_of(p, blockIdx.x);
   float squares = 0, top = 0;
 #pragma unroll 4
   for (int i = threadIdx.x; i < p.k / 4; i += blockDim.x) {
@@ -63,17 +88,17 @@ struct Rows {
   // Registers are short, so the rows' addresses wait in shared memory, after the tiles.
   static DEVICE const uint8_t** addresses() { return (const uint8_t**)(shared_memory() + tile_stages * tile_bytes) + threadIdx.x / 4 * 2; }
 
-  DEVICE Rows(const Product& p, const Pair& pair)
+  DEVICE Rows(const Product& p, const Pair& pair, int expert)
       : home(tile_stages * tile_bytes + 4 * blockDim.x + (warp_index() * 32 + lane_index() / 4) * p.pitch),
-        skews(uintptr_t(pair.first_data()) % 16 | uintptr_t(pair.second_data()) % 16 << 8) {
-    if (threadIdx.x % 4 == 0) addresses()[0] = pair.first_data(), addresses()[1] = pair.second_data();
+        skews(uintptr_t(pair.first_data(expert)) % 16 | uintptr_t(pair.second_data(expert)) % 16 << 8) {
+    if (threadIdx.x % 4 == 0) addresses()[0] = pair.first_data(expert), addresses()[1] = pair.second_data(expert);
     sync_warp();
   }
 
   DEVICE int buffer(const Product& p, int row, int chunk) const { return home + (chunk % 2 * 2 + row) * 8 * p.pitch; }
 
   DEVICE void fetch(const Product& p, int chunk) const {
-    constexpr int most = (chunk_runs * 32 / T::length * T::size + 14 + 63) / 64;
+    constexpr int most = (chunk_runs * 32 / T::length * T::size + 16 - (T::size % 2 ? 1 : 2) + 63) / 64;
     int runs = min(chunk_runs, p.k / 32 - chunk * chunk_runs);
     if (runs <= 0) return;
 #pragma unroll
@@ -204,14 +229,15 @@ DEVICE void store_results(const Product& p, const Sums& sums) {
       float2 results[batch];
 #pragma unroll
       for (int i = 0; i < batch; i++) {
-        int inside = min(column(i), p.columns - 1);
-        float2 sum = mine[(start + i) * blockDim.x], residual = p.residual ? residuals(p, pair, inside) : float2{0, 0};
-        results[i] = {sum.x * p.factors[inside] + bias.x + residual.x, sum.y * p.factors[inside] + bias.y + residual.y};
+        const float factor = p.factors[column(i)];
+        float2 sum = mine[(start + i) * blockDim.x], residual = p.residual ? residuals(p, pair, min(column(i), p.columns - 1)) : float2{0, 0};
+        results[i] = {sum.x * factor + bias.x + residual.x, sum.y * factor + bias.y + residual.y};
       }
 #pragma unroll
       for (int i = 0; i < batch; i++) {
-        if (index >= p.pairs || column(i) >= p.columns) continue;
-        float* out = result_at(pair, column(i));
+        const int target = p.choices.chosen ? p.choices.columns[column(i)] : column(i);
+        if (index >= p.pairs || unsigned(target) >= unsigned(p.columns)) continue;
+        float* out = result_at(pair, target);
         if (p.gated) *out = silu(results[i].x) * results[i].y;
         else if (pair.first.rows % 2 == 0) *(float2*)out = results[i];
         else out[pair.second_row - pair.row] = results[i].y, *out = results[i].x;
@@ -224,9 +250,11 @@ template <class T>
 DEVICE void matmul(const Product& p) {
   const int steps = step_count(p);
   const uint8_t* tiles = p.staged + int64_t(blockIdx.x) * steps * tile_bytes;
-  const Rows<T> rows(p, pair_at(p, min(pair_index(), p.pairs - 1)));
 
   if (!p.constant) wait_for_earlier_kernels();
+  const int expert = p.choices.chosen ? p.choices.tile_experts[blockIdx.x] : 0;
+  if (expert < 0) return;
+  const Rows<T> rows(p, pair_at(p, min(pair_index(), p.pairs - 1)), expert);
 #pragma unroll 1
   for (int chunk = 0; chunk < 2; chunk++) rows.fetch(p, chunk);
   wait_for_earlier_kernels();
@@ -263,6 +291,7 @@ DEVICE void matmul(const Product& p) {
 
 #define X(T, name, number) \
   KERNEL(matmul_##name, Product, 256, WEFT_ARCH >= 90 ? 2 : 1) { matmul<T>(p); }
+KERNEL(sort_columns, Product, 256, 1) { sort_by_expert(p); }
 KERNEL(stage_columns_f16, Product, 256, 4) { stage_column<false>(p); }
 QUANTISED_TYPES(X)
 X(F16, f16, 1)

@@ -7,8 +7,14 @@
 namespace {
 
 constexpr int max_warps = 16, max_columns = 4;
-// Where kernels overlap, the next one's block needs registers too.
+// Where kernels overlap, the next one's block needs registers too. Two types
+// cannot unpack in so few.
+template <class T>
 constexpr int resident_blocks = WEFT_ARCH >= 90 ? 2 : 1;
+template <>
+constexpr int resident_blocks<Q3_K> = 1;
+template <>
+constexpr int resident_blocks<IQ4_XS> = 1;
 constexpr int squares_bytes = max_columns * max_warps * 4;
 
 // One column of x in shared memory. For quantised weights, run r of 32 values is
@@ -127,7 +133,7 @@ DEVICE void accumulate(float2 (&sums)[Columns], int columns, int runs, Bytes fir
 #pragma unroll(Columns == 1 && T::length == 32 ? 2 : 1)
     for (int r = 0; r < Ring<T>::runs; r += 32) {
       if (start + r + int(lane) >= runs) break;
-      // 32 runs are a multiple of 16 bytes wherever there are 64 in a stage.
+      // 32 runs keep the alignment that the type reads with.
       Bytes one = {first.base + run_bytes<T>(r), first.at}, other = {second.base + run_bytes<T>(r), second.at};
       Group a[2] = {T::group(one, run_in_block, 0), T::group(one, run_in_block, 1)};
       Group b[2] = {T::group(other, run_in_block, 0), T::group(other, run_in_block, 1)};
@@ -158,7 +164,7 @@ DEVICE void accumulate(float2 (&sums)[Columns], int columns, int runs, Bytes fir
 // Walks a warp's pairs ahead of its arithmetic, a stage at a time.
 template <class T>
 struct Fetcher {
-  int pair, run = 0;
+  int pair, expert, run = 0;
   const uint8_t *first = nullptr, *second = nullptr;
   uint32_t skews = 0;  // for each of the latest stages, a byte with both addresses modulo 16
 
@@ -177,7 +183,7 @@ struct Fetcher {
     if (pair < p.pairs) {
       if (run == 0) {
         Pair rows = pair_at(p, pair);
-        first = rows.first_data(), second = rows.second_data();
+        first = rows.first_data(expert), second = rows.second_data(expert);
       }
       int bytes = run_bytes<T>(min(Ring<T>::runs, runs - run));
       skews |= copy_piece(shared_memory() + stage, first, bytes);
@@ -196,11 +202,11 @@ struct Fetcher {
 };
 
 // Loads the block's columns, and leaves the sums of their squares for column_factor.
-template <class T>
+template <class T, bool Routed>
 DEVICE void load_columns(const Product& p, int first_column, int columns) {
 #pragma unroll 1
   for (int c = 0; c < columns; c++) {
-    const float4* x = (const float4*)(p.x + (first_column + c) * p.x_stride);
+    const float4* x = (const float4*)(Routed ? column_of(p, first_column + c) : p.x + (first_column + c) * p.x_stride);
     const Column<T> column(unsigned(p.k) / 32, c);
     if (p.normalised) {
       float part = load_normalised(x, (const float4*)p.gain, column);
@@ -238,6 +244,8 @@ DEVICE float2 warp_sums(float2 v) {
 
 template <class T, int Columns>
 DEVICE void matvec(const Product& p) {
+  // Experts come a column to a block, but only the wider kernel has registers to spare for them.
+  constexpr bool routed = Columns > 1;
   const int runs = unsigned(p.k) / 32, first_column = Columns == 1 ? blockIdx.y : blockIdx.y * p.block_columns;
   const int columns = Columns == 1 ? 1 : min(p.block_columns, p.columns - first_column);
   const int pair_step = blockDim.x / 32 * gridDim.x;
@@ -247,7 +255,7 @@ DEVICE void matvec(const Product& p) {
   if (!p.constant) wait_for_earlier_kernels();
   if (p.gain && int(threadIdx.x) < runs && blockIdx.x < 2) prefetch_l2(p.gain + 32 * threadIdx.x);
   if (threadIdx.x < squares_bytes / 4) ((float*)shared_memory())[threadIdx.x] = 0;
-  Fetcher<T> fetcher = {index};
+  Fetcher<T> fetcher = {index, routed && p.choices.chosen ? p.choices.expert(first_column) : 0};
 #pragma unroll 1
   for (int i = 0; i < Ring<T>::stages; i++) fetcher.fetch(p, ring + i * Ring<T>::stage_bytes, runs, pair_step);
   sync_block();
@@ -255,7 +263,7 @@ DEVICE void matvec(const Product& p) {
   // The next kernel should start fetching just as this one stops.
   const int enough = p.pairs - p.lead * pair_step;
   if (fetcher.pair >= enough) start_next_kernel();
-  load_columns<T>(p, first_column, columns);
+  load_columns<T, routed>(p, first_column, columns);
 
   // Each lane keeps the results of one pair and column, and all store theirs at once.
   const int my_turn = lane_index() / Columns, my_column = lane_index() % Columns;
@@ -288,8 +296,8 @@ DEVICE void matvec(const Product& p) {
 
 }  // namespace
 
-#define X(T, name, number)                                               \
-  KERNEL(matvec1_##name, Product, 32 * max_warps, resident_blocks) { matvec<T, 1>(p); } \
+#define X(T, name, number)                                                                 \
+  KERNEL(matvec1_##name, Product, 32 * max_warps, resident_blocks<T>) { matvec<T, 1>(p); } \
   KERNEL(matvec4_##name, Product, 32 * max_warps, 1) { matvec<T, max_columns>(p); }
 WEIGHT_TYPES(X)
 #undef X

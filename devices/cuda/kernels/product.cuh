@@ -2,19 +2,40 @@
 // up to three matrices of one type by the same columns x, which it may first
 // RMS-normalise. Its unit of work is a pair of rows: neighbours in one matrix,
 // or, if gated, the same row of two matrices, whose results meet in SwiGLU.
+// With experts, each column is one choice, and has its own matrices.
 #pragma once
 #include "types.cuh"
 
 struct Matrix {
   const uint8_t* data;
-  int64_t row_stride;  // bytes
+  int64_t row_stride, expert_stride;  // bytes
   const float* bias;   // or null
   float* out;          // dense columns of `rows` values
   int32_t rows, first_pair;
 };
 
+// Column c is choice c % used of row c / used.
+struct Choices {
+  const int32_t* chosen;  // or null, without experts
+  int64_t stride;         // of chosen's rows
+  int64_t x_stride;       // floats between the inputs of one row's choices
+  Fault fault;
+  // Matrix-matrix: each tile of staged columns belongs to one expert.
+  int32_t* places;        // each column's staged column
+  int32_t* columns;       // each staged column's column, or -1
+  int32_t* tile_experts;  // -1 for a tile that is not needed
+  int32_t used, experts;
+
+  // A bad choice fails the run, and reads the first expert meanwhile.
+  DEVICE int expert(unsigned column) const {
+    int e = chosen[column / used * stride + column % used];
+    return fault.outside(e, experts) ? 0 : e;
+  }
+};
+
 struct Product {
   Matrix matrices[3];
+  Choices choices;
   const float* x;
   const float* gain;      // or null
   const float* residual;  // or null; added to the only matrix's result
@@ -24,18 +45,23 @@ struct Product {
   int32_t k, columns, pairs;
   int32_t gated, normalised;
   float epsilon;
-  int32_t constant;  // no kernel writes the matrices
+  int32_t constant;  // no kernel writes the matrices, and there are no choices to wait for
   int32_t pitch;     // matrix-matrix: bytes of shared memory for a chunk of one row
   int32_t block_columns;  // matrix-vector: the columns that a block takes
   int32_t lead;           // matrix-vector: pairs that a warp has yet to fetch when the next kernel may start
 };
 
+DEVICE const float* column_of(const Product& p, unsigned column) {
+  const Choices& c = p.choices;
+  return p.x + (c.chosen ? column / c.used * p.x_stride + column % c.used * c.x_stride : column * p.x_stride);
+}
+
 struct Pair {
   const Matrix &first, &second;
   int row, second_row;
 
-  DEVICE const uint8_t* first_data() const { return first.data + row * first.row_stride; }
-  DEVICE const uint8_t* second_data() const { return second.data + second_row * second.row_stride; }
+  DEVICE const uint8_t* first_data(int expert) const { return first.data + expert * first.expert_stride + row * first.row_stride; }
+  DEVICE const uint8_t* second_data(int expert) const { return second.data + expert * second.expert_stride + second_row * second.row_stride; }
 };
 
 // The last row of a matrix with an odd number is paired with itself.

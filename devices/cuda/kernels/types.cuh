@@ -10,7 +10,7 @@ struct Group {
   float scale, offset;
 };
 
-// Bytes at some even distance from a 16-aligned base. Reads are of whole words,
+// Bytes at some distance from an aligned base. Reads are of whole words,
 // so they may pass the last byte that is wanted by up to four.
 struct Bytes {
   const uint8_t* base;
@@ -27,8 +27,8 @@ struct Bytes {
       uint4 v = *(const uint4*)(base + at + i);
       w[0] = v.x, w[1] = v.y, w[2] = v.z, w[3] = v.w;
     } else {
-      const uint32_t* words = (const uint32_t*)(base + (at & ~3) + (i & ~3));
-      int skew = Align == 4 ? 0 : (at & 2) + (i & 2);
+      const uint32_t* words = (const uint32_t*)(base + (Align == 1 ? (at + i) & ~3 : (at & ~3) + (i & ~3)));
+      int skew = Align == 1 ? (at + i) & 3 : Align == 4 ? 0 : (at & 2) + (i & 2);
 #pragma unroll
       for (int j = 0; j < 4; j++) {
         w[j] = Align == 4 ? words[j] : permute_bytes(words[j], words[j + 1], 0x3210 + 0x1111 * skew);
@@ -153,6 +153,79 @@ struct Q6_K : Blocks<256, 210> {
   }
 };
 
+// Half of the run-th 32 of 256 values that take two bits each, from byte i on.
+template <int Align>
+DEVICE void read_two_bits(Bytes b, int i, int run, int half, uint32_t (&q)[4]) {
+  b.read<Align>(i + run / 4 * 32 + 16 * half, q);
+#pragma unroll
+  for (int j = 0; j < 4; j++) q[j] = q[j] >> run % 4 * 2 & 0x03030303;
+}
+
+struct Q2_K : Blocks<256, 84> {
+  static constexpr bool scale_per_16 = true;
+  static DEVICE Group group(Bytes b, int run, int half) {
+    uint32_t pair = b.bits16(2 * run) >> 8 * half;
+    Group g = {{}, b.half(80) * float(pair & 15), -b.half(82) * float(pair >> 4 & 15)};
+    read_two_bits<4>(b, 16, run, half, g.q);
+    return g;
+  }
+};
+
+struct Q3_K : Blocks<256, 110> {
+  static constexpr bool scale_per_16 = true;
+  static DEVICE Group group(Bytes b, int run, int half) {
+    int low = b.bits16(96 + run % 4 * 2) >> (8 * half + run / 4 * 4) & 15;
+    int high = b.bits16(104 + run % 2 * 2) >> (8 * half + run / 2 * 2) & 3;
+    float scale = b.half(108) * float((low | high << 4) - 32);
+    Group g = {{}, scale, -4 * scale};
+    read_two_bits<2>(b, 32, run, half, g.q);
+    uint32_t top[4];
+    b.read<2>(16 * half, top);
+#pragma unroll
+    for (int j = 0; j < 4; j++) g.q[j] |= funnel_right(top[j], top[j], run + 30) & 0x04040404;
+    return g;
+  }
+};
+
+// A table of 16 signed bytes, the first in the low bits of Low.
+template <uint64_t Low, uint64_t High>
+struct Levels {
+  // The levels that the low or the high nibbles of 16 bytes name.
+  template <int Align>
+  static DEVICE Group read(Bytes b, int i, int high, float scale) {
+    Group g = {{}, scale, 0};
+    read_nibbles<Align>(b, i, high, g.q);
+#pragma unroll
+    for (int j = 0; j < 4; j++) {
+      uint32_t nibbles = permute_bytes(g.q[j] | g.q[j] >> 4, 0, 0x4420), within = nibbles & 0x7777;
+      uint32_t first = permute_bytes(uint32_t(Low), Low >> 32, within), second = permute_bytes(uint32_t(High), High >> 32, within);
+      g.q[j] = permute_bytes(first, second, 0x3210 | (nibbles >> 1 & 0x4444));
+    }
+    return g;
+  }
+};
+
+using NonLinearLevels = Levels<0xf6eaddcfbfad9881, 0x7159453526190d01>;
+using FP4Levels = Levels<0x0c08060403020100, 0xf4f8fafcfdfeff00>;
+
+struct IQ4_NL : Blocks<32, 18, false> {
+  static DEVICE Group group(Bytes b, int, int half) { return NonLinearLevels::read<2>(b, 2, half, b.leading_half()); }
+};
+
+struct IQ4_XS : Blocks<256, 136, false> {
+  static DEVICE Group group(Bytes b, int run, int half) {
+    int low = b.byte(4 + run / 2) >> run % 2 * 4 & 15, high = b.bits16(2) >> 2 * run & 3;
+    return NonLinearLevels::read<4>(b, 8 + 16 * run, half, b.half(0) * float((low | high << 4) - 32));
+  }
+};
+
+struct MXFP4 : Blocks<32, 17, false> {
+  static DEVICE Group group(Bytes b, int, int half) {
+    uint32_t exponent = b.byte(0);
+    return FP4Levels::read<1>(b, 1, half, bits_float(exponent < 2 ? 0x200000 << exponent : (exponent - 1) << 23));
+  }
+};
+
 template <int Size, bool Brain = false>
 struct Floats {
   static constexpr int length = 1, size = Size;
@@ -178,7 +251,8 @@ struct I32 : Floats<4> {
 // Each entry is the trait, the name and the number of a graph.Type.
 #define QUANTISED_TYPES(X) \
   X(Q4_0, q4_0, 2) X(Q4_1, q4_1, 3) X(Q5_0, q5_0, 6) X(Q5_1, q5_1, 7) X(Q8_0, q8_0, 8) \
-  X(Q4_K, q4_k, 12) X(Q5_K, q5_k, 13) X(Q6_K, q6_k, 14)
+  X(Q2_K, q2_k, 10) X(Q3_K, q3_k, 11) X(Q4_K, q4_k, 12) X(Q5_K, q5_k, 13) X(Q6_K, q6_k, 14) \
+  X(IQ4_NL, iq4_nl, 20) X(IQ4_XS, iq4_xs, 23) X(MXFP4, mxfp4, 39)
 #define WEIGHT_TYPES(X) X(F32, f32, 0) X(F16, f16, 1) X(BF16, bf16, 30) QUANTISED_TYPES(X)
 
 // The bytes of a whole number of blocks, given in runs of 32 values.
