@@ -23,8 +23,9 @@ type Options struct {
 	// Threads is the most threads that compute at once. 0 means one for each
 	// physical core that the process may use.
 	Threads int
-	// Tier is "generic", "avx2" or "avx512". Empty means the value of WEFT_CPU,
-	// or else the fastest that the processor supports.
+	// Tier names the kernels: "generic" on any processor; "avx2", "avxvnni", "avx512"
+	// or "amx" on x86-64; "armv8" or "neon" on 64-bit Arm. Empty means the value of
+	// WEFT_CPU, or else the one that suits the processor best.
 	Tier string
 }
 

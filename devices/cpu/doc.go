@@ -1,5 +1,5 @@
 // Package cpu computes graphs on the processor, with the fastest kernels that it
-// supports: AVX-512, AVX2 or plain Go.
+// supports: see [Options.Tier]. It has every operation of package graph.
 //
 // On one tier of kernels, results have the same bits whatever the number of
 // threads, the other rows of a batch, the pages of a cache, or the way a graph

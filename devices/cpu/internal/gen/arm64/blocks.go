@@ -84,7 +84,7 @@ func (k kernel) narrowBlocks() {
 			for row, dot := range dots {
 				scaleAndSum := k.loadLow(8, k.x[row].at(narrowScaleAt))
 				sums.update(row, q.index, func(sum vec) {
-					k.fmla(sum, k.scvtf(dot), k.fmulLane(factor(0), scaleAndSum, 0))
+					k.fmla(sum, k.scvtf(dot), k.fmulFirst(factor(0), scaleAndSum))
 					if k.t.hasShift() {
 						k.fmlaLane(sum, factor(1), scaleAndSum, 1)
 					}
@@ -145,7 +145,7 @@ func (k kernel) wideSpan(totals grid, span, scales gp) {
 
 // addScaled adds integers, times a factor of the weights and the activations' scale.
 func (k kernel) addScaled(sums grid, row, q int, total, factor vec) {
-	both := k.fmulLane(factor, k.loadLow(4, k.x[row].at(wideScaleAt)), 0)
+	both := k.fmulFirst(factor, k.loadLow(4, k.x[row].at(wideScaleAt)))
 	sums.update(row, q, func(sum vec) { k.fmla(sum, k.scvtf(total), both) })
 }
 

@@ -160,8 +160,8 @@ func (f *function) fmlaLane(d, n, m vec, lane int) {
 	f.encode(0x4f801000|laneBits(lane), "fmla v%s.4s, v%s.4s, v%s.s[%d]", d, n, m, lane)
 }
 
-func (f *function) fmulLane(n, m vec, lane int) vec {
-	return f.encoded(0x4f809000|laneBits(lane), "fmul v%s.4s, v%s.4s, v%s.s[%d]", n, m, lane)
+func (f *function) fmulFirst(n, m vec) vec {
+	return f.encoded(0x4f809000, "fmul v%s.4s, v%s.4s, v%s.s[0]", n, m)
 }
 
 // These widen the first (0) or the second (1) half of their sources.

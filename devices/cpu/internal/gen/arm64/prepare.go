@@ -60,7 +60,7 @@ func (f *function) roundSpan(dst mem, x []vec, factor vec) vec {
 	for half := range sums {
 		var ints [4]vec
 		for i := range ints {
-			ints[i] = f.fcvtns(f.fmulLane(x[4*half+i], factor, 0))
+			ints[i] = f.fcvtns(f.fmulFirst(x[4*half+i], factor))
 		}
 		values := f.evens(bytes16, f.evens(halves8, ints[0], ints[1]), f.evens(halves8, ints[2], ints[3]))
 		f.store(values, dst.plus(half*vectorBytes))

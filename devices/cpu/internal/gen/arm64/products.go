@@ -138,7 +138,7 @@ func (k product) widen(col int) (b []vec) {
 	for i := range 4 {
 		v := k.scvtf(k.sxtl(i%2, shorts[i/2]))
 		if k.format == rowScaled {
-			b = append(b, k.fmulLane(v, scale, 0))
+			b = append(b, k.fmulFirst(v, scale))
 		} else {
 			b = append(b, k.fmul(v, k.load(k.scales.at(4*col+i*vectorBytes))))
 		}
