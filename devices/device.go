@@ -15,7 +15,7 @@ import (
 type Device interface {
 	// Info describes the device, with its free memory as of now.
 	Info() Info
-	// Alloc returns a buffer of zeros.
+	// Alloc returns a buffer of zeros, or an error that matches ErrOutOfMemory.
 	Alloc(size int64) (Buffer, error)
 	// Prepare readies g. Each of g's weights and state must be placed, by name,
 	// in a buffer of this device, and already hold its value.
@@ -29,6 +29,7 @@ type Device interface {
 type Buffer interface {
 	io.ReaderAt
 	io.WriterAt
+	// Size is the bytes that Alloc was asked for.
 	Size() int64
 	// Free releases the memory once no program is computing with it. After that,
 	// using the buffer or a program placed in it gives ErrFreed.
@@ -61,7 +62,8 @@ type Program interface {
 }
 
 // Ports carries a run's inputs and outputs, densely packed for the run's
-// extents. An error from it ends the run and is returned by Compute.
+// extents. It is called in the order of the graph's nodes, since an input may
+// depend on an earlier output. An error from it ends the run and is returned by Compute.
 type Ports interface {
 	// Receive returns an input's bytes, which stay valid until the run ends.
 	Receive(input *graph.Node) ([]byte, error)
@@ -78,11 +80,16 @@ type Timer interface {
 	Computed(nodes []*graph.Node, start, end time.Time)
 }
 
-// Errors that a device's errors match.
+// Errors that a device's errors match, with [errors.Is].
 var (
+	// ErrOutOfMemory means that a buffer or a program does not fit.
 	ErrOutOfMemory = errors.New("out of memory")
-	ErrFreed       = errors.New("its memory was freed")
-	ErrIndex       = errors.New("an index is out of range")
+	// ErrFreed means that a buffer, a program or a buffer that it uses was freed.
+	ErrFreed = errors.New("its memory was freed")
+	// ErrIndex means that a run met an index out of range. The program still works,
+	// but the run may have changed some state.
+	ErrIndex = errors.New("an index is out of range")
+	// ErrUnsupported means that a graph needs what [Info.Ops] does not list.
 	ErrUnsupported = errors.New("not supported by the device")
 	// ErrLost means that the device, and all that it held, can no longer be used.
 	ErrLost = errors.New("the device was lost")
@@ -90,14 +97,14 @@ var (
 
 // Info is what a device advertises.
 type Info struct {
-	Name        string `json:"name"` // unique on its machine: "cpu", "cuda:0"
-	Kind        string `json:"kind"` // "cpu", "cuda"
-	Description string `json:"description"`
+	Name        string `json:"name"`        // unique on its machine: "cpu", "cuda:0"
+	Kind        string `json:"kind"`        // "cpu", "cuda"
+	Description string `json:"description"` // for people, such as the hardware's model
 	// Tier names the kernels in use, such as "avx2" or "sm_90".
 	Tier       string `json:"tier"`
-	Threads    int    `json:"threads,omitempty"`
+	Threads    int    `json:"threads,omitempty"` // of the host's processor that compute
 	Memory     int64  `json:"memory_bytes"`
-	FreeMemory int64  `json:"free_memory_bytes"`
+	FreeMemory int64  `json:"free_memory_bytes"` // the planner may fill all of it
 	// Ops holds, for each operation of the graph.Compute family that the device
 	// runs, the types that it takes: see [OperandType].
 	Ops map[graph.Op][]graph.Type `json:"ops"`

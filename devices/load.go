@@ -17,7 +17,8 @@ type Loaded struct {
 }
 
 // Load gives g's weights and state a buffer each, reads the weights from their
-// sources and prepares g.
+// sources and prepares g. A weight without a source is left as zeros. Free the
+// result, or close the device.
 func Load(d Device, g *graph.Graph) (_ *Loaded, err error) {
 	l := &Loaded{graph: g, placed: map[string]Placement{}}
 	defer func() {
@@ -56,7 +57,8 @@ func (l *Loaded) place(d Device, n *graph.Node) error {
 	return err
 }
 
-// Run computes the graph once and returns its outputs in order.
+// Run computes the graph once and returns its outputs in order. The inputs' shapes
+// set the graph's parameters.
 func (l *Loaded) Run(ctx context.Context, inputs map[string]graph.Data) ([]graph.Data, error) {
 	params, err := l.graph.Bind(inputs)
 	if err != nil {

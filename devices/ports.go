@@ -26,7 +26,8 @@ func Span(n *graph.Node, params []int64) int64 {
 	return n.Type().RowBytes(e[0]) + (e[1]-1)*s[1] + (e[2]-1)*s[2] + (e[3]-1)*s[3]
 }
 
-// Pack copies an input or output from memory laid out by its strides to packed.
+// Pack copies an input or output to packed from strided, which starts at its first
+// element and is laid out by its strides.
 func Pack(n *graph.Node, params []int64, packed, strided []byte) {
 	forEachRun(n, params, func(p, s, size int64) { copy(packed[p:p+size], strided[s:s+size]) })
 }

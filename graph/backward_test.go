@@ -106,6 +106,9 @@ func TestAnImpossibleGradientIsRefusedWithItsReason(t *testing.T) {
 		{"no parameter but its operand's outermost", of("x0"), func(p *probe) tensor {
 			return p.x(9).View(0, []graph.Dim{p.rows}, []int64{4})
 		}},
+		{"fewer than 2³¹ elements in it", of("x0"), func(p *probe) tensor {
+			return p.x(1<<13).View(0, []graph.Dim{1 << 11, 1 << 11, 1 << 11, 8}, []int64{4, 4, 4, 4}).Sum().Slice(1, 0, 1).Slice(2, 0, 1)
+		}},
 		{`state "s" changes before the backward pass`, of("x0"), func(p *probe) tensor {
 			s := p.State("s", graph.F32, 3)
 			y := p.x(3).Mul(s)

@@ -60,7 +60,8 @@ func checkName(name string) error {
 	return nil
 }
 
-// Param declares a size that may be anything from 0 to limit in a run.
+// Param declares a size that may be anything from 0 to limit in a run, which
+// takes it from the shapes of its inputs. Declaring it again returns the same Dim.
 func (b *Builder) Param(name string, limit int64) Dim {
 	i := slices.IndexFunc(b.params, func(p Param) bool { return p.Name == name })
 	switch {
@@ -86,11 +87,15 @@ func (b *Builder) Input(name string, t Type, dims ...Dim) *Tensor {
 }
 
 // State declares a tensor that starts as zeros and keeps its value between runs.
+// [Tensor.SetRows], [Tensor.QuantizeRows] and [Builder.Attention] change it in
+// place, in the order in which they were added. Its size must be fixed.
 func (b *Builder) State(name string, t Type, dims ...Dim) *Tensor {
 	return b.add(OpState, name, Attrs{Type: t, Shape: dims}, nil)
 }
 
-// Weight declares a tensor that is read from source once and never changes.
+// Weight declares a tensor that is read from source when the graph is loaded, and
+// that no run changes. Its size must be fixed. source may be nil only for a caller
+// that fills a device's buffers itself.
 func (b *Builder) Weight(name string, source Source, t Type, dims ...Dim) *Tensor {
 	w := b.add(OpWeight, name, Attrs{Type: t, Shape: dims}, nil)
 	if w.node != nil {
@@ -117,7 +122,8 @@ func (b *Builder) Constant(name string, d Data) *Tensor {
 // Output makes x a result of each run. Results come in the order of these calls.
 func (b *Builder) Output(name string, x *Tensor) { b.add(OpOutput, name, Attrs{}, []*Tensor{x}) }
 
-// Apply adds any operation of the [Alias] or [Compute] family by name.
+// Apply adds any operation of the [Alias] or [Compute] family by name. It is for
+// code that reads operations from elsewhere; each also has a method of its own.
 func (b *Builder) Apply(op Op, attrs Attrs, operands ...*Tensor) *Tensor {
 	// Only state and copies are changed in place, so that other readers of a
 	// tensor see it unchanged.
@@ -257,7 +263,8 @@ func (a Attrs) check(allowed []string) error {
 }
 
 // Build returns the graph, without the nodes that neither an output nor any
-// state depends on. Inputs always stay.
+// state depends on. Inputs always stay. The builder may go on to make a larger
+// graph, which leaves this one as it is.
 func (b *Builder) Build() (*Graph, error) {
 	if b.err != nil {
 		return nil, b.err

@@ -6,7 +6,8 @@ import (
 	"math"
 )
 
-// Data is a tensor's value in host memory: densely packed and little-endian.
+// Data is a tensor's value in host memory: densely packed and little-endian. It is
+// what a run takes and gives. [Floats] and [Ints] make one.
 type Data struct {
 	Type  Type
 	Shape []int64 // innermost first

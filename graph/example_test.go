@@ -1,9 +1,12 @@
 package graph_test
 
 import (
+	"context"
 	"fmt"
 	"log"
 
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
 )
 
@@ -34,4 +37,88 @@ func ExampleBuilder_Build_firstError() {
 	_, err := b.Build()
 	fmt.Println(err)
 	// Output: add #2: [4] and [5] do not broadcast: each dimension must match or be 1
+}
+
+// run computes g on this machine's processor, once for each set of inputs, and
+// prints the outputs.
+func run(g *graph.Graph, runs ...map[string]graph.Data) {
+	device, err := cpu.New(cpu.Options{Threads: 1})
+	if err != nil {
+		panic(err)
+	}
+	defer device.Close()
+	program, err := devices.Load(device, g)
+	if err != nil {
+		panic(err)
+	}
+	for _, inputs := range runs {
+		outputs, err := program.Run(context.Background(), inputs)
+		if err != nil {
+			panic(err)
+		}
+		for i, output := range g.Outputs() {
+			fmt.Println(output.Name(), outputs[i].Floats())
+		}
+	}
+}
+
+// A running total, in a state of one row.
+func ExampleBuilder_State() {
+	b := graph.NewBuilder()
+	total, row := b.State("total", graph.F32, 2), b.Constant("row", graph.Ints([]int32{0}))
+	b.Output("total", total.SetRows(total.Add(b.Input("x", graph.F32, 2)), row))
+	g, err := b.Build()
+	if err != nil {
+		log.Fatal(err)
+	}
+	inputs := map[string]graph.Data{"x": graph.Floats([]float32{1, 10})}
+	run(g, inputs, inputs) // with devices.Load
+	// Output:
+	// total [1 10]
+	// total [2 20]
+}
+
+func ExampleGraph_Backward() {
+	b := graph.NewBuilder()
+	x := b.Input("x", graph.F32, 3)
+	b.Output("loss", x.Mul(x).Sum())
+	g, err := b.Build()
+	if err != nil {
+		log.Fatal(err)
+	}
+	if g, err = g.Backward(graph.Gradients{Loss: "loss", Of: []string{"x"}}); err != nil {
+		log.Fatal(err)
+	}
+	run(g, map[string]graph.Data{"x": graph.Floats([]float32{1, 2, 3})}) // with devices.Load
+	// Output:
+	// loss [14]
+	// gradient/x [2 4 6]
+}
+
+// A pass that replaces one operation with another.
+func ExampleBuilder_Import() {
+	b := graph.NewBuilder()
+	b.Output("y", b.Input("x", graph.F32, 4).GELU())
+	g, err := b.Build()
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	b, tensors := g.Derive(), make([]*graph.Tensor, g.Len())
+	for i, n := range g.Nodes() {
+		var operands []*graph.Tensor
+		for _, operand := range n.Operands() {
+			operands = append(operands, tensors[operand.Index()])
+		}
+		if n.Op() == graph.OpGELU {
+			tensors[i] = operands[0].ReLU()
+		} else {
+			tensors[i] = b.Import(n, operands...)
+		}
+	}
+	if g, err = b.Build(); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(g.Nodes())
+	// Output: [input "x" relu #1 output "y"]
 }

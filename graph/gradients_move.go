@@ -50,8 +50,8 @@ func backView(s pullback, _ int) *Tensor {
 	if outer, same := shape.Rank()-1, x.shape.Rank()-1; !shape[outer].fixed() && shape[outer] == x.shape[same] && strides[outer] == x.strides[same] {
 		batch, shape[outer], length = shape[outer], 1, length/shape[outer].Max()
 	}
-	if len(shape.runs()) > 1 || length > maxDim {
-		return s.refuse("a view needs fewer than 2³¹ elements under it, and no parameter but its operand's outermost: use slice, reshape or permute")
+	if len(shape.runs()) > 1 || max(length, shape.Max().Elements()) > maxDim {
+		return s.refuse("a view needs fewer than 2³¹ elements in it and under it, and no parameter but its operand's outermost: use slice, reshape or permute")
 	}
 	e := shape.Max()
 	places := make([]int32, e.Elements())

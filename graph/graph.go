@@ -1,6 +1,14 @@
 package graph
 
-import "slices"
+import (
+	"errors"
+	"slices"
+)
+
+// ErrStateLost is matched by the error of a run after which the program works
+// again but every state tensor is blank, as when a worker that held some died.
+// The caller rebuilds the state by repeating the runs that made it.
+var ErrStateLost = errors.New("the program's state was lost")
 
 // Graph is a valid computation. It is immutable and safe for concurrent use.
 // Its nodes run in order, so a node that reads state sees every earlier write.
@@ -66,7 +74,8 @@ func (g *Graph) Node(i int) *Node {
 // Nodes returns every node in order. The caller must not change the slice.
 func (g *Graph) Nodes() []*Node { return g.nodes }
 
-// Tensor returns the node with the given name, or nil.
+// Tensor returns the node with the given name, or nil. Where an output shares
+// its name with another node, it returns the other.
 func (g *Graph) Tensor(name string) *Node { return g.named[name] }
 
 // Inputs returns the input nodes in order. The caller must not change the slice.

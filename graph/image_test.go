@@ -26,3 +26,22 @@ func TestImpossibleWindowsAreRefused(t *testing.T) {
 		wantError(t, err, want)
 	}
 }
+
+func TestTheLargestWindowsDoNotOverflow(t *testing.T) {
+	most := [2]int64{maxDim, maxDim}
+	for want, p := range map[string]Patches{
+		"a dimension of 4294967302": {Kernel: [2]int64{1, 1}, Padding: most},
+		"does not fit":              {Kernel: most, Dilation: most, Padding: most},
+		"the padding from 0":        {Kernel: [2]int64{1, 1}, Padding: [2]int64{math.MaxInt64, 0}},
+		// The greatest row stays clear of the bit that marks a parameter.
+		"a dimension of 4611686014132420609": {Kernel: [2]int64{maxDim, 1}, Padding: [2]int64{1 << 30, 0}},
+	} {
+		_, err := graphOf(func(s sketch) *Tensor {
+			if p.Kernel[0] > p.Kernel[1] {
+				return s.f32(1, 1, maxDim).Im2Col(p, 0)
+			}
+			return s.f32(8, 8).Im2Col(p, 0)
+		})
+		wantError(t, err, want)
+	}
+}

@@ -1,18 +1,11 @@
 package graph
 
-import "errors"
-
 // Limits on a graph. Building or decoding one that exceeds them is an error.
 const (
-	MaxNodes       = 1 << 17
+	MaxNodes       = 1 << 17 // counting views, and the copies that the builder adds
 	MaxParams      = 16
 	MaxTensorBytes = 1 << 38
-	MaxNameLen     = 256
-	MaxTopK        = 1024
-	MaxHeadSize    = 512
+	MaxNameLen     = 256  // bytes in a name or a place
+	MaxTopK        = 1024 // the count of [Tensor.TopK]
+	MaxHeadSize    = 512  // of [Builder.Attention]
 )
-
-// ErrStateLost is matched by the error of a run after which the program works
-// again but every state tensor is blank, as when a worker that held some died.
-// The caller rebuilds the state by repeating the runs that made it.
-var ErrStateLost = errors.New("the program's state was lost")

@@ -5,7 +5,8 @@ import (
 	"slices"
 )
 
-// Op is an operation's stable name.
+// Op is an operation's stable name. Later versions may add operations, so code
+// that switches on one needs a default.
 type Op string
 
 // The operations. The [Builder] or [Tensor] method of the same name defines each.
@@ -20,13 +21,14 @@ const (
 	OpSlice   Op = "slice"
 	OpView    Op = "view"
 
-	OpCopy    Op = "copy"
-	OpConcat  Op = "concat"
-	OpGetRows Op = "get_rows"
-	OpSetRows Op = "set_rows"
-	OpGather  Op = "gather"
-	OpScatter Op = "scatter"
-	OpSteer   Op = "steer"
+	OpCopy         Op = "copy"
+	OpConcat       Op = "concat"
+	OpGetRows      Op = "get_rows"
+	OpSetRows      Op = "set_rows"
+	OpQuantizeRows Op = "quantize_rows"
+	OpGather       Op = "gather"
+	OpScatter      Op = "scatter"
+	OpSteer        Op = "steer"
 
 	OpAdd     Op = "add"
 	OpSub     Op = "sub"
@@ -37,6 +39,8 @@ const (
 	OpExp     Op = "exp"
 	OpErf     Op = "erf"
 	OpStep    Op = "step"
+	OpClamp   Op = "clamp"
+	OpRound   Op = "round"
 	OpReLU    Op = "relu"
 	OpGELU    Op = "gelu"
 	OpGELUErf Op = "gelu_erf"
@@ -53,11 +57,12 @@ const (
 	OpRMSNorm   Op = "rms_norm"
 	OpLayerNorm Op = "layer_norm"
 
-	OpMatMul        Op = "matmul"
-	OpMatMulExperts Op = "matmul_experts"
-	OpMix           Op = "mix"
-	OpRoPE          Op = "rope"
-	OpAttention     Op = "attention"
+	OpMatMul          Op = "matmul"
+	OpMatMulExperts   Op = "matmul_experts"
+	OpMix             Op = "mix"
+	OpRoPE            Op = "rope"
+	OpAttention       Op = "attention"
+	OpMaskedAttention Op = "masked_attention"
 
 	OpIm2Col  Op = "im2col"
 	OpCol2Im  Op = "col2im"
@@ -66,7 +71,8 @@ const (
 )
 
 // Attrs holds an operation's constants. [Op.Attributes] names those that an
-// operation reads, by the names in the tags; the others must be zero.
+// operation reads, by the names in the tags; the others must be zero. The
+// operation's method says what they mean. Later versions may add fields.
 type Attrs struct {
 	Type    Type    `msgpack:"type,omitempty"`
 	Shape   []Dim   `msgpack:"shape,omitempty"`
@@ -152,11 +158,11 @@ func (r opRule) noGradient(why string) opRule { r.whyNone = why; return r }
 
 var leaf = opRule{family: Leaf, infer: inferLeaf, attrs: []string{"type", "shape"}}
 
-var opTable = map[Op]opRule{}
+var opTable map[Op]opRule
 
 // The table cannot be its variable's initial value: gradients add nodes, which consults it.
 func init() {
-	maps.Copy(opTable, map[Op]opRule{
+	opTable = map[Op]opRule{
 		OpInput:  leaf,
 		OpWeight: leaf,
 		OpState:  leaf,
@@ -167,13 +173,14 @@ func init() {
 		OpSlice:   alias(anyStrides, inferSlice, "axis", "start", "count").back(backSlice),
 		OpView:    alias(dense, inferView, "shape", "strides", "offset").back(backView),
 
-		OpCopy:    kernel(1, inferCopy, "type").ofAnyType().strided().back(backCopy),
-		OpConcat:  kernel(2, inferConcat, "axis").back(backConcat),
-		OpGetRows: kernel(2, inferGetRows).ofAnyType().back(backGetRows),
-		OpSetRows: kernel(3, inferSetRows).ofAnyType().writing(0).back(backSetRows),
-		OpGather:  kernel(2, inferGather).back(backGather),
-		OpScatter: kernel(2, inferScatter, "shape").back(backScatter),
-		OpSteer:   kernel(5, inferSteer, "start").ofLists().noGradient("it is for sampling, so take the loss before it"),
+		OpCopy:         kernel(1, inferCopy, "type").ofAnyType().strided().back(backCopy),
+		OpConcat:       kernel(2, inferConcat, "axis").back(backConcat),
+		OpGetRows:      kernel(2, inferGetRows).ofAnyType().back(backGetRows),
+		OpSetRows:      kernel(3, inferSetRows).ofAnyType().writing(0).back(backSetRows),
+		OpQuantizeRows: kernel(3, inferQuantizeRows).ofAnyType().writing(0).noGradient("it rounds, so train with set_rows"),
+		OpGather:       kernel(2, inferGather).back(backGather),
+		OpScatter:      kernel(2, inferScatter, "shape").back(backScatter),
+		OpSteer:        kernel(5, inferSteer, "start").ofLists().noGradient("it is for sampling, so take the loss before it"),
 
 		OpAdd:     kernel(2, inferBroadcast).back(backAdd),
 		OpSub:     kernel(2, inferBroadcast).back(backSub),
@@ -184,6 +191,8 @@ func init() {
 		OpExp:     kernel(1, inferSame).back(backExp),
 		OpErf:     kernel(1, inferSame).back(backErf),
 		OpStep:    kernel(1, inferSame).back(backStep),
+		OpClamp:   kernel(2, inferClamp).noGradient("build the bounds from relu"),
+		OpRound:   kernel(1, inferRound).noGradient("its result is indices"),
 		OpReLU:    kernel(1, inferSame).back(backReLU),
 		OpGELU:    kernel(1, inferSame).back(backGELU),
 		OpGELUErf: kernel(1, inferSame).back(backGELUErf),
@@ -206,22 +215,20 @@ func init() {
 		OpRoPE:          kernel(3, inferRoPE, "halves").back(backRoPE),
 		OpAttention: kernel(7, inferAttention, "scale", "window", "bidirectional").writing(AttentionCache).
 			noGradient("it reads a cache that earlier runs wrote, so train with matmul and softmax"),
+		OpMaskedAttention: kernel(3, inferMaskedAttention, "scale").optional(1).noGradient("train with matmul and softmax"),
 
 		OpIm2Col:  kernel(1, inferIm2Col, "kernel", "strides", "padding", "dilation", "bias").back(backIm2Col),
 		OpCol2Im:  kernel(1, inferCol2Im, "kernel", "strides", "padding", "dilation", "shape").back(backCol2Im),
 		OpMaxPool: kernel(1, inferPool, "kernel", "strides", "padding").back(backMaxPool),
 		OpAvgPool: kernel(1, inferPool, "kernel", "strides", "padding").back(backAvgPool),
-	})
+	}
 }
 
 // Ops lists every operation, sorted by name.
 func Ops() []Op { return slices.Sorted(maps.Keys(opTable)) }
 
-// Family is the operation's family.
+// Family is the family of an operation in [Ops].
 func (o Op) Family() Family { return opTable[o].family }
-
-// Operands is the fewest and the most operands that the operation takes.
-func (o Op) Operands() (fewest, most int) { return opTable[o].min, opTable[o].max }
 
 // Attributes names the fields of [Attrs] that the operation reads.
 func (o Op) Attributes() []string { return slices.Clone(opTable[o].attrs) }

@@ -60,6 +60,16 @@ func inferBroadcast(n *Node) error {
 	return nil
 }
 
+func inferClamp(n *Node) error {
+	n.typ, n.shape = F32, n.operands[0].shape
+	return expect("the bounds", n.operands[1], F32, 2)
+}
+
+func inferRound(n *Node) error {
+	n.typ, n.shape = I32, n.operands[0].shape
+	return nil
+}
+
 func inferReduce(t Type) func(*Node) error {
 	return func(n *Node) error {
 		n.typ, n.shape = t, n.operands[0].shape
@@ -156,6 +166,15 @@ func inferSetRows(n *Node) error {
 		return err
 	}
 	return expect("the rows", rows, F32, table.shape[0], indices.shape[0])
+}
+
+func inferQuantizeRows(n *Node) error {
+	table, rows, indices := n.operands[0], n.operands[1], n.operands[2]
+	n.aliasOf(table)
+	if table.typ != Q8_0 && table.typ != Q4_0 {
+		return fmt.Errorf("the table must be q8_0 or q4_0, not %s", table.typ)
+	}
+	return errors.Join(checkRowIndices(table, indices), expect("the rows", rows, F32, table.shape[0], indices.shape[0]))
 }
 
 func inferGather(n *Node) error {

@@ -50,6 +50,9 @@ var results = []struct {
 	{"f32 [5, 2, 3]", func(s sketch) *Tensor { return s.MatMulExperts(s.f32(4, 5, 7), s.f32(4, 2, 3), s.i32(2, 3)) }},
 	{"f32 [5, ≤8]", func(s sketch) *Tensor { return s.f32(5, 2, s.rows).Mix(s.f32(2, s.rows)) }},
 	{"f32 [40, ≤8]", steering(func(_ sketch, with *Steering) { with.Start = 32 })},
+	{"f32 [4, 6, ≤8]", func(s sketch) *Tensor { return s.masked(s.in(F16, 8, 5, 2), s.in(F16, 4, 5, 2), s.in(F16, 5, s.rows)) }},
+	{"i32 [9, ≤8]", func(s sketch) *Tensor { return s.f32(9, s.rows).Clamp(s.f32(2)).Round() }},
+	{"q8_0 [32, 7]", func(s sketch) *Tensor { return s.in(Q8_0, 32, 7).QuantizeRows(s.f32(32, s.rows), s.i32(s.rows)) }},
 }
 
 func graphOf(build recipe) (*Graph, error) {
@@ -82,6 +85,10 @@ func view(offset int64, dims []Dim, strides ...int64) recipe {
 
 func attending(change func(sketch, *Attention)) recipe {
 	return func(s sketch) *Tensor { return s.attention(func(a *Attention) { change(s, a) }) }
+}
+
+func (s sketch) masked(keys, values, mask *Tensor) *Tensor {
+	return s.MaskedAttention(s.f32(8, s.rows, 6), keys, values, mask, 1)
 }
 
 // steering is valid until change spoils it.
@@ -153,7 +160,13 @@ var refusals = []struct {
 	{"part of the table", func(s sketch) *Tensor { x := s.State("s", F32, 2, 5); return x.SetRows(x.Slice(1, 0, 1), s.i32(1)) }},
 	{"state with contiguous rows", func(s sketch) *Tensor { return s.State("s", F32, 2, 2).Transpose().SetRows(s.f32(2), s.i32(1)) }},
 	{"the indices must be i32 [2, 3]", func(s sketch) *Tensor { return s.f32(9, 3).Gather(s.i32(2, 4)) }},
+	{"must be q8_0 or q4_0", func(s sketch) *Tensor { return s.in(Q5_0, 32, 7).QuantizeRows(s.f32(32), s.i32(1)) }},
+	{"the rows must be f32 [32, 2]", func(s sketch) *Tensor { return s.in(Q8_0, 32, 7).QuantizeRows(s.f32(64, 2), s.i32(2)) }},
+	{"the indices must be i32 [2, 3]", func(s sketch) *Tensor { return s.f32(2, 3).Scatter(s.i32(2), 9) }},
+	{"a dimension of -9", func(s sketch) *Tensor { return s.f32(2).Scatter(s.i32(2), -9) }},
+	{"parameter of another graph", func(s sketch) *Tensor { return s.f32(2).Scatter(s.i32(2), math.MaxInt64) }},
 
+	{"the bounds must be f32 [2]", func(s sketch) *Tensor { return s.f32(9).Clamp(s.f32(1)) }},
 	{"do not broadcast", func(s sketch) *Tensor { return s.f32(4, 8).Add(s.f32(4, s.rows)) }},
 	{"the first operand must be f32, not f16", func(s sketch) *Tensor { return s.in(F16, 4).ReLU() }},
 	{"the second operand must be f32, not i32", func(s sketch) *Tensor { return s.f32(4).Mul(s.i32(4)) }},
@@ -193,6 +206,13 @@ var refusals = []struct {
 	{"cannot have a window", attending(func(_ sketch, a *Attention) { a.Window, a.Bidirectional = 4, true })},
 	{"the cache is q8_0 and the head size 16", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("bytes", Q8_0, 16, 2, 3) })},
 	{"the cache is f32", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("floats", F32, 16, 2, 3) })},
+	{"kv heads that divide", func(s sketch) *Tensor { return s.masked(s.in(F16, 8, 5, 4), s.in(F16, 4, 5, 4), nil) }},
+	{"the keys must be f16 [8, 5, 2]", func(s sketch) *Tensor { return s.masked(s.in(F16, 7, 5, 2), s.in(F16, 4, 5, 2), nil) }},
+	{"the values must be f16 [4, 5, 2]", func(s sketch) *Tensor { return s.masked(s.in(F16, 8, 5, 2), s.in(F16, 4, 4, 2), nil) }},
+	{"the mask must be f16 [5, ≤8]", func(s sketch) *Tensor { return s.masked(s.in(F16, 8, 5, 2), s.in(F16, 4, 5, 2), s.in(F16, 4, s.rows)) }},
+	{"the mask must be f16 [5, ≤8, 6]", func(s sketch) *Tensor {
+		return s.masked(s.in(F16, 8, 5, 2), s.in(F16, 4, 5, 2), s.in(F16, 5, s.rows, 2))
+	}},
 
 	{"not i32, but are i32", func(s sketch) *Tensor { return s.MatMulExperts(s.i32(4, 5, 7), s.f32(4), s.i32(2)) }},
 	{"of fixed lengths", func(s sketch) *Tensor { return s.MatMulExperts(s.f32(4, 5, s.rows), s.f32(4), s.i32(2)) }},

@@ -10,8 +10,9 @@ import (
 // MaxRank is the most dimensions that a tensor has.
 const MaxRank = 4
 
-// Dim is the length of one dimension: a positive number, or a parameter made
-// by [Builder.Param].
+// Dim is the length of one dimension: a number from 1 to 2³¹ − 1, or a parameter
+// made by [Builder.Param]. Arithmetic on a parameter is meaningless: take
+// [Dim.Max] or [Dim.At] first.
 type Dim int64
 
 // A parameter's Dim carries a flag, its index and its maximum.
@@ -92,6 +93,7 @@ func (s Shape) At(params []int64) Extents {
 	return Extents{s[0].At(params), s[1].At(params), s[2].At(params), s[3].At(params)}
 }
 
+// String writes the dimensions up to the rank, as in "[512, ≤8]".
 func (s Shape) String() string {
 	dims := make([]string, s.Rank())
 	for i := range dims {

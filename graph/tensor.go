@@ -3,7 +3,11 @@ package graph
 // Tensor is a value in a graph that is being built. Its methods add operations.
 //
 // Unless a method says otherwise its operands and result are F32. A row is a run
-// of elements along the innermost dimension.
+// of elements along the innermost dimension. An operand whose layout does not
+// suit an operation, such as a transposed one, is copied first.
+//
+// A new node has the pin of the receiver: see [Builder.On]. Operations that have no
+// natural receiver, such as [Builder.MatMul], are methods of the builder.
 type Tensor struct {
 	builder *Builder
 	node    *Node // nil once the builder has failed
@@ -25,7 +29,8 @@ func (x *Tensor) Shape() Shape {
 	return x.node.shape
 }
 
-// Named gives x a name, unless it has one, and returns x.
+// Named gives x a name, unless it has one, and returns x. Errors, traces,
+// [Gradients] and [Graph.Tensor] know it by that name, which must be unique.
 func (x *Tensor) Named(name string) *Tensor {
 	if x.node != nil && x.node.name == "" {
 		x.builder.fail(x.builder.claim(x.node, name))
@@ -78,6 +83,12 @@ func (x *Tensor) SetRows(rows, indices *Tensor) *Tensor {
 	return x.apply(OpSetRows, Attrs{}, rows, indices)
 }
 
+// QuantizeRows is [Tensor.SetRows] for a matrix x of Q8_0 or Q4_0. Each block is
+// rounded as ggml rounds it.
+func (x *Tensor) QuantizeRows(rows, indices *Tensor) *Tensor {
+	return x.apply(OpQuantizeRows, Attrs{}, rows, indices)
+}
+
 // Gather picks elements from each row of x by the same row of I32 indices. An
 // index out of range fails the run.
 func (x *Tensor) Gather(indices *Tensor) *Tensor { return x.apply(OpGather, Attrs{}, indices) }
@@ -118,6 +129,14 @@ func (x *Tensor) Erf() *Tensor { return x.apply(OpErf, Attrs{}) }
 // Step is 1 where x > 0, and elsewhere 0, even for NaN.
 func (x *Tensor) Step() *Tensor { return x.apply(OpStep, Attrs{}) }
 
+// Clamp is max(min(x, bounds[1]), bounds[0]), for a vector of two bounds, which
+// may be infinite.
+func (x *Tensor) Clamp(bounds *Tensor) *Tensor { return x.apply(OpClamp, Attrs{}, bounds) }
+
+// Round is the I32 nearest to each element, and the even one of two. NaN gives 0.
+// With [Tensor.Copy] to F32, it lets a graph compute indices below 2²⁴ exactly.
+func (x *Tensor) Round() *Tensor { return x.apply(OpRound, Attrs{}) }
+
 // ReLU is max(x, 0).
 func (x *Tensor) ReLU() *Tensor { return x.apply(OpReLU, Attrs{}) }
 
@@ -149,7 +168,7 @@ func (x *Tensor) LogSumExp() *Tensor { return x.apply(OpLogSumExp, Attrs{}) }
 func (x *Tensor) Argmax() *Tensor { return x.apply(OpArgmax, Attrs{}) }
 
 // TopK is the I32 indices of each row's count greatest elements, greatest first.
-// Equal elements go by index, and NaN counts as −∞.
+// Equal elements go by index, and NaN counts as −∞. count is at most [MaxTopK].
 func (x *Tensor) TopK(count int64) *Tensor { return x.apply(OpTopK, Attrs{Count: count}) }
 
 // Softmax scales the exponentials of each row to sum to 1.

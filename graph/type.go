@@ -100,7 +100,7 @@ func (t Type) BlockBytes() int64 { return typeTable[t].blockBytes }
 // Quantized reports whether t stores elements in blocks.
 func (t Type) Quantized() bool { return t.BlockLen() > 1 }
 
-// RowBytes is the size of n elements, where n is a multiple of BlockLen.
+// RowBytes is the size of n elements of a valid type, where n is a multiple of BlockLen.
 func (t Type) RowBytes(n int64) int64 { return n / t.BlockLen() * t.BlockBytes() }
 
 // MarshalText returns the type's name.

@@ -8,6 +8,7 @@ import (
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/devices/cpu/internal/tier"
 	"github.com/weft/weft/devices/devicetest"
+	"github.com/weft/weft/graph"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -33,4 +34,14 @@ func eachTier(t *testing.T, test func(*testing.T, tier.Tier)) {
 
 func TestEveryTierPassesTheDeviceSuite(t *testing.T) {
 	eachTier(t, func(t *testing.T, kernels tier.Tier) { devicetest.Run(t, open(t, kernels, 3)) })
+}
+
+// The suite skips what a device does not advertise.
+func TestEveryOperationIsAdvertised(t *testing.T) {
+	ops := open(t, tier.Best(), 1).Info().Ops
+	for _, op := range graph.Ops() {
+		if op.Family() == graph.Compute && len(ops[op]) == 0 {
+			t.Errorf("%s needs a row in kernels.go", op)
+		}
+	}
 }

@@ -29,6 +29,16 @@ func compileElementwise(c *compiler, n *graph.Node) kernel {
 	case graph.OpScale:
 		scale, bias := n.Attrs().Scale, n.Attrs().Bias
 		k.unary = func(dst, x []float32) { v.Scale(dst, x, scale, bias) }
+	case graph.OpSqrt:
+		k.unary, k.cost = sqrtOf, 1
+	case graph.OpExp:
+		k.unary, k.cost = expOf, 8
+	case graph.OpErf:
+		k.unary, k.cost = erfOf, 12
+	case graph.OpStep:
+		k.unary, k.cost = stepOf, 1
+	case graph.OpRound:
+		k.unary, k.cost = roundOf, 2
 	case graph.OpReLU:
 		k.unary = v.ReLU
 	case graph.OpGELU:

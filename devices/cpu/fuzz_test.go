@@ -60,7 +60,7 @@ func (g *grower) anyMatrix(dims ...graph.Dim) *graph.Tensor {
 }
 
 func (g *grower) source() *graph.Tensor {
-	switch g.IntN(8) {
+	switch g.IntN(11) {
 	case 0:
 		w := g.anyMatrix(g.long(), pick(g, g.dim(), 16, 35), pick[graph.Dim](g, 1, 1, 2))
 		x := g.operand(graph.F32, w.Shape()[0], pick(g, g.dim(), 20), pick[graph.Dim](g, 1, 2)*w.Shape()[2], g.dim())
@@ -85,6 +85,14 @@ func (g *grower) source() *graph.Tensor {
 			Masks: g.operand(graph.I32, 67, g.dim()), MaskOfRow: g.operand(graph.I32, rows),
 			Places: g.operand(graph.I32, 2, edits), Changes: g.operand(graph.F32, 2, edits), Start: pick[int64](g, 0, 0, 32),
 		})
+	case 7:
+		return g.maskedAttention()
+	case 8:
+		cols, count := pick[graph.Dim](g, 32, 96), g.dim()
+		table := g.operand(pick(g, graph.Q4_0, graph.Q8_0), cols, g.dim())
+		return table.QuantizeRows(g.operand(graph.F32, cols, count).Tanh(), g.operand(graph.I32, count)).Copy(graph.F32)
+	case 9:
+		return g.image()
 	}
 	return g.operand(graph.F32, g.long(), g.dim(), g.dim(), g.dim())
 }
@@ -106,9 +114,30 @@ func (g *grower) attention() *graph.Tensor {
 	})
 }
 
+func (g *grower) maskedAttention() *graph.Tensor {
+	size, kvHeads, rows, batch := pick[graph.Dim](g, 1, 3, 32, 600), pick[graph.Dim](g, 1, 2), g.dim(), pick[graph.Dim](g, 1, 2)
+	heads, slots := kvHeads*pick[graph.Dim](g, 1, 3, 25), pick(g, g.dim(), 17, 300)
+	return g.b.MaskedAttention(g.operand(graph.F32, size, rows, heads, batch),
+		g.operand(graph.F16, size, slots, kvHeads, batch), g.operand(graph.F16, pick(g, size, 1, 19), slots, kvHeads, batch),
+		pick(g, nil, g.operand(graph.F16, slots, rows, pick(g, 1, heads), pick(g, 1, batch))), 1)
+}
+
+func (g *grower) image() *graph.Tensor {
+	pair := func(choices ...int64) [2]int64 { return [2]int64{pick(g, choices...), pick(g, choices...)} }
+	width, height := pick[graph.Dim](g, 1, 5, 13), pick[graph.Dim](g, 1, 4, 9)
+	x := g.operand(graph.F32, width, height, pick[graph.Dim](g, 1, 3), g.dim())
+	p := graph.Patches{Kernel: pair(1, 2, 3), Strides: pair(0, 1, 2, 1<<31-1), Padding: pair(0, 1)}
+	if g.IntN(2) == 0 {
+		return pick(g, x.MaxPool, x.AvgPool)(p)
+	}
+	p.Padding, p.Dilation = pair(0, 1, 7), pair(1, 3)
+	windows := x.Im2Col(p, 1).Shape()
+	return g.operand(graph.F32, windows[:]...).Add(x.Im2Col(p, 1)).Col2Im(p, width, height)
+}
+
 func (g *grower) extend(x *graph.Tensor) *graph.Tensor {
 	shape := x.Shape()
-	switch g.IntN(7) {
+	switch g.IntN(9) {
 	case 0:
 		shape[g.IntN(graph.MaxRank)] = 1
 		y := g.operand(graph.F32, shape[:]...)
@@ -124,8 +153,12 @@ func (g *grower) extend(x *graph.Tensor) *graph.Tensor {
 		return x.Gather(g.operand(graph.I32, shape[:]...))
 	case 5:
 		return x.LayerNorm(g.operand(graph.F32, shape[0]), nil, 0).RMSNorm(nil, 0).SwiGLU(x)
+	case 6:
+		return x.Scatter(g.operand(graph.I32, shape[:]...), g.dim())
+	case 7:
+		return x.Clamp(g.operand(graph.F32, 2)).Scale(100, 0).Round().Copy(graph.F32)
 	}
-	return pick(g, x.ReLU, x.GELU, x.GELUErf, x.SiLU, x.Tanh, x.Sum, x.Mean, x.LogSumExp, x.Softmax)()
+	return pick(g, x.ReLU, x.GELU, x.GELUErf, x.SiLU, x.Tanh, x.Sqrt, x.Exp, x.Erf, x.Step, x.Sum, x.Mean, x.LogSumExp, x.Softmax)()
 }
 
 // contents is mostly small indices or modest numbers, and at times any bits.
@@ -190,7 +223,7 @@ func computeRandom(t *testing.T, d devices.Device, seed uint64) []byte {
 }
 
 func FuzzAnyValidGraphComputesAlikeOnAnyThreads(f *testing.F) {
-	for seed := range uint64(300) {
+	for seed := range uint64(500) {
 		f.Add(seed)
 	}
 	var pairs [][2]devices.Device

@@ -6,13 +6,6 @@ import (
 	"github.com/weft/weft/graph"
 )
 
-func init() {
-	operations[graph.OpIm2Col] = operation{onlyF32, func(c *compiler, n *graph.Node) kernel { return &im2col{c.windowed(n), n.Attrs().Bias} }}
-	operations[graph.OpCol2Im] = operation{onlyF32, func(c *compiler, n *graph.Node) kernel { return &col2im{c.windowed(n)} }}
-	operations[graph.OpMaxPool] = operation{onlyF32, func(c *compiler, n *graph.Node) kernel { return &pooling{c.windowed(n), true} }}
-	operations[graph.OpAvgPool] = operation{onlyF32, func(c *compiler, n *graph.Node) kernel { return &pooling{c.windowed(n), false} }}
-}
-
 // sweep is how windows move along one axis of an image.
 type sweep struct{ taps, stride, padding, dilation int }
 
@@ -42,6 +35,8 @@ type im2col struct {
 	fill float32
 }
 
+func compileIm2Col(c *compiler, n *graph.Node) kernel { return &im2col{c.windowed(n), n.Attrs().Bias} }
+
 func (k *im2col) run() error { return k.spread(k, k.out.rows, callCost+float64(k.out.n[0])) }
 
 func (k *im2col) Do(_, from, to int) {
@@ -66,6 +61,8 @@ func (k *im2col) Do(_, from, to int) {
 
 // col2im gives each thread whole lines of the image, so that sums have one order.
 type col2im struct{ windowed }
+
+func compileCol2Im(c *compiler, n *graph.Node) kernel { return &col2im{c.windowed(n)} }
 
 func (k *col2im) run() error {
 	return k.spread(k, k.out.rows, float64(k.down.taps)*float64(k.x.n[1])*(callCost+float64(k.across.taps)))
@@ -96,6 +93,10 @@ func (k *col2im) Do(_, from, to int) {
 type pooling struct {
 	windowed
 	greatest bool
+}
+
+func compilePool(c *compiler, n *graph.Node) kernel {
+	return &pooling{c.windowed(n), n.Op() == graph.OpMaxPool}
 }
 
 func (k *pooling) run() error {

@@ -108,3 +108,30 @@ func (k *gather) Do(_, from, to int) {
 		}
 	}
 }
+
+type scatter struct {
+	*program
+	out, x, indices tensor
+}
+
+func compileScatter(c *compiler, n *graph.Node) kernel {
+	return &scatter{c.program, c.tensor(n), c.operand(n, 0), c.operand(n, 1)}
+}
+
+func (k *scatter) run() error {
+	return k.spread(k, k.out.rows, callCost+float64(k.x.n[0])+elementCost*float64(k.out.n[0]))
+}
+
+func (k *scatter) Do(_, from, to int) {
+	for row := from; row < to; row++ {
+		at := k.out.locate(row)
+		dst, x := k.out.floats(at), k.x.floats(at)
+		clear(dst)
+		for i, index := range k.indices.ints(at) {
+			if !k.inRange("element", index, len(dst)) {
+				return
+			}
+			dst[index] += x[i]
+		}
+	}
+}

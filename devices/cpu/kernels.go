@@ -23,18 +23,26 @@ var (
 )
 
 var operations = map[graph.Op]operation{
-	graph.OpCopy:    {graph.Types(), compileCopy},
-	graph.OpConcat:  {onlyF32, compileConcat},
-	graph.OpGetRows: {notI32, compileGetRows},
-	graph.OpSetRows: {floatTypes, compileSetRows},
-	graph.OpGather:  {onlyF32, compileGather},
-	graph.OpSteer:   {onlyF32, compileSteer},
+	graph.OpCopy:         {graph.Types(), compileCopy},
+	graph.OpConcat:       {onlyF32, compileConcat},
+	graph.OpGetRows:      {notI32, compileGetRows},
+	graph.OpSetRows:      {floatTypes, compileSetRows},
+	graph.OpQuantizeRows: {[]graph.Type{graph.Q4_0, graph.Q8_0}, compileQuantizeRows},
+	graph.OpGather:       {onlyF32, compileGather},
+	graph.OpScatter:      {onlyF32, compileScatter},
+	graph.OpSteer:        {onlyF32, compileSteer},
 
 	graph.OpAdd:     {onlyF32, compileElementwise},
 	graph.OpSub:     {onlyF32, compileElementwise},
 	graph.OpMul:     {onlyF32, compileElementwise},
 	graph.OpDiv:     {onlyF32, compileElementwise},
 	graph.OpScale:   {onlyF32, compileElementwise},
+	graph.OpSqrt:    {onlyF32, compileElementwise},
+	graph.OpExp:     {onlyF32, compileElementwise},
+	graph.OpErf:     {onlyF32, compileElementwise},
+	graph.OpStep:    {onlyF32, compileElementwise},
+	graph.OpClamp:   {onlyF32, compileClamp},
+	graph.OpRound:   {onlyF32, compileElementwise},
 	graph.OpReLU:    {onlyF32, compileElementwise},
 	graph.OpGELU:    {onlyF32, compileElementwise},
 	graph.OpGELUErf: {onlyF32, compileElementwise},
@@ -51,11 +59,17 @@ var operations = map[graph.Op]operation{
 	graph.OpRMSNorm:   {onlyF32, byRow(rmsNormRow)},
 	graph.OpLayerNorm: {onlyF32, byRow(layerNormRow)},
 
-	graph.OpMatMul:        {notI32, compileMatMul},
-	graph.OpMatMulExperts: {notI32, compileExperts},
-	graph.OpMix:           {onlyF32, compileMix},
-	graph.OpRoPE:          {onlyF32, compileRoPE},
-	graph.OpAttention:     {[]graph.Type{graph.F16, graph.Q8_0}, compileAttention},
+	graph.OpMatMul:          {notI32, compileMatMul},
+	graph.OpMatMulExperts:   {notI32, compileExperts},
+	graph.OpMix:             {onlyF32, compileMix},
+	graph.OpRoPE:            {onlyF32, compileRoPE},
+	graph.OpAttention:       {[]graph.Type{graph.F16, graph.Q8_0}, compileAttention},
+	graph.OpMaskedAttention: {onlyF32, compileMaskedAttention},
+
+	graph.OpIm2Col:  {onlyF32, compileIm2Col},
+	graph.OpCol2Im:  {onlyF32, compileCol2Im},
+	graph.OpMaxPool: {onlyF32, compilePool},
+	graph.OpAvgPool: {onlyF32, compilePool},
 }
 
 func supportedOps() map[graph.Op][]graph.Type {

@@ -6,21 +6,7 @@ import (
 	"github.com/weft/weft/graph"
 )
 
-// The operations that gradients are made of.
-func init() {
-	operations[graph.OpSqrt] = operation{onlyF32, plainly(sqrtOf, 1)}
-	operations[graph.OpExp] = operation{onlyF32, plainly(expOf, 8)}
-	operations[graph.OpErf] = operation{onlyF32, plainly(erfOf, 12)}
-	operations[graph.OpStep] = operation{onlyF32, plainly(stepOf, 1)}
-	operations[graph.OpScatter] = operation{onlyF32, compileScatter}
-}
-
-// plainly compiles an elementwise function that has no vector kernel.
-func plainly(unary func(dst, x []float32), cost float64) func(*compiler, *graph.Node) kernel {
-	return func(c *compiler, n *graph.Node) kernel {
-		return &elementwise{program: c.program, out: c.tensor(n), x: c.operand(n, 0), y: c.operand(n, 0), unary: unary, cost: cost}
-	}
-}
+// The functions of each element that have no vector kernel.
 
 func sqrtOf(dst, x []float32) {
 	for i := range dst {
@@ -50,29 +36,34 @@ func stepOf(dst, x []float32) {
 	}
 }
 
-type scatter struct {
+func roundOf(dst, x []float32) {
+	for i := range dst {
+		var nearest int32
+		if v := float64(x[i]); !math.IsNaN(v) {
+			nearest = int32(min(max(math.RoundToEven(v), math.MinInt32), math.MaxInt32))
+		}
+		dst[i] = math.Float32frombits(uint32(nearest)) // dst is I32
+	}
+}
+
+type clamp struct {
 	*program
-	out, x, indices tensor
+	out, x, bounds tensor
 }
 
-func compileScatter(c *compiler, n *graph.Node) kernel {
-	return &scatter{c.program, c.tensor(n), c.operand(n, 0), c.operand(n, 1)}
+func compileClamp(c *compiler, n *graph.Node) kernel {
+	return &clamp{c.program, c.tensor(n), c.operand(n, 0), c.operand(n, 1)}
 }
 
-func (k *scatter) run() error {
-	return k.spread(k, k.out.rows, callCost+float64(k.x.n[0])+elementCost*float64(k.out.n[0]))
-}
+func (k *clamp) run() error { return k.spread(k, k.x.rows, callCost+float64(k.x.n[0])) }
 
-func (k *scatter) Do(_, from, to int) {
+func (k *clamp) Do(_, from, to int) {
+	bounds := k.bounds.floats(first)
 	for row := from; row < to; row++ {
-		at := k.out.locate(row)
-		dst, x := k.out.floats(at), k.x.floats(at)
-		clear(dst)
-		for i, index := range k.indices.ints(at) {
-			if !k.inRange("element", index, len(dst)) {
-				return
-			}
-			dst[index] += x[i]
+		at := k.x.locate(row)
+		dst := k.out.floats(at)
+		for i, x := range k.x.floats(at) {
+			dst[i] = max(min(x, bounds[1]), bounds[0])
 		}
 	}
 }

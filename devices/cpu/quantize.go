@@ -9,10 +9,6 @@ import (
 	"github.com/weft/weft/internal/quant"
 )
 
-func init() {
-	operations[graph.OpQuantizeRows] = operation{[]graph.Type{graph.Q4_0, graph.Q8_0}, compileQuantizeRows}
-}
-
 // quantizeRows runs on one thread, so the last of a repeated index wins.
 type quantizeRows struct {
 	*program

@@ -6,14 +6,6 @@ import (
 	"github.com/weft/weft/graph"
 )
 
-func init() {
-	families = append(families, imageScenarios)
-	definitions[graph.OpIm2Col] = defineIm2Col
-	definitions[graph.OpCol2Im] = defineCol2Im
-	definitions[graph.OpMaxPool] = definePool
-	definitions[graph.OpAvgPool] = definePool
-}
-
 // pixel finds where the element of im2col's result at c comes from, unless that is padding.
 func pixel(p graph.Patches, image array, c graph.Extents) (index int64, inside bool) {
 	across, down, channel := c[0]%p.Kernel[0], c[0]/p.Kernel[0]%p.Kernel[1], c[0]/p.Kernel[0]/p.Kernel[1]

@@ -95,6 +95,17 @@ func moveScenarios() []*scenario {
 			s.out(s.floats(301, rows, 2).Gather(s.indices(301, 40, rows, 2)),
 				s.floats(20, 3).Slice(0, 3, 9).Gather(s.indices(9, 400, 3).Slice(0, 1, 300)))
 		}),
+		newScenario("scatter", func(s *scenario) {
+			rows, length := s.param(5, 5, 0, 2), s.param(40, 40, 9, 7)
+			s.out(s.floats(40, rows, 2).Scatter(s.indices(301, 40, rows, 2), 301),
+				s.floats(400, 3).Slice(0, 3, 300).Scatter(s.indices(9, 400, 3).Slice(0, 1, 300), 9),
+				s.floats(length, 3).Scatter(s.indices(7, length, 3), length))
+		}),
+		newScenario("copy/repeated", func(s *scenario) {
+			rows := s.param(5, 5, 0, 2)
+			s.out(s.floats(1, rows).View(0, []graph.Dim{37, rows}, []int64{0, 4}),
+				s.indices(9, 7).View(0, []graph.Dim{7, rows}, []int64{4, 0}))
+		}),
 	}
 	for _, t := range graph.Types() {
 		all = append(all, newScenario("copy/"+t.String(), func(s *scenario) { copyType(s, t) }))
@@ -114,6 +125,15 @@ func moveScenarios() []*scenario {
 			s.state(t, 310, 9).Slice(0, 3, 300).Slice(1, 2, 5).SetRows(s.floats(300, rows), s.indices(5, rows))
 		}), newScenario("set_rows/alone/"+t.String(), func(s *scenario) {
 			s.out(s.state(t, 37, 11).SetRows(s.floats(37, 4), s.indices(11, 4)))
+		}))
+	}
+	return all
+}
+
+func quantizeScenarios() (all []*scenario) {
+	for _, t := range []graph.Type{graph.Q4_0, graph.Q8_0} {
+		all = append(all, newScenario(fmt.Sprint("quantize_rows/", t), func(s *scenario) {
+			s.out(s.state(t, 96, 7).QuantizeRows(s.floats(96, 9), s.indices(7, 9)))
 		}))
 	}
 	return all

@@ -12,12 +12,14 @@ import (
 type definition func(n *graph.Node, out array, in []array)
 
 var definitions = map[graph.Op]definition{
-	graph.OpCopy:    defineCopy,
-	graph.OpConcat:  defineConcat,
-	graph.OpGetRows: defineGetRows,
-	graph.OpSetRows: defineSetRows,
-	graph.OpGather:  defineGather,
-	graph.OpSteer:   defineSteer,
+	graph.OpCopy:         defineCopy,
+	graph.OpConcat:       defineConcat,
+	graph.OpGetRows:      defineGetRows,
+	graph.OpSetRows:      defineSetRows,
+	graph.OpQuantizeRows: defineQuantizeRows,
+	graph.OpGather:       defineGather,
+	graph.OpScatter:      defineScatter,
+	graph.OpSteer:        defineSteer,
 
 	graph.OpAdd:     pairwise(add),
 	graph.OpSub:     pairwise(func(a, b number) number { return add(a, number{-b.value, b.slack}) }),
@@ -25,6 +27,12 @@ var definitions = map[graph.Op]definition{
 	graph.OpDiv:     pairwise(div),
 	graph.OpSwiGLU:  pairwise(func(a, b number) number { return mul(silu(a), b) }),
 	graph.OpScale:   defineScale,
+	graph.OpSqrt:    elementwise(squareRoot),
+	graph.OpExp:     elementwise(exponential),
+	graph.OpErf:     elementwise(func(x number) number { return number{math.Erf(x.value), 1.2*x.slack + approximation} }),
+	graph.OpStep:    elementwise(step),
+	graph.OpClamp:   defineClamp,
+	graph.OpRound:   elementwise(nearestInteger),
 	graph.OpReLU:    elementwise(func(x number) number { return number{max(x.value, 0), x.slack} }),
 	graph.OpGELU:    elementwise(gelu),
 	graph.OpGELUErf: elementwise(func(x number) number { return gated(x, math.Erfc(-x.value/math.Sqrt2)/2) }),
@@ -40,11 +48,17 @@ var definitions = map[graph.Op]definition{
 	graph.OpRMSNorm:   defineNorm,
 	graph.OpLayerNorm: defineNorm,
 
-	graph.OpMatMul:        defineMatMul,
-	graph.OpMatMulExperts: defineMatMulExperts,
-	graph.OpMix:           defineMix,
-	graph.OpRoPE:          defineRoPE,
-	graph.OpAttention:     defineAttention,
+	graph.OpMatMul:          defineMatMul,
+	graph.OpMatMulExperts:   defineMatMulExperts,
+	graph.OpMix:             defineMix,
+	graph.OpRoPE:            defineRoPE,
+	graph.OpAttention:       defineAttention,
+	graph.OpMaskedAttention: defineMaskedAttention,
+
+	graph.OpIm2Col:  defineIm2Col,
+	graph.OpCol2Im:  defineCol2Im,
+	graph.OpMaxPool: definePool,
+	graph.OpAvgPool: definePool,
 }
 
 // approximation is the error allowed to a float32 exponential, tangent or sine.
@@ -141,9 +155,32 @@ func defineSetRows(n *graph.Node, out array, in []array) {
 	}
 }
 
+func defineQuantizeRows(n *graph.Node, out array, in []array) {
+	// Q8_0 rounds to the nearest step. Q4_0 has one step fewer on one side.
+	reach := map[graph.Type]float64{graph.Q8_0: 0.5 / 127, graph.Q4_0: 1.0 / 8}[n.Type()] + 2*unitF16
+	copy(out.at, in[0].at)
+	for row := range in[2].extents[0] {
+		from, to := in[1].row(row), out.row(in[2].integer(row))
+		for i, x := range from {
+			to[i] = number{x.value, x.slack + reach*peak(from[i/32*32:][:32])}
+		}
+	}
+}
+
 func defineGather(_ *graph.Node, out array, in []array) {
 	for i := range out.extents.Elements() {
 		out.at[i] = in[0].row(i / out.extents[0])[in[1].integer(i)]
+	}
+}
+
+func defineScatter(_ *graph.Node, out array, in []array) {
+	terms := make([][]number, len(out.at))
+	for i, x := range in[0].at {
+		at := int64(i)/in[0].extents[0]*out.extents[0] + in[1].integer(int64(i))
+		terms[at] = append(terms[at], x)
+	}
+	for i := range out.at {
+		out.at[i] = sum(terms[i])
 	}
 }
 

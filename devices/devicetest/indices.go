@@ -24,6 +24,10 @@ func indexPromises() []promise {
 		badIndex("get_rows_q4_0", 1, 8, func(s *scenario) { s.out(s.weight(graph.Q4_0, 32, 8).GetRows(s.indices(8, 3))) }),
 		badIndex("set_rows", 2, 7, func(s *scenario) { s.out(s.weight(graph.F16, 32, 7).SetRows(s.floats(32, 3), s.indices(7, 3))) }),
 		badIndex("gather", 1, 7, func(s *scenario) { s.out(s.floats(7, 2).Gather(s.indices(7, 3, 2))) }),
+		badIndex("scatter", 1, 7, func(s *scenario) { s.out(s.floats(3, 2).Scatter(s.indices(7, 3, 2), 7)) }),
+		badIndex("quantize_rows", 2, 7, func(s *scenario) {
+			s.out(s.weight(graph.Q8_0, 32, 7).QuantizeRows(s.floats(32, 3), s.indices(7, 3)))
+		}),
 		badIndex("mask", graph.SteerMaskOfRow, 3, func(s *scenario) {
 			s.out(s.floats(70, 2).Steer(graph.Steering{
 				Masks: s.masks(3, 3), MaskOfRow: s.indices(3, 2), Places: s.indices(2, 2, 1), Changes: s.floats(2, 1),

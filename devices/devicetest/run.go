@@ -11,7 +11,8 @@ import (
 )
 
 // Run checks every operation and type that d advertises, and the behaviour that
-// package devices promises. Each case is a subtest. It leaves d open.
+// package devices promises. Each case is a subtest, which is skipped if it needs
+// what d does not advertise. Later versions may add cases. It leaves d open.
 func Run(t *testing.T, d devices.Device) {
 	t.Helper()
 	all := scenarios()
@@ -68,7 +69,7 @@ func advertised(info devices.Info, g *graph.Graph) error {
 // families lists the functions that make the cases.
 var families = []func() []*scenario{
 	elementScenarios, moveScenarios, rowScenarios, matMulScenarios, attentionScenarios, chainScenarios,
-	expertScenarios, steerScenarios,
+	expertScenarios, steerScenarios, imageScenarios, mathsScenarios, maskedScenarios, quantizeScenarios,
 }
 
 func scenarios() (all []*scenario) {

@@ -192,10 +192,14 @@ func TestOneDroppedBlockOfOneRowIsCaught(t *testing.T) {
 
 func TestASlightErrorInAnyOpIsCaught(t *testing.T) {
 	d := sound(t)
-	for _, s := range slices.Concat(elementScenarios(), moveScenarios(), rowScenarios(), attentionScenarios(), steerScenarios()) {
+	for _, s := range slices.Concat(elementScenarios(), moveScenarios(), rowScenarios(), attentionScenarios(), steerScenarios(),
+		imageScenarios(), mathsScenarios(), maskedScenarios()) {
 		factor := float32(1.0001)
 		if strings.HasPrefix(s.name, "attention") {
 			factor = 1.02
+		}
+		if strings.HasPrefix(s.name, "masked_attention") { // whose slacks add up as if all fell one way
+			factor = 1.05
 		}
 		if s.name == "attention/large_scores" { // which magnify the rounding of queries
 			factor = 1.5

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -189,8 +190,8 @@ func (l *loader) shape(n *yaml.Node) []graph.Dim {
 			if strings.Trim(word, "+-.0123456789") != "" {
 				l.failf(item, "%.40q is not declared under params: %s", word, suggest.Hint(word, slices.Collect(maps.Keys(l.params))))
 			}
-			if dim = graph.Dim(l.integer(item)); dim < 1 || dim > graph.MaxTensorBytes {
-				l.failf(item, "a length must be from 1 to %d, or the name of a parameter, not %s", int64(graph.MaxTensorBytes), word)
+			if dim = graph.Dim(l.integer(item)); dim < 1 || dim > math.MaxInt32 {
+				l.failf(item, "a length must be from 1 to %d, or the name of a parameter, not %s", math.MaxInt32, word)
 			}
 		}
 		if dims = append(dims, dim); len(dims) > graph.MaxRank {

@@ -185,7 +185,7 @@ func TestMistakesNameTheFileTheLineAndTheFix(t *testing.T) {
 		{"version: 1\n---\nversion: 1", "line 2: a second document"},
 		{"version: 1", "the graph has no outputs"},
 		{"version: 1\nparams: {rows: 4}\ninputs: {x: {shape: [row]}}", `line 3: "row" is not declared under params: did you mean "rows"?`},
-		{"version: 1\ninputs: {x: {shape: [-1]}}", "line 2: a length must be from 1"},
+		{"version: 1\ninputs: {x: {shape: [-1]}}", "line 2: a length must be from 1 to 2147483647"},
 		{"version: 1\ninputs: {x: {type: f32}}", `line 2: "shape" is missing`},
 		{tensor("[[1, 2],\n    [3]]"), "line 4: want a list of 2, not of 1"},
 		{tensor("[[1], 2]"), `line 3: want a list of 1, not "2"`},

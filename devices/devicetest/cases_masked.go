@@ -1,37 +1,11 @@
 package devicetest
 
 import (
-	"fmt"
 	"math"
 	"math/rand/v2"
 
 	"github.com/weft/weft/graph"
 )
-
-// The operations that only ggml's graphs need.
-func init() {
-	definitions[graph.OpMaskedAttention] = defineMaskedAttention
-	definitions[graph.OpClamp] = defineClamp
-	definitions[graph.OpQuantizeRows] = defineQuantizeRows
-	families = append(families, maskedScenarios)
-}
-
-func defineClamp(n *graph.Node, out array, in []array) {
-	low, high := in[1].at[0].value, in[1].at[1].value
-	elementwise(func(x number) number { return number{max(min(x.value, high), low), x.slack} })(n, out, in)
-}
-
-func defineQuantizeRows(n *graph.Node, out array, in []array) {
-	// Q8_0 rounds to the nearest step. Q4_0 has one step fewer on one side.
-	reach := map[graph.Type]float64{graph.Q8_0: 0.5 / 127, graph.Q4_0: 1.0 / 8}[n.Type()] + 2*unitF16
-	copy(out.at, in[0].at)
-	for row := range in[2].extents[0] {
-		from, to := in[1].row(row), out.row(in[2].integer(row))
-		for i, x := range from {
-			to[i] = number{x.value, x.slack + reach*peak(from[i/32*32:][:32])}
-		}
-	}
-}
 
 func defineMaskedAttention(n *graph.Node, out array, in []array) {
 	queries, keys, values := in[0], in[1], in[2]
@@ -86,23 +60,13 @@ func maskedScenarios() []*scenario {
 	}
 	window := func(_ *rand.Rand, row, slot int) bool { return slot < 250+row || slot > 270+row }
 	scattered := func(rng *rand.Rand, row, _ int) bool { return row%3 == 1 || rng.IntN(2) == 0 }
-	all := []*scenario{
+	return []*scenario{
 		masking{64, 64, 9, 3, 1, 512, 1, 1, causal(300)}.scenario("masked_attention/one_row"),
 		masking{32, 32, 5, 1, 21, 256, 1, 1, causal(3)}.scenario("masked_attention/causal_rows"),
 		masking{16, 16, 2, 2, 9, 600, 1, 1, window}.scenario("masked_attention/window"),
 		masking{37, 19, 4, 2, 5, 33, 2, 4, scattered}.scenario("masked_attention/odd_sizes_and_hidden_rows"),
 		masking{128, 80, 2, 1, 3, 270, 2, 0, nil}.scenario("masked_attention/no_mask"),
-		newScenario("clamp/bounds", func(s *scenario) {
-			x := s.floats(70, s.param(5, 5, 1, 0))
-			s.out(x.Clamp(s.input(graph.F32, oneOf(-0.5, 0.25), 2)), x.Clamp(s.input(graph.F32, oneOf(0.1, float32(math.Inf(1))), 2)))
-		}),
 	}
-	for _, t := range []graph.Type{graph.Q4_0, graph.Q8_0} {
-		all = append(all, newScenario(fmt.Sprint("quantize_rows/", t), func(s *scenario) {
-			s.out(s.state(t, 96, 7).QuantizeRows(s.floats(96, 9), s.indices(7, 9)))
-		}))
-	}
-	return all
 }
 
 // scenario lays the operands out as llama.cpp does, with a slot's heads together.

@@ -8,8 +8,6 @@ import (
 	"github.com/weft/weft/graph"
 )
 
-func init() { operations[graph.OpMaskedAttention] = operation{onlyF32, compileMaskedAttention} }
-
 const (
 	// maskedQueries is the most queries that share a pass over keys and values.
 	maskedQueries = 48
