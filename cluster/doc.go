@@ -1,11 +1,28 @@
 // Package cluster runs graphs on weft workers. It is the coordinator, as a library.
 //
-// [Join] reaches workers that are running, and [Local] starts some. Compiling a
-// graph plans it, sends each worker its weights and its part, and links the
-// workers. Each run then costs one message per hop.
+// [Join] reaches workers that are running, and [Local] starts some.
+// [Cluster.Compile] plans a graph, sends each worker its weights and its part, and
+// links the workers. Each [Program.Run] then costs one message per hop.
+//
+// # Sharing a graph
+//
+// A graph goes to the fewest workers that hold it, unless it has pins or
+// [Config.Spread] is set. [Config.Parallel] chooses how several share it: by
+// layers, which gives the results of one device, or by tensors, where each worker
+// has a share of every weight. By default it is whichever is predicted to be faster.
+// [Cluster.Plan] shows the outcome without loading anything.
+//
+// # Looking inside a run
+//
+// [Cluster.CompileWatched] shows a callback the values of chosen nodes.
+// [Program.Trace] times every node, as a file that Perfetto opens.
+//
+// # Lost workers
 //
 // When a worker is lost, the program is planned again over the rest and the run
 // is repeated. If the graph has state, the run instead returns an error that
 // matches [graph.ErrStateLost], and the caller rebuilds the state by repeating
 // the runs that made it.
+//
+// [Remote] is for a caller that places tensors itself, and has none of the above.
 package cluster

@@ -39,3 +39,37 @@ func Example() {
 	fmt.Printf("%.4f %.4f\n", result.Parameters["x"].Floats(), result.Parameters["y"].Floats())
 	// Output: [1.0000] [1.0000]
 }
+
+// Fitting y = wx + c to points on the line y = 2x + 1.
+func ExampleAdamW() {
+	ctx := context.Background()
+	c, err := cluster.Local(ctx, 1)
+	if err != nil {
+		panic(err)
+	}
+	defer c.Close()
+
+	b := graph.NewBuilder()
+	points := b.Param("points", 16)
+	slope, offset := b.Constant("w", graph.Floats([]float32{0})), b.Constant("c", graph.Floats([]float32{0}))
+	miss := b.Input("x", graph.F32, points).Mul(slope).Add(offset).Sub(b.Input("y", graph.F32, points))
+	b.Output("loss", miss.Mul(miss).Mean())
+	g, err := b.Build()
+	if err != nil {
+		panic(err)
+	}
+
+	result, err := train.Run(ctx, c, g, train.Config{
+		Gradients: graph.Gradients{Loss: "loss", Of: []string{"w", "c"}},
+		Optimizer: train.AdamW{Rate: 0.1},
+		Steps:     200,
+		Batches: func(int) ([]cluster.Inputs, error) {
+			return []cluster.Inputs{{"x": graph.Floats([]float32{-1, 0, 1}), "y": graph.Floats([]float32{-1, 1, 3})}}, nil
+		},
+	})
+	if err != nil {
+		panic(err)
+	}
+	fmt.Printf("%.2f %.2f\n", result.Parameters["w"].Floats(), result.Parameters["c"].Floats())
+	// Output: [2.00] [1.00]
+}

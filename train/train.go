@@ -15,6 +15,7 @@ type Config struct {
 	// Gradients names the loss, the F32 weights to train, and optionally the
 	// only results to hold for the backward pass.
 	Gradients graph.Gradients
+	// Optimizer must be set. Its zero value, such as AdamW{}, has the usual settings.
 	Optimizer Optimizer
 	// Steps is the total, counting those in a checkpoint.
 	Steps int
@@ -55,16 +56,18 @@ var errSettled = errors.New("the loss falls no further")
 // Result is the end of a run.
 type Result struct {
 	// Losses has one for each step: before AdamW's update, or after L-BFGS's.
-	Losses     []float32
+	Losses []float32
+	// Parameters has the trained values, by name.
 	Parameters map[string]graph.Data
 }
 
 // maxSetbacks stops a run that brings down whichever workers it is given to.
 const maxSetbacks = 8
 
-// Run trains the parameters of g, which must have no state. If a worker is lost,
-// it goes on over the rest from the last checkpoint, or else from the start. If
-// ctx ends it stops at once, and the checkpoint stays whole.
+// Run trains the parameters of g, which must have no state, and no name that starts
+// with "train/". It leaves g as it is. If a worker is lost, it goes on over the
+// rest from the last checkpoint, or else from the start. If ctx ends it stops at
+// once, and the checkpoint stays whole.
 func Run(ctx context.Context, c *cluster.Cluster, g *graph.Graph, cfg Config) (Result, error) {
 	if err := cfg.check(); err != nil {
 		return Result{}, err

@@ -1,5 +1,5 @@
 // Package store is a worker's cache of weights, named by content, and the
-// coordinator's memory of those names.
+// coordinator's memory of those names. Measured speeds are kept beside them.
 //
 // Processes share a cache without locks. A file has one writer in its life: it
 // grows in partial/ under a name of its own, and moves to weights/ once its
