@@ -48,8 +48,5 @@ func (e *Engine) finish(ctx context.Context, prompt []int32, tokens int) (Result
 	if err != nil {
 		return Result{}, err
 	}
-	for more := true; more; {
-		_, more = stream.Next()
-	}
-	return stream.Result()
+	return stream.Wait()
 }

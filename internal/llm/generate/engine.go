@@ -109,6 +109,11 @@ func (e *Engine) Submit(ctx context.Context, r Request) (*Stream, error) {
 	e.open++
 	// The loop may be held up by a recovery, so the place is freed without it.
 	s.unwatch = context.AfterFunc(ctx, e.leave)
+	s.stream.leave = func() {
+		if s.unwatch() {
+			e.leave()
+		}
+	}
 	e.arrivals = append(e.arrivals, s)
 	nudge(e.news)
 	return s.stream, nil

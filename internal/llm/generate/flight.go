@@ -38,7 +38,16 @@ const (
 
 // plan returns the next run for a pipeline of depth stages, or nil if there is none yet.
 func (c *scheduler) plan(depth int) *flight {
-	if c.stale > 0 || !c.makeRoom() {
+	if c.stale > 0 {
+		return nil
+	}
+	// Adopting comes first, since it can take pages that were counted as spare.
+	for _, s := range c.running {
+		if s.prompting() {
+			s.adopt(c.cache)
+		}
+	}
+	if !c.makeRoom() {
 		return nil
 	}
 	c.admit()
@@ -81,10 +90,8 @@ func (c *scheduler) feedPrompts(f *flight, rows, depth int) {
 	var prompts []*sequence
 	total := 0
 	for _, s := range c.running {
-		if !s.decoding() && s.unfed() > 0 {
-			if s.adopt(c.cache); !slices.ContainsFunc(prompts, s.follows) {
-				prompts, total = append(prompts, s), total+len(s.tokens)
-			}
+		if s.prompting() && !slices.ContainsFunc(prompts, s.follows) {
+			prompts, total = append(prompts, s), total+len(s.tokens)
 		}
 	}
 	if len(prompts) == 0 {

@@ -136,6 +136,24 @@ func TestAFullQueueRefusesUntilAClientLeavesAndCloseEndsTheRest(t *testing.T) {
 	}
 }
 
+func TestAStoppedRequestHasLeftWhenStopReturns(t *testing.T) {
+	r, stalled := tiny(t, arch.Limits{}), make(chan struct{})
+	r.before = func(int) error { <-stalled; return nil }
+	e, request := r.engine(EngineOptions{}), Request{Prompt: prompt(3), IgnoreEnd: true}
+	defer close(stalled)
+	var stream *Stream
+	for range 100 {
+		var err error
+		stream, err = e.Submit(t.Context(), request)
+		check(t, err)
+		stream.Stop()
+		stream.Stop()
+	}
+	if _, err := stream.Wait(); !errors.Is(err, context.Canceled) || e.Stats().Running != 0 || e.Stats().Waiting != 0 {
+		t.Errorf("got the error %v, and %+v", err, e.Stats())
+	}
+}
+
 func TestBadRequestsAreRefusedBeforeAnyRun(t *testing.T) {
 	r := tiny(t, arch.Limits{Context: 20, Steer: true})
 	e := r.engine(EngineOptions{})

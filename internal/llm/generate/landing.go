@@ -62,14 +62,14 @@ func (c *scheduler) settle(st step, outputs []graph.Data, now time.Time) {
 
 // accept adds a token to an answer, or notes why it stops.
 func (c *scheduler) accept(s *sequence, id int32) error {
-	if c.isEnd(id) && (!s.IgnoreEnd || s.Constraint != nil) {
-		s.result.Stop = StopEnd
-		return nil
-	}
 	if s.Constraint != nil {
 		if err := s.Constraint.Accept(id); err != nil {
 			return err
 		}
+	}
+	if c.isEnd(id) && (!s.IgnoreEnd || s.Constraint != nil) {
+		s.result.Stop = StopEnd
+		return nil
 	}
 	s.tokens = append(s.tokens, id)
 	c.stats.GeneratedTokens++

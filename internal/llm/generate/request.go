@@ -34,7 +34,7 @@ type Constraint interface {
 	// Allowed has bit t % 32 of word t / 32 set for each token t that may come
 	// next, or is nil if any may. The slice must not change afterwards.
 	Allowed() []uint32
-	// Accept is told each token that was chosen, but for an end token.
+	// Accept is told each token that was chosen, an end token too. An error fails the request.
 	Accept(id int32) error
 }
 

@@ -1,6 +1,7 @@
 package generate
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -66,8 +67,8 @@ func (c *scheduler) currentStats() Stats {
 func (c *scheduler) receive(arrivals []*sequence) {
 	c.waiting = append(c.waiting, arrivals...)
 	for _, s := range slices.Concat(c.running, c.waiting) {
-		if s.ctx.Err() != nil {
-			c.end(s, nil, context.Cause(s.ctx))
+		if s.ctx.Err() != nil || s.stream.stopped.Load() {
+			c.end(s, nil, cmp.Or(context.Cause(s.ctx), context.Canceled))
 		}
 	}
 }

@@ -209,3 +209,40 @@ func TestEndlessLossOfStateIsAnError(t *testing.T) {
 		t.Errorf("got %v and %v", scoring, generating)
 	}
 }
+
+func TestAdoptingASecondCopyOfAPrefixDoesNotOverdrawTheCache(t *testing.T) {
+	r := tiny(t, arch.Limits{Context: 512, Sequences: 2, CacheTokens: 512})
+	request := Request{Prompt: prompt(330), MaxTokens: 3, IgnoreEnd: true}
+	want, d := r.alone(request), r.desk(1, EngineOptions{})
+	d.submit(t.Context(), Request{Prompt: prompt(193), MaxTokens: 9, IgnoreEnd: true})
+	d.tick()
+	s := d.submit(t.Context(), request)
+	if d.admit(); s.fed != 192 {
+		t.Fatalf("it shares %d tokens", s.fed)
+	}
+	// Two equal answers side by side leave such a copy. This one fills every free page.
+	twin, f := newSequence(t.Context(), Request{Prompt: prompt(256)}), new(flight)
+	d.feed(f, twin, 256, false)
+	_, err := r.Run(t.Context(), f.batch.inputs(r.network))
+	check(t, err)
+	twin.vacate(d.cache)
+	if d.finish(); !reflect.DeepEqual(d.tokens[s], want) {
+		t.Errorf("got %v and the error %v, want %v", d.tokens[s], d.errs[s], want)
+	}
+}
+
+// brokenConstraint is a grammar that could not make its mask.
+type brokenConstraint struct{ err error }
+
+func (brokenConstraint) Allowed() []uint32    { return nil }
+func (b brokenConstraint) Accept(int32) error { return b.err }
+
+func TestAnEndTokenDoesNotHideABrokenConstraint(t *testing.T) {
+	r, broken := tiny(t, arch.Limits{Steer: true}), errors.New("the schema is too ambiguous")
+	r.script = []int32{r.tok.EOS()}
+	d := r.desk(1, EngineOptions{})
+	s := d.submit(t.Context(), Request{Prompt: prompt(3), Constraint: brokenConstraint{broken}})
+	if d.finish(); !errors.Is(d.errs[s], broken) {
+		t.Errorf("it stopped for %q with the error %v", s.result.Stop, d.errs[s])
+	}
+}

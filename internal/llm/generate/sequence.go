@@ -42,6 +42,9 @@ func (s *sequence) unfed() int { return len(s.tokens) - s.fed }
 // decoding reports whether it goes on one token at a time.
 func (s *sequence) decoding() bool { return s.answered() > 0 && s.unfed() <= 1 }
 
+// prompting reports whether some of its prompt, or of a replay, has yet to be fed.
+func (s *sequence) prompting() bool { return !s.decoding() && s.unfed() > 0 }
+
 // lacking is how many more pages its tokens need.
 func (s *sequence) lacking() int { return max(arch.PagesFor(len(s.tokens))-len(s.path), 0) }
 

@@ -3,6 +3,7 @@ package generate
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -59,8 +60,10 @@ type Result struct {
 
 // Stream is a request's answer. The engine never waits for its reader.
 type Stream struct {
-	ctx  context.Context
-	news chan struct{}
+	ctx     context.Context
+	news    chan struct{}
+	leave   func() // frees the request's place, unless that is done
+	stopped atomic.Bool
 
 	mu     sync.Mutex
 	unread []Token
@@ -101,6 +104,21 @@ func (s *Stream) Result() (Result, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.result, s.err
+}
+
+// Wait drops the remaining tokens, and returns the result.
+func (s *Stream) Wait() (Result, error) {
+	for more := true; more; {
+		_, more = s.Next()
+	}
+	return s.Result()
+}
+
+// Stop ends a request whose reader has all that it wants. Its place is free when
+// Stop returns, whereas ending its context frees it a moment later.
+func (s *Stream) Stop() {
+	s.stopped.Store(true)
+	s.leave()
 }
 
 // report adds tokens. A result with a reason to stop, or an error, ends the stream.
