@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -50,12 +51,6 @@ func New(tok *tokenizer.Tokenizer) (*Template, error) {
 	return &Template{tokenizer: tok, source: source, guard: newGuard(source, tok.Controls()), limits: defaultLimits}, nil
 }
 
-// Render returns the text that asks the model to answer messages. It is for
-// display: only Encode keeps a message's text from becoming control tokens.
-func (t *Template) Render(messages []Message) (string, error) {
-	return t.RenderRequest(context.Background(), Request{Messages: messages})
-}
-
 // RenderRequest returns what the template itself makes of a request's messages,
 // tools and variables. Unlike Prepare, it does not make up for what a template lacks.
 func (t *Template) RenderRequest(ctx context.Context, r Request) (string, error) {
@@ -67,7 +62,15 @@ func (t *Template) RenderRequest(ctx context.Context, r Request) (string, error)
 // template's own control tokens are parsed; any spelled in a message stay text.
 // It leaves no process behind, which suits a chat at a terminal.
 func (t *Template) Encode(messages []Message) ([]int32, error) {
-	out, err := t.render(context.Background(), Request{Messages: messages}, asWritten, false)
+	ctx, can := context.Background(), asWritten
+	if slices.ContainsFunc(messages, func(m Message) bool { return m.Role == System }) {
+		probed, err := t.probe(ctx)
+		if err != nil {
+			return nil, err
+		}
+		can.system = probed.system
+	}
+	out, err := t.render(ctx, Request{Messages: messages}, can, false)
 	if err != nil {
 		return nil, err
 	}

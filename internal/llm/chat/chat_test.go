@@ -66,7 +66,7 @@ func TestRenderingMatchesJinja(t *testing.T) {
 		"{{ strftime_now('%d %b %Y') | length }}":                                                                        "11",
 		"{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 3 %}{% break %}{% endif %}{{ i }}{% endfor %}": "02",
 	} {
-		if got, err := newTemplate(t, source).Render(messages); got != want || err != nil {
+		if got, err := newTemplate(t, source).RenderRequest(t.Context(), Request{Messages: messages}); got != want || err != nil {
 			t.Errorf("%q gave %q, %v, want %q", source, got, err, want)
 		}
 	}
@@ -189,5 +189,13 @@ func BenchmarkEncode(b *testing.B) {
 		if _, err := template.Encode([]Message{{Role: User, Content: "Why is the sky blue?"}}); err != nil {
 			b.Fatal(err)
 		}
+	}
+}
+
+func TestEncodeMakesUpForATemplateWithNoSystemRole(t *testing.T) {
+	template := newTemplate(t, `{% for m in messages %}{% if m.role == 'system' %}{{ raise_exception('no') }}{% endif %}({{ m.content }}){% endfor %}`)
+	tokens, err := template.Encode([]Message{{Role: System, Content: "Be brief."}, {Role: User, Content: "hi"}})
+	if got := template.tokenizer.Decode(tokens); err != nil || got != "(Be brief.\n\nhi)" {
+		t.Errorf("got %q and the error %v", got, err)
 	}
 }

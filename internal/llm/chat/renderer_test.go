@@ -13,7 +13,7 @@ const echo = "{{ messages[0].content }}"
 
 func checkEcho(t *testing.T, template *Template, text string) {
 	t.Helper()
-	if got, err := template.Render([]Message{{Role: User, Content: text}}); got != text || err != nil {
+	if got, err := template.RenderRequest(t.Context(), Request{Messages: []Message{{Role: User, Content: text}}}); got != text || err != nil {
 		t.Errorf("got %q, %v, want %q", got, err, text)
 	}
 }

@@ -31,17 +31,14 @@ var (
 	anyString  = quoted(freeChars)
 	anyBoolean = Choice(Text("true"), Text("false"))
 
-	anyValue, anyObject = func() (value, object *Expr) {
-		value = Choice()
-		object = enclosed("{", separated(Sequence(anyString, colon, value), 1, Unbounded), "}", true)
+	anyValue = func() *Expr {
+		value := Choice()
+		object := enclosed("{", separated(Sequence(anyString, colon, value), 1, Unbounded), "}", true)
 		array := enclosed("[", separated(value, 1, Unbounded), "]", true)
 		value.parts = []*Expr{object, array, anyString, anyNumber, anyBoolean, Text("null")}
-		return value, object
+		return value
 	}()
 )
-
-// Object is any JSON object.
-func Object() *Expr { return anyObject }
 
 func quoted(inside *Expr) *Expr { return Sequence(Text(`"`), inside, Text(`"`)) }
 

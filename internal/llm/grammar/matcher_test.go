@@ -23,7 +23,7 @@ func after(t *testing.T, g *Grammar, text string) *Matcher {
 }
 
 func TestMasksEqualTryingEveryToken(t *testing.T) {
-	exprs := []*Expr{Until("<x>", anyObject, false), mustCompile(t, `{"anyOf":[{"type":"string","maxLength":1},{"const":"name"},{"type":"string","minLength":2,"maxLength":35}]}`)}
+	exprs := []*Expr{Until("<x>", mustCompile(t, `{"type":"object"}`), false), mustCompile(t, `{"anyOf":[{"type":"string","maxLength":1},{"const":"name"},{"type":"string","minLength":2,"maxLength":35}]}`)}
 	for _, c := range examples {
 		exprs = append(exprs, mustCompile(t, c.schema))
 	}

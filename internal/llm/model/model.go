@@ -93,15 +93,6 @@ func (m *Model) Tokenizer() (*tokenizer.Tokenizer, error) {
 	return t, nil
 }
 
-// WeightBytes is the size of all the tensors, after any conversion.
-func (m *Model) WeightBytes() int64 {
-	var total int64
-	for _, t := range m.Tensors {
-		total += t.Bytes()
-	}
-	return total
-}
-
 // Close closes the model's files.
 func (m *Model) Close() error { return m.files.Close() }
 

@@ -51,7 +51,7 @@ func TestATinyModelTokenizesAndChats(t *testing.T) {
 		t.Fatal(err)
 	}
 	const want = "<|begin_of_text|><|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n"
-	if got, err := template.Render([]chat.Message{{Role: chat.User, Content: "hi"}}); got != want {
+	if got, err := template.RenderRequest(t.Context(), chat.Request{Messages: []chat.Message{{Role: chat.User, Content: "hi"}}}); got != want {
 		t.Errorf("got %q (%v), want %q", got, err, want)
 	}
 }
