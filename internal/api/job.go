@@ -60,27 +60,21 @@ func startJob(ctx context.Context, l *lease, g openai.Generation, choices []choi
 	j := &job{Generation: g, lease: l, running: len(choices), news: make(chan struct{}, 1)}
 	ctx, j.cancel = context.WithCancel(ctx)
 	sampling := samplingFor(g, l.Model.Sampling)
-	var readers []func()
+	streams := make([]*generate.Stream, len(choices))
 	for i, c := range choices {
 		request := generate.Request{
 			Prompt: c.prompt, Constraint: c.constraint, Sampling: sampling,
 			MaxTokens: g.MaxTokens, IgnoreEnd: g.IgnoreEnd, TopLogProbs: g.TopLogProbs, Biases: g.Biases,
 		}
 		request.Sampling.Seed += uint64(i%g.Choices) * seedStride
-		own, stop := context.WithCancel(ctx)
-		stream, err := l.Model.Engine.Submit(own, request)
-		if err != nil {
-			stop()
+		var err error
+		if streams[i], err = l.Model.Engine.Submit(ctx, request); err != nil {
 			j.cancel()
 			return nil, err
 		}
-		readers = append(readers, func() {
-			defer stop()
-			j.follow(own, i, c, stream)
-		})
 	}
-	for _, read := range readers {
-		j.tasks.Go(read)
+	for i, c := range choices {
+		j.tasks.Go(func() { j.follow(ctx, i, c, streams[i]) })
 	}
 	return j, nil
 }
@@ -128,6 +122,10 @@ func (j *job) follow(ctx context.Context, index int, c choice, stream *generate.
 		j.post(piece{choice: index, tokens: []generate.Token{token}, deltas: stops.filter(c.parser.Push(token.ID))})
 	}
 	result, err := stream.Result()
+	if stops.stopped {
+		stream.Stop()
+		err = nil // the engine runs ahead, and what befell later tokens is no loss
+	}
 	last := piece{choice: index, deltas: append(stops.filter(c.parser.Flush()), stops.release()...), finish: openai.FinishLength}
 	if stops.stopped || result.Stop == generate.StopEnd {
 		if last.finish = openai.FinishStop; !stops.stopped && c.parser.Calls() > 0 {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"io"
 	"log/slog"
 	"net"
@@ -33,7 +34,10 @@ import (
 	"github.com/weft/weft/internal/worker"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // the command line can override it
+	goleak.VerifyTestMain(m)
+}
 
 // patience keeps a busy machine from failing a test.
 const patience = time.Minute

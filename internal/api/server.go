@@ -79,7 +79,7 @@ func Serve(ctx context.Context, listener net.Listener, cfg Config) error {
 	requests, abort := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer abort(pool.ErrClosed)
 	web := &http.Server{
-		Handler: s.routes(), BaseContext: func(net.Listener) context.Context { return requests },
+		Handler: limitBodyTime(s.routes(), bodyTimeout), BaseContext: func(net.Listener) context.Context { return requests },
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
 	}

@@ -37,6 +37,22 @@ type Options struct {
 	Logger *slog.Logger
 }
 
+func (o Options) limitsFor(c model.Config) arch.Limits {
+	limits := o.Limits
+	limits.Context = min(limits.Context, int(c.Context))
+	if !c.Embeds() {
+		limits.Steer = true
+		limits.Context = cmp.Or(limits.Context, min(int(c.Context), arch.DefaultContext, cmp.Or(limits.CacheTokens, arch.DefaultContext)))
+	}
+	return limits
+}
+
+// Check reports what would keep a model from loading on any cluster.
+func (o Options) Check(files *model.Model) error {
+	_, err := arch.Build(files, o.limitsFor(files.Config))
+	return err
+}
+
 // Model is safe for concurrent use.
 type Model struct {
 	Config    model.Config
@@ -73,7 +89,7 @@ func (m *Model) load(ctx context.Context, c *cluster.Cluster, opts Options) (err
 	if m.Tokenizer, err = m.files.Tokenizer(); err != nil {
 		return err
 	}
-	opts.Limits.Context = min(opts.Limits.Context, int(m.Config.Context))
+	opts.Limits = opts.limitsFor(m.Config)
 	if m.Config.Embeds() {
 		if err = m.compile(ctx, c, opts); err == nil {
 			m.embedder, err = embed.New(m.program, m.Network)
@@ -90,8 +106,6 @@ func (m *Model) load(ctx context.Context, c *cluster.Cluster, opts Options) (err
 
 func (m *Model) compileToFit(ctx context.Context, c *cluster.Cluster, opts Options) error {
 	limits := &opts.Limits
-	limits.Steer = true
-	limits.Context = cmp.Or(limits.Context, min(int(m.Config.Context), arch.DefaultContext, cmp.Or(limits.CacheTokens, arch.DefaultContext)))
 	least := cmp.Or(limits.CacheTokens, limits.Context)
 	wanted := cmp.Or(limits.CacheTokens, limits.Context*min(limits.Sequences, contextsCached))
 	for limits.CacheTokens = wanted; ; limits.CacheTokens = max(limits.CacheTokens*3/4, least) {
@@ -149,10 +163,7 @@ func (m *Model) Check(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	for more := true; more; {
-		_, more = stream.Next()
-	}
-	_, err = stream.Result()
+	_, err = stream.Wait()
 	return err
 }
 
