@@ -1,19 +1,52 @@
 package cli_test
 
 import (
+	"bytes"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/gguf"
 )
 
+// writeAdapter writes a strong LoRA adapter of rank 1 for writeModel's model.
+func writeAdapter(t *testing.T) string {
+	t.Helper()
+	meta, values := new(gguf.Metadata), make([]float32, 64)
+	meta.SetString("general.architecture", "llama")
+	meta.SetString("adapter.type", "lora")
+	for i := range values {
+		values[i] = float32(math.Sin(float64(i)))
+	}
+	var file bytes.Buffer
+	err := gguf.Write(&file, meta, []gguf.Tensor{
+		{Name: "blk.0.attn_output.weight.lora_a", Type: graph.F32, Shape: []int64{64, 1}},
+		{Name: "blk.0.attn_output.weight.lora_b", Type: graph.F32, Shape: []int64{1, 64}},
+	}, func(w io.Writer, _ gguf.Tensor) error {
+		_, err := w.Write(graph.Floats(values).Bytes)
+		return err
+	})
+	path := filepath.Join(t.TempDir(), "adapter.gguf")
+	if err == nil {
+		err = os.WriteFile(path, file.Bytes(), 0o600)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
 func TestServeScripts(t *testing.T) {
-	model := writeModel(t)
+	model, adapter := writeModel(t), writeAdapter(t)
 	down := httptest.NewServer(http.NotFoundHandler())
 	down.Close()
 	testscript.Run(t, testscript.Params{
@@ -21,7 +54,7 @@ func TestServeScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			home := filepath.Join(env.WorkDir, "home")
 			for name, value := range map[string]string{
-				"MODEL": model, "HOME": home, "LocalAppData": home, "AppData": home,
+				"MODEL": model, "ADAPTER": adapter, "HOME": home, "LocalAppData": home, "AppData": home,
 				"HF_ENDPOINT": down.URL, "WEFT_THREADS": "1", "WEFT_WORKER_TIMEOUT": "20s",
 			} {
 				env.Setenv(name, value)

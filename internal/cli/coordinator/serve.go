@@ -36,6 +36,9 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 	if err != nil {
 		return err
 	}
+	if err := checkFiles(ctx, s, offers, loading); err != nil {
+		return err
+	}
 	key, err := apiKey(s)
 	if err != nil {
 		return err
@@ -58,13 +61,9 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 	var ids []string
 	for i, o := range offers {
 		ids = append(ids, o.id)
-		settings := cli.Model{Source: cli.Source{Model: o.name}, Loading: s.Loading}
-		if i == 0 {
-			settings.LoRA = s.LoRA
-		}
 		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Open: func(ctx context.Context) (*model.Model, error) {
 			c.bars.finish() // forgets what a load that failed left
-			return openModel(ctx, settings, c)
+			return openModel(ctx, settingsOf(s, offers, i), c)
 		}})
 	}
 	cfg.Logger.Info("ready", "url", "http://"+listener.Addr().String(), "models", ids, "key", key != "")
@@ -93,9 +92,7 @@ func loadingFor(s *cli.Serve) (loading served.Options, err error) {
 		Start: func(ctx context.Context, program generate.Program, m *model.Model, network *arch.Network) (*generate.Engine, func(), error) {
 			return startEngine(ctx, program, m, network, s.Speculation, s.Queue)
 		},
-		Advise: func(m *model.Model, network *arch.Network, err error) error {
-			return (&loaded{model: m, network: network}).advise(err)
-		},
+		Advise: adviseOnFit,
 	}
 	loading.Limits.Sequences, loading.Limits.CacheTokens = s.Slots, s.KVTokens
 	loading.Limits.Picked, err = pickedFor(s.Speculation, s.Slots)

@@ -2,22 +2,60 @@ package coordinator
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/weft/weft/internal/api/served"
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/llm/hub"
-	"github.com/weft/weft/internal/llm/model"
 )
 
 // offer is a model's id in the API, and its path or hub name.
 type offer struct{ id, name string }
+
+// settingsOf says how to open the offer at an index.
+func settingsOf(s *cli.Serve, offers []offer, index int) cli.Model {
+	settings := cli.Model{Source: cli.Source{Model: offers[index].name}, Loading: s.Loading}
+	if index == 0 {
+		settings.LoRA = s.LoRA
+	}
+	return settings
+}
+
+// checkFiles reads the headers of all that is on disk, so that a wrong path or
+// setting stops the server at its start, and does not fail every request.
+func checkFiles(ctx context.Context, s *cli.Serve, offers []offer, loading served.Options) error {
+	if s.LoRA != "" && !exists(s.LoRA) {
+		return fmt.Errorf("--lora: %s: %w: give a GGUF adapter or a PEFT folder", s.LoRA, fs.ErrNotExist)
+	}
+	if s.DraftModel != "" && s.Draft > 0 {
+		if err := checkModel(ctx, cli.Model{Source: cli.Source{Model: s.DraftModel}}, served.Options{}); err != nil {
+			return fmt.Errorf("--draft-model: %w", err)
+		}
+	}
+	for i := range offers {
+		if err := checkModel(ctx, settingsOf(s, offers, i), loading); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkModel(ctx context.Context, settings cli.Model, loading served.Options) error {
+	if isOnHub(settings.Model) {
+		return nil
+	}
+	m, err := openModel(ctx, settings, nil)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	return loading.Check(m)
+}
 
 var ggufSuffix = regexp.MustCompile(`(?i)(-\d{5}-of-\d{5})?\.gguf$`)
 
@@ -41,7 +79,6 @@ func offersOf(s *cli.Serve) (offers []offer, err error) {
 	return offers, nil
 }
 
-// offerOf reads a local model's headers, so that a wrong path stops the server at its start.
 func offerOf(text string) (offer, error) {
 	o := offer{name: text}
 	if id, name, named := strings.Cut(text, "="); named && !exists(text) {
@@ -49,14 +86,9 @@ func offerOf(text string) (offer, error) {
 			return o, fmt.Errorf("--model %q must be NAME or ID=NAME", text)
 		}
 	}
-	if !exists(o.name) && hub.IsName(o.name) && !looksLikePath(o.name) {
+	if isOnHub(o.name) {
 		o.id = cmp.Or(o.id, o.name)
 	} else {
-		m, err := model.Open(o.name, model.Options{})
-		if err != nil {
-			return o, err
-		}
-		defer m.Close()
 		path, err := filepath.Abs(o.name)
 		if err != nil {
 			return o, err
@@ -65,9 +97,4 @@ func offerOf(text string) (offer, error) {
 	}
 	o.id = strings.ToValidUTF8(o.id, "?") // a metric's label must be
 	return o, nil
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return !errors.Is(err, fs.ErrNotExist)
 }
