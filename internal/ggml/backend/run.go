@@ -2,6 +2,7 @@ package backend
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/weft/weft/devices"
@@ -139,12 +140,8 @@ func (r *run) read(n *graph.Node) graph.Data {
 
 // forget drops what the host knows of memory that a node changes in place.
 func (r *run) forget(root *graph.Node) {
-	for n := range r.known {
-		if n.Root() == root {
-			delete(r.known, n)
-		}
-	}
-	clear(r.turns)
+	maps.DeleteFunc(r.known, func(n *graph.Node, _ []byte) bool { return n.Root() == root })
+	maps.DeleteFunc(r.turns, func(key turnKey, _ *turns) bool { return key.frequencies.Root() == root })
 }
 
 // within reports whether an index of n is below limit, and else fails the run.

@@ -1,0 +1,143 @@
+package backend_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/weft/weft/internal/ggml"
+	"github.com/weft/weft/internal/ggml/backend"
+)
+
+// server stands in for an rpc-server. It holds memory and computes nothing. Like
+// the real one it has one client at a time, and ends at a tensor outside its buffer.
+type server struct {
+	version      *ggml.Version
+	address      netip.AddrPort
+	dead, silent atomic.Bool
+
+	mu       sync.Mutex
+	buffers  [][]byte // by handle less 1; each starts at address 0
+	graph    *ggml.Graph
+	commands map[ggml.Command]int
+}
+
+func newServer(t *testing.T, v *ggml.Version) *server {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	s := &server{version: v, address: netip.MustParseAddrPort(listener.Addr().String()), commands: map[ggml.Command]int{}}
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			if err := s.serve(conn); errors.Is(err, errAbort) {
+				t.Error(err)
+			}
+			conn.Close()
+		}
+	})
+	t.Cleanup(func() { listener.Close(); serving.Wait() })
+	return s
+}
+
+func (s *server) open(t *testing.T, patience time.Duration) *backend.Device {
+	t.Helper()
+	d, err := backend.Open(s.address, patience)
+	must(t, err)
+	t.Cleanup(func() { must(t, d.Close()) })
+	return d
+}
+
+var errAbort = errors.New("a real server would abort")
+
+func (s *server) serve(conn net.Conn) error {
+	c, err := ggml.Accept(conn, s.version)
+	for err == nil {
+		var command ggml.Command
+		if command, err = c.Next(); err != nil || s.dead.Load() {
+			break
+		}
+		if s.silent.Load() {
+			_, err = io.Copy(io.Discard, conn)
+			break
+		}
+		err = s.answer(c, command)
+	}
+	return err
+}
+
+func (s *server) answer(c *ggml.ServerConn, command ggml.Command) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.commands[command]++
+	switch command {
+	case ggml.CmdAlloc:
+		r, _ := ggml.Receive[ggml.Alloc](c)
+		s.buffers = append(s.buffers, make([]byte, r.Size))
+		return ggml.Reply(c, ggml.Allocated{Buffer: uint64(len(s.buffers)), Size: r.Size})
+	case ggml.CmdSet:
+		r, _ := ggml.Receive[ggml.Set](c)
+		data, err := c.Bytes(c.Left())
+		copy(s.memory(r.Tensor), data)
+		return err
+	case ggml.CmdGet:
+		r, _ := ggml.Receive[ggml.Get](c)
+		return ggml.Reply(c, s.memory(r.Tensor))
+	}
+	body, err := c.Bytes(c.Left())
+	switch command {
+	case ggml.CmdCompute:
+		return s.check(body)
+	case ggml.CmdRecompute:
+		return err
+	case ggml.CmdMemory:
+		return ggml.Reply(c, ggml.Memory{Free: 1 << 24, Total: 1 << 24})
+	case ggml.CmdAlignment, ggml.CmdMaxSize, ggml.CmdBase:
+		return ggml.Reply(c, map[ggml.Command]uint64{ggml.CmdAlignment: 256, ggml.CmdMaxSize: 1 << 24}[command])
+	case ggml.CmdDeviceCount:
+		return ggml.Reply(c, uint32(1))
+	}
+	return ggml.Reply(c, struct{}{})
+}
+
+func (s *server) check(body []byte) (err error) {
+	if s.graph, err = ggml.DecodeGraph(body); err != nil {
+		return errors.Join(errAbort, err)
+	}
+	for _, t := range s.graph.Tensors {
+		if span, err := t.Span(); err != nil || t.Address+uint64(span) > uint64(len(s.buffers[t.Buffer-1])) {
+			return fmt.Errorf("%w: a %s leaves its buffer", errAbort, s.version.Function(&t))
+		}
+	}
+	return nil
+}
+
+func (s *server) memory(t ggml.Tensor) []byte {
+	span, _ := t.Span()
+	return s.buffers[t.Buffer-1][t.Address:][:span]
+}
+
+func (s *server) count(command ggml.Command) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.commands[command]
+}
+
+// lastOperand is the bytes of an operand of the latest node with a function.
+func (s *server) lastOperand(function ggml.Op, operand int) []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range slices.Backward(s.graph.Tensors) {
+		if s.version.Function(&t) == function {
+			return slices.Clone(s.memory(s.graph.Tensors[t.Sources[operand]-1]))
+		}
+	}
+	return nil
+}
