@@ -14,6 +14,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandQ4_0AVX512,
 		panel:           panelQ4_0x8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 576,
 	},
 	graph.Q4_1: {
@@ -23,6 +24,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandQ4_1AVX512,
 		panel:           panelQ4_1x8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 640,
 	},
 	graph.Q5_0: {
@@ -32,6 +34,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandQ5_0AVX512,
 		panel:           panelQ5_0x8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 576,
 	},
 	graph.Q5_1: {
@@ -41,6 +44,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandQ5_1AVX512,
 		panel:           panelQ5_1x8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 640,
 	},
 	graph.Q8_0: {
@@ -50,6 +54,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandQ8_0AVX512,
 		panel:           panelQ8_0x8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 576,
 	},
 	graph.IQ4_NL: {
@@ -59,6 +64,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandIQ4_NLAVX512,
 		panel:           panelIQ4_NLx8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 576,
 	},
 	graph.MXFP4: {
@@ -68,6 +74,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandMXFP4AVX512,
 		panel:           panelMXFP4x8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 576,
 	},
 	graph.Q2_K: {
@@ -77,6 +84,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandQ2_KAVX512,
 		panel:           panelQ2_Kx8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 5760,
 	},
 	graph.Q3_K: {
@@ -86,6 +94,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandQ3_KAVX512,
 		panel:           panelQ3_Kx8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 5184,
 	},
 	graph.Q4_K: {
@@ -95,6 +104,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandQ4_KAVX512,
 		panel:           panelQ4_Kx8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 4992,
 	},
 	graph.Q5_K: {
@@ -104,6 +114,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandQ5_KAVX512,
 		panel:           panelQ5_Kx8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 4992,
 	},
 	graph.Q6_K: {
@@ -113,6 +124,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandQ6_KAVX512,
 		panel:           panelQ6_Kx8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 5184,
 	},
 	graph.IQ4_XS: {
@@ -122,6 +134,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandIQ4_XSAVX512,
 		panel:           panelIQ4_XSx8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 4672,
 	},
 	graph.F32: {
@@ -131,6 +144,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandF32AVX512,
 		panel:           panelF32x8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 64,
 	},
 	graph.F16: {
@@ -140,6 +154,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandF16AVX512,
 		panel:           panelF32x8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 64,
 	},
 	graph.BF16: {
@@ -149,6 +164,7 @@ var routinesAVX512 = [256]*routines{
 		expand:          expandBF16AVX512,
 		panel:           panelF32x8AVX512,
 		panelRows:       8,
+		panelStep:       0,
 		panelBlockBytes: 64,
 	},
 }

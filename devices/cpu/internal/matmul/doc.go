@@ -11,18 +11,18 @@
 //
 // # Layout
 //
-// Packing interleaves each 16 rows into a tile of the same size. A field that
-// ggml keeps at offset n of a block is at 16n, repeated for each row, and fields
-// are at most four bytes long. One vector lane is then one weight row: kernels
-// broadcast four activations and never sum across a vector. Rows that fill no
-// tile stay as they are. Those, and matrices that are not packed, are packed
-// piece by piece into scratch memory as they are multiplied.
+// Packing interleaves each 16 rows into a tile of the same size. layout.go puts a
+// block in reading order and cuts it into fields of at most four bytes. A field at
+// offset n of a block is then at 16n, repeated for each row. So one vector lane is
+// one weight row: kernels broadcast four activations and never sum across a
+// vector. Rows that fill no tile stay as they are. Those, and matrices that are not
+// packed, are packed piece by piece into scratch memory as they are multiplied.
 //
 // # Kernels
 //
 // A few activation rows meet the weights directly, unpacked in registers as they
 // stream from memory. For many rows, a stretch of a tile is first expanded into a
-// panel that stays in the L1 cache. ../gen/matmul writes both kinds from one
-// skeleton. A new type needs a description there, a row in layouts and a case in
-// splitters.
+// panel that stays in the L1 cache. ../gen/matmul writes both kinds for x86 from
+// one skeleton, and ../gen/arm64 for Arm. A new type needs a description in each,
+// a row in layouts and a case in splitters.
 package matmul

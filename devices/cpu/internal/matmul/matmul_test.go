@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/weft/weft/devices/cpu/internal/tier"
 	"github.com/weft/weft/graph"
@@ -267,5 +268,32 @@ func TestMultiplyingDoesNotAllocate(t *testing.T) {
 		}); n != 0 {
 			t.Errorf("%v allocations", n)
 		}
+	})
+}
+
+// AMX's panels take only whole groups of rows. This gives any tier's that rule.
+func TestRowsThatAPanelCannotTakeAreMultipliedDirectly(t *testing.T) {
+	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
+		p := newProblem(level, typ, 2304, 19, 37)
+		k, w := p.weights(true)
+		if k.fast == nil || k.fast.panelStep > 0 {
+			return
+		}
+		const step = 16
+		own, strict := k.fast, *k.fast
+		strict.directBatch, strict.panelRows, strict.panelStep = step-1, batchRows, step
+		x, out := p.input(), make([]float32, 37*19)
+		strict.panel = func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool) {
+			if rows%step != 0 {
+				t.Fatalf("a panel was given %d rows", rows)
+			}
+			for row := range rows {
+				own.panel(w, (*byte)(unsafe.Add(unsafe.Pointer(x), row*xStride)), (*float32)(unsafe.Add(unsafe.Pointer(out), row*outStride)),
+					work, blocks, 1, xStride, outStride, next, resume)
+			}
+		}
+		k.fast = &strict
+		k.Multiply(out, 19, w, 0, 19, x, new(Scratch))
+		checkSame(t, "product", out, p.solve(true))
 	})
 }

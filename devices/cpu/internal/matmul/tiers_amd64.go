@@ -9,8 +9,12 @@ func routinesFor(level tier.Tier, t graph.Type) *routines {
 	switch level {
 	case tier.AVX2:
 		return routinesAVX2[t]
+	case tier.AVXVNNI:
+		return routinesAVXVNNI[t]
 	case tier.AVX512:
 		return routinesAVX512[t]
+	case tier.AMX:
+		return routinesAMX[t]
 	}
 	return nil
 }
@@ -23,7 +27,12 @@ func prepareFast(format Format, dst *byte, x *float32, blocks int) {
 	}
 }
 
-var multiplyLimits = map[tier.Tier]func(rounds int){tier.AVX2: multiplyLimitAVX2, tier.AVX512: multiplyLimitAVX512}
+var multiplyLimits = map[tier.Tier]func(rounds int){
+	tier.AVX2:    multiplyLimitAVX2,
+	tier.AVXVNNI: multiplyLimitAVXVNNI,
+	tier.AVX512:  multiplyLimitAVX512,
+	tier.AMX:     multiplyLimitAVX512, // the vector units' limit, which the tiles may pass
+}
 
 var hasVectors = tier.Best() != tier.Generic
 

@@ -28,7 +28,19 @@ type routines struct {
 	expand          func(panel, w, work *byte, blocks int)
 	panel           panelFunc
 	panelRows       int
+	panelStep       int // if set, panel takes only multiples of this many rows
 	panelBlockBytes int
+}
+
+// panelShare is how many of the rows that are left a call of panel should take.
+func (r *routines) panelShare(left int) int {
+	switch {
+	case r.panelStep > 0:
+		left -= left % r.panelStep
+	case left <= r.panelRows/2:
+		return 0
+	}
+	return min(left, r.panelRows)
 }
 
 const (
@@ -64,6 +76,9 @@ func roundUp(n, step int) int { return (n + step - 1) / step * step }
 // stretchBlocks is the length of stretches that cut a row evenly.
 func (p *product) stretchBlocks(streaming bool) int {
 	most := panelBytes / p.fast.panelBlockBytes
+	if p.fast.panelStep > 0 {
+		most = largePanelBytes / p.fast.panelBlockBytes
+	}
 	if streaming {
 		most = directCols / p.blockLen()
 	}
@@ -145,9 +160,9 @@ func (p *product) multiplyStretch(out []float32, outStride int, weights *byte, s
 		// While it computes, the kernel fetches the same stretch of the next tile.
 		next := uintptr(unsafe.Pointer(weights)) + uintptr(RowStep*p.w.Stride)
 		end, step := next+uintptr(s.blocks*p.blockBytes()*RowStep), uintptr(s.blocks*p.blockLen()/spanLen*nextBytes)
-		for ; p.x.Rows-row > fast.panelRows/2; row += fast.panelRows {
-			rows := min(fast.panelRows, p.x.Rows-row)
+		for rows := fast.panelShare(p.x.Rows); rows > 0; rows = fast.panelShare(p.x.Rows - row) {
 			fast.panel(panel, &x[row*p.x.Stride], &out[row*outStride], work, s.blocks, rows, p.x.Stride, 4*outStride, next, s.first > 0)
+			row += rows
 			if next+step < end {
 				next += step
 			}

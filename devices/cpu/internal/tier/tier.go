@@ -45,8 +45,13 @@ func (t Tier) Base() Tier {
 	return t
 }
 
-// Supported lists the tiers that this CPU runs, slowest first.
+// Supported lists the tiers that this CPU runs, slowest first. AMX has never run
+// under an operating system, so it is there only if WEFT_CPU names it.
 func Supported() []Tier {
+	return supported(strings.EqualFold(strings.TrimSpace(os.Getenv(Variable)), AMX.String()))
+}
+
+func supported(withAMX bool) []Tier {
 	tiers, x := []Tier{Generic}, &cpu.X86
 	// Package cpu does not report F16C, which is older than AVX2 on every CPU.
 	if x.HasAVX2 && x.HasFMA {
@@ -56,7 +61,7 @@ func Supported() []Tier {
 		}
 		if x.HasAVX512F && x.HasAVX512BW && x.HasAVX512VL && x.HasAVX512DQ && x.HasAVX512VNNI {
 			tiers = append(tiers, AVX512)
-			if x.HasAMXTile && x.HasAMXInt8 && mayUseTiles() {
+			if withAMX && x.HasAMXTile && x.HasAMXInt8 && mayUseTiles() {
 				tiers = append(tiers, AMX)
 			}
 		}
@@ -88,7 +93,7 @@ func Select(name string) (Tier, error) {
 	if t < 0 {
 		return 0, fmt.Errorf("%s is %q: use one of %s", setting, name, strings.Join(names, ", "))
 	}
-	if !slices.Contains(Supported(), t) {
+	if !slices.Contains(supported(t == AMX), t) {
 		return 0, fmt.Errorf("%s is %s, which this CPU cannot run: use %s, or leave it unset", setting, t, Best())
 	}
 	return t, nil

@@ -20,7 +20,7 @@ func TestANameBeatsTheVariableWhichBeatsTheBest(t *testing.T) {
 
 func TestATierThatCannotRunIsRefused(t *testing.T) {
 	for i, name := range append(slices.Clone(names), "sse") {
-		if slices.Contains(Supported(), Tier(i)) {
+		if slices.Contains(supported(true), Tier(i)) {
 			continue
 		}
 		t.Setenv(Variable, name)

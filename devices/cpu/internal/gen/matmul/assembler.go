@@ -11,6 +11,8 @@ import (
 	"github.com/mmcloughlin/avo/ir"
 	op "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/weft/weft/devices/cpu/internal/gen/layout"
 )
 
 const (
@@ -31,8 +33,10 @@ type isa struct {
 }
 
 var (
-	avx2   = isa{suffix: "AVX2", vectorBytes: 32, registers: 16, blockPanelRows: 4, floatPanelRows: 6}
-	avx512 = isa{suffix: "AVX512", vectorBytes: 64, registers: 32, dotProduct: true, blockPanelRows: 8, floatPanelRows: 8}
+	avx2    = isa{suffix: "AVX2", vectorBytes: 32, registers: 16, blockPanelRows: 4, floatPanelRows: 6}
+	avxVNNI = isa{suffix: "AVXVNNI", vectorBytes: 32, registers: 16, dotProduct: true, blockPanelRows: 5}
+	avx512  = isa{suffix: "AVX512", vectorBytes: 64, registers: 32, dotProduct: true, blockPanelRows: 8, floatPanelRows: 8}
+	amx     = isa{suffix: "AMX", vectorBytes: 64, registers: 32, dotProduct: true}
 )
 
 // assembler emits one file, and hides the width of a vector.
@@ -88,6 +92,20 @@ func (a *assembler) repeat(count reg.Register, body func()) {
 	body()
 	a.DECQ(count)
 	a.JNZ(label)
+}
+
+// unrolled has body do count things, many at a time and then one by one. It uses count up.
+func (a *assembler) unrolled(count reg.Register, many int, body func(n int)) {
+	a.JMP(op.LabelRef("test"))
+	a.Label("many")
+	body(many)
+	a.Label("test")
+	a.SUBQ(op.U8(many), count)
+	a.JGE(op.LabelRef("many"))
+	a.ADDQ(op.U8(many), count)
+	a.JZ(op.LabelRef("done"))
+	a.repeat(count, func() { body(1) })
+	a.Label("done")
 }
 
 // newLabel marks this place with a name that the function has not used yet.
@@ -215,9 +233,9 @@ func (a *assembler) field(x op.Op, by int, m byte) op.Op {
 }
 
 // assemble joins pieces of some words.
-func (a *assembler) assemble(pieces []piece, word func(n int) op.Op) (joined op.Op) {
+func (a *assembler) assemble(pieces []layout.Piece, word func(n int) op.Op) (joined op.Op) {
 	for i, p := range pieces {
-		part := a.field(word(p.word), p.shift, p.mask)
+		part := a.field(word(p.Word), p.Shift, p.Mask)
 		if i > 0 {
 			part = a.or(part, joined)
 		}

@@ -13,7 +13,7 @@ func (a *assembler) blockRoutines(t blockType) entry {
 		e.direct = append(e.direct, a.begin(a.routineName("direct", t.name, rows), directSignature))
 		k := a.openBlockKernel(t, rows, true)
 		// A line of nibbles is needed for two steps running, and others for longer.
-		keepLines := rows == 1 || a.registers > 16 || t.hasWholeValues() && (k.roomy || !t.signed)
+		keepLines := rows == 1 || a.registers > 16 || t.hasWholeValues() && !t.signed
 		k.multiply(newPacked(k.frame, t, keepLines))
 	}
 	e.expand = a.expand(t)
@@ -64,15 +64,7 @@ func (k *blockKernel) multiply(weights source) {
 // narrowBlock multiplies a block of one span.
 func (k *blockKernel) narrowBlock() {
 	var dots grid
-	k.weights.block(func() {}, func(int) { dots = k.sumSpan(0, nil) }, nil, func() {
-		k.addScaled(dots, narrowScaleAt)
-		if k.hasShift() {
-			shifts := k.line(k.weights.shift)
-			k.sums.each(func(row, v int, sum op.Op) {
-				k.addProduct(shifts[v], k.broadcast(k.x[row].Offset(narrowSumAt)), sum)
-			})
-		}
-	})
+	k.weights.block(func() {}, func(int) { dots = k.sumSpan(0, nil) }, nil, func() { k.finish(dots) })
 	k.advanceRows(narrowBytes)
 }
 
@@ -82,12 +74,7 @@ func (k *blockKernel) wideBlock() {
 		func() { k.clear(k.totals) },
 		func(span int) { k.keep(k.sumSpan(span, k.totals)) },
 		func(spans int) { k.advanceRows(spans * wideSpanBytes) },
-		func() {
-			k.addScaled(k.totals, wideScaleAt)
-			if k.groupMins != nil {
-				k.subtractMins()
-			}
-		})
+		func() { k.finish(k.totals) })
 	k.advanceRows(wideTrailerBytes)
 }
 
@@ -243,6 +230,24 @@ func (k *blockKernel) multiplyQuads(dots grid, weights []op.Op, s step) {
 		for v, dot := range dots[row] {
 			k.VPDPBUSD(activations, weights[v], dot)
 		}
+	}
+}
+
+// finish adds a block to the results, given its integer sums.
+func (k *blockKernel) finish(dots grid) {
+	if k.spans > 1 {
+		k.addScaled(dots, wideScaleAt)
+		if k.groupMins != nil {
+			k.subtractMins()
+		}
+		return
+	}
+	k.addScaled(dots, narrowScaleAt)
+	if k.hasShift() {
+		shifts := k.line(k.weights.shift)
+		k.sums.each(func(row, v int, sum op.Op) {
+			k.addProduct(shifts[v], k.broadcast(k.x[row].Offset(narrowSumAt)), sum)
+		})
 	}
 }
 

@@ -44,7 +44,6 @@ func (a *assembler) floatRoutines() (entries []entry) {
 func (a *assembler) floatKernel(t floatType, rows int, isPanel bool) {
 	const unroll = 8
 	f := a.openFrame(rows, a.registers, !isPanel)
-	left := a.argument("blocks")
 	columns := func(count int) {
 		f.eachTile(func() {
 			if isPanel {
@@ -64,16 +63,7 @@ func (a *assembler) floatKernel(t floatType, rows int, isPanel bool) {
 		f.advanceRows(count * 4)
 	}
 
-	a.JMP(op.LabelRef("test"))
-	a.Label("many")
-	columns(unroll)
-	a.Label("test")
-	a.SUBQ(op.U8(unroll), left)
-	a.JGE(op.LabelRef("many"))
-	a.ADDQ(op.U8(unroll), left)
-	a.JZ(op.LabelRef("done"))
-	a.repeat(left, func() { columns(1) })
-	a.Label("done")
+	a.unrolled(a.argument("blocks"), unroll, columns)
 	f.close()
 }
 

@@ -5,6 +5,8 @@ import (
 
 	op "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/weft/weft/devices/cpu/internal/gen/layout"
 )
 
 // pieceBytes is how much of each row is transposed at once.
@@ -51,7 +53,7 @@ func (a *assembler) interleavers() {
 
 func (v interleaver) block(t blockType) {
 	v.narrowFields(t.scaleAt, 0, t.scaleBytes)
-	if t.plain != nil {
+	if layout.Plain[t.name] != nil {
 		v.recode(t)
 		return
 	}
@@ -89,14 +91,14 @@ func (v interleaver) recode(t blockType) {
 	v.Attributes(0) // the frame needs a stack check
 	plain := v.AllocLocal(t.bytes() * tileRows)
 	v.wordRange(plain, 0, t.bytes()&^3)
-	words := make([][]piece, t.spans*t.bits)
+	words := make([][]layout.Piece, t.spans*t.bits)
 	for n := range t.spans * stepsPerSpan * t.bits {
 		span, step, bit := n/t.bits/stepsPerSpan, n/t.bits%stepsPerSpan, n%t.bits
-		to := t.coding(step, bit)
-		words[span*t.bits+to.word] = gather(words[span*t.bits+to.word], t.plain(span, step, bit), to.bit)
+		to := layout.Packed[t.bits](step, bit)
+		words[span*t.bits+to.Word] = layout.Gather(words[span*t.bits+to.Word], layout.Plain[t.name](span, step, bit), to.Bit)
 	}
 	for at := t.groupBytes - 4; at >= 0; at -= 4 {
-		words = slices.Insert(words, 0, []piece{{word: (t.groupsAt + at) / 4, mask: 0xff}})
+		words = slices.Insert(words, 0, []layout.Piece{{Word: (t.groupsAt + at) / 4, Mask: 0xff}})
 	}
 
 	// Both halves of a line run the same code.

@@ -28,40 +28,62 @@ func main() {
 	shared.prepareWide()
 	shared.interleavers()
 	shared.readLimit()
-	if err := errors.Join(shared.write("shared", ""), writeTier(avx2), writeTier(avx512)); err != nil {
-		log.Fatal(err)
+	shared.write("shared", "")
+
+	withAVX2 := writeTier(avx2, (*assembler).floatRoutines)
+	writeTier(avxVNNI, func(*assembler) []entry { return withAVX2[len(blockTypes):] })
+	entries := writeTier(avx512, (*assembler).floatRoutines)
+
+	tiles := newAssembler(amx)
+	for i, t := range blockTypes {
+		entries[i] = tiles.amxRoutines(t, entries[i])
 	}
+	tiles.writeWithTable(entries)
 }
 
-// writeTier writes a tier's kernels, and the table through which Go finds them.
-func writeTier(set isa) error {
+// writeTier writes a tier's kernels, and returns the entries of blockTypes and then of floats.
+func writeTier(set isa, floats func(*assembler) []entry) (entries []entry) {
 	a := newAssembler(set)
 	a.multiplyLimit()
-	table := fmt.Sprintf("\nvar routines%s = [256]*routines{\n", a.suffix)
 	for _, t := range blockTypes {
-		table += a.blockRoutines(t).String()
+		entries = append(entries, a.blockRoutines(t))
 	}
-	for _, e := range a.floatRoutines() {
+	entries = append(entries, floats(a)...)
+	a.writeWithTable(entries)
+	return entries
+}
+
+// writeWithTable adds the table through which Go finds the kernels.
+func (a *assembler) writeWithTable(entries []entry) {
+	table := fmt.Sprintf("\nvar routines%s = [256]*routines{\n", a.suffix)
+	for _, e := range entries {
 		table += e.String()
 	}
-	return a.write(strings.ToLower(a.suffix), table+"}\n")
+	a.write(strings.ToLower(a.suffix), table+"}\n")
 }
 
 // entry names the routines of one type.
 type entry struct {
-	typeName                                string
-	direct                                  []string
-	expand, panel                           string
-	directBatch, panelRows, panelBlockBytes int
+	typeName                              string
+	direct                                []string
+	expand, panel                         string
+	directBatch                           int
+	panelRows, panelStep, panelBlockBytes int
 }
 
 // String is Go source for a row of the table.
 func (e entry) String() string {
-	return fmt.Sprintf("graph.%s: {\ninterleave: %s,\ndirect: [...]directFunc{%s},\ndirectBatch: %d,\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelBlockBytes: %d,\n},\n",
-		e.typeName, interleaveName(e.typeName), strings.Join(e.direct, ", "), e.directBatch, e.expand, e.panel, e.panelRows, e.panelBlockBytes)
+	return fmt.Sprintf("graph.%s: {\ninterleave: %s,\ndirect: [...]directFunc{%s},\ndirectBatch: %d,\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelStep: %d,\npanelBlockBytes: %d,\n},\n",
+		e.typeName, interleaveName(e.typeName), strings.Join(e.direct, ", "), e.directBatch, e.expand, e.panel, e.panelRows, e.panelStep, e.panelBlockBytes)
 }
 
-func (a *assembler) write(name, table string) error {
+func (a *assembler) write(name, table string) {
+	if err := a.save(name, table); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func (a *assembler) save(name, table string) error {
 	a.ConstraintExpr("amd64")
 	file, err := a.Result()
 	if err != nil {
@@ -73,6 +95,7 @@ func (a *assembler) write(name, table string) error {
 	if err := a.checkRegisters(file); err != nil {
 		return err
 	}
+	a.spellInBytes(file)
 	config := printer.Config{Name: "gen/matmul", Pkg: "matmul"}
 	code, err := printer.NewGoAsm(config).Print(file)
 	if err != nil {

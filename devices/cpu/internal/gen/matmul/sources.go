@@ -36,7 +36,7 @@ func newPacked(f *frame, t blockType, keepLines bool) *packed {
 	if keepLines {
 		p.lines = map[op.Mem]op.Op{}
 	}
-	if m := t.pieces(0)[0].mask; m != 0xff && !(t.signed && !keepLines) {
+	if m := t.pieces(0)[0].Mask; m != 0xff && !(t.signed && !keepLines) {
 		f.masks = map[byte]op.Op{m: f.load(f.constant(m))}
 	}
 	return p
@@ -144,7 +144,7 @@ func (p *packed) values(span, step, v int) op.Op {
 	})
 	var offset byte
 	if p.signed && p.dotProduct {
-		offset = 0x80
+		offset = p.midpoint
 	}
 	switch {
 	case p.levels != nil:

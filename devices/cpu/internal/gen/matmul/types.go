@@ -1,6 +1,10 @@
 package main
 
-import op "github.com/mmcloughlin/avo/operand"
+import (
+	op "github.com/mmcloughlin/avo/operand"
+
+	"github.com/weft/weft/devices/cpu/internal/gen/layout"
+)
 
 const (
 	spanLen      = 32 // values; the unit in which activations are laid out
@@ -16,9 +20,10 @@ type blockType struct {
 	scaleBytes int // 1 for an exponent, 2 for an F16, 4 for an F16 and a shift
 	groupBytes int
 
-	bits   int // of a value
-	coding coding
+	bits   int    // of a value
 	levels []int8 // if set, a value picks one of these
+	// midpoint is what makes the bytes that a dot product takes unsigned.
+	midpoint byte
 	// signed values span a byte. A dot product takes them plus 128. Without one,
 	// their signs move to the activations, and each step is widened on its own.
 	signed bool
@@ -33,7 +38,6 @@ type blockType struct {
 
 	// Where ggml's block differs from the packed one.
 	scaleAt, groupsAt int
-	plain             func(span, step, bit int) place
 	hasFifthBits      bool
 }
 
@@ -61,40 +65,40 @@ var (
 )
 
 var blockTypes = []blockType{
-	{name: "Q4_0", spans: 1, scaleBytes: 2, bits: 4, coding: fourBits,
+	{name: "Q4_0", spans: 1, scaleBytes: 2, bits: 4, midpoint: 8,
 		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre8At}}},
-	{name: "Q4_1", spans: 1, scaleBytes: 4, bits: 4, coding: fourBits, runs: nibbleSpan},
-	{name: "Q5_0", spans: 1, scaleBytes: 2, bits: 5, coding: fiveBits, hasFifthBits: true,
+	{name: "Q4_1", spans: 1, scaleBytes: 4, bits: 4, runs: nibbleSpan},
+	{name: "Q5_0", spans: 1, scaleBytes: 2, bits: 5, midpoint: 16, hasFifthBits: true,
 		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre16At}}},
-	{name: "Q5_1", spans: 1, scaleBytes: 4, bits: 5, coding: fiveBits, hasFifthBits: true,
+	{name: "Q5_1", spans: 1, scaleBytes: 4, bits: 5, hasFifthBits: true,
 		runs: nibbleSpan, narrowRuns: nibbleHalves},
-	{name: "Q8_0", spans: 1, scaleBytes: 2, bits: 8, coding: eightBits, signed: true,
+	{name: "Q8_0", spans: 1, scaleBytes: 2, bits: 8, midpoint: 128, signed: true,
 		runs: []run{{steps: inOrder, centreAt: narrowCentre8At, centreTimes: 16}}, narrowRuns: []run{{steps: inOrder}}},
-	{name: "IQ4_NL", spans: 1, scaleBytes: 2, bits: 4, coding: fourBits, levels: nonLinearLevels, signed: true,
+	{name: "IQ4_NL", spans: 1, scaleBytes: 2, bits: 4, midpoint: 128, levels: nonLinearLevels, signed: true,
 		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre8At, centreTimes: 16}}, narrowRuns: nibbleSpan},
-	{name: "MXFP4", spans: 1, scaleBytes: 1, bits: 4, coding: fourBits, levels: fp4LevelsPlus16,
+	{name: "MXFP4", spans: 1, scaleBytes: 1, bits: 4, midpoint: 16, levels: fp4LevelsPlus16,
 		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre16At}}},
 
-	{name: "Q2_K", spans: 8, scaleBytes: 4, groupBytes: 16, bits: 2, coding: twoBits,
+	{name: "Q2_K", spans: 8, scaleBytes: 4, groupBytes: 16, bits: 2,
 		runs:          []run{{steps: inOrder[:4]}, {steps: inOrder[4:], group: 1}},
 		groupsPerSpan: 2, groupScales: fourBitGroups(0), groupMins: fourBitGroups(1), unsignedScales: true,
-		scaleAt: 80, plain: plainQ2K},
-	{name: "Q3_K", spans: 8, scaleBytes: 2, groupBytes: 12, bits: 3, coding: threeBits,
+		scaleAt: 80},
+	{name: "Q3_K", spans: 8, scaleBytes: 2, groupBytes: 12, bits: 3, midpoint: 4,
 		runs:          centredHalves(run{centreShift: 3}, 1),
 		groupsPerSpan: 2, groupScales: scalesQ3K,
-		scaleAt: 108, groupsAt: 96, plain: plainQ3K},
-	{name: "Q4_K", spans: 8, scaleBytes: 4, groupBytes: 12, bits: 4, coding: fourBits, runs: nibbleSpan,
+		scaleAt: 108, groupsAt: 96},
+	{name: "Q4_K", spans: 8, scaleBytes: 4, groupBytes: 12, bits: 4, runs: nibbleSpan,
 		groupsPerSpan: 1, groupScales: sixBitGroups(0), groupMins: sixBitGroups(1), unsignedScales: true,
-		groupsAt: 4, plain: plainQ4K},
-	{name: "Q5_K", spans: 8, scaleBytes: 4, groupBytes: 12, bits: 5, coding: fiveBits,
+		groupsAt: 4},
+	{name: "Q5_K", spans: 8, scaleBytes: 4, groupBytes: 12, bits: 5,
 		runs: nibbleSpan, narrowRuns: nibbleHalves,
 		groupsPerSpan: 1, groupScales: sixBitGroups(0), groupMins: sixBitGroups(1), unsignedScales: true,
-		groupsAt: 4, plain: plainQ5K},
-	{name: "Q6_K", spans: 8, scaleBytes: 2, groupBytes: 16, bits: 6, coding: sixBits,
+		groupsAt: 4},
+	{name: "Q6_K", spans: 8, scaleBytes: 2, groupBytes: 16, bits: 6, midpoint: 32,
 		runs:          centredHalves(run{}, 1),
 		groupsPerSpan: 2, groupScales: scalesQ6K,
-		scaleAt: 208, groupsAt: 192, plain: plainQ6K},
-	{name: "IQ4_XS", spans: 8, scaleBytes: 2, groupBytes: 6, bits: 4, coding: fourBits, levels: nonLinearLevels, signed: true,
+		scaleAt: 208, groupsAt: 192},
+	{name: "IQ4_XS", spans: 8, scaleBytes: 2, groupBytes: 6, bits: 4, midpoint: 128, levels: nonLinearLevels, signed: true,
 		runs: centredHalves(run{centreTimes: 4}, 0), narrowRuns: nibbleSpan,
 		groupsPerSpan: 1, groupScales: scalesIQ4XS},
 }
@@ -130,9 +134,9 @@ func (t blockType) runsOn(set isa) []run {
 }
 
 // pieces are the parts of a span's words that make up the values of a step.
-func (t blockType) pieces(step int) (pieces []piece) {
+func (t blockType) pieces(step int) (pieces []layout.Piece) {
 	for bit := range t.bits {
-		pieces = gather(pieces, t.coding(step, bit), bit)
+		pieces = layout.Gather(pieces, layout.Packed[t.bits](step, bit), bit)
 	}
 	return pieces
 }
