@@ -2,8 +2,6 @@ package devicetest
 
 import "github.com/weft/weft/graph"
 
-func init() { families = append(families, fusedScenarios) }
-
 // fusedScenarios reach what a GPU keeps for the usual head sizes, and for experts.
 func fusedScenarios() []*scenario {
 	steps := [][]int{{5, 70, 1}, {1}, {9, 0, 3}}

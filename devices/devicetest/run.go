@@ -69,7 +69,7 @@ func advertised(info devices.Info, g *graph.Graph) error {
 // families lists the functions that make the cases.
 var families = []func() []*scenario{
 	elementScenarios, moveScenarios, rowScenarios, matMulScenarios, attentionScenarios, chainScenarios,
-	expertScenarios, steerScenarios, imageScenarios, mathsScenarios, maskedScenarios, quantizeScenarios,
+	expertScenarios, steerScenarios, imageScenarios, mathsScenarios, maskedScenarios, quantizeScenarios, fusedScenarios,
 }
 
 func scenarios() (all []*scenario) {
