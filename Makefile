@@ -14,9 +14,9 @@ lint:
 	cd $(GENERATORS) && go vet ./... && golangci-lint run ./...
 
 generate: ## Rewrite the CPU kernels' assembly
-	cd $(GENERATORS) && go run ./matmul && go run ./vector
+	cd $(GENERATORS) && go run ./matmul && go run ./vector && go run ./arm64
 
-bench: ## Against llama.cpp; see docs/performance.md
+bench: ## Against llama.cpp and ik_llama.cpp; see docs/performance.md
 	go run ./bench $(ARGS)
 
 conformance: ## Against transformers, llama.cpp and published tokenizer cases; see conformance/doc.go
