@@ -24,26 +24,25 @@ func longContext(ctx context.Context, r rig) (_ []comparison, err error) {
 	if err != nil {
 		return nil, err
 	}
-	endpoints := []endpoint{ours.endpoint}
-	for _, peer := range []struct {
-		name, bin string
-		flags     []string
-	}{
-		{llamaName, r.peer.bin, []string{"-fa", "on", "-dev", "none", "--cache-ram", "0"}},
-		{ikName, r.ik.bin, nil},
-		{ikName + " -rtr", r.ik.bin, []string{"-rtr"}},
-	} {
-		if peer.bin == "" {
-			continue
-		}
-		e, err := r.serveLlama(ctx, &running, peer.bin, arrangement{name: peer.name, context: length, flags: append(peer.flags, "--slot-save-path", r.modelDir+"/")})
-		if err == nil {
-			err = r.fill(ctx, e, prompt)
-		}
-		if err != nil {
+	peer, err := r.serveLlama(ctx, &running, r.peer.bin, arrangement{
+		name: llamaName, context: length, flags: []string{"-fa", "on", "-dev", "none", "--cache-ram", "0", "--slot-save-path", r.modelDir + "/"},
+	})
+	if err == nil {
+		err = r.fill(ctx, peer, prompt)
+	}
+	if err != nil {
+		return nil, err
+	}
+	endpoints := []endpoint{ours.endpoint, peer}
+	if r.ik.bin != "" {
+		if peer, err = r.serveLlama(ctx, &running, r.ik.bin, arrangement{name: ikName, context: length, flags: []string{"-rtr", "--log-disable"}}); err != nil {
 			return nil, err
 		}
-		endpoints = append(endpoints, e)
+		endpoints = append(endpoints, peer)
+	}
+	// This round reads the prompt, and does not count.
+	if _, err := decodeRates(ctx, 1, prompt, endpoints...); err != nil {
+		return nil, err
 	}
 	rates, err := decodeRates(ctx, r.rounds, prompt, endpoints...)
 	if err != nil {
@@ -57,11 +56,11 @@ func longContext(ctx context.Context, r rig) (_ []comparison, err error) {
 	return []comparison{atLeast(1.1, "decode at 8,192, tokens/s", rates[0], endpoints[best].name, rates[best])}, nil
 }
 
-// fill puts the prompt into a peer's cache. That takes minutes, so the cache is
+// fill puts the prompt into llama.cpp's cache. That takes minutes, so the cache is
 // saved, and serves for every mix of the generated model: its values do not change the time.
 func (r rig) fill(ctx context.Context, e endpoint, prompt []int32) error {
 	shapes, _, _ := strings.Cut(trial{model: r.model}.modelName(), "-random-")
-	file := fmt.Sprintf("%s-%s.slot", shapes, strings.Fields(e.name)[0])
+	file := shapes + ".slot"
 	action := "restore"
 	if _, err := os.Stat(filepath.Join(r.modelDir, file)); err != nil {
 		log.Printf("%s reads %d tokens", e.name, len(prompt))
