@@ -18,7 +18,8 @@ func TestAStopStringEndsTheTextEvenAcrossTokens(t *testing.T) {
 	free := r.ok(textPath, greedy(20, `"logprobs":0`))
 	text, tokens := free.Get("choices.0.text").Str, free.Get("choices.0.logprobs.tokens").Array()
 	stop := tokens[8].Str[len(tokens[8].Str)-1:] + tokens[9].Str + tokens[10].Str[:1]
-	want, field := text[:strings.Index(text, stop)], `"stop":["never said",`+strconv.Quote(stop)+`]`
+	want, _, _ := strings.Cut(text, stop)
+	field := `"stop":["never said",`+strconv.Quote(stop)+`]`
 	whole := r.ok(textPath, greedy(20, field))
 	if whole.Get("choices.0.text").Str != want || whole.Get("choices.0.finish_reason").Str != "stop" || whole.Get("usage.completion_tokens").Int() > 11 {
 		t.Errorf("stopping %q at %q gave %s", text, stop, whole.text)

@@ -244,7 +244,7 @@ type eventStream struct {
 
 func (r *rig) stream(path, body string) *eventStream {
 	r.Helper()
-	got, err := r.client.Do(r.request(path, body)) //nolint:bodyclose // the cleanup closes it
+	got, err := r.client.Do(r.request(path, body))
 	must(r.T, err)
 	r.Cleanup(func() { _ = got.Body.Close() })
 	if got.StatusCode != http.StatusOK || !strings.HasPrefix(got.Header.Get("Content-Type"), "text/event-stream") {
