@@ -143,8 +143,12 @@ func TestEachArchitectureRunsThroughTheGateway(t *testing.T) {
 				g.llama(t, "llama-perplexity", args...)
 				out, log := g.llama(t, "llama-perplexity", slices.Concat(args, g.offload(), []string{"--kl-divergence"})...)
 				divergence := figure(t, meanDivergence, append(out, log...))
-				if t.Logf("mean divergence %g", divergence); !(divergence < 1e-3) {
-					t.Error("the limit is 0.001")
+				limit := 1e-3
+				if way == "q8_0_cache" { // ggml then rounds the queries to 8 bits too, and weft does not
+					limit = 5e-3
+				}
+				if t.Logf("mean divergence %g", divergence); !(divergence < limit) {
+					t.Errorf("the limit is %g", limit)
 				}
 			})
 		}
