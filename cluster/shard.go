@@ -6,12 +6,12 @@ import (
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/protocol"
-	"github.com/weft/weft/split"
+	"github.com/weft/weft/internal/shard"
 )
 
 // fileShard is a share of a weight in a file. Its origin lets its hash be remembered.
 type fileShard struct {
-	split.Shard
+	shard.Source
 	whole graph.Origin
 }
 
@@ -23,9 +23,9 @@ func (s fileShard) Origin() graph.Origin {
 
 // sourceOf returns a weight's source, as a graph.FileSource if it is in a file.
 func sourceOf(weight *graph.Node) graph.Source {
-	if shard, ok := weight.Source().(split.Shard); ok {
-		if file, ok := shard.Whole.(graph.FileSource); ok {
-			return fileShard{shard, file.Origin()}
+	if share, ok := weight.Source().(shard.Source); ok {
+		if file, ok := share.Whole.(graph.FileSource); ok {
+			return fileShard{share, file.Origin()}
 		}
 	}
 	return weight.Source()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
 )
 
@@ -26,6 +25,9 @@ func byTensors(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 	a, err := analyseFor(g, members, opts)
 	if err != nil {
 		return nil, fmt.Errorf("this graph's tensors cannot be shared, because %w: use --parallel layers", err)
+	}
+	if members = a.withRoom(members); len(members) < 2 {
+		return byLayers(g, table, opts)
 	}
 	s, err := newSharing(a, seat(members, opts.Keep), maxTeam)
 	if err != nil {
@@ -62,6 +64,9 @@ func fastestSharing(g *graph.Graph, table []Device, opts Options) (best *sharing
 	if err != nil {
 		return nil
 	}
+	if members = a.withRoom(members); len(members) < 2 {
+		return nil
+	}
 	fewest := len(members)
 	if !opts.Spread {
 		fewest = a.fewestHolding(members)
@@ -84,10 +89,18 @@ func fastestSharing(g *graph.Graph, table []Device, opts Options) (best *sharing
 	return best
 }
 
+// room is the memory that d has for weights and state.
+func (a *analysis) room(d Device) int64 { return d.FreeMemory - d.Reserve - a.scratch }
+
+// withRoom drops the members that are too full to take any share.
+func (a *analysis) withRoom(members []Device) []Device {
+	return slices.DeleteFunc(members, func(d Device) bool { return a.room(d) <= 0 })
+}
+
 func (a *analysis) fewestHolding(members []Device) int {
 	var room int64
 	for i, d := range members {
-		if room += d.FreeMemory - d.Reserve - a.scratch; room >= a.resident {
+		if room += a.room(d); room >= a.resident {
 			return i + 1
 		}
 	}
@@ -104,16 +117,12 @@ func analyseFor(g *graph.Graph, members []Device, opts Options) (*analysis, erro
 // candidates lists the devices that can run all of g, the fastest first. A
 // worker's CPU counts only if none of its accelerators does.
 func candidates(g *graph.Graph, table []Device) []Device {
-	type kernel struct {
-		op  graph.Op
-		typ graph.Type
-	}
 	able, checked := slices.Clone(table), map[kernel]bool{}
 	for _, n := range g.Nodes() {
 		if n.Op().Family() != graph.Compute {
 			continue
 		}
-		if k := (kernel{n.Op(), devices.OperandType(n)}); !checked[k] {
+		if k := kernelOf(n); !checked[k] {
 			checked[k], able = true, slices.DeleteFunc(able, func(d Device) bool { return !d.Supports(n) })
 		}
 	}

@@ -11,19 +11,23 @@ import (
 	"github.com/weft/weft/graph"
 )
 
+// kernel is what a device advertises: nodes of one kernel run on the same devices.
+type kernel struct {
+	op  graph.Op
+	typ graph.Type
+}
+
+func kernelOf(n *graph.Node) kernel { return kernel{n.Op(), devices.OperandType(n)} }
+
 // restrict finds the devices that each task may run on.
 func (p *planner) restrict() error {
 	pins, err := p.pinsByNode()
 	if err != nil {
 		return err
 	}
-	type kernel struct {
-		op  graph.Op
-		typ graph.Type
-	}
 	capable, places := map[kernel][]int{}, map[string][]int{}
 	for _, task := range p.tasks {
-		k := kernel{task.Op(), devices.OperandType(task)}
+		k := kernelOf(task)
 		if capable[k] == nil {
 			capable[k] = p.where(func(d Device) bool { return d.Supports(task) })
 		}

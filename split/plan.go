@@ -82,18 +82,21 @@ type Plan struct {
 // Split is a run of nodes on one device that waits only at its start. Splits on
 // different devices run at once unless one needs the other.
 type Split struct {
-	Part   int
+	Part   int           // an index into the plan's Parts
 	Nodes  []*graph.Node // of the graph that was planned
 	Needs  []int         // the splits whose results it receives
-	Reason string
+	Reason string        // why they are on that device, for people: the wording may change
 }
 
 // Part is all that one device does: its splits, joined into one graph whose
 // inputs and outputs are the ends of transfers.
 type Part struct {
-	Device                                Device
-	Graph                                 *graph.Graph
-	WeightBytes, StateBytes, ScratchBytes int64
+	Device Device
+	Graph  *graph.Graph
+	// WeightBytes and StateBytes are the sizes of Graph's weights and state.
+	WeightBytes, StateBytes int64
+	// ScratchBytes allows for the largest run's activations, and the device's Reserve.
+	ScratchBytes int64
 }
 
 // Bytes is the memory that the part needs.

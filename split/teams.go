@@ -31,7 +31,7 @@ type sharing struct {
 }
 
 // newSharing gives the graph to members, in teams of at most teamSize, by their speed
-// and as far as their memory allows.
+// and as far as their memory allows. Each must have some room.
 func newSharing(a *analysis, members []Device, teamSize int) (*sharing, error) {
 	s := &sharing{analysis: a, members: members}
 	for left, first := (len(members)+teamSize-1)/teamSize, 0; left > 0; left-- {
@@ -42,8 +42,8 @@ func newSharing(a *analysis, members []Device, teamSize int) (*sharing, error) {
 		}
 	}
 	speeds, limits := steadySpeeds(members), make([]float64, len(members))
-	for rank := range members {
-		limits[rank] = float64(max(s.room(rank), 0)) / float64(a.resident)
+	for rank, d := range members {
+		limits[rank] = float64(a.room(d)) / float64(a.resident)
 	}
 	// Shares are rounded, and some weights are held by all, so a device may end up
 	// with more than it was meant to.
@@ -55,8 +55,8 @@ func newSharing(a *analysis, members []Device, teamSize int) (*sharing, error) {
 		s.demand()
 		fits := true
 		for rank, held := range s.held() {
-			if room := s.room(rank); held > room {
-				limits[rank], fits = s.fractions[rank]*min(float64(max(room, 0))/float64(held), leastRelief), false
+			if room := a.room(members[rank]); held > room {
+				limits[rank], fits = s.fractions[rank]*min(float64(room)/float64(held), leastRelief), false
 			}
 		}
 		if fits {
@@ -65,10 +65,6 @@ func newSharing(a *analysis, members []Device, teamSize int) (*sharing, error) {
 		}
 	}
 	return nil, &FitError{Need: a.resident + int64(len(members))*(a.scratch+members[0].Reserve), Devices: members}
-}
-
-func (s *sharing) room(rank int) int64 {
-	return s.members[rank].FreeMemory - s.members[rank].Reserve - s.scratch
 }
 
 // steadySpeeds rounds speeds to steps, so that noise seldom moves a share and

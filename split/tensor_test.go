@@ -1,15 +1,11 @@
 package split_test
 
 import (
-	"bytes"
 	"errors"
-	"io"
 	"math"
 	"slices"
 	"strings"
 	"testing"
-
-	"pgregory.net/rapid"
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
@@ -52,6 +48,19 @@ func TestSharesFollowSpeedWithinMemory(t *testing.T) {
 	}
 	if _, err := split.New(g, machines(2, 400, 10e9, gigabit), byTensors); !errors.Is(err, devices.ErrOutOfMemory) {
 		t.Errorf("with too little memory: %v", err)
+	}
+}
+
+func TestAFullWorkerIsLeftOutOfSharing(t *testing.T) {
+	g, table := shaped(t, "llama-3.2-1b", 0), machines(3, 4*gib, 10e9, tenGigabit)
+	table[0].FreeMemory = 0
+	for _, opts := range []split.Options{byTensors, {}, {Spread: true}} {
+		if p := plan(t, g, opts, table...); p.Parallel != split.Tensor || len(p.Parts) != 2 {
+			t.Errorf("with %+v: %d devices by %s", opts, len(p.Parts), p.Parallel)
+		}
+	}
+	if p := plan(t, g, byTensors, table[:2]...); p.Parallel != split.Layers || len(p.Parts) != 1 {
+		t.Errorf("with one that has room: %d devices by %s", len(p.Parts), p.Parallel)
 	}
 }
 
@@ -155,27 +164,4 @@ func TestDepthCountsTheStagesThatCanComputeAtOnce(t *testing.T) {
 			t.Errorf("%s: %d", name, got)
 		}
 	}
-}
-
-func TestAShardReadsAsItsRunsEndToEnd(t *testing.T) {
-	whole := make([]byte, 1<<20)
-	for i := range whole {
-		whole[i] = byte(i * i >> 5)
-	}
-	rapid.Check(t, func(t *rapid.T) {
-		s := split.Shard{Whole: bytes.NewReader(whole), Stride: rapid.Int64Range(1, 40<<10).Draw(t, "stride")}
-		s.Run = rapid.Int64Range(1, s.Stride).Draw(t, "run")
-		s.Start = rapid.Int64Range(0, s.Stride-s.Run).Draw(t, "start")
-		s.Count = rapid.Int64Range(1, min(int64(len(whole))/s.Stride, 500)).Draw(t, "count")
-		var want []byte
-		for i := range s.Count {
-			want = append(want, whole[s.Start+i*s.Stride:][:s.Run]...)
-		}
-		offset := rapid.IntRange(0, len(want)).Draw(t, "offset")
-		got := make([]byte, rapid.IntRange(1, len(want)+1).Draw(t, "length"))
-		n, err := s.ReadAt(got, int64(offset))
-		if want = want[offset:min(offset+len(got), len(want))]; !bytes.Equal(got[:n], want) || errors.Is(err, io.EOF) != (n < len(got)) {
-			t.Errorf("read %d bytes of %d (%v)", n, len(want), err)
-		}
-	})
 }

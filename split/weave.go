@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/shard"
 )
 
 // weaver builds each device's graph from its pieces. All keep the order of the
@@ -155,6 +156,17 @@ func (w *weaver) declare(l *loom, p *piece) *graph.Tensor {
 		return l.State(name, n.Type(), shape[:]...)
 	}
 	return l.Weight(name, shardOf(n, p.span), n.Type(), shape[:]...)
+}
+
+func shardOf(weight *graph.Node, s span) graph.Source {
+	if weight.Source() == nil {
+		return nil
+	}
+	bytes := func(length int64) int64 {
+		return weight.Type().RowBytes(length * inside(weight.Shape(), s.axis))
+	}
+	stride := bytes(weight.Shape()[s.axis].Max())
+	return shard.Source{Whole: weight.Source(), Start: bytes(s.from), Run: bytes(s.count()), Stride: stride, Count: weight.MaxBytes() / stride}
 }
 
 func (w *weaver) compute(l *loom, p *piece) *graph.Tensor {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/shard"
 	"github.com/weft/weft/internal/store"
 	"github.com/weft/weft/rpc"
-	"github.com/weft/weft/split"
 )
 
 // fill gives b a weight's bytes: from this machine's copy of the file, else the
@@ -47,13 +47,13 @@ func (w *Worker) fill(s *rpc.Stream, b *buffer, weight *protocol.Weight) error {
 
 // viewOf picks a weight's bytes from its file.
 func viewOf(weight *protocol.Weight, size int64) func(io.ReaderAt) io.ReaderAt {
-	shard := split.Shard{Start: weight.Offset, Run: size, Stride: size, Count: 1}
+	view := shard.Source{Start: weight.Offset, Run: size, Stride: size, Count: 1}
 	if weight.Run > 0 && weight.Run <= weight.Stride && weight.Stride <= graph.MaxTensorBytes {
-		shard.Run, shard.Stride, shard.Count = weight.Run, weight.Stride, size/weight.Run
+		view.Run, view.Stride, view.Count = weight.Run, weight.Stride, size/weight.Run
 	}
 	return func(file io.ReaderAt) io.ReaderAt {
-		shard.Whole = file
-		return shard
+		view.Whole = file
+		return view
 	}
 }
 

@@ -1,27 +1,13 @@
-package split
+// Package shard reads a share of a weight out of the whole.
+package shard
 
-import (
-	"io"
+import "io"
 
-	"github.com/weft/weft/graph"
-)
-
-// Shard is the source of one device's share of a weight: Count runs of Run bytes
+// Source is one device's share of a weight: Count runs of Run bytes
 // of the whole, which begin Stride apart from Start on.
-type Shard struct {
-	Whole                     graph.Source
+type Source struct {
+	Whole                     io.ReaderAt
 	Start, Run, Stride, Count int64
-}
-
-func shardOf(weight *graph.Node, s span) graph.Source {
-	if weight.Source() == nil {
-		return nil
-	}
-	bytes := func(length int64) int64 {
-		return weight.Type().RowBytes(length * inside(weight.Shape(), s.axis))
-	}
-	stride := bytes(weight.Shape()[s.axis].Max())
-	return Shard{Whole: weight.Source(), Start: bytes(s.from), Run: bytes(s.count()), Stride: stride, Count: weight.MaxBytes() / stride}
 }
 
 const (
@@ -31,7 +17,7 @@ const (
 )
 
 // ReadAt reads the runs as if they lay end to end.
-func (s Shard) ReadAt(p []byte, offset int64) (n int, err error) {
+func (s Source) ReadAt(p []byte, offset int64) (n int, err error) {
 	var batch []byte
 	for n < len(p) {
 		at, rest := offset+int64(n), p[n:]
