@@ -27,10 +27,12 @@ type Config struct {
 	// Pins place tensors by name, in every graph.
 	Pins []split.Pin
 
-	// Timeout is how long a worker may be silent before it counts as lost.
+	// Timeout is how long a worker may be silent before it counts as lost. 0 is
+	// [DefaultTimeout].
 	Timeout time.Duration
 	// Wait is how long a program waits for a worker to join, when those that are
-	// left after a loss cannot hold it.
+	// left after a loss cannot hold it. It waits a second at least, even if Wait is
+	// 0, and no longer than that for local workers.
 	Wait time.Duration
 
 	// CacheDir is where the hashes of weight files and measured speeds are
@@ -50,7 +52,8 @@ type LocalWorkers struct {
 	Threads int
 	// Memory limits each device of each. 0 divides the machine's among them.
 	Memory int64
-	// Devices is what each offers: "cpu", "cuda" or "cuda:N". Empty is all.
+	// Devices is what each offers: "cpu", "cuda", "cuda:N" or "ggml:127.0.0.1:PORT".
+	// Empty is the CPU and every GPU.
 	Devices []string
 }
 

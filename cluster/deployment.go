@@ -20,7 +20,7 @@ type deployment struct {
 	plan      *split.Plan
 	graph     *graph.Graph
 	depth     int
-	relayed   [][2]string
+	relayed   []Relay
 	stations  []*station
 	transfers map[string]split.Transfer
 	results   map[string]int // each output's position, by the name of its transfer
@@ -212,7 +212,7 @@ func (d *deployment) linker(c *Cluster) func(context.Context, *station) error {
 		for i, to := range d.stations {
 			if slices.Contains(response.Relayed, i) {
 				d.mu.Lock()
-				d.relayed = append(d.relayed, [2]string{s.peer.name, to.peer.name})
+				d.relayed = append(d.relayed, Relay{From: s.peer.name, To: to.peer.name})
 				d.mu.Unlock()
 				c.log.Warn("one worker cannot reach another, so their tensors pass through here", "from", s.peer.name, "to", to.peer.name)
 			}

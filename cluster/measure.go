@@ -16,34 +16,6 @@ import (
 	"github.com/weft/weft/split"
 )
 
-// plan plans g over table. Measuring takes time, so it is done only where the
-// figures could change the choice.
-func (c *Cluster) plan(ctx context.Context, g *graph.Graph, table deviceTable, keep *split.Plan) (*split.Plan, error) {
-	opts := c.options(keep)
-	if opts.Parallel == split.Auto && len(table.devices) > 1 {
-		if hoped, err := split.New(g, table.atBest(), opts); err == nil && hoped.Parallel == split.Tensor {
-			c.measure(ctx, g, table)
-		} else if err == nil {
-			opts.Parallel = split.Layers
-		}
-	}
-	return split.New(g, table.devices, opts)
-}
-
-// atBest is the table with free links, and a usual speed where none is known.
-func (t deviceTable) atBest() []split.Device {
-	const perThread, accelerator = 10e9, 300e9
-	devices := slices.Clone(t.devices)
-	for i, d := range devices {
-		if d.Bandwidth == 0 && d.Kind == "cpu" {
-			devices[i].Bandwidth = perThread * float64(min(d.Threads, max(len(d.Host.Cores), 1)))
-		} else if d.Bandwidth == 0 {
-			devices[i].Bandwidth = accelerator
-		}
-	}
-	return devices
-}
-
 // measure fills in what the cost model needs. A figure that cannot be had stays
 // out: if that is because its worker is lost, loading will find so.
 func (c *Cluster) measure(ctx context.Context, g *graph.Graph, table deviceTable) {

@@ -70,10 +70,6 @@ type Stats struct {
 	SentBytes int64
 }
 
-// Relayed lists the senders and receivers, by name, whose tensors pass through this
-// process under the plan in use, because the one cannot reach the other.
-func (p *Program) Relayed() [][2]string { return slices.Clone(p.current.Load().relayed) }
-
 // Stats returns the figures so far.
 func (p *Program) Stats() Stats {
 	return Stats{Recoveries: p.recoveries.Load(), SentBytes: p.sent.Load()}

@@ -197,12 +197,3 @@ func workersOf(plan *split.Plan) (names []string) {
 	}
 	return names
 }
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}

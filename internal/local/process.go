@@ -19,7 +19,7 @@ const marker = "_WEFT_LOCAL_WORKER"
 
 // Spec describes a worker. It goes by a pipe, which keeps the key from others.
 type Spec struct {
-	Name     string
+	Name     string // set by [Start], as Sharers is
 	Key      rpc.Key
 	Threads  int
 	Memory   int64
@@ -31,16 +31,16 @@ type Spec struct {
 // greeting is the child's one message.
 type greeting struct{ Address, Error string }
 
-// Process is a running worker.
-type Process struct {
-	Address string
+// child is a running worker.
+type child struct {
+	address string
 	process *os.Process
 	exited  chan struct{}
 }
 
-// Start starts a worker on loopback. It exits when its standard input closes,
+// spawn starts a worker on loopback. It exits when its standard input closes,
 // which the system sees to if this process dies.
-func Start(ctx context.Context, spec Spec) (*Process, error) {
+func spawn(ctx context.Context, spec Spec) (*child, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("finding this program, to start a local worker: %w", err)
@@ -53,7 +53,7 @@ func Start(ctx context.Context, spec Spec) (*Process, error) {
 	if err := errors.Join(inErr, outErr); err != nil {
 		return nil, err
 	}
-	p := &Process{exited: make(chan struct{})}
+	p := &child{exited: make(chan struct{})}
 	greeted := make(chan error, 1)
 	go func() {
 		defer close(p.exited)
@@ -68,7 +68,7 @@ func Start(ctx context.Context, spec Spec) (*Process, error) {
 		stop := context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })
 		var g greeting
 		err := errors.Join(json.NewEncoder(stdin).Encode(spec), json.NewDecoder(stdout).Decode(&g))
-		if p.Address = g.Address; !stop() {
+		if p.address = g.Address; !stop() {
 			err = context.Cause(ctx)
 		} else if g.Error != "" {
 			err = errors.New(g.Error)
@@ -77,14 +77,14 @@ func Start(ctx context.Context, spec Spec) (*Process, error) {
 		_ = cmd.Wait() // the heartbeats tell of an early end
 	}()
 	if err := <-greeted; err != nil {
-		p.Stop()
+		p.stop()
 		return nil, fmt.Errorf("worker %s did not start: %w", spec.Name, err)
 	}
 	return p, nil
 }
 
-// Stop ends the worker, which has nothing to save, and waits for that.
-func (p *Process) Stop() {
+// stop ends the worker, which has nothing to save, and waits for that.
+func (p *child) stop() {
 	if p.process != nil {
 		_ = p.process.Kill() // fails only if it has ended
 	}

@@ -75,10 +75,6 @@ func (q *queue) get(id uint64) (*run, error) {
 	return r, nil
 }
 
-func (q *queue) start(id uint64, params []int64) error {
-	return q.begin(protocol.Parcel{Run: id, Params: params})
-}
-
 // begin lets a run begin. Only the coordinator's reader calls it.
 func (q *queue) begin(start protocol.Parcel) error {
 	id := start.Run

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/split"
 )
@@ -40,7 +41,7 @@ func (m *Model) Layout() Layout {
 	layout := Layout{Links: linksOf(plan)}
 	relayed := m.program.Relayed()
 	for i, l := range layout.Links {
-		layout.Links[i].Relayed = slices.Contains(relayed, [2]string{l.From, l.To})
+		layout.Links[i].Relayed = slices.Contains(relayed, cluster.Relay{From: l.From, To: l.To})
 	}
 	for _, p := range plan.Parts {
 		layout.Parts = append(layout.Parts, Part{

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/doctor"
@@ -46,23 +45,13 @@ func examine(ctx context.Context, s cli.Cluster) (doctor.Report, error) {
 
 // examineLocal starts the workers itself, since a cluster keeps their key private.
 func examineLocal(ctx context.Context, s cli.Cluster) (doctor.Report, error) {
-	const maxWorkers = 64
-	if s.Local < 1 || s.Local > maxWorkers {
-		return doctor.Report{}, fmt.Errorf("cannot start %d local workers: the number must be from 1 to %d", s.Local, maxWorkers)
+	key := rpc.NewKey()
+	workers, err := local.Start(ctx, s.Local, local.Spec{Key: key, Threads: s.Threads, Memory: int64(s.Memory), Devices: s.Devices})
+	if err != nil {
+		return doctor.Report{}, err
 	}
-	key, addresses := rpc.NewKey(), make([]string, s.Local)
-	for i := range addresses {
-		child, err := local.Start(ctx, local.Spec{
-			Name: "local-" + strconv.Itoa(i), Key: key, Sharers: s.Local,
-			Threads: s.Threads, Memory: int64(s.Memory), Devices: s.Devices,
-		})
-		if err != nil {
-			return doctor.Report{}, err
-		}
-		defer child.Stop()
-		addresses[i] = child.Address
-	}
-	return doctor.Examine(ctx, addresses, key)
+	defer workers.Stop()
+	return doctor.Examine(ctx, workers.Addresses(), key)
 }
 
 func printReport(out io.Writer, r doctor.Report) error {

@@ -1,0 +1,104 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/split"
+)
+
+// Plan returns the plan that Compile would make now, and loads nothing.
+func (c *Cluster) Plan(ctx context.Context, g *graph.Graph) (*split.Plan, error) {
+	table, err := c.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.plan(ctx, g, table, nil)
+}
+
+// Predict is Plan after measuring the workers and their links, so that the plan's
+// Seconds rests on all that can be known. That may take a few seconds.
+func (c *Cluster) Predict(ctx context.Context, g *graph.Graph) (*split.Plan, error) {
+	table, err := c.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c.measure(ctx, g, table)
+	return split.New(g, table.devices, c.options(nil))
+}
+
+// plan plans g over table. Measuring takes time, so it is done only where the
+// figures could change the choice.
+func (c *Cluster) plan(ctx context.Context, g *graph.Graph, table deviceTable, keep *split.Plan) (*split.Plan, error) {
+	opts := c.options(keep)
+	if opts.Parallel == split.Auto && len(table.devices) > 1 {
+		if hoped, err := split.New(g, table.atBest(), opts); err == nil && hoped.Parallel == split.Tensor {
+			c.measure(ctx, g, table)
+		} else if err == nil {
+			opts.Parallel = split.Layers
+		}
+	}
+	return split.New(g, table.devices, opts)
+}
+
+func (c *Cluster) options(keep *split.Plan) split.Options {
+	return split.Options{Parallel: c.cfg.Parallel, Spread: c.cfg.Spread, Pins: c.cfg.Pins, Keep: keep}
+}
+
+// deviceTable is the devices that a plan may use, and their workers by name.
+type deviceTable struct {
+	devices []split.Device
+	peers   map[string]*peer
+}
+
+// survey asks every worker that is staying for its devices.
+func (c *Cluster) survey(ctx context.Context) (deviceTable, error) {
+	peers := slices.DeleteFunc(c.roster.living(), func(p *peer) bool { return p.draining.Err() != nil })
+	responses, errs := make([]protocol.Response, len(peers)), make([]error, len(peers))
+	var calls sync.WaitGroup
+	for i, p := range peers {
+		calls.Go(func() { responses[i], errs[i] = p.call(ctx, protocol.Request{Describe: &protocol.Describe{}}) })
+	}
+	calls.Wait()
+	table := deviceTable{peers: map[string]*peer{}}
+	for i, p := range peers {
+		if errs[i] != nil && !isLoss(errs[i]) {
+			return table, errs[i]
+		}
+		table.peers[p.name] = p
+		for _, d := range responses[i].Devices {
+			table.devices = append(table.devices, split.Device{
+				Info: d.Info, Worker: p.name, Bandwidth: d.Bandwidth, Operations: d.Operations, Reserve: reserve(d.Info),
+				Host: split.Host{ID: p.welcome.Host, Cores: p.welcome.Cores}, CallerLink: p.callerLink(),
+			})
+		}
+	}
+	return table, context.Cause(c.ctx)
+}
+
+// reserve allows for what a program holds besides its arena and work buffer.
+func reserve(d devices.Info) int64 {
+	const perThread, accelerator = 256 << 10, 512 << 20
+	if d.Kind == "cpu" {
+		return int64(d.Threads) * perThread
+	}
+	return min(accelerator, d.Memory/16)
+}
+
+// atBest is the table with free links, and a usual speed where none is known.
+func (t deviceTable) atBest() []split.Device {
+	const perThread, accelerator = 10e9, 300e9
+	devices := slices.Clone(t.devices)
+	for i, d := range devices {
+		if d.Bandwidth == 0 && d.Kind == "cpu" {
+			devices[i].Bandwidth = perThread * float64(min(d.Threads, max(len(d.Host.Cores), 1)))
+		} else if d.Bandwidth == 0 {
+			devices[i].Bandwidth = accelerator
+		}
+	}
+	return devices
+}
