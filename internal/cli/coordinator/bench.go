@@ -83,15 +83,13 @@ type deviceBench struct {
 // benchWorkers gives each device's rates beside its limits, and the time of a run that
 // computes next to nothing.
 func benchWorkers(ctx context.Context, s *cli.Bench) error {
-	c, err := join(ctx, s.Cluster, s.Output)
+	// A config file may set these for models, and the empty run is pinned to its device.
+	s.Parallel, s.Place = split.Layers.String(), nil
+	c, workers, err := joinAndList(ctx, s.Cluster, s.Output, (*cluster.Cluster).Benchmark)
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	workers, err := c.Benchmark(ctx)
-	if err != nil {
-		return err
-	}
 	var results []deviceBench
 	rows := [][]string{{"DEVICE", "READS", "MEMORY LIMIT", "MULTIPLIES", "INTEGER LIMIT", "EMPTY RUN"}}
 	for _, w := range workers {

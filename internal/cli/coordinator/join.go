@@ -53,6 +53,20 @@ func join(ctx context.Context, s cli.Cluster, out cli.Output) (*connection, erro
 	return &connection{Cluster: c, bars: bars}, nil
 }
 
+// joinAndList joins, and has list describe the workers.
+func joinAndList(ctx context.Context, s cli.Cluster, out cli.Output, list func(*cluster.Cluster, context.Context) ([]cluster.Worker, error)) (*connection, []cluster.Worker, error) {
+	c, err := join(ctx, s, out)
+	if err != nil {
+		return nil, nil, err
+	}
+	workers, err := list(c.Cluster, ctx)
+	if err != nil {
+		c.close()
+		return nil, nil, err
+	}
+	return c, workers, nil
+}
+
 func (c *connection) close() {
 	_ = c.Close() // the command's own result is the one to tell
 	c.bars.finish()

@@ -8,19 +8,14 @@ import (
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/rpc"
 )
 
 func nodes(ctx context.Context, s *cli.Nodes, _ []string) error {
-	c, err := join(ctx, s.Cluster, s.Output)
+	c, workers, err := joinAndList(ctx, s.Cluster, s.Output, (*cluster.Cluster).Workers)
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	workers, err := c.Workers(ctx)
-	if err != nil {
-		return err
-	}
 	if s.JSON {
 		return cli.PrintJSON(struct {
 			Workers []cluster.Worker `json:"workers"`
@@ -40,18 +35,4 @@ func nodes(ctx context.Context, s *cli.Nodes, _ []string) error {
 		}
 	}
 	return cli.Table(os.Stdout, rows)
-}
-
-func keygen(_ context.Context, s *cli.Output, _ []string) error {
-	key := rpc.NewKey()
-	if s.JSON {
-		return cli.PrintJSON(struct {
-			Key rpc.Key `json:"key"`
-		}{key})
-	}
-	text, err := key.MarshalText()
-	if err == nil {
-		_, err = fmt.Printf("%s\n", text)
-	}
-	return err
 }
