@@ -53,7 +53,7 @@ linters:
         split:
           files: ["**/split/**", "!$test"]
           list-mode: lax
-          allow: [github.com/weft/weft/graph$, github.com/weft/weft/devices$]
+          allow: [github.com/weft/weft/graph$, github.com/weft/weft/devices$, github.com/weft/weft/internal/shard$]
           deny:
             - { pkg: github.com/weft/weft, desc: planning needs only graphs and what devices advertise }
             - { pkg: net, desc: planning is pure }
