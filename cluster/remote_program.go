@@ -124,7 +124,7 @@ func (p *RemoteProgram) collect(params []int64) (outputs []graph.Data, last prot
 		case err != nil:
 			return nil, last, err
 		case last.Kind == protocol.Done && (len(due) == 0 || last.Error != nil):
-			return outputs, last, nil
+			return outputs, last, nil //nolint:nilerr // the run failed and the stream did not, so the parcel tells
 		case last.Error != nil:
 			return nil, last, last.Error
 		case last.Kind != protocol.Tensor || len(due) == 0 || last.Name != due[0].Name() || last.Size != due[0].Shape().At(params).Bytes(due[0].Type()):

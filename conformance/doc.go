@@ -3,11 +3,19 @@
 //
 //	go test -tags conformance -timeout 60m -v ./conformance
 //
-// They download SmolLM2-135M-Instruct, GPT-2 and all-MiniLM-L6-v2, and need three
+// They download SmolLM2-135M-Instruct, GPT-2 and all-MiniLM-L6-v2, and need cc and these
 // variables:
 //
 //	CONFORMANCE_PYTHON  a Python with torch, transformers, peft, gguf and openai
 //	CONFORMANCE_GGUF    SmolLM2-135M-Instruct as an F16 GGUF, as llama.cpp's
 //	                    convert_hf_to_gguf.py --outtype f16 makes it
 //	LLAMA_BIN           a folder with llama-quantize, llama-perplexity and llama-server
+//	RPC_SERVER_V4       an rpc-server built on ggml 0.12.0
+//	RPC_SERVER_V5       the same on ggml 0.21.0
+//	BACKEND_OPS_V4      test-backend-ops of ggml 0.12.0, built with -DGGML_RPC=ON
+//	                    and shared libraries
+//	BACKEND_OPS_V5      the same of ggml 0.21.0
+//
+// BenchmarkGateway runs the model in BENCH_GGUF, with the llama-bench and the
+// rpc-server in LLAMA_BIN.
 package conformance

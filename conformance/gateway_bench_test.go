@@ -32,11 +32,11 @@ func BenchmarkGateway(b *testing.B) {
 			rates := func(address string) []float64 {
 				out, _, err := run(b.Context(), filepath.Join(tools, "llama-bench"), "-m", model, "--rpc", address,
 					"-ngl", "99", "-fa", "1", "-p", c.prompt, "-n", c.generated, "-r", "3", "-o", "jsonl")
-				require(b, err)
+				must(b, err)
 				var result struct {
 					Rates []float64 `json:"samples_ts"`
 				}
-				require(b, json.Unmarshal(out, &result))
+				must(b, json.Unmarshal(out, &result))
 				return result.Rates
 			}
 			for b.Loop() {
@@ -53,12 +53,12 @@ func BenchmarkGateway(b *testing.B) {
 func startRPCServer(b *testing.B, tools string) (address string) {
 	b.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require(b, err)
+	must(b, err)
 	address = listener.Addr().String()
-	require(b, listener.Close())
+	must(b, listener.Close())
 	_, port, _ := net.SplitHostPort(address)
 	cmd := exec.CommandContext(b.Context(), filepath.Join(tools, "rpc-server"), "-H", "127.0.0.1", "-p", port, "-t", strconv.Itoa(runtime.NumCPU()))
-	require(b, cmd.Start())
+	must(b, cmd.Start())
 	b.Cleanup(func() { _ = cmd.Wait() })
 	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(20 * time.Millisecond) {
 		conn, err := net.Dial("tcp", address)

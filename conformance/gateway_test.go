@@ -23,22 +23,14 @@ type runningGateway struct {
 	errors  chan string // why it ended each connection that it did
 }
 
-// require is must for benchmarks too.
-func require(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func startGateway(t testing.TB, flags ...string) *runningGateway {
 	t.Helper()
-	require(t, buildCoordinator())
+	must(t, buildCoordinator())
 	args := append([]string{"gateway", "--listen", "127.0.0.1:0", "--json", "--worker-timeout", "1m"}, flags...)
 	cmd := exec.CommandContext(t.Context(), filepath.Join(scratch, "coordinator"), args...)
 	log, err := cmd.StderrPipe()
-	require(t, err)
-	require(t, cmd.Start())
+	must(t, err)
+	must(t, cmd.Start())
 	g := &runningGateway{errors: make(chan string, 1024)}
 	ready, done := make(chan string, 1), make(chan struct{})
 	go func() {

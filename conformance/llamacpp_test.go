@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"testing"
 )
 
@@ -24,12 +23,7 @@ func TestPerplexityIsWithinHalfAPercentOfLlamaCpp(t *testing.T) {
 			out, log, err := run(t.Context(), llamaPerplexity, "-m", model, "-f", text, "-c", "512", "-b", "512",
 				"--flash-attn", "off", "--no-escape", "--no-warmup")
 			must(t, err)
-			match := finalEstimate.FindSubmatch(append(out, log...))
-			if match == nil {
-				t.Fatalf("llama-perplexity gave no estimate:\n%s", log)
-			}
-			want, err := strconv.ParseFloat(string(match[1]), 64)
-			must(t, err)
+			want := figure(t, finalEstimate, append(out, log...))
 
 			got := perplexity(t, model, text)
 			percent := 100 * (got/want - 1)

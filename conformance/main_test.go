@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 }
 
 var supplies = map[string]string{
-	"CONFORMANCE_PYTHON": "a Python in which `pip install torch transformers numpy gguf` was run",
+	"CONFORMANCE_PYTHON": "a Python in which `pip install torch transformers peft gguf openai` was run",
 	"CONFORMANCE_GGUF":   "an F16 GGUF of " + smolLM2 + ", made by llama.cpp's convert_hf_to_gguf.py --outtype f16",
 	"LLAMA_BIN":          "a folder with llama.cpp's llama-quantize, llama-perplexity and llama-server (conda-forge's llama.cpp will do)",
 }
@@ -53,7 +53,7 @@ func run(ctx context.Context, program string, args ...string) (stdout, stderr []
 	return out.Bytes(), log.Bytes(), nil
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

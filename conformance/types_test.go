@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -73,12 +72,7 @@ func TestAMixOfTheSmallestTypesHasThePerplexityOfLlamaCpp(t *testing.T) {
 	out, log, err := run(t.Context(), filepath.Join(tools, "llama-perplexity"), "-m", model, "-f", text,
 		"-c", "512", "-b", "512", "--flash-attn", "off", "--no-escape", "--no-warmup")
 	must(t, err)
-	match := finalEstimate.FindSubmatch(append(out, log...))
-	if match == nil {
-		t.Fatalf("llama-perplexity gave no estimate:\n%s", log)
-	}
-	want, err := strconv.ParseFloat(string(match[1]), 64)
-	must(t, err)
+	want := figure(t, finalEstimate, append(out, log...))
 	got := perplexity(t, model, text)
 	t.Logf("weft %.4f, llama.cpp %.4f: %+.2f%%", got, want, 100*(got/want-1))
 	if math.Abs(got/want-1) > 0.005 {

@@ -27,7 +27,6 @@ const (
 type program struct {
 	device   *device
 	graph    *graph.Graph
-	limits   []graph.Param
 	stages   []*stage
 	buffers  []*buffer
 	workSize int64
@@ -45,7 +44,7 @@ func (d *device) Prepare(g *graph.Graph, placed map[string]devices.Placement) (d
 	if err := devices.Check(d.Info(), g, placed); err != nil {
 		return nil, err
 	}
-	p := &program{device: d, graph: g, limits: g.Params(), addresses: make([]cu.DevicePtr, g.Len())}
+	p := &program{device: d, graph: g, addresses: make([]cu.DevicePtr, g.Len())}
 	if err := p.place(placed); err != nil {
 		return nil, err
 	}

@@ -19,7 +19,7 @@ func TestAStopStringEndsTheTextEvenAcrossTokens(t *testing.T) {
 	text, tokens := free.Get("choices.0.text").Str, free.Get("choices.0.logprobs.tokens").Array()
 	stop := tokens[8].Str[len(tokens[8].Str)-1:] + tokens[9].Str + tokens[10].Str[:1]
 	want, _, _ := strings.Cut(text, stop)
-	field := `"stop":["never said",`+strconv.Quote(stop)+`]`
+	field := `"stop":["never said",` + strconv.Quote(stop) + `]`
 	whole := r.ok(textPath, greedy(20, field))
 	if whole.Get("choices.0.text").Str != want || whole.Get("choices.0.finish_reason").Str != "stop" || whole.Get("usage.completion_tokens").Int() > 11 {
 		t.Errorf("stopping %q at %q gave %s", text, stop, whole.text)

@@ -59,7 +59,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 	for {
 		conn, err := listener.Accept()
 		if ctx.Err() != nil && err != nil {
-			return nil //nolint:nilerr // the listener was closed on purpose
+			return nil // the listener was closed on purpose
 		} else if err != nil {
 			return err
 		}

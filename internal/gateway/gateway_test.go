@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"encoding/binary"
+	"hash/fnv"
 	"math"
 	"strings"
 	"testing"
@@ -66,6 +67,21 @@ func TestWeightsAndNothingElseComeFromTheCacheTheSecondTime(t *testing.T) {
 	}
 }
 
+func TestASmallCopyDoesNotKeepItsLargeSourceAlive(t *testing.T) {
+	b, large := &buffer{base: 1 << 20, size: 2048}, make([]byte, 1024)
+	large[1020] = 7
+	b.held.put(0, large)
+	from, to := ggml.Dense(f32, 1), ggml.Dense(f32, 1)
+	from.Buffer, from.Address = 1, b.base+1020
+	to.Buffer, to.Address = 1, b.base+2000
+	s := &session{ctx: t.Context(), buffers: map[uint64]*buffer{1: b}}
+	_, err := s.copy(ggml.Copy{From: from, To: to})
+	must(t, err)
+	if copied := b.held.pieces[1].data; copied[0] != 7 || &copied[0] == &large[1020] {
+		t.Errorf("the copy is %v, and must start with 7 in memory of its own", copied)
+	}
+}
+
 func TestBuffersBelongToTheirConnection(t *testing.T) {
 	l := newLab(t, ggml.V4)
 	owner, other := l.connect(), l.connect()
@@ -115,6 +131,23 @@ func TestALackOfRoomIsAnsweredWithNoBuffer(t *testing.T) {
 	c.alloc(0, workerMemory/4)
 	if got, err := c.Memory(0); got != (ggml.Memory{Free: workerMemory / 4 * 3, Total: workerMemory}) {
 		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestAWeightIsNeverTakenByItsForgeableHash(t *testing.T) {
+	c, data := newLab(t, ggml.V4).connect(), []byte{1, 2, 3, 4, 5, 6, 7, 8}
+	w := c.tensor(c.alloc(0, 64), f32, 2)
+	w.SetName("output.weight")
+	if size, err := c.AllocSize(ggml.AllocSize{Tensor: *w}); size != 8 || err != nil {
+		t.Errorf("it needs %d bytes: %v", size, err)
+	}
+	must(t, c.InitTensor(*w))
+	must(t, c.Set(ggml.Set{Tensor: *w}, data))
+	hash := fnv.New64a()
+	_, err := hash.Write(data)
+	must(t, err)
+	if had, err := c.SetByHash(ggml.SetByHash{Tensor: *w, Hash: hash.Sum64()}); had || err != nil {
+		t.Errorf("got %v, %v", had, err)
 	}
 }
 

@@ -175,6 +175,19 @@ func TestRowsAreQuantisedIntoACache(t *testing.T) {
 	c.expect(y, 127, -3, 0)
 }
 
+func TestQuantisedBlocksThatLieApartAreWrittenWhereTheyLie(t *testing.T) {
+	const block = 34
+	c := newLab(t, ggml.V4).connect()
+	cache, s, values := c.tensor(c.alloc(0, 256), ggml.Type(graph.Q8_0), 32, 6), c.alloc(0, 1024), make([]float32, 64)
+	values[32] = 127
+	apart := c.view(cache, 2*block, 64)
+	apart.Strides[0] = 2 * block // rows 2 and 4
+	c.compute(0, c.op(apart, "CPY", c.set(c.tensor(s, f32, 64), values...)))
+	y := c.op(c.tensor(s, f32, 32), "GET_ROWS", cache, c.setInts(c.tensor(s, i32, 1), 4))
+	c.compute(0, y)
+	c.expect(y, 127, 0)
+}
+
 func TestScatteredWritesReachTheWorkerAndKeepWhatLiesBetween(t *testing.T) {
 	c := newLab(t, ggml.V4).connect()
 	w := c.set(c.tensor(c.alloc(0, 64), f32, 5), 1, 2, 3, 4, 5)

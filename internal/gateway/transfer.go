@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"strings"
@@ -122,7 +123,8 @@ func (s *session) copy(r ggml.Copy) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return true, s.hold(to, data)
+	// A part of a held piece would keep all of that alive, and count for only itself.
+	return true, s.hold(to, bytes.Clone(data))
 }
 
 func (s *session) clear(r ggml.Clear) (struct{}, error) {

@@ -158,7 +158,7 @@ func (t *translator) writeBack() {
 		fits := outputBytes+root.size() <= maxOutputs
 		switch {
 		case !survives:
-		case isFloat(root.typ()) && !(root.wanted && fits):
+		case isFloat(root.typ()) && (!root.wanted || !fits):
 			rows := graph.Shape{root.value.Shape()[0], graph.Dim(root.value.Shape().Max().Rows()), 1, 1}
 			t.setRows(reshape(t.declareState(root), rows), reshape(root.value, rows), t.sequence(int64(rows[1])))
 		case fits:

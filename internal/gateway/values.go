@@ -138,8 +138,8 @@ func (t *translator) scatter(to *tensor, x *graph.Tensor) {
 	step := int64(to.Strides[0])
 	if step == width || counts[0] == 1 {
 		step, width = width, width*counts[0]
-	} else if width = gcd(width, step); typ.Quantized() {
-		width = 0
+	} else {
+		width = gcd(width, step)
 	}
 	width = gcd(gcd(width, offset), to.root.size())
 	for axis := 1; axis < graph.MaxRank; axis++ {

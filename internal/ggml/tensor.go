@@ -14,9 +14,8 @@ const TensorBytes = 296
 // MaxSources is the most operands that a tensor has.
 const MaxSources = 10
 
-// The bits of [Tensor.Flags].
+// The bits of [Tensor.Flags] that matter here.
 const (
-	FlagInput  = 1
 	FlagOutput = 2
 	// FlagCompute must be set on a graph's node, or the server passes over it.
 	FlagCompute = 16
