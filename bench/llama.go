@@ -26,6 +26,9 @@ func (l llama) measure(ctx context.Context, t trial) (s sample, err error) {
 		"-m", t.model, "-o", "json", "-r", "1", "-fa", "0,1",
 		"-p", strconv.Itoa(t.promptTokens()), "-n", strconv.Itoa(t.work.DecodeTokens), "-d", strconv.Itoa(t.work.Depth),
 	}
+	if t.promptTokens() > 0 {
+		args = append(args, "--no-warmup") // it would read the prompt twice, and weft has no warm-up
+	}
 	if t.workers == 1 {
 		args = append(args, "-t", strconv.Itoa(len(t.cores)), "-ngl", "0", "-dev", "none")
 	} else {
