@@ -282,14 +282,18 @@ func TestRowsThatAPanelCannotTakeAreMultipliedDirectly(t *testing.T) {
 		const step = 16
 		own, strict := k.fast, *k.fast
 		strict.directBatch, strict.panelRows, strict.panelStep = step-1, batchRows, step
+		group := 1
+		if step%own.panelRows == 0 { // Arm's panels cannot take a single row
+			group = own.panelRows
+		}
 		x, out := p.input(), make([]float32, 37*19)
 		strict.panel = func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool) {
 			if rows%step != 0 {
 				t.Fatalf("a panel was given %d rows", rows)
 			}
-			for row := range rows {
+			for row := 0; row < rows; row += group {
 				own.panel(w, (*byte)(unsafe.Add(unsafe.Pointer(x), row*xStride)), (*float32)(unsafe.Add(unsafe.Pointer(out), row*outStride)),
-					work, blocks, 1, xStride, outStride, next, resume)
+					work, blocks, group, xStride, outStride, next, resume)
 			}
 		}
 		k.fast = &strict
