@@ -276,7 +276,7 @@ func TestRowsThatAPanelCannotTakeAreMultipliedDirectly(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
 		p := newProblem(level, typ, 2304, 19, 37)
 		k, w := p.weights(true)
-		if k.fast == nil || k.fast.panelStep > 0 {
+		if k.fast == nil || k.fast.panel == nil || k.fast.panelStep > 0 {
 			return
 		}
 		const step = 16
