@@ -53,7 +53,7 @@ func (a *assembler) floatKernel(t floatType, rows int, isPanel bool) {
 				f.addColumns(t, f.sums, count)
 				return
 			}
-			f.prefetch(0, count*t.bytes*tileRows)
+			f.prefetch(count * t.bytes * tileRows)
 			sums := a.registerGrid(rows)
 			sums.each(func(row, v int, sum op.Op) { a.move(f.sums[row][v], sum) })
 			f.addColumns(t, sums, count)
@@ -83,7 +83,7 @@ func (a *assembler) expandFloats(t floatType) string {
 	name, f := a.openExpand(t.name)
 	to := a.pointer("panel")
 	a.repeat(a.argument("blocks"), func() {
-		f.prefetch(0, t.bytes*tileRows)
+		f.prefetch(t.bytes * tileRows)
 		for v, weights := range t.column(a, f.w, 0) {
 			a.VMOVUPS(weights, a.vectorOf(to, v))
 		}

@@ -36,7 +36,7 @@ func newPacked(f *frame, t blockType, keepLines bool) *packed {
 	if keepLines {
 		p.lines = map[op.Mem]op.Op{}
 	}
-	if m := t.pieces(0)[0].Mask; m != 0xff && !(t.signed && !keepLines) {
+	if m := t.pieces(0)[0].Mask; m != 0xff && (!t.signed || keepLines) {
 		f.masks = map[byte]op.Op{m: f.load(f.constant(m))}
 	}
 	return p
@@ -62,7 +62,7 @@ func (p *packed) block(start func(), span func(int), passed func(int), finish fu
 	p.passedBytes = 0
 	if p.spans == 1 {
 		p.eachTile(func() {
-			p.prefetch(0, p.bytes()*tileRows)
+			p.prefetch(p.bytes() * tileRows)
 			start()
 			span(0)
 			finish()
@@ -71,7 +71,7 @@ func (p *packed) block(start func(), span func(int), passed func(int), finish fu
 		return
 	}
 	p.eachTile(func() {
-		p.prefetch(0, p.headerBytes()*tileRows)
+		p.prefetch(p.headerBytes() * tileRows)
 		p.spreadGroupScales()
 		start()
 	})
@@ -90,7 +90,7 @@ func (p *packed) eachPart(span func(int), passed func(int)) {
 	p.XORQ(p.part, p.part)
 	label := p.newLabel("part")
 	p.eachTile(func() {
-		p.prefetch(0, spans*p.spanBytes()*tileRows)
+		p.prefetch(spans * p.spanBytes() * tileRows)
 		for n := range spans {
 			span(n)
 		}

@@ -99,8 +99,8 @@ func (f *frame) eachTile(turn func()) {
 }
 
 // prefetch requests the weights that lie ahead of some bytes.
-func (f *frame) prefetch(from, bytes int) {
-	for at := from; at < from+bytes; at += lineBytes {
+func (f *frame) prefetch(bytes int) {
+	for at := 0; at < bytes; at += lineBytes {
 		if f.ahead == nil {
 			f.PREFETCHT0(f.w.Offset(at + prefetchBytes))
 		} else {
