@@ -73,6 +73,9 @@ func TestInputsThatTakeTurnsInTheArenaStillCountAgainstTheLimit(t *testing.T) {
 }
 
 func TestClientsPastTheLimitAreRefusedUntilOneLeaves(t *testing.T) {
+	if testing.Short() {
+		t.Skip("under the race detector, the heartbeats of so many clients can fill a small machine")
+	}
 	w := startWorker(t, Config{})
 	var last *client
 	for range maxClients {
