@@ -58,6 +58,15 @@ func (r reply) decodeRate() float64 {
 
 var errQueueFull = errors.New("the queue is full")
 
+// noHighBytes keeps a generated model from spelling bad UTF-8, which fails a request to llama-server.
+var noHighBytes = func() map[int]int {
+	biases := map[int]int{}
+	for token := 128; token < 256; token++ {
+		biases[token] = -100
+	}
+	return biases
+}()
+
 var client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: soakClients}}
 
 // call returns the body of a good response.
@@ -94,7 +103,8 @@ func (e endpoint) ask(ctx context.Context, q question) (reply, error) {
 		IgnoreEOS     bool          `json:"ignore_eos"`
 		Stream        bool          `json:"stream"`
 		StreamOptions streamOptions `json:"stream_options"`
-	}{q, e.model, 0, true, true, streamOptions{true}})
+		Biases        map[int]int   `json:"logit_bias"`
+	}{q, e.model, 0, true, true, streamOptions{true}, noHighBytes})
 	if err != nil {
 		return reply{}, err
 	}

@@ -13,10 +13,10 @@ import (
 
 // manyClients times all the tokens that clients get in a second, prompts included.
 func manyClients(ctx context.Context, r rig, hosts []host) (_ []comparison, err error) {
-	const clients, promptTokens, answerTokens = 8, 8, 64
+	const clients, promptTokens, answerTokens = 8, 4, 32
 	var running servers
 	defer running.stop(&err)
-	ours, err := r.serveWeft(ctx, &running, arrangement{name: "weft", hosts: hosts, parallel: "auto", slots: clients, context: shortContext, flags: []string{"--spread"}})
+	ours, err := r.serveWeft(ctx, &running, arrangement{name: "weft", hosts: hosts, parallel: "layers", slots: clients, context: shortContext})
 	if err != nil {
 		return nil, err
 	}
