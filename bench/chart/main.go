@@ -62,7 +62,7 @@ func draw(w io.Writer, bars []bar) {
 	height := top + rowHeight*len(bars) + rowHeight/2*len(groups) + rowHeight/2
 	fmt.Fprintf(w, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="11">`+"\n", width, height)
 	fmt.Fprintln(w, `<rect width="100%" height="100%" fill="white"/>`)
-	fmt.Fprintln(w, `<text x="8" y="20" font-size="13">weft's rate over that of its reference. The grey line is 1, a black tick is the target, and an orange bar misses it.</text>`)
+	fmt.Fprintln(w, `<text x="8" y="20" font-size="13">weft's rate over that of its reference. The grey line is 1, a black tick is the target, an orange bar misses it, and bars end at 4.</text>`)
 	x := func(ratio float64) float64 { return labelWidth + unit*min(ratio, longest) }
 	y := top
 	for i, b := range bars {
