@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"slices"
+
+	"github.com/weft/weft/devices/cpu/internal/gen/layout"
 )
 
 // plan is how a kernel spends registers.
@@ -82,7 +84,7 @@ func (k kernel) narrowBlocks() {
 			dots := k.multiply(q.steps(k.w.at(k.t.headerBytes()*tileRows)), x, 0)
 			factor := once(q.factor)
 			for row, dot := range dots {
-				scaleAndSum := k.loadLow(8, k.x[row].at(narrowScaleAt))
+				scaleAndSum := k.loadLow(8, k.x[row].at(layout.NarrowScaleAt))
 				sums.update(row, q.index, func(sum vec) {
 					k.fmla(sum, k.scvtf(dot), k.fmulFirst(factor(0), scaleAndSum))
 					if k.t.hasShift() {
@@ -92,7 +94,7 @@ func (k kernel) narrowBlocks() {
 			}
 		})
 		k.advance(k.t.bytes()*tileRows, k.w)
-		k.advance(narrowBytes, k.x...)
+		k.advance(layout.NarrowBytes, k.x...)
 	})
 	sums.flush()
 }
@@ -121,7 +123,7 @@ func (k kernel) wideBlocks() {
 			k.eachQuarter(k.abreast, func(q quarter) { k.addMins(sums, q) })
 		}
 		k.emit("MOVD %s, %s", span, k.w)
-		k.advance(wideTrailerBytes, k.x...)
+		k.advance(layout.WideTrailerBytes, k.x...)
 	})
 }
 
@@ -140,19 +142,19 @@ func (k kernel) wideSpan(totals grid, span, scales gp) {
 	})
 	k.advance(k.t.spanBytes()*tileRows, span)
 	k.advance(len(k.t.runs())*lineBytes, scales)
-	k.advance(wideSpanBytes, k.x...)
+	k.advance(layout.WideSpanBytes, k.x...)
 }
 
 // addScaled adds integers, times a factor of the weights and the activations' scale.
 func (k kernel) addScaled(sums grid, row, q int, total, factor vec) {
-	both := k.fmulFirst(factor, k.loadLow(4, k.x[row].at(wideScaleAt)))
+	both := k.fmulFirst(factor, k.loadLow(4, k.x[row].at(layout.WideScaleAt)))
 	sums.update(row, q, func(sum vec) { k.fmla(sum, k.scvtf(total), both) })
 }
 
 func (k kernel) addMins(sums grid, q quarter) {
-	pairs, shift, at := q.mins(), q.factor(1), wideSumsAt
+	pairs, shift, at := q.mins(), q.factor(1), layout.WideSumsAt
 	if k.t.groups > wideSpans {
-		at = wideHalfSumsAt
+		at = layout.WideHalfSumsAt
 	}
 	for row, x := range k.x {
 		total, negatedSums := k.filled(0), once(func(n int) vec { return k.load(x.at(at + n*vectorBytes)) })
@@ -180,13 +182,13 @@ func (k kernel) loadSpans() []activations {
 		}
 		switch k.t.midpoint {
 		case 4:
-			s.centres = k.sshr(k.saddlp(k.loadLow(8, x.at(wideCentre32At))), 3)
+			s.centres = k.sshr(k.saddlp(k.loadLow(8, x.at(layout.WideCentre32At))), 3)
 		case 8:
-			s.centres = k.saddlp(k.loadLow(4, x.at(narrowCentre8At)))
+			s.centres = k.saddlp(k.loadLow(4, x.at(layout.NarrowCentre8At)))
 		case 16:
-			s.centres = k.saddlp(k.loadLow(4, x.at(narrowCentre16At)))
+			s.centres = k.saddlp(k.loadLow(4, x.at(layout.NarrowCentre16At)))
 		case 32:
-			s.centres = k.saddlp(k.loadLow(8, x.at(wideCentre32At)))
+			s.centres = k.saddlp(k.loadLow(8, x.at(layout.WideCentre32At)))
 		}
 	}
 	return spans

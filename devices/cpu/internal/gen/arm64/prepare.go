@@ -1,21 +1,6 @@
 package main
 
-// The layouts of prepared activations: narrowBlock and wideBlock in package matmul.
-const (
-	narrowScaleAt    = 32
-	narrowSumAt      = 36
-	narrowCentre8At  = 40
-	narrowCentre16At = 44
-	narrowBytes      = 48
-
-	wideCentre32At = 32
-	wideSpanBytes  = 40
-	// These count from the end of the spans.
-	wideSumsAt       = 0
-	wideScaleAt      = 16
-	wideHalfSumsAt   = 20
-	wideTrailerBytes = 52
-)
+import "github.com/weft/weft/devices/cpu/internal/gen/layout"
 
 const prepareSignature = "(dst *byte, x *float32, blocks int)"
 
@@ -76,9 +61,9 @@ func (o *file) prepareNarrow() {
 		// A block is one long chain, with a division in it.
 		for _, count := range []int{2, 1} {
 			f.consume(left, count, func() {
-				f.interleaved(count, func(i int) { f.narrowBlock(dst.at(i*narrowBytes), x.at(i*4*spanLen)) })
+				f.interleaved(count, func(i int) { f.narrowBlock(dst.at(i*layout.NarrowBytes), x.at(i*4*spanLen)) })
 				f.advance(count*4*spanLen, x)
-				f.advance(count*narrowBytes, dst)
+				f.advance(count*layout.NarrowBytes, dst)
 			})
 		}
 	})
@@ -90,10 +75,10 @@ func (f *function) narrowBlock(dst, x mem) {
 	pairs := f.roundSpan(dst, span, factor)
 	pair := f.addNeighbours(pairs, pairs)
 	negated := f.negHalves(pair)
-	f.storeLow(4, scale, dst.plus(narrowScaleAt))
-	f.storeLow(4, f.fmul(scale, f.scvtf(f.saddlp(pair))), dst.plus(narrowSumAt))
-	f.storeLow(4, f.shift(halves8, negated, 3), dst.plus(narrowCentre8At))
-	f.storeLow(4, f.shift(halves8, negated, 4), dst.plus(narrowCentre16At))
+	f.storeLow(4, scale, dst.plus(layout.NarrowScaleAt))
+	f.storeLow(4, f.fmul(scale, f.scvtf(f.saddlp(pair))), dst.plus(layout.NarrowSumAt))
+	f.storeLow(4, f.shift(halves8, negated, 3), dst.plus(layout.NarrowCentre8At))
+	f.storeLow(4, f.shift(halves8, negated, 4), dst.plus(layout.NarrowCentre16At))
 }
 
 func (o *file) prepareWide() {
@@ -112,19 +97,19 @@ func (f *function) wideBlock(dst, x gp) {
 	})
 	scale, factor := f.scales(peaks)
 	sums, halfSums := f.copyOf(dst), f.copyOf(dst)
-	const trailer = wideSpans * wideSpanBytes
-	f.storeLow(4, scale, dst.at(trailer+wideScaleAt))
+	const trailer = wideSpans * layout.WideSpanBytes
+	f.storeLow(4, scale, dst.at(trailer+layout.WideScaleAt))
 	f.repeat(f.number(wideSpans), func() {
 		negated := f.negHalves(f.roundSpan(dst.at(0), f.loadSpan(x.at(0)), factor))
-		f.storeLow(8, f.shift(halves8, negated, 5), dst.at(wideCentre32At))
+		f.storeLow(8, f.shift(halves8, negated, 5), dst.at(layout.WideCentre32At))
 		halves := f.addPairs(halves8, negated, negated)
-		f.storeLow(4, halves, halfSums.at(trailer+wideHalfSumsAt))
+		f.storeLow(4, halves, halfSums.at(trailer+layout.WideHalfSumsAt))
 		f.emit("VMOV V%s.H[0], %s", f.addPairs(halves8, halves, halves), scratch)
-		f.emit("MOVH %s, %s", scratch, sums.at(trailer+wideSumsAt))
+		f.emit("MOVH %s, %s", scratch, sums.at(trailer+layout.WideSumsAt))
 		f.advance(4*spanLen, x)
-		f.advance(wideSpanBytes, dst)
+		f.advance(layout.WideSpanBytes, dst)
 		f.advance(4, halfSums)
 		f.advance(2, sums)
 	})
-	f.advance(wideTrailerBytes, dst)
+	f.advance(layout.WideTrailerBytes, dst)
 }

@@ -6,6 +6,8 @@ import (
 
 	op "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/weft/weft/devices/cpu/internal/gen/layout"
 )
 
 // An AMX instruction multiplies 16 rows of activations by up to 16 lines of
@@ -19,7 +21,7 @@ import (
 const (
 	amxRows      = 16
 	amxPanelRows = 8 * amxRows
-	planeLines   = 8 * wideSpanBytes / stepLen
+	planeLines   = 8 * layout.WideSpanBytes / stepLen
 
 	// Tile registers: four for sums, then two for activations and two for weights.
 	sumTiles           = 4
@@ -167,13 +169,13 @@ func (k *amxKernel) narrowBlocks(count int) {
 	for n := range count {
 		sum, x, w := tmm(n), firstX+tmm(n%2), firstW+tmm(n%2)
 		k.amx("TILEZERO", sum)
-		k.amx("TILELOADD", k.x.Offset(n*narrowBytes).Idx(k.xStride, 1), x)
+		k.amx("TILELOADD", k.x.Offset(n*layout.NarrowBytes).Idx(k.xStride, 1), x)
 		k.amx("TILELOADD", k.at.Offset(n*k.blockBytes()).Idx(k.oneLine, 1), w)
 		k.amx("TDPBSSD", w, x, sum)
 	}
 	k.storeSums(count)
 	for n := range count {
-		k.finishBlock(narrowBytes, func(row int) op.Op { return k.dots(n, row) })
+		k.finishBlock(layout.NarrowBytes, func(row int) op.Op { return k.dots(n, row) })
 	}
 }
 
@@ -190,8 +192,8 @@ func (k *amxKernel) wideBlock() {
 		k.amx("TDPBSSD", firstW+1, x, high)
 	}
 	k.storeSums(2)
-	k.advance(k.x, k.spans*wideSpanBytes)
-	k.finishBlock(wideTrailerBytes, func(row int) op.Op {
+	k.advance(k.x, k.spans*layout.WideSpanBytes)
+	k.finishBlock(layout.WideTrailerBytes, func(row int) op.Op {
 		return k.do(k.VPADDD, k.dots(0, row), k.do(k.VPSLLD, op.U8(8), k.dots(1, row)))
 	})
 }

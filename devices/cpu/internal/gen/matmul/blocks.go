@@ -4,6 +4,8 @@ import (
 	"cmp"
 
 	op "github.com/mmcloughlin/avo/operand"
+
+	"github.com/weft/weft/devices/cpu/internal/gen/layout"
 )
 
 // blockRoutines emits every function for a quantised type and returns its table entry.
@@ -65,7 +67,7 @@ func (k *blockKernel) multiply(weights source) {
 func (k *blockKernel) narrowBlock() {
 	var dots grid
 	k.weights.block(func() {}, func(int) { dots = k.sumSpan(0, nil) }, nil, func() { k.finish(dots) })
-	k.advanceRows(narrowBytes)
+	k.advanceRows(layout.NarrowBytes)
 }
 
 // wideBlock multiplies a block of several spans, whose groups have integer scales.
@@ -73,9 +75,9 @@ func (k *blockKernel) wideBlock() {
 	k.weights.block(
 		func() { k.clear(k.totals) },
 		func(span int) { k.keep(k.sumSpan(span, k.totals)) },
-		func(spans int) { k.advanceRows(spans * wideSpanBytes) },
+		func(spans int) { k.advanceRows(spans * layout.WideSpanBytes) },
 		func() { k.finish(k.totals) })
-	k.advanceRows(wideTrailerBytes)
+	k.advanceRows(layout.WideTrailerBytes)
 }
 
 // keep makes some sums the totals.
@@ -161,10 +163,12 @@ type step struct {
 	isFirst bool
 }
 
-func (s step) activations(x op.Mem) op.Mem { return x.Offset(s.span*wideSpanBytes + s.n*stepLen) }
+func (s step) activations(x op.Mem) op.Mem {
+	return x.Offset(s.span*layout.WideSpanBytes + s.n*stepLen)
+}
 
 func (k *blockKernel) centre(x op.Mem, s step) op.Op {
-	centre := k.broadcast(x.Offset(s.span*wideSpanBytes + s.centreAt))
+	centre := k.broadcast(x.Offset(s.span*layout.WideSpanBytes + s.centreAt))
 	if s.centreShift > 0 {
 		k.VPSRAW(op.U8(s.centreShift), centre, centre)
 	}
@@ -236,17 +240,17 @@ func (k *blockKernel) multiplyQuads(dots grid, weights []op.Op, s step) {
 // finish adds a block to the results, given its integer sums.
 func (k *blockKernel) finish(dots grid) {
 	if k.spans > 1 {
-		k.addScaled(dots, wideScaleAt)
+		k.addScaled(dots, layout.WideScaleAt)
 		if k.groupMins != nil {
 			k.subtractMins()
 		}
 		return
 	}
-	k.addScaled(dots, narrowScaleAt)
+	k.addScaled(dots, layout.NarrowScaleAt)
 	if k.hasShift() {
 		shifts := k.line(k.weights.shift)
 		k.sums.each(func(row, v int, sum op.Op) {
-			k.addProduct(shifts[v], k.broadcast(k.x[row].Offset(narrowSumAt)), sum)
+			k.addProduct(shifts[v], k.broadcast(k.x[row].Offset(layout.NarrowSumAt)), sum)
 		})
 	}
 }
@@ -264,9 +268,9 @@ func (k *blockKernel) addScaled(dots grid, scaleAt int) {
 
 // subtractMins uses the activations' negated group sums.
 func (k *blockKernel) subtractMins() {
-	sumsAt := wideSumsAt
+	sumsAt := layout.WideSumsAt
 	if k.groupsPerSpan == 2 {
-		sumsAt = wideHalfSumsAt
+		sumsAt = layout.WideHalfSumsAt
 	}
 	for v := range k.vectorsPerLine() {
 		pairs, shift := k.weights.mins(v), k.load(k.weights.shift(v))
@@ -279,7 +283,7 @@ func (k *blockKernel) subtractMins() {
 				}
 				total = product
 			}
-			scale := k.do(k.VMULPS, k.broadcast(x.Offset(wideScaleAt)), shift)
+			scale := k.do(k.VMULPS, k.broadcast(x.Offset(layout.WideScaleAt)), shift)
 			k.addProduct(scale, k.do(k.VCVTDQ2PS, total), k.sums[row][v])
 		}
 	}

@@ -5,23 +5,8 @@ import (
 
 	op "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
-)
 
-// The layouts of prepared activations: narrowBlock and wideBlock in package matmul.
-const (
-	narrowScaleAt    = 32
-	narrowSumAt      = 36
-	narrowCentre8At  = 40
-	narrowCentre16At = 44
-	narrowBytes      = 48
-
-	wideCentre32At = 32
-	wideSpanBytes  = 40
-	// These count from the end of the spans.
-	wideSumsAt       = 0
-	wideScaleAt      = 16
-	wideHalfSumsAt   = 20
-	wideTrailerBytes = 52
+	"github.com/weft/weft/devices/cpu/internal/gen/layout"
 )
 
 const prepareSignature = "func(dst *byte, x *float32, blocks int)"
@@ -80,12 +65,12 @@ func (a *assembler) prepareNarrow() {
 		pair := a.roundSpan(dst, x, factor)
 		pair = a.do(a.VPADDW, pair, a.swapHalves(pair))
 		sum := a.do(a.VCVTDQ2PS, a.do(a.VPMADDWD, a.constant16(1), pair))
-		a.VMOVD(low(scale), dst.Offset(narrowScaleAt))
-		a.VMOVD(low(a.do(a.VMULPS, scale, sum)), dst.Offset(narrowSumAt))
-		a.VMOVD(low(a.do(a.VPMULLW, a.constant16(-8), pair)), dst.Offset(narrowCentre8At))
-		a.VMOVD(low(a.do(a.VPMULLW, a.constant16(-16), pair)), dst.Offset(narrowCentre16At))
+		a.VMOVD(low(scale), dst.Offset(layout.NarrowScaleAt))
+		a.VMOVD(low(a.do(a.VMULPS, scale, sum)), dst.Offset(layout.NarrowSumAt))
+		a.VMOVD(low(a.do(a.VPMULLW, a.constant16(-8), pair)), dst.Offset(layout.NarrowCentre8At))
+		a.VMOVD(low(a.do(a.VPMULLW, a.constant16(-16), pair)), dst.Offset(layout.NarrowCentre16At))
 		a.advance(x, 4*spanLen)
-		a.advance(dst, narrowBytes)
+		a.advance(dst, layout.NarrowBytes)
 	})
 	a.end()
 }
@@ -94,23 +79,23 @@ func (a *assembler) prepareWide() {
 	const spans = 8
 	a.begin("prepareWideAVX2", prepareSignature)
 	dst, x := a.pointer("dst"), a.pointer("x")
-	trailer := dst.Offset(spans * wideSpanBytes)
+	trailer := dst.Offset(spans * layout.WideSpanBytes)
 	a.repeat(a.argument("blocks"), func() {
 		scale, factor := a.scales(x, spans*spanLen)
-		a.VMOVD(low(scale), trailer.Offset(wideScaleAt))
+		a.VMOVD(low(scale), trailer.Offset(layout.WideScaleAt))
 		for i := range spans {
-			span := dst.Offset(i * wideSpanBytes)
+			span := dst.Offset(i * layout.WideSpanBytes)
 			first := a.roundSpan(span, x.Offset(4*spanLen*i), factor)
 			second := a.swapHalves(first)
 			centres := a.do(a.VPMULLW, a.constant16(-32), a.do(a.VPUNPCKLDQ, second, first))
-			a.VMOVQ(low(centres), span.Offset(wideCentre32At))
+			a.VMOVQ(low(centres), span.Offset(layout.WideCentre32At))
 			halves := a.do(a.VPMADDWD, a.constant16(-1), a.do(a.VPUNPCKLDQ, second, first))
 			halves = a.do(a.VPSHUFLW, op.U8(0x08), halves)
-			a.VMOVD(low(halves), trailer.Offset(wideHalfSumsAt+4*i))
-			a.VPEXTRW(op.U8(0), low(a.do(a.VPMADDWD, a.constant16(1), halves)), trailer.Offset(wideSumsAt+2*i))
+			a.VMOVD(low(halves), trailer.Offset(layout.WideHalfSumsAt+4*i))
+			a.VPEXTRW(op.U8(0), low(a.do(a.VPMADDWD, a.constant16(1), halves)), trailer.Offset(layout.WideSumsAt+2*i))
 		}
 		a.advance(x, 4*spans*spanLen)
-		a.advance(dst, spans*wideSpanBytes+wideTrailerBytes)
+		a.advance(dst, spans*layout.WideSpanBytes+layout.WideTrailerBytes)
 	})
 	a.end()
 }

@@ -66,18 +66,18 @@ var (
 
 var blockTypes = []blockType{
 	{name: "Q4_0", spans: 1, scaleBytes: 2, bits: 4, midpoint: 8,
-		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre8At}}},
+		runs: []run{{steps: nibbleOrder, centreAt: layout.NarrowCentre8At}}},
 	{name: "Q4_1", spans: 1, scaleBytes: 4, bits: 4, runs: nibbleSpan},
 	{name: "Q5_0", spans: 1, scaleBytes: 2, bits: 5, midpoint: 16, hasFifthBits: true,
-		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre16At}}},
+		runs: []run{{steps: nibbleOrder, centreAt: layout.NarrowCentre16At}}},
 	{name: "Q5_1", spans: 1, scaleBytes: 4, bits: 5, hasFifthBits: true,
 		runs: nibbleSpan, narrowRuns: nibbleHalves},
 	{name: "Q8_0", spans: 1, scaleBytes: 2, bits: 8, midpoint: 128, signed: true,
-		runs: []run{{steps: inOrder, centreAt: narrowCentre8At, centreTimes: 16}}, narrowRuns: []run{{steps: inOrder}}},
+		runs: []run{{steps: inOrder, centreAt: layout.NarrowCentre8At, centreTimes: 16}}, narrowRuns: []run{{steps: inOrder}}},
 	{name: "IQ4_NL", spans: 1, scaleBytes: 2, bits: 4, midpoint: 128, levels: nonLinearLevels, signed: true,
-		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre8At, centreTimes: 16}}, narrowRuns: nibbleSpan},
+		runs: []run{{steps: nibbleOrder, centreAt: layout.NarrowCentre8At, centreTimes: 16}}, narrowRuns: nibbleSpan},
 	{name: "MXFP4", spans: 1, scaleBytes: 1, bits: 4, midpoint: 16, levels: fp4LevelsPlus16,
-		runs: []run{{steps: nibbleOrder, centreAt: narrowCentre16At}}},
+		runs: []run{{steps: nibbleOrder, centreAt: layout.NarrowCentre16At}}},
 
 	{name: "Q2_K", spans: 8, scaleBytes: 4, groupBytes: 16, bits: 2,
 		runs:          []run{{steps: inOrder[:4]}, {steps: inOrder[4:], group: 1}},
@@ -106,8 +106,8 @@ var blockTypes = []blockType{
 // centredHalves is a run like r for each 16 values of a wide span.
 func centredHalves(r run, secondGroup int) []run {
 	first, second := r, r
-	first.steps, first.centreAt = inOrder[:4], wideCentre32At
-	second.steps, second.centreAt, second.group = inOrder[4:], wideCentre32At+4, secondGroup
+	first.steps, first.centreAt = inOrder[:4], layout.WideCentre32At
+	second.steps, second.centreAt, second.group = inOrder[4:], layout.WideCentre32At+4, secondGroup
 	return []run{first, second}
 }
 
