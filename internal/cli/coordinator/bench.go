@@ -35,7 +35,7 @@ func bench(ctx context.Context, s *cli.Bench, _ []string) error {
 		return errors.New("--prompt-tokens, --max-tokens and --depth cannot be negative")
 	}
 	s.Context = cmp.Or(s.Context, s.Depth+max(s.PromptTokens, s.MaxTokens)+1)
-	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, false)
+	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, limitsOf(s.Model))
 	if err != nil {
 		return err
 	}

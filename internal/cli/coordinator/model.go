@@ -34,13 +34,7 @@ type loaded struct {
 }
 
 // prepare joins the cluster and builds the model's graph. It loads no weights.
-func prepare(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, score bool) (*loaded, error) {
-	limits := limitsOf(ms)
-	limits.Score = score
-	return prepareWithin(ctx, cs, ms, out, limits)
-}
-
-func prepareWithin(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, limits arch.Limits) (_ *loaded, err error) {
+func prepare(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, limits arch.Limits) (_ *loaded, err error) {
 	l := new(loaded)
 	if l.connection, err = join(ctx, cs, out); err != nil {
 		return nil, err

@@ -28,7 +28,9 @@ func perplexity(ctx context.Context, s *cli.Perplexity, _ []string) error {
 		return err
 	}
 	s.Context = cmp.Or(s.Context, perplexityContext)
-	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, true)
+	limits := limitsOf(s.Model)
+	limits.Score = true
+	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, limits)
 	if err != nil {
 		return err
 	}

@@ -95,7 +95,7 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 	if s.Model.Model == "" {
 		return errors.New("say what to plan: --model M or --graph FILE")
 	}
-	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, false)
+	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, limitsOf(s.Model))
 	if err != nil {
 		return err
 	}

@@ -67,7 +67,7 @@ func run(ctx context.Context, s *cli.Run, args []string) (err error) {
 	if limits.Picked, err = pickedFor(s.Speculation, 1); err != nil {
 		return err
 	}
-	l, err := prepareWithin(ctx, s.Cluster, s.Model, s.Output, limits)
+	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, limits)
 	if err != nil {
 		return err
 	}
