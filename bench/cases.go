@@ -101,12 +101,15 @@ func (t trial) promptTokens() int {
 	return 0
 }
 
-func (t trial) workerCores(i int) []int {
-	if !t.apart {
-		return t.cores
+func (t trial) hosts() []host {
+	hosts := slices.Repeat([]host{{cores: t.cores, flags: t.workerFlags}}, t.workers)
+	if t.apart {
+		share := len(t.cores) / t.workers
+		for i := range hosts {
+			hosts[i].cores = t.cores[i*share : (i+1)*share]
+		}
 	}
-	share := len(t.cores) / t.workers
-	return t.cores[i*share : (i+1)*share]
+	return hosts
 }
 
 // An engine starts its processes, runs a trial once, and stops them.

@@ -32,11 +32,7 @@ func (l llama) measure(ctx context.Context, t trial) (s sample, err error) {
 	if t.workers == 1 {
 		args = append(args, "-t", strconv.Itoa(len(t.cores)), "-ngl", "0", "-dev", "none")
 	} else {
-		hosts := make([]host, t.workers)
-		for i := range hosts {
-			hosts[i].cores = t.workerCores(i)
-		}
-		addresses, err := l.startServers(ctx, &running, hosts)
+		addresses, err := l.startServers(ctx, &running, t.hosts())
 		if err != nil {
 			return s, err
 		}

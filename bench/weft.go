@@ -32,11 +32,7 @@ func (w weft) measure(ctx context.Context, t trial) (s sample, err error) {
 	var running servers
 	defer running.stop(&err)
 
-	hosts := make([]host, t.workers)
-	for i := range hosts {
-		hosts[i] = host{cores: t.workerCores(i), flags: t.workerFlags}
-	}
-	seed, err := w.startCluster(ctx, &running, hosts...)
+	seed, err := w.startCluster(ctx, &running, t.hosts()...)
 	if err != nil {
 		return s, err
 	}
