@@ -110,7 +110,7 @@ func compile(t testing.TB, c *cluster.Cluster, b *graph.Builder) *cluster.Progra
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(p.Close)
+	t.Cleanup(func() { _ = p.Close() })
 	return p
 }
 

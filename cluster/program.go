@@ -49,7 +49,7 @@ func (c *Cluster) Compile(ctx context.Context, g *graph.Graph) (*Program, error)
 	err := p.deployDespiteLosses(ctx, nil)
 	p.turn.give()
 	if err != nil {
-		p.Close()
+		_ = p.Close() // the first error is the one to tell
 		return nil, err
 	}
 	return p, nil
@@ -76,7 +76,8 @@ func (p *Program) Stats() Stats {
 }
 
 // Close fails any runs in progress and frees the program's memory on the workers.
-func (p *Program) Close() {
+// A worker that does not hear of it frees that memory when the lease ends.
+func (p *Program) Close() error {
 	p.stop(ErrClosed)
 	p.turn <- struct{}{}
 	if d := p.current.Load(); d != nil {
@@ -85,6 +86,7 @@ func (p *Program) Close() {
 	p.holdings.release(func(holding) bool { return true })
 	p.turn.give()
 	p.tasks.Wait()
+	return nil
 }
 
 // Run computes the graph once and returns its outputs in order. If it fails on

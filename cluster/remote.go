@@ -56,13 +56,14 @@ func (r *Remote) FreeMemory(ctx context.Context) (int64, error) {
 }
 
 // Close ends the use of the device. Its buffers and programs must have been freed.
-func (r *Remote) Close() {
+func (r *Remote) Close() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.conn != nil {
 		r.conn.Close()
 		r.conn = nil
 	}
+	return nil
 }
 
 // connection dials at the first use, so that a look at the devices is cheap.

@@ -29,7 +29,7 @@ func compileExample(t *testing.T, c *cluster.Cluster) *cluster.Program {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(p.Close)
+	t.Cleanup(func() { _ = p.Close() })
 	return p
 }
 
