@@ -52,7 +52,7 @@ func (c *Cluster) CompileWatched(ctx context.Context, g *graph.Graph, w Watcher)
 
 func unusedName(g *graph.Graph, index int) string {
 	name := fmt.Sprint("watched ", index)
-	for g.Tensor(name) != nil {
+	for g.Lookup(name) != nil {
 		name += "'"
 	}
 	return name

@@ -226,7 +226,7 @@ func TestGradientsAgreeWithFiniteDifferences(t *testing.T) {
 			check(t, err)
 			run, gradients := load(t, g), load(t, backward)(p.inputs)[2:]
 			for v, variable := range p.variables {
-				if got, want := backward.Outputs()[2+v].Shape(), g.Tensor(variable).Shape(); got != want {
+				if got, want := backward.Outputs()[2+v].Shape(), g.Lookup(variable).Shape(); got != want {
 					t.Fatalf("the gradient of %s is %s, want %s", variable, got, want)
 				}
 				got := gradients[v].Floats()

@@ -74,9 +74,9 @@ func (g *Graph) Node(i int) *Node {
 // Nodes returns every node in order. The caller must not change the slice.
 func (g *Graph) Nodes() []*Node { return g.nodes }
 
-// Tensor returns the node with the given name, or nil. Where an output shares
+// Lookup returns the node with the given name, or nil. Where an output shares
 // its name with another node, it returns the other.
-func (g *Graph) Tensor(name string) *Node { return g.named[name] }
+func (g *Graph) Lookup(name string) *Node { return g.named[name] }
 
 // Inputs returns the input nodes in order. The caller must not change the slice.
 func (g *Graph) Inputs() []*Node { return g.inputs }

@@ -19,12 +19,12 @@ func layer() *Graph {
 
 func TestNodesAreFoundByIndexFromEitherEndAndByName(t *testing.T) {
 	g := layer()
-	for index, want := range map[int]*Node{0: g.Inputs()[0], 2: g.Tensor("h"), -1: g.Outputs()[0], 5: g.Tensor("y"), -6: g.Tensor("x")} {
+	for index, want := range map[int]*Node{0: g.Inputs()[0], 2: g.Lookup("h"), -1: g.Outputs()[0], 5: g.Lookup("y"), -6: g.Lookup("x")} {
 		if got := g.Node(index); got == nil || got != want {
 			t.Errorf("node %d is %v, want %v", index, got, want)
 		}
 	}
-	if g.Len() != 6 || g.Node(6) != nil || g.Node(-7) != nil || g.Tensor("absent") != nil || g.Tensor("") != nil {
+	if g.Len() != 6 || g.Node(6) != nil || g.Node(-7) != nil || g.Lookup("absent") != nil || g.Lookup("") != nil {
 		t.Error("a node was found that is not there")
 	}
 }
@@ -33,7 +33,7 @@ func TestAnOutputDoesNotHideATensorOfItsName(t *testing.T) {
 	s := newSketch()
 	s.Output("x", s.f32(1))
 	s.Input("x", F32, 2)
-	if got := must(s.Build()).Tensor("x").Op(); got != OpInput {
+	if got := must(s.Build()).Lookup("x").Op(); got != OpInput {
 		t.Errorf("found the %s", got)
 	}
 }

@@ -30,7 +30,7 @@ func (x *Tensor) Shape() Shape {
 }
 
 // Named gives x a name, unless it has one, and returns x. Errors, traces,
-// [Gradients] and [Graph.Tensor] know it by that name, which must be unique.
+// [Gradients] and [Graph.Lookup] know it by that name, which must be unique.
 func (x *Tensor) Named(name string) *Tensor {
 	if x.node != nil && x.node.name == "" {
 		x.builder.fail(x.builder.claim(x.node, name))

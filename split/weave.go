@@ -53,7 +53,7 @@ func (s *sharing) weave() (*Plan, error) {
 	}
 	for i := range w.plan.Transfers {
 		if t := &w.plan.Transfers[i]; t.Node == nil {
-			t.Node = w.plan.Parts[t.From].Graph.Tensor(t.Name).Operands()[0]
+			t.Node = w.plan.Parts[t.From].Graph.Lookup(t.Name).Operands()[0]
 		}
 	}
 	return w.plan.checked()

@@ -86,7 +86,7 @@ func assemble(ctx context.Context, c *cluster.Cluster, g *graph.Graph, want grap
 	}
 	want.Of = nil
 	for _, p := range parameters {
-		if g.Tensor(p.Name()) == nil {
+		if g.Lookup(p.Name()) == nil {
 			return nil, fmt.Errorf("the loss %q does not depend on %q: leave it out", want.Loss, p.Name())
 		}
 		want.Of = append(want.Of, valueOf+p.Name())
@@ -100,7 +100,7 @@ func assemble(ctx context.Context, c *cluster.Cluster, g *graph.Graph, want grap
 	a := &assembly{Builder: g.Derive(), slots: graph.Dim(slots)}
 	states := map[*graph.Node]*graph.Tensor{}
 	for _, p := range parameters {
-		n := g.Tensor(p.Name())
+		n := g.Lookup(p.Name())
 		states[n] = a.Import(n)
 		a.stores = append(a.stores, store{states[n], a.On(n.Pin()), p})
 	}

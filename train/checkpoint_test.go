@@ -154,7 +154,7 @@ func FuzzReadingACheckpointNeverPanics(f *testing.F) {
 	g, cfg := network(f, AdamW{}, 1)
 	var parameters []*graph.Node
 	for _, name := range cfg.Gradients.Of {
-		parameters = append(parameters, g.Tensor(name))
+		parameters = append(parameters, g.Lookup(name))
 	}
 	f.Fuzz(func(_ *testing.T, data []byte) {
 		c, err := readCheckpoint(bytes.NewReader(data), int64(len(data)))

@@ -21,7 +21,7 @@ func parametersOf(g *graph.Graph, names []string) (parameters []*graph.Node, err
 		}
 	}
 	for _, name := range names {
-		n := g.Tensor(name)
+		n := g.Lookup(name)
 		if n == nil || n.Op() != graph.OpWeight || n.Type() != graph.F32 || n.Source() == nil {
 			return nil, fmt.Errorf("cannot train %.40q: it must be an f32 weight or constant that the loss depends on", name)
 		}

@@ -122,7 +122,7 @@ func (s schedule) results(t *testing.T, kernels tier.Tier, g *graph.Graph) (resu
 		for i, part := range parts {
 			inputs := maps.Clone(known)
 			maps.DeleteFunc(inputs, func(name string, _ graph.Data) bool {
-				return !slices.Contains(part.Inputs(), part.Tensor(name))
+				return !slices.Contains(part.Inputs(), part.Lookup(name))
 			})
 			for j, out := range must(programs[i].Run(t.Context(), inputs)) {
 				known[part.Outputs()[j].Name()] = out

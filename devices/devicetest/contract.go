@@ -266,7 +266,7 @@ func rewritePromises() []promise {
 }
 
 func rewriteWeight(t *trial) error {
-	w := t.graph.Tensor("leaf0")
+	w := t.graph.Lookup("leaf0")
 	p, block := t.placed[w.Name()], w.Type().BlockBytes()
 	image := t.written[p.Buffer][p.Offset:][:w.MaxBytes()]
 	if err := t.run(0, []int64{1}); err != nil {

@@ -91,7 +91,7 @@ func (d broken) Prepare(g *graph.Graph, placed map[string]devices.Placement) (de
 
 func (p brokenProgram) Compute(ctx context.Context, params []int64, ports devices.Ports) error {
 	for name, at := range p.placed {
-		n := p.graph.Tensor(name)
+		n := p.graph.Lookup(name)
 		if p.device.after != nil {
 			defer p.device.after(n, at)
 		}

@@ -72,7 +72,7 @@ func TestEveryWayToGiveATensorAgrees(t *testing.T) {
 		"{file: m.safetensors}",
 		"{file: m.gguf, tensor: w, type: f32}",
 	} {
-		w := mustLoad(t, "version: 1\ntensors:\n  w: "+entry+"\noutputs: [w]").Tensor("w")
+		w := mustLoad(t, "version: 1\ntensors:\n  w: "+entry+"\noutputs: [w]").Lookup("w")
 		if w.Shape() != (graph.Shape{3, 2, 1, 1}) || !bytes.Equal(weightBytes(t, w), matrix.Bytes) {
 			t.Errorf("%s: got %s %v", entry, w.Shape(), weightBytes(t, w))
 		}
@@ -89,7 +89,7 @@ outputs: [i, h, n]`)
 		"h": {0, 0x3c, 0, 0xfc},
 		"n": graph.Ints([]int32{1, 2, 3, 4, 5, 6}).Bytes,
 	} {
-		if got := weightBytes(t, g.Tensor(name)); !bytes.Equal(got, want) {
+		if got := weightBytes(t, g.Lookup(name)); !bytes.Equal(got, want) {
 			t.Errorf("%s: got % x, want % x", name, got, want)
 		}
 	}
@@ -165,7 +165,7 @@ func TestAFileBuildsWhatTheBuilderDoesHoweverItWasSaved(t *testing.T) {
 func TestJSONReadsLikeYAML(t *testing.T) {
 	json := mustLoad(t, "{\n\t\"outputs\":[\"y\"],\n\t\"nodes\":[{\"args\":[\"a\"],\"name\":\"y\",\"op\":\"top_k\",\"count\":2.0}],\n\t\"tensors\":{\"a\":[1,-2E3]},\"version\":1\n}")
 	yaml := mustLoad(t, "version: 1\ntensors: {a: [1, -2000]}\nnodes: [{name: y, op: top_k, args: [a], count: 2}]\noutputs: [y]")
-	if !bytes.Equal(encode(t, json), encode(t, yaml)) || !bytes.Equal(weightBytes(t, json.Tensor("a")), weightBytes(t, yaml.Tensor("a"))) {
+	if !bytes.Equal(encode(t, json), encode(t, yaml)) || !bytes.Equal(weightBytes(t, json.Lookup("a")), weightBytes(t, yaml.Lookup("a"))) {
 		t.Errorf("got\n%s\nwant\n%s", json.DOT(nil), yaml.DOT(nil))
 	}
 }

@@ -149,7 +149,7 @@ func (s *session) run(p *program) error {
 		if err != nil {
 			return err
 		}
-		p.feed[in.name] = p.graph.Tensor(in.name).Data(nil, data)
+		p.feed[in.name] = p.graph.Lookup(in.name).Data(nil, data)
 	}
 	outputs, err := p.remote.Run(s.ctx, p.feed)
 	for _, in := range p.inputs {

@@ -38,7 +38,7 @@ func (b bench) try(t *testing.T, request []byte) (translated bool) {
 		return false
 	}
 	for _, at := range slices.Concat(result.inputs, result.placed) {
-		if n := result.graph.Tensor(at.name); at.start < 0 || at.end > benchBytes || n != nil && n.MaxBytes() != at.size() {
+		if n := result.graph.Lookup(at.name); at.start < 0 || at.end > benchBytes || n != nil && n.MaxBytes() != at.size() {
 			t.Fatalf("%s is bound to %v", n, at.extent)
 		}
 	}
@@ -52,7 +52,7 @@ func (b bench) try(t *testing.T, request []byte) (translated bool) {
 		must(t, err)
 		defer loaded.Free()
 		for _, in := range result.inputs {
-			result.feed[in.name] = result.graph.Tensor(in.name).Data(nil, make([]byte, in.size()))
+			result.feed[in.name] = result.graph.Lookup(in.name).Data(nil, make([]byte, in.size()))
 		}
 		_, err = loaded.Run(t.Context(), result.feed)
 		must(t, err) // every index is 0

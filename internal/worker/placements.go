@@ -29,7 +29,7 @@ func (l *lease) placements(d *device, g *graph.Graph, byName map[string]protocol
 		if err != nil {
 			return nil, fmt.Errorf("tensor %.256q: %w", name, err)
 		}
-		if n := g.Tensor(name); n != nil && n.Resident() {
+		if n := g.Lookup(name); n != nil && n.Resident() {
 			placed[name] = devices.Placement{Buffer: b.Buffer, Offset: at.Offset}
 			tenants[b] = append(tenants[b], tenant{n, at.Offset})
 		}

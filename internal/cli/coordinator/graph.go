@@ -70,7 +70,7 @@ func readInputs(g *graph.Graph, pairs []string) (cluster.Inputs, error) {
 	inputs := cluster.Inputs{}
 	for _, pair := range pairs {
 		name, path, _ := strings.Cut(pair, "=")
-		n := g.Tensor(name)
+		n := g.Lookup(name)
 		if _, twice := inputs[name]; path == "" || twice {
 			return nil, fmt.Errorf("--input %q must be NAME=FILE.npy, once for each input", pair)
 		}

@@ -156,7 +156,7 @@ func TestAChatGraphKeepsLogitsForOneRow(t *testing.T) {
 		t.Errorf("got the limits %+v, and %v", l, network.CheckPredicts())
 	}
 	for name, rows := range map[string]int64{"blk.0.out": DefaultBatch, "blk.1.ffn_norm": 1, "output": 1} {
-		if got := network.Graph.Tensor(name).Shape().Max().Rows(); got != rows {
+		if got := network.Graph.Lookup(name).Shape().Max().Rows(); got != rows {
 			t.Errorf("%s has room for %d rows, want %d", name, got, rows)
 		}
 	}

@@ -202,7 +202,7 @@ func TestAnAdapterOfATiedEmbeddingLeavesTheHeadAlone(t *testing.T) {
 	wantChange(t, before, m.Tensors[before.Name], 1e-6, func(row, r, column int) float32 { return term(column, r, row) })
 	network, err := arch.Build(m, arch.Limits{})
 	must(t, err)
-	if head := network.Graph.Tensor("output.weight"); head == nil || head.Source() != graph.Source(before.Source) {
+	if head := network.Graph.Lookup("output.weight"); head == nil || head.Source() != graph.Source(before.Source) {
 		t.Error("the head is not the plain embedding")
 	}
 }
