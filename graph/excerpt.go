@@ -2,11 +2,11 @@ package graph
 
 import "fmt"
 
-// View returns the nodes from index from up to but not including to, as a graph
+// Excerpt returns the nodes from index from up to but not including to, as a graph
 // of their own. Earlier results that they read become inputs, and their results
 // that later nodes read become outputs, under the node's name or else "#index".
 // Weights and state stay what they are.
-func (g *Graph) View(from, to int) (*Graph, error) {
+func (g *Graph) Excerpt(from, to int) (*Graph, error) {
 	if from < 0 || from >= to || to > len(g.nodes) {
 		return nil, fmt.Errorf("nodes %d to %d are not a range of the graph's %d", from, to, len(g.nodes))
 	}
@@ -29,7 +29,7 @@ func (g *Graph) View(from, to int) (*Graph, error) {
 	return e.builder.Build()
 }
 
-// excerpt is a [Graph.View] in the making.
+// excerpt is a [Graph.Excerpt] in the making.
 type excerpt struct {
 	builder *Builder
 	from    int

@@ -38,43 +38,43 @@ func TestAnOutputDoesNotHideATensorOfItsName(t *testing.T) {
 	}
 }
 
-func TestAViewTurnsWhatCrossesItsEndsIntoInputsAndOutputs(t *testing.T) {
+func TestAnExcerptTurnsWhatCrossesItsEndsIntoInputsAndOutputs(t *testing.T) {
 	for span, want := range map[[2]int]string{
 		{0, 3}: `[input "x" weight "w" matmul "h" output "h"]`,
 		{2, 3}: `[weight "w" input "x" matmul "h" output "h"]`,
 		{3, 4}: `[input "h" relu #1 output "#3"]`,
 		{4, 6}: `[input "#3" input "h" add #2 output "y"]`,
 	} {
-		if got := fmt.Sprint(must(layer().View(span[0], span[1])).Nodes()); got != want {
+		if got := fmt.Sprint(must(layer().Excerpt(span[0], span[1])).Nodes()); got != want {
 			t.Errorf("nodes %v are %s, want %s", span, got, want)
 		}
 	}
 	for _, span := range [][2]int{{-1, 2}, {2, 2}, {3, 2}, {0, 7}} {
-		_, err := layer().View(span[0], span[1])
+		_, err := layer().Excerpt(span[0], span[1])
 		wantError(t, err, "not a range of the graph's 6")
 	}
 }
 
-func TestAViewStillWritesToStateThroughAnEarlierAlias(t *testing.T) {
+func TestAnExcerptStillWritesToStateThroughAnEarlierAlias(t *testing.T) {
 	s := newSketch()
 	row, index := s.f32(2), s.i32(1)
 	s.State("s", F32, 8).Reshape(2, 4).SetRows(row, index).SetRows(row, index)
 	g := must(s.Build())
-	if got, want := opsOf(must(g.View(g.Len()-1, g.Len()))), "state reshape input input set_rows"; got != want {
+	if got, want := opsOf(must(g.Excerpt(g.Len()-1, g.Len()))), "state reshape input input set_rows"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
-func TestAViewDoesNotPassOneTensorOffAsAnother(t *testing.T) {
+func TestAnExcerptDoesNotPassOneTensorOffAsAnother(t *testing.T) {
 	s := newSketch()
 	h := s.f32(2).ReLU().Named("h")
 	s.Output("h", h.Tanh())
 	s.Output("y", h.Sum())
-	_, err := must(s.Build()).View(0, 4)
+	_, err := must(s.Build()).Excerpt(0, 4)
 	wantError(t, err, `the name "h" is taken`)
 }
 
-func TestEveryRangeThatComputesHasAView(t *testing.T) {
+func TestEveryRangeThatComputesHasAnExcerpt(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		g := randomGraph(t)
 		for from, n := range g.Nodes() {
@@ -82,7 +82,7 @@ func TestEveryRangeThatComputesHasAView(t *testing.T) {
 				continue
 			}
 			to := rapid.IntRange(from+1, g.Len()).Draw(t, "to")
-			if _, err := g.View(from, to); err != nil {
+			if _, err := g.Excerpt(from, to); err != nil {
 				t.Fatalf("nodes %d to %d: %v\n%s", from, to, err, listing(g))
 			}
 		}

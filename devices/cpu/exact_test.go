@@ -94,10 +94,10 @@ func pieces(g *graph.Graph) (all []*graph.Graph) {
 	from := 0
 	for i, n := range g.Nodes() {
 		if n.Op().Family() == graph.Compute && n.Op() != graph.OpGetRows {
-			all, from = append(all, must(g.View(from, i))), i
+			all, from = append(all, must(g.Excerpt(from, i))), i
 		}
 	}
-	return append(all, must(g.View(from, g.Len())))
+	return append(all, must(g.Excerpt(from, g.Len())))
 }
 
 func (s schedule) results(t *testing.T, kernels tier.Tier, g *graph.Graph) (results []byte) {
