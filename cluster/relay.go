@@ -10,8 +10,8 @@ import (
 // cannot reach To.
 type Relay struct{ From, To string }
 
-// Relayed lists the relays of the plan in use.
-func (p *Program) Relayed() []Relay { return slices.Clone(p.current.Load().relayed) }
+// Relays lists the relays of the plan in use.
+func (p *Program) Relays() []Relay { return slices.Clone(p.current.Load().relayed) }
 
 // linkRecord remembers when a worker's links to others broke. A link that opens
 // and then stalls, as behind some firewalls, would otherwise end every plan.

@@ -23,10 +23,10 @@ type Device struct {
 	Bandwidth float64 `json:"bytes_per_second"`
 	// Operations is the arithmetic that it did in a second, multiplying many rows.
 	Operations float64 `json:"operations_per_second"`
-	// MemoryLimit and MultiplyLimit are the same two figures for loops that only
+	// PeakBandwidth and PeakOperations are the same two figures for loops that only
 	// read and only multiply 8-bit integers. [Cluster.Benchmark] sets them for CPUs.
-	MemoryLimit   float64 `json:"memory_bytes_per_second,omitempty"`
-	MultiplyLimit float64 `json:"integer_operations_per_second,omitempty"`
+	PeakBandwidth  float64 `json:"memory_bytes_per_second,omitempty"`
+	PeakOperations float64 `json:"integer_operations_per_second,omitempty"`
 }
 
 // Workers returns the workers that answer, in the order that pins count them.
@@ -52,7 +52,7 @@ func (c *Cluster) describe(ctx context.Context, request protocol.Describe) ([]Wo
 		w := Worker{Name: p.name, Address: p.address, Release: p.welcome.Release, Draining: p.draining.Err() != nil}
 		for _, d := range response.Devices {
 			w.Devices = append(w.Devices, Device{
-				Info: d.Info, Bandwidth: d.Bandwidth, Operations: d.Operations, MemoryLimit: d.MemoryLimit, MultiplyLimit: d.MultiplyLimit,
+				Info: d.Info, Bandwidth: d.Bandwidth, Operations: d.Operations, PeakBandwidth: d.MemoryLimit, PeakOperations: d.MultiplyLimit,
 			})
 		}
 		workers = append(workers, w)

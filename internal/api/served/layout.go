@@ -39,7 +39,7 @@ type Link struct {
 func (m *Model) Layout() Layout {
 	plan := m.program.Plan()
 	layout := Layout{Links: linksOf(plan)}
-	relayed := m.program.Relayed()
+	relayed := m.program.Relays()
 	for i, l := range layout.Links {
 		layout.Links[i].Relayed = slices.Contains(relayed, cluster.Relay{From: l.From, To: l.To})
 	}

@@ -98,10 +98,10 @@ func benchWorkers(ctx context.Context, s *cli.Bench) error {
 			if err != nil {
 				return err
 			}
-			results = append(results, deviceBench{w.Name, d.Name, d.Bandwidth, d.Operations, d.MemoryLimit, d.MultiplyLimit, took.Seconds()})
+			results = append(results, deviceBench{w.Name, d.Name, d.Bandwidth, d.Operations, d.PeakBandwidth, d.PeakOperations, took.Seconds()})
 			rows = append(rows, []string{
-				w.Name + "/" + d.Name, billions("%.1f GB/s", d.Bandwidth), billions("%.1f GB/s", d.MemoryLimit),
-				billions("%.0f Gop/s", d.Operations), billions("%.0f Gop/s", d.MultiplyLimit), took.Round(time.Microsecond).String(),
+				w.Name + "/" + d.Name, billions("%.1f GB/s", d.Bandwidth), billions("%.1f GB/s", d.PeakBandwidth),
+				billions("%.0f Gop/s", d.Operations), billions("%.0f Gop/s", d.PeakOperations), took.Round(time.Microsecond).String(),
 			})
 		}
 	}
