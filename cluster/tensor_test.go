@@ -273,7 +273,7 @@ func TestAPredictionRestsOnMeasuredRatesAndLinks(t *testing.T) {
 	plan := must(joinWith(t, byTensors, startWorkers(t, 2, 1)...).Predict(t.Context(), network.Graph))
 	for _, part := range plan.Parts {
 		d := part.Device
-		if slices.Min([]float64{plan.Seconds, d.Rates[graph.F32], d.Operations, d.Host.Bandwidth, d.Link.Latency, d.Link.Bandwidth}) <= 0 {
+		if !(slices.Min([]float64{plan.Seconds, d.Rates[graph.F32], d.Operations, d.Host.Bandwidth, d.Link.Latency, d.Link.Bandwidth}) > 0) {
 			t.Errorf("%g s from %v, %v, %+v and %+v", plan.Seconds, d.Rates, d.Operations, d.Host, d.Link)
 		}
 	}

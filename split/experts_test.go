@@ -32,7 +32,7 @@ func TestALargeMixtureFitsThreeSmallWorkers(t *testing.T) {
 	for _, way := range []split.Parallel{split.Layers, split.Tensor} {
 		p := plan(t, g, split.Options{Parallel: way}, machines(3, 7*gib, 20e9, tenGigabit)...)
 		// A token reads about a tenth of the weights.
-		if whole := float64(residentBytes(g)) / 20e9; len(p.Parts) != 3 || p.Seconds > whole/8 {
+		if whole := float64(residentBytes(g)) / 20e9; len(p.Parts) != 3 || !(p.Seconds > 0 && p.Seconds <= whole/8) {
 			t.Errorf("by %s: %d parts, and %g s for a token", way, len(p.Parts), p.Seconds)
 		}
 	}

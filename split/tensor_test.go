@@ -138,7 +138,7 @@ func TestAutoSharesTensorsOnlyWhereThatIsFaster(t *testing.T) {
 func TestEachHopByLayersAddsItsLatencyToThePrediction(t *testing.T) {
 	g, opts := layered(t, 8), split.Options{Parallel: split.Layers, Spread: true}
 	near, far := plan(t, g, opts, machines(4, gib, 1e9, split.Link{})...), plan(t, g, opts, machines(4, gib, 1e9, split.Link{Latency: 2e-3})...)
-	if reading := 8 * 8 * mib / 1e9; math.Abs(near.Seconds-reading) > 1e-3 || math.Abs(far.Seconds-near.Seconds-5*2e-3) > 1e-6 {
+	if reading := 8 * 8 * mib / 1e9; !(math.Abs(near.Seconds-reading) <= 1e-3 && math.Abs(far.Seconds-near.Seconds-5*2e-3) <= 1e-6) {
 		t.Errorf("%g s with no latency, and %g s with five hops of 2 ms", near.Seconds, far.Seconds)
 	}
 }

@@ -7,7 +7,7 @@ func TestTheMergedWeightsDoWhatTheAdaptersLearnt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if adapted > before/100 || merged > before/100 {
+	if !(adapted <= before/100 && merged <= before/100) {
 		t.Errorf("the loss was %g, and is %g with the adapters and %g when merged", before, adapted, merged)
 	}
 }

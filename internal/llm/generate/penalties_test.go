@@ -28,7 +28,7 @@ func TestGreedyTokensAndLogProbsFollowTheSteeredLogits(t *testing.T) {
 		}
 		best := slices.Index(logits, slices.Max(logits))
 		want := float64(logits[best]) - logSumExp(logits)
-		if token.ID != int32(best) || math.Abs(float64(token.LogProb)-want) > 1e-4 || len(token.Top) != 2 || token.Top[0] != (Alternative{token.ID, token.LogProb}) {
+		if token.ID != int32(best) || !(math.Abs(float64(token.LogProb)-want) <= 1e-4) || len(token.Top) != 2 || token.Top[0] != (Alternative{token.ID, token.LogProb}) {
 			t.Fatalf("got %+v, want %d at %g", token, best, want)
 		}
 		text = append(text, token.ID)

@@ -152,7 +152,7 @@ func TestAMultimodalGemmaGivesItsTextModelWithTheDefaults(t *testing.T) {
 func TestYaRNBlendsByPairAndLengthensTheContext(t *testing.T) {
 	c := open(t, folder(t, config(`,"rope_scaling":{"type":"yarn","factor":4,"original_max_position_embeddings":4096}`), nil), graph.F32).Config
 	// The pairs that turn 32 times and once are 1.3 and 2.8, so the third is half slowed.
-	if !slices.Equal(c.Rope.Divisors, []float32{1, 1, 1.6, 4}) || math.Abs(float64(c.Rope.Gain)-1.13863) > 1e-5 || c.Context != 16384 {
+	if !slices.Equal(c.Rope.Divisors, []float32{1, 1, 1.6, 4}) || !(math.Abs(float64(c.Rope.Gain)-1.13863) <= 1e-5) || c.Context != 16384 {
 		t.Errorf("got %+v and the context %d", c.Rope, c.Context)
 	}
 }

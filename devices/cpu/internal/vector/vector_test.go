@@ -1,6 +1,7 @@
 package vector
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -111,14 +112,14 @@ func checkConversions(t *testing.T, widen func([]float32, []uint16), narrow func
 	}
 	widen(floats, halves)
 	for i, got := range floats {
-		if want := value(uint16(i)); !near(got, want, 0) {
+		if want := value(uint16(i)); cmp.Compare(got, want) != 0 {
 			t.Fatalf("%#x widens to %g, want %g", i, got, want)
 		}
 		floats[i] = got/2 + value(uint16(i+i%3))/2 // exact values and ties
 	}
 	narrow(halves, floats)
 	for i, x := range floats {
-		if got, want := value(halves[i]), value(round(x)); !near(got, want, 0) {
+		if got, want := value(halves[i]), value(round(x)); cmp.Compare(got, want) != 0 {
 			t.Fatalf("%g narrows to %g, want %g", x, got, want)
 		}
 	}
