@@ -3,6 +3,7 @@ package split_test
 import (
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/weft/weft/graph"
@@ -18,6 +19,9 @@ const gib = 1 << 10 // in MiB
 // behind it. It has the model's own layers unless others are given.
 func shaped(t testing.TB, preset string, layers int64) *graph.Graph {
 	t.Helper()
+	if runtime.GOOS == "windows" {
+		t.Skip("the model's file would not be sparse")
+	}
 	spec, err := synth.Preset(preset, "Q4_K_M")
 	if err != nil {
 		t.Fatal(err)
@@ -27,7 +31,7 @@ func shaped(t testing.TB, preset string, layers int64) *graph.Graph {
 	}
 	path := filepath.Join(t.TempDir(), "model.gguf")
 	if err := spec.WriteHollow(path); err != nil {
-		t.Skipf("this file system cannot hold a sparse model: %v", err)
+		t.Fatal(err)
 	}
 	m, err := model.Open(path, model.Options{})
 	if err != nil {

@@ -2,9 +2,9 @@ package arch
 
 import (
 	"math"
-	"os"
 	"testing"
 
+	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/model"
 	"github.com/weft/weft/internal/llm/synth"
@@ -31,7 +31,13 @@ func logitsOn(t *testing.T, tier string, m *model.Model, cache graph.Type) (logi
 }
 
 func TestLogitsAgreeWithTheGenericTier(t *testing.T) {
-	chosen := os.Getenv("WEFT_CPU")
+	device, err := cpu.New(cpu.Options{Threads: 1})
+	check(t, err)
+	chosen := device.Info().Tier
+	check(t, device.Close())
+	if chosen == "generic" {
+		t.Skip("the tier in use is the generic one")
+	}
 	for _, c := range []struct {
 		mix   string
 		cache graph.Type

@@ -126,7 +126,7 @@ func TestProductsAreCloseToFloat64(t *testing.T) {
 func TestAssemblyHasTheBitsOfItsTwin(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
 		if level == tier.Generic || !typ.Quantized() {
-			return // the float twin leaves it to the compiler whether to fuse
+			t.Skip("only quantised assembly must match: the float twin leaves it to the compiler whether to fuse")
 		}
 		p := newProblem(level, typ, 2304, 35, 31)
 		clear(p.x[1][:512])
@@ -146,7 +146,7 @@ func TestAssemblyHasTheBitsOfItsTwin(t *testing.T) {
 func TestExtremeValuesDoNotOverflow(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
 		if !typ.Quantized() {
-			return
+			t.Skip("a float type has no 16-bit sums")
 		}
 		for _, batch := range []int{2, 32} {
 			p := newProblem(level, typ, 256, 16, batch)
@@ -277,7 +277,7 @@ func TestRowsThatAPanelCannotTakeAreMultipliedDirectly(t *testing.T) {
 		p := newProblem(level, typ, 2304, 19, 37)
 		k, w := p.weights(true)
 		if k.fast == nil || k.fast.panel == nil || k.fast.panelStep > 0 {
-			return
+			t.Skip("this kernel has no panel, or one with that rule already")
 		}
 		const step = 16
 		own, strict := k.fast, *k.fast
