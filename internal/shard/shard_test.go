@@ -3,6 +3,7 @@ package shard_test
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"io"
 	"testing"
 
@@ -10,6 +11,11 @@ import (
 
 	"github.com/weft/weft/internal/shard"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // the command line can override it
+	m.Run()
+}
 
 func TestAShardReadsAsItsRunsEndToEnd(t *testing.T) {
 	whole := make([]byte, 1<<20)
