@@ -36,24 +36,38 @@ func writeModel(t *testing.T) string {
 	return path
 }
 
+// scriptSetup gives each script the variables, a model, a home of its own, and a
+// hub that is down: nothing listens on its loopback port any more.
+func scriptSetup(t *testing.T, variables map[string]string) func(*testscript.Env) error {
+	t.Helper()
+	model, down := writeModel(t), httptest.NewServer(http.NotFoundHandler())
+	down.Close()
+	return func(env *testscript.Env) error {
+		home := filepath.Join(env.WorkDir, "home")
+		for name, value := range map[string]string{
+			"MODEL": model, "HOME": home, "LocalAppData": home, "AppData": home,
+			"HF_ENDPOINT": down.URL, "WEFT_THREADS": "1", "WEFT_WORKER_TIMEOUT": "20s",
+		} {
+			env.Setenv(name, value)
+		}
+		for name, value := range variables {
+			env.Setenv(name, value)
+		}
+		return nil
+	}
+}
+
 func TestScripts(t *testing.T) {
-	model := writeModel(t)
 	examples, err := filepath.Abs("../../examples")
 	if err != nil {
 		t.Fatal(err)
 	}
-	// A hub that is down: nothing listens on its loopback port any more.
-	down := httptest.NewServer(http.NotFoundHandler())
-	down.Close()
+	setup := scriptSetup(t, map[string]string{"EXAMPLES": examples})
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata", RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
-			home := filepath.Join(env.WorkDir, "home")
-			for name, value := range map[string]string{
-				"MODEL": model, "EXAMPLES": examples, "HOME": home, "LocalAppData": home, "AppData": home,
-				"HF_ENDPOINT": down.URL, "WEFT_THREADS": "1", "WEFT_WORKER_TIMEOUT": "20s",
-			} {
-				env.Setenv(name, value)
+			if err := setup(env); err != nil {
+				return err
 			}
 			return npy.WriteFile(filepath.Join(env.WorkDir, "x.npy"), graph.Floats([]float32{1, -2, 3, -4}, 2, 2))
 		},

@@ -6,7 +6,6 @@ import (
 	"io"
 	"math"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -46,22 +45,10 @@ func writeAdapter(t *testing.T) string {
 }
 
 func TestServeScripts(t *testing.T) {
-	model, adapter := writeModel(t), writeAdapter(t)
-	down := httptest.NewServer(http.NotFoundHandler())
-	down.Close()
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/serve", RequireExplicitExec: true,
-		Setup: func(env *testscript.Env) error {
-			home := filepath.Join(env.WorkDir, "home")
-			for name, value := range map[string]string{
-				"MODEL": model, "ADAPTER": adapter, "HOME": home, "LocalAppData": home, "AppData": home,
-				"HF_ENDPOINT": down.URL, "WEFT_THREADS": "1", "WEFT_WORKER_TIMEOUT": "20s",
-			} {
-				env.Setenv(name, value)
-			}
-			return nil
-		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"await": await, "call": call},
+		Setup: scriptSetup(t, map[string]string{"ADAPTER": writeAdapter(t)}),
+		Cmds:  map[string]func(*testscript.TestScript, bool, []string){"await": await, "call": call},
 	})
 }
 

@@ -1,8 +1,6 @@
 package tokenizer
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -30,11 +28,7 @@ func wordPieceGGUF(t *testing.T, more ...string) *Tokenizer {
 }
 
 func TestWordPieceReadsAlikeFromBothFormats(t *testing.T) {
-	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, "tokenizer.json"), []byte(wordPieceJSON), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	fromJSON, err := FromFolder(dir)
+	fromJSON, err := FromFolder(writeFolder(t, map[string]string{"tokenizer.json": wordPieceJSON}))
 	if err != nil {
 		t.Fatal(err)
 	}
