@@ -29,7 +29,7 @@ func living(variable string) (pids []int) {
 
 func TestKillingTheCoordinatorLeavesNoLocalWorker(t *testing.T) {
 	mark := fmt.Sprint("ORPHAN_TEST=", os.Getpid())
-	chat := exec.Command("coordinator", "run", "--local", "3", "--model", writeModel(t), "--json", "--max-tokens", "2", "--worker-timeout", "20s")
+	chat := exec.CommandContext(t.Context(), "coordinator", "run", "--local", "3", "--model", writeModel(t), "--json", "--max-tokens", "2", "--worker-timeout", "20s")
 	chat.Env = append(os.Environ(), mark, "HOME="+t.TempDir(), "XDG_CACHE_HOME=", "XDG_CONFIG_HOME=")
 	stdin, _ := chat.StdinPipe()
 	stdout, _ := chat.StdoutPipe()
@@ -42,7 +42,7 @@ func TestKillingTheCoordinatorLeavesNoLocalWorker(t *testing.T) {
 	}
 	workers := slices.DeleteFunc(living(mark), func(pid int) bool { return pid == chat.Process.Pid })
 	if len(workers) != 3 {
-		t.Errorf("the workers are %v", workers)
+		t.Fatalf("the workers are %v", workers)
 	}
 	// One is stopped, so that it cannot notice for itself.
 	if err := syscall.Kill(workers[0], syscall.SIGSTOP); err != nil {
