@@ -90,9 +90,12 @@ func (q *queue) attend(s *step) {
 	args, e := q.attentionArgs(s), q.extents(s.node)
 	size, rows, kvHeads := e[0], e[2], int64(args.kvHeads)
 	group, queryBytes := e[1]/kvHeads, 16*(size+32)*2
+	// On sm_75, 14 or more heads of 256 that share a kv head leave attend_row too little shared memory.
+	rowShared := queryBytes + attentionWarps*partialBytes(s)
+	byRow := tiledHeads(s.node) && rows <= fewRows && rowShared <= q.device.sharedLimit
 
 	// A row that is alone needs no other row's keys, so one launch does both jobs.
-	args.stores = flag(tiledHeads(s.node) && rows == 1 && s.reads[graph.AttentionCache].Type() == graph.F16)
+	args.stores = flag(byRow && rows == 1 && s.reads[graph.AttentionCache].Type() == graph.F16)
 	if args.stores == 0 {
 		g := line(rows, 256, 0)
 		g.Grid[1] = min(divideUp(kvHeads*size, 2*256), 64)
@@ -102,8 +105,8 @@ func (q *queue) attend(s *step) {
 	case !tiledHeads(s.node):
 		blocks := min(divideUp(e.Rows(), attentionWarps), q.device.mostBlocks())
 		launch(q, attentionKernel(s, "attend_plain"), line(blocks, threads, 0), args)
-	case rows <= fewRows:
-		g := line(rows*kvHeads*divideUp(group, 16), threads, queryBytes+attentionWarps*partialBytes(s))
+	case byRow:
+		g := line(rows*kvHeads*divideUp(group, 16), threads, rowShared)
 		rounds := divideUp(int64(args.pagesPerSequence)*graph.PageSize, 32*attentionWarps)
 		g.Grid[1] = max(1, min(rounds, maxSplits, rowSplitBlocks*rows/g.Grid[0], maxSplitBlocks/g.Grid[0]))
 		launch(q, attentionKernel(s, "attend_row_"+strconv.FormatInt(size, 10)), g, args)

@@ -77,3 +77,20 @@ func TestAttentionDoesNotDependOnASmallBatch(t *testing.T) {
 		})
 	}
 }
+
+// The decoding kernel would need 74 KiB of shared memory for these, and sm_75 has 64.
+func TestManyLargeHeadsCanShareAKVHead(t *testing.T) {
+	const size, heads = 256, 16
+	b := graph.NewBuilder()
+	rows := b.Param("rows", fewColumns)
+	q, kv := b.Input("q", graph.F32, size, heads, rows), b.Input("kv", graph.F32, size, 1, rows)
+	b.Output("y", b.Attention(graph.Attention{
+		Queries: q, Keys: kv, Values: kv, Cache: b.Cache("cache", graph.F16, size, 1, 1), Scale: 0.01,
+		Positions: b.Input("positions", graph.I32, rows), Sequences: b.Input("sequences", graph.I32, rows),
+		Pages: b.Constant("pages", graph.Ints([]int32{0})),
+	}))
+	sameAloneAndInABatch(t, b, map[string]graph.Data{
+		"q": noise(graph.F32, 1, size, heads, fewColumns), "kv": noise(graph.F32, 2, size, 1, fewColumns),
+		"positions": graph.Ints([]int32{0, 1, 2, 3, 4, 5, 6, 7}), "sequences": graph.Ints(make([]int32, fewColumns)),
+	})
+}
