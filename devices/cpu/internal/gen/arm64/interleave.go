@@ -104,14 +104,7 @@ func (v interleaver) recode(t blockType) {
 	for at := 0; at < t.groupBytes; at += 4 {
 		v.store(word(t.groupsAt+at), v.wide.at((t.scaleBytes+at)*tileRows))
 	}
-	words := make([][]layout.Piece, wideSpans*t.bits)
-	for n := range wideSpans * stepsPerSpan * t.bits {
-		span, step, bit := n/t.bits/stepsPerSpan, n/t.bits%stepsPerSpan, n%t.bits
-		to := layout.Packed[t.bits](step, bit)
-		pieces := &words[span*t.bits+to.Word]
-		*pieces = layout.Gather(*pieces, layout.Plain[t.name](span, step, bit), to.Bit)
-	}
-	for i, pieces := range words {
+	for i, pieces := range layout.Recode(t.name, t.bits) {
 		packed := v.assemble(pieces, func(n int) vec { return word(4 * n) }, v.filled)
 		v.store(packed, v.wide.at(t.headerBytes()*tileRows+i*lineBytes))
 	}

@@ -145,9 +145,4 @@ func (t blockType) stepsPerHalf() int {
 }
 
 // pieces are the parts of a span's words that make up the values of a step.
-func (t blockType) pieces(step int) (pieces []layout.Piece) {
-	for bit := range t.bits {
-		pieces = layout.Gather(pieces, layout.Packed[t.bits](step, bit), bit)
-	}
-	return pieces
-}
+func (t blockType) pieces(step int) []layout.Piece { return layout.Step(t.bits, step) }

@@ -8,8 +8,8 @@ type Place struct{ Word, Bit int }
 // Coding finds one bit of the four values of a step in a packed span.
 type Coding func(step, bit int) Place
 
-// Packed holds the coding for each width of a value.
-var Packed = map[int]Coding{2: twoBits, 3: threeBits, 4: fourBits, 5: fiveBits, 6: sixBits, 8: eightBits}
+// packed holds the coding for each width of a value.
+var packed = map[int]Coding{2: twoBits, 3: threeBits, 4: fourBits, 5: fiveBits, 6: sixBits, 8: eightBits}
 
 // Plain finds that bit in ggml's block, for the types whose spans share words there.
 var Plain = map[string]func(span, step, bit int) Place{
@@ -77,8 +77,30 @@ type Piece struct {
 	Mask        byte
 }
 
-// Gather adds a bit to the pieces that make up a word.
-func Gather(pieces []Piece, from Place, toBit int) []Piece {
+// Step lists the parts of a packed span's words that make up the values of a step.
+func Step(bits, step int) (pieces []Piece) {
+	for bit := range bits {
+		pieces = gather(pieces, packed[bits](step, bit), bit)
+	}
+	return pieces
+}
+
+// Recode lists, for each word of a packed block's spans, the parts of ggml's
+// words that make it up. The type must be in [Plain].
+func Recode(typeName string, bits int) [][]Piece {
+	const spans, steps = 8, 8
+	words := make([][]Piece, spans*bits)
+	for n := range spans * steps * bits {
+		span, step, bit := n/bits/steps, n/bits%steps, n%bits
+		to := packed[bits](step, bit)
+		word := span*bits + to.Word
+		words[word] = gather(words[word], Plain[typeName](span, step, bit), to.Bit)
+	}
+	return words
+}
+
+// gather adds a bit to the pieces that make up a word.
+func gather(pieces []Piece, from Place, toBit int) []Piece {
 	for i, p := range pieces {
 		if p.Word == from.Word && p.Shift == toBit-from.Bit {
 			pieces[i].Mask |= 1 << toBit

@@ -91,12 +91,7 @@ func (v interleaver) recode(t blockType) {
 	v.Attributes(0) // the frame needs a stack check
 	plain := v.AllocLocal(t.bytes() * tileRows)
 	v.wordRange(plain, 0, t.bytes()&^3)
-	words := make([][]layout.Piece, t.spans*t.bits)
-	for n := range t.spans * stepsPerSpan * t.bits {
-		span, step, bit := n/t.bits/stepsPerSpan, n/t.bits%stepsPerSpan, n%t.bits
-		to := layout.Packed[t.bits](step, bit)
-		words[span*t.bits+to.Word] = layout.Gather(words[span*t.bits+to.Word], layout.Plain[t.name](span, step, bit), to.Bit)
-	}
+	words := layout.Recode(t.name, t.bits)
 	for at := t.groupBytes - 4; at >= 0; at -= 4 {
 		words = slices.Insert(words, 0, []layout.Piece{{Word: (t.groupsAt + at) / 4, Mask: 0xff}})
 	}

@@ -134,12 +134,7 @@ func (t blockType) runsOn(set isa) []run {
 }
 
 // pieces are the parts of a span's words that make up the values of a step.
-func (t blockType) pieces(step int) (pieces []layout.Piece) {
-	for bit := range t.bits {
-		pieces = layout.Gather(pieces, layout.Packed[t.bits](step, bit), bit)
-	}
-	return pieces
-}
+func (t blockType) pieces(step int) []layout.Piece { return layout.Step(t.bits, step) }
 
 // hasWholeValues is set if no value is in several pieces.
 func (t blockType) hasWholeValues() bool { return 8%t.bits == 0 }
