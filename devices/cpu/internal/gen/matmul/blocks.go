@@ -28,6 +28,19 @@ func (a *assembler) blockRoutines(t blockType) entry {
 	return e
 }
 
+// source is where a kernel gets its weights. In each method, v picks the vector of a line.
+type source interface {
+	// block has each tile visit one block. For a block of one span, the three
+	// functions share a turn. Spans count from the last call of passed.
+	block(start func(), span func(n int), passed func(spans int), finish func())
+	values(span, step, v int) op.Op
+	groupScale(span, group, v int) op.Op
+	// These are for finish.
+	scale(v int) op.Op
+	shift(v int) op.Op
+	mins(v int) []op.Op
+}
+
 // blockKernel is the skeleton that all quantised types share. One lane is one
 // weight row, so nothing is ever summed across a vector.
 type blockKernel struct {

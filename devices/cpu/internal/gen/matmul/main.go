@@ -31,6 +31,7 @@ func main() {
 	shared.write("shared", "")
 
 	withAVX2 := writeTier(avx2, (*assembler).floatRoutines)
+	// AVX-VNNI adds nothing for floats, so its table names those of AVX2.
 	writeTier(avxVNNI, func(*assembler) []entry { return withAVX2[len(blockTypes):] })
 	entries := writeTier(avx512, (*assembler).floatRoutines)
 
