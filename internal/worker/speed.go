@@ -134,8 +134,8 @@ func (p speedProbe) loadPieces(d devices.Device, rows, count int64) (timedProduc
 	return product, nil
 }
 
-// time runs the pieces in turn for a few rounds, and at least for a period. It
-// returns the lower quartile of their times: the best may have been in a cache.
+// time runs the pieces in turn for a few rounds, and at least for a period, and
+// returns what one usually takes.
 func (t timedProduct) time(ctx context.Context, period time.Duration) (time.Duration, error) {
 	var times []time.Duration
 	for began := time.Now(); len(times) < probeRounds*len(t.pieces) || time.Since(began) < period; {
@@ -145,8 +145,19 @@ func (t timedProduct) time(ctx context.Context, period time.Duration) (time.Dura
 		}
 		times = append(times, time.Since(start))
 	}
+	return undisturbedMean(times), nil
+}
+
+// undisturbedMean leaves out the times in which other work took the core. The rest
+// all count, since a token meets slow memory as often as fast.
+func undisturbedMean(times []time.Duration) time.Duration {
 	slices.Sort(times)
-	return times[len(times)/4], nil
+	count, _ := slices.BinarySearch(times, 2*times[len(times)/4]+1)
+	var sum time.Duration
+	for _, took := range times[:count] {
+		sum += took
+	}
+	return sum / time.Duration(count)
 }
 
 // rate measures the device, or recalls what it measured at earlier starts.
