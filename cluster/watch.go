@@ -24,21 +24,18 @@ func (c *Cluster) CompileWatched(ctx context.Context, g *graph.Graph, w Watcher)
 	if w.Choose == nil || w.See == nil {
 		return nil, errors.New("a watcher needs both Choose and See")
 	}
-	b, tensors, taps := g.Derive(), make([]*graph.Tensor, g.Len()), &taps{see: w.See}
-	for i, n := range g.Nodes() {
-		var operands []*graph.Tensor
-		for _, operand := range n.Operands() {
-			operands = append(operands, tensors[operand.Index()])
-		}
-		tensors[i] = b.Import(n, operands...)
+	b, taps := g.Derive(), &taps{see: w.See}
+	g.Rewrite(func(n *graph.Node, operands []*graph.Tensor) *graph.Tensor {
+		x := b.Import(n, operands...)
 		if n.Op() == graph.OpOutput {
 			taps.byOutput = append(taps.byOutput, nil)
 		} else if (n.Op().Family() == graph.Compute || !n.Root().Resident()) && w.Choose(n) {
 			// At once, since a later node may change state in place.
-			b.Output(unusedName(g, i), tensors[i])
+			b.Output(unusedName(g, n.Index()), x)
 			taps.byOutput = append(taps.byOutput, n)
 		}
-	}
+		return x
+	})
 	tapped, err := b.Build()
 	if err != nil {
 		return nil, err

@@ -32,13 +32,10 @@ func (g *Graph) Backward(want Gradients) (*Graph, error) {
 	if err != nil {
 		return nil, err
 	}
-	for i, n := range g.nodes {
-		operands := make([]*Tensor, len(n.operands))
-		for j, operand := range n.operands {
-			operands[j] = d.forward[operand.index]
-		}
-		d.forward[i] = d.builder.Import(n, operands...)
-	}
+	g.Rewrite(func(n *Node, operands []*Tensor) *Tensor {
+		d.forward[n.index] = d.builder.Import(n, operands...)
+		return d.forward[n.index]
+	})
 	d.sums[loss.index] = filled(d.forward[loss.index], 1)
 	for _, n := range slices.Backward(g.nodes) {
 		if err := d.pull(n); err != nil {

@@ -27,5 +27,6 @@
 // and [Graph.DOT] draws one. Package graphfile reads one from YAML or JSON.
 //
 // The rest is for those who write a device or a pass: [Node], [Op], [Attrs] and
-// [Arena] to read a graph, and [Graph.Derive] and [Builder.Import] to rewrite it.
+// [Arena] to read a graph, and [Graph.Derive], [Graph.Rewrite] and [Builder.Import]
+// to make another from it.
 package graph

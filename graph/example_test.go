@@ -96,7 +96,7 @@ func ExampleGraph_Backward() {
 }
 
 // A pass that replaces one operation with another.
-func ExampleBuilder_Import() {
+func ExampleGraph_Rewrite() {
 	b := graph.NewBuilder()
 	b.Output("y", b.Input("x", graph.F32, 4).GELU())
 	g, err := b.Build()
@@ -104,18 +104,13 @@ func ExampleBuilder_Import() {
 		log.Fatal(err)
 	}
 
-	b, tensors := g.Derive(), make([]*graph.Tensor, g.Len())
-	for i, n := range g.Nodes() {
-		var operands []*graph.Tensor
-		for _, operand := range n.Operands() {
-			operands = append(operands, tensors[operand.Index()])
-		}
+	b = g.Derive()
+	g.Rewrite(func(n *graph.Node, operands []*graph.Tensor) *graph.Tensor {
 		if n.Op() == graph.OpGELU {
-			tensors[i] = operands[0].ReLU()
-		} else {
-			tensors[i] = b.Import(n, operands...)
+			return operands[0].ReLU()
 		}
-	}
+		return b.Import(n, operands...)
+	})
 	if g, err = b.Build(); err != nil {
 		log.Fatal(err)
 	}

@@ -94,3 +94,17 @@ func (g *Graph) Derive() *Builder {
 	b.params = slices.Clone(g.params)
 	return b
 }
+
+// Rewrite is the loop of a pass over g. It calls each for every node in order,
+// with what each returned for the node's operands. To keep a node as it is, each
+// returns [Builder.Import] of it. It may return nil for a node that nothing reads.
+func (g *Graph) Rewrite(each func(n *Node, operands []*Tensor) *Tensor) {
+	tensors := make([]*Tensor, len(g.nodes))
+	for i, n := range g.nodes {
+		operands := make([]*Tensor, len(n.operands))
+		for j, operand := range n.operands {
+			operands[j] = tensors[operand.index]
+		}
+		tensors[i] = each(n, operands)
+	}
+}

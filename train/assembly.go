@@ -120,7 +120,7 @@ func (a *assembly) addPasses(g *graph.Graph, states map[*graph.Node]*graph.Tenso
 		owners[gradient] = append(owners[gradient], a.stores[i])
 	}
 	first, later, share := a.gate(firstBatch, 1), a.gate(laterBatch, 1), a.Input(batchShare, graph.F32, 1)
-	rewrite(g, func(n *graph.Node, operands []*graph.Tensor) *graph.Tensor {
+	g.Rewrite(func(n *graph.Node, operands []*graph.Tensor) *graph.Tensor {
 		if states[n] != nil || n.Op() == graph.OpOutput && n != loss {
 			return states[n]
 		}

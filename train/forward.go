@@ -35,18 +35,6 @@ func parametersOf(g *graph.Graph, names []string) (parameters []*graph.Node, err
 
 func length(parameter *graph.Node) graph.Dim { return graph.Dim(parameter.Shape().Max().Elements()) }
 
-// rewrite calls each for every node of g, with what it returned for the node's operands.
-func rewrite(g *graph.Graph, each func(n *graph.Node, operands []*graph.Tensor) *graph.Tensor) {
-	tensors := make([]*graph.Tensor, g.Len())
-	for i, n := range g.Nodes() {
-		var operands []*graph.Tensor
-		for _, operand := range n.Operands() {
-			operands = append(operands, tensors[operand.Index()])
-		}
-		tensors[i] = each(n, operands)
-	}
-}
-
 // byLayers names an input that nothing reads. Its pin keeps the planner from
 // sharing a tensor among workers, which would leave the tensor's gradient no home.
 const byLayers = prefix + "by layers"
@@ -58,7 +46,7 @@ func withState(g *graph.Graph, loss string, parameters []*graph.Node, slots int)
 	}
 	b := g.Derive()
 	b.On("#0").Input(byLayers, graph.F32, 1)
-	rewrite(g, func(n *graph.Node, operands []*graph.Tensor) *graph.Tensor {
+	g.Rewrite(func(n *graph.Node, operands []*graph.Tensor) *graph.Tensor {
 		switch {
 		case n.Op() == graph.OpOutput && n.Name() != loss:
 			return nil
@@ -92,7 +80,7 @@ func pinned(ctx context.Context, c *cluster.Cluster, g *graph.Graph) (*graph.Gra
 		}
 	}
 	b := g.Derive()
-	rewrite(g, func(n *graph.Node, operands []*graph.Tensor) *graph.Tensor {
+	g.Rewrite(func(n *graph.Node, operands []*graph.Tensor) *graph.Tensor {
 		if n.Op().Family() == graph.Alias {
 			homes[n] = homes[n.Operands()[0]]
 		}

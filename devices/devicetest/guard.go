@@ -30,9 +30,9 @@ func guarded(g *graph.Graph) (*graph.Graph, error) {
 	name := func() string { count++; return fmt.Sprint(guardPrefix, count) }
 	span := func(size int64) *graph.Tensor { return b.Input(name(), graph.I32, graph.Dim((size+3)/4)) }
 
-	tensors := make([]*graph.Tensor, g.Len())
+	inputs := map[*graph.Node]*graph.Tensor{}
 	for _, n := range g.Inputs() {
-		tensors[n.Index()] = b.Import(n)
+		inputs[n] = b.Import(n)
 	}
 	guards := []*graph.Tensor{span(guardBytes)}
 	var holes []*graph.Tensor
@@ -44,16 +44,12 @@ func guarded(g *graph.Graph) (*graph.Graph, error) {
 	for _, hole := range holes {
 		b.Output(name(), hole)
 	}
-	for _, n := range g.Nodes() {
+	g.Rewrite(func(n *graph.Node, operands []*graph.Tensor) *graph.Tensor {
 		if n.Op() == graph.OpInput {
-			continue
+			return inputs[n]
 		}
-		var operands []*graph.Tensor
-		for _, operand := range n.Operands() {
-			operands = append(operands, tensors[operand.Index()])
-		}
-		tensors[n.Index()] = b.Import(n, operands...)
-	}
+		return b.Import(n, operands...)
+	})
 	for _, guard := range guards {
 		b.Output(name(), guard)
 	}
