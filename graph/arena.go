@@ -11,21 +11,20 @@ type Arena struct {
 	// Offsets holds each node's first byte by its index, or −1 for a weight,
 	// for state and for an alias of either.
 	Offsets []int64
-	// LastUse holds, by the index of a node that owns memory, the index of the
-	// last node that reads it, directly or through an alias.
-	LastUse []int
-	Size    int64
+	// Size is the bytes that the block needs.
+	Size int64
 }
 
 // Arena plans the memory for g's greatest extents, starting each tensor at a
 // multiple of align, which must be positive. A result never shares memory with
 // an operand of its node, unless it is an alias.
 func (g *Graph) Arena(align int64) Arena {
-	a := Arena{Offsets: make([]int64, len(g.nodes)), LastUse: make([]int, len(g.nodes))}
+	a := Arena{Offsets: make([]int64, len(g.nodes))}
+	lastUse := make([]int, len(g.nodes)) // of each root, directly or through an alias
 	for i, n := range g.nodes {
-		a.LastUse[i] = i
+		lastUse[i] = i
 		for _, operand := range n.operands {
-			a.LastUse[operand.root.index] = i
+			lastUse[operand.root.index] = i
 		}
 	}
 	rounded := func(n *Node) int64 { return (n.MaxBytes() + align - 1) / align * align }
@@ -39,7 +38,7 @@ func (g *Graph) Arena(align int64) Arena {
 			a.Offsets[i] = a.Offsets[n.root.index] + n.offset
 		default:
 			a.Offsets[i] = space.take(rounded(n))
-			expiring[a.LastUse[i]] = append(expiring[a.LastUse[i]], n)
+			expiring[lastUse[i]] = append(expiring[lastUse[i]], n)
 		}
 		for _, dead := range expiring[i] {
 			space.give(span{a.Offsets[dead.index], a.Offsets[dead.index] + rounded(dead)})

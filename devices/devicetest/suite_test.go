@@ -269,7 +269,9 @@ func TestResultsLieBetweenGuards(t *testing.T) {
 	arena := g.Arena(64)
 	relu := slices.IndexFunc(g.Nodes(), func(n *graph.Node) bool { return n.Op() == graph.OpReLU })
 	for _, offset := range []int64{arena.Offsets[relu] - guardBytes, arena.Offsets[relu] + 4096} {
-		if i := slices.Index(arena.Offsets, offset); i < 0 || !isGuard(g.Node(i)) || arena.LastUse[i] < relu {
+		i := slices.Index(arena.Offsets, offset)
+		reads := func(n *graph.Node) bool { return slices.Contains(n.Operands(), g.Node(i)) }
+		if i < 0 || !isGuard(g.Node(i)) || !slices.ContainsFunc(g.Nodes()[relu:], reads) {
 			t.Errorf("no guard lives at %d of %v", offset, arena.Offsets)
 		}
 	}
