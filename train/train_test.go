@@ -133,7 +133,7 @@ func TestLBFGSTakesNoStepFromAMinimum(t *testing.T) {
 func TestTheLineSearchEndsOnAPointThatMeetsTheStrongWolfeConditions(t *testing.T) {
 	for _, bottom := range []float64{1e-6, 0.02, 0.51, 1, 30, 1e5} {
 		at := func(d float64) point { u := d/bottom - 1; return point{d, u * u * u * u, 4 * u * u * u / bottom} }
-		var last point
+		last := at(0) // which is too steep
 		must(t, lineSearch(at(0), func(d float64) (point, error) { last = at(d); return last, nil }))
 		if last.loss > 1+leastFall*last.distance*at(0).slope || math.Abs(last.slope) > -mostSlope*at(0).slope {
 			t.Errorf("with the minimum at %g, it ends on %+v", bottom, last)
