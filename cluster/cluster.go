@@ -34,11 +34,13 @@ type Cluster struct {
 }
 
 // Local starts n worker processes on this machine and spreads over all of them.
+// See [LocalWorkers].
 func Local(ctx context.Context, n int) (*Cluster, error) {
 	return Join(ctx, Config{Local: LocalWorkers{Count: n}})
 }
 
-// Join connects to workers. The context bounds only that.
+// Join connects to workers, or starts those of [Config.Local]. The context bounds
+// only that.
 func Join(ctx context.Context, cfg Config) (_ *Cluster, err error) {
 	if (len(cfg.Join) > 0) == (cfg.Local.Count != 0) {
 		return nil, errors.New("give either a worker's address to join, or a number of local workers to start")

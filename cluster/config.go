@@ -45,19 +45,20 @@ type Config struct {
 }
 
 // LocalWorkers describes worker processes on loopback. They are this program
-// started again, and they end when it does, however it does.
+// started again, and they end when it does, however it does. Each becomes a worker
+// while packages are initialised, and never reaches main.
 type LocalWorkers struct {
 	Count int
 	// Threads is the CPU threads of each. 0 is one for each core.
 	Threads int
-	// Memory limits each device of each. 0 divides the machine's among them.
+	// Memory limits each device of each, in bytes. 0 divides the machine's among them.
 	Memory int64
 	// Devices is what each offers: "cpu", "cuda", "cuda:N" or "ggml:127.0.0.1:PORT".
 	// Empty is the CPU and every GPU.
 	Devices []string
 }
 
-// Progress is how much of its weights one worker has.
+// Progress is how many bytes of its weights one worker has.
 type Progress struct {
 	Worker      string
 	Done, Total int64

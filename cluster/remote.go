@@ -21,7 +21,7 @@ type Remote struct {
 	conn *rpc.Conn // for bytes, which leaves the heartbeats' connection clear
 }
 
-// Remotes returns the devices of the workers that are staying, in the order of
+// Remotes returns the devices of the workers that are not draining, in the order of
 // the workers' names. The caller closes each.
 func (c *Cluster) Remotes(ctx context.Context) ([]*Remote, error) {
 	table, err := c.survey(ctx)

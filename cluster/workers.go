@@ -7,7 +7,8 @@ import (
 	"github.com/weft/weft/internal/protocol"
 )
 
-// Worker is what a worker advertises.
+// Worker is what a worker advertises. Release is its version of weft, and Draining
+// means that it is leaving, so no new plan uses it.
 type Worker struct {
 	Name     string   `json:"name"`
 	Address  string   `json:"address"`
@@ -34,7 +35,7 @@ func (c *Cluster) Workers(ctx context.Context) ([]Worker, error) {
 	return c.describe(ctx, protocol.Describe{Measure: true})
 }
 
-// Benchmark is Workers, with each device's limits measured now.
+// Benchmark is [Cluster.Workers], with each device's peak rates measured now.
 func (c *Cluster) Benchmark(ctx context.Context) ([]Worker, error) {
 	return c.describe(ctx, protocol.Describe{Measure: true, Limits: true})
 }
