@@ -282,17 +282,19 @@ func TestNamesFromTheServerCannotLeaveTheCache(t *testing.T) {
 	file := func(path, digest string) string {
 		return fmt.Sprintf(`[{"type":"file","path":%q,"size":1000,"oid":%q}]`, path, digest)
 	}
-	for _, c := range [][2]string{
+	for _, c := range [][3]string{ // the endpoint, its answer, and a part of the error
 		{"tree", file("../../../m.gguf", sha256Of(weights))},
 		{"tree", file("/m.gguf", sha256Of(weights))},
 		{"tree", file(`..\m.gguf`, sha256Of(weights))},
-		{"tree", file("m.gguf", "../../escaped")},
-		{"revision", `{"sha":"../../escaped"}`},
+		{"tree", file("m.gguf", "../../escaped"), "no valid checksum"},
+		{"revision", `{"sha":"../../escaped"}`, "no valid commit"},
 	} {
 		h := newFakeHub(t, map[string][]byte{"m.gguf": weights})
 		h.on("/api/models/o/r/"+c[0], func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, c[1]) })
 		if m, err := newClient(t).Resolve(t.Context(), "o/r"); err == nil {
 			t.Errorf("%s gave %+v", c[1], m.Files)
+		} else if !strings.Contains(err.Error(), c[2]) {
+			t.Errorf("%s gave the error %v, want one that says %q", c[1], err, c[2])
 		}
 	}
 }
