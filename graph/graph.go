@@ -87,6 +87,9 @@ func (g *Graph) Outputs() []*Node { return g.outputs }
 // Params returns the parameters. A run's values come in this order.
 func (g *Graph) Params() []Param { return slices.Clone(g.params) }
 
+// Copy returns an equal graph that shares no nodes with g.
+func (g *Graph) Copy() *Graph { return freeze(g.params, g.nodes, func(*Node) bool { return true }) }
+
 // Derive returns an empty builder with g's parameters, in which g's shapes are
 // valid; see [Builder.Import].
 func (g *Graph) Derive() *Builder {

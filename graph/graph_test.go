@@ -2,6 +2,7 @@ package graph
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -35,6 +36,21 @@ func TestAnOutputDoesNotHideATensorOfItsName(t *testing.T) {
 	s.Input("x", F32, 2)
 	if got := must(s.Build()).Lookup("x").Op(); got != OpInput {
 		t.Errorf("found the %s", got)
+	}
+}
+
+func TestACopyIsEqualAndSharesNoNodes(t *testing.T) {
+	g := layer()
+	copied := g.Copy()
+	if listing(copied) != listing(g) || copied.Lookup("w").Source() != g.Lookup("w").Source() {
+		t.Errorf("got\n%swant\n%s", listing(copied), listing(g))
+	}
+	for _, n := range copied.Nodes() {
+		for _, reached := range append([]*Node{n, n.Root()}, n.Operands()...) {
+			if slices.Contains(g.Nodes(), reached) {
+				t.Errorf("%s reaches the original's %s", n, reached)
+			}
+		}
 	}
 }
 
