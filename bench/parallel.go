@@ -48,13 +48,15 @@ func pipelinedPrefill(ctx context.Context, r rig) (_ []comparison, err error) {
 	return []comparison{atLeast(1.7, "prefill of 2,048, tokens/s", rates[0], endpoints[1].name, rates[1])}, err
 }
 
-// tensorParallel times one stream on two workers of one core each.
+// tensorParallel times one stream on two workers of one core each. One worker with
+// both cores shows how much the memory bus allows when there is nothing to exchange.
 func tensorParallel(ctx context.Context, r rig) (_ []comparison, err error) {
 	var running servers
 	defer running.stop(&err)
 	ours, err := r.serveEach(ctx, &running,
 		arrangement{name: "two workers by tensors", hosts: r.apart(2), parallel: "tensor", context: shortContext},
-		arrangement{name: "one worker of one core", hosts: r.apart(1), parallel: "layers", context: shortContext})
+		arrangement{name: "one worker of one core", hosts: r.apart(1), parallel: "layers", context: shortContext},
+		arrangement{name: "one worker of two cores", hosts: []host{{cores: r.cores[:min(2, len(r.cores))]}}, parallel: "layers", context: shortContext})
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +64,7 @@ func tensorParallel(ctx context.Context, r rig) (_ []comparison, err error) {
 	if err != nil {
 		return nil, err
 	}
-	rates, err := decodeRates(ctx, r.rounds, shortTokens(), ours[0].endpoint, ours[1].endpoint, peer)
+	rates, err := decodeRates(ctx, r.rounds, shortTokens(), ours[0].endpoint, ours[1].endpoint, peer, ours[2].endpoint)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +74,8 @@ func tensorParallel(ctx context.Context, r rig) (_ []comparison, err error) {
 	}
 	return []comparison{
 		atLeast(target, decodeFigure, rates[0], ours[1].name, rates[1]), atLeast(target, decodeFigure, rates[0], peer.name, rates[2]),
-		ours[0].predictionError(rates[0]), ours[1].predictionError(rates[1]),
+		atLeast(target, decodeFigure, rates[3], "one core, for one worker of two cores", rates[1]),
+		ours[0].predictionError(rates[0]), ours[1].predictionError(rates[1]), ours[2].predictionError(rates[3]),
 	}, nil
 }
 
