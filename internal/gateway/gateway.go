@@ -12,6 +12,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -80,6 +81,12 @@ func (g *Gateway) serveClient(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	log := g.Logger.With("client", conn.RemoteAddr())
+	defer func() {
+		// The other clients cannot recover from losing the gateway.
+		if fault := recover(); fault != nil {
+			log.Error("ended a connection after a fault in weft: please report it", "fault", fault, "stack", string(debug.Stack()))
+		}
+	}()
 	switch err := g.converse(ctx, conn, log); {
 	case ctx.Err() != nil || err == io.EOF: //nolint:errorlint // wrapped, it is a request cut short
 		log.Debug("a client left")

@@ -3,8 +3,12 @@ package gateway
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"hash/fnv"
+	"io"
+	"log/slog"
 	"math"
+	"net"
 	"strings"
 	"testing"
 
@@ -237,4 +241,19 @@ func wide(c *client, x, y *ggml.Tensor) {
 	rows.Shape[0], rows.Strides = 1<<30, [4]uint32{}
 	y.Shape, y.Strides = [4]uint32{1, 2, 1, 1}, [4]uint32{4, 4, 8, 8}
 	c.op(y, "SUM_ROWS", rows)
+}
+
+type faultyConn struct{ net.Conn }
+
+func (faultyConn) Read([]byte) (int, error) { panic("a fault") }
+
+func TestAFaultEndsOnlyItsConnection(t *testing.T) {
+	l := &lab{t: t}
+	near, far := net.Pipe()
+	g := &Gateway{Version: ggml.V4, Logger: slog.New(slog.NewTextHandler(l, nil))}
+	g.serveClient(t.Context(), faultyConn{near})
+	l.awaitLog(`fault="a fault"`)
+	if _, err := far.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("the client reads %v, want the end", err)
+	}
 }
