@@ -4,15 +4,11 @@ package conformance
 
 import (
 	"encoding/json"
-	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"testing"
-	"time"
 )
 
 // BenchmarkGateway runs llama-bench on the model BENCH_GGUF through the gateway and
@@ -25,7 +21,10 @@ func BenchmarkGateway(b *testing.B) {
 	}
 	b.Setenv("GOMP_SPINCOUNT", "3000") // or an idle server spins on the busy one's cores
 	gateway := startGateway(b, "--local", "2").address
-	servers := startRPCServer(b, tools) + "," + startRPCServer(b, tools)
+	server := func() string {
+		return startRPCServer(b, filepath.Join(tools, "rpc-server"), runtime.NumCPU()).address.String()
+	}
+	servers := server() + "," + server()
 	for _, c := range []struct{ name, prompt, generated string }{{"decode", "0", "32"}, {"prefill", "256", "0"}} {
 		b.Run(c.name, func(b *testing.B) {
 			var ours, theirs []float64
@@ -47,27 +46,5 @@ func BenchmarkGateway(b *testing.B) {
 			b.ReportMetric(median(theirs), "servers-tokens/s")
 			b.ReportMetric(median(ours)/median(theirs), "ratio")
 		})
-	}
-}
-
-func startRPCServer(b *testing.B, tools string) (address string) {
-	b.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(b, err)
-	address = listener.Addr().String()
-	must(b, listener.Close())
-	_, port, _ := net.SplitHostPort(address)
-	cmd := exec.CommandContext(b.Context(), filepath.Join(tools, "rpc-server"), "-H", "127.0.0.1", "-p", port, "-t", strconv.Itoa(runtime.NumCPU()))
-	must(b, cmd.Start())
-	b.Cleanup(func() { _ = cmd.Wait() })
-	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(20 * time.Millisecond) {
-		conn, err := net.Dial("tcp", address)
-		if err == nil {
-			conn.Close()
-			return address
-		}
-		if time.Now().After(deadline) {
-			b.Fatalf("rpc-server did not start: %v", err)
-		}
 	}
 }

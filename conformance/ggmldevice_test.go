@@ -8,13 +8,10 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"net"
-	"net/netip"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"sync"
 	"testing"
 	"time"
 
@@ -33,46 +30,9 @@ func init() {
 	}
 }
 
-// rpcServer is a stock rpc-server on loopback.
-type rpcServer struct {
-	program string
-	address netip.AddrPort
-	kill    func()
-}
-
 func newRPCServer(t *testing.T, v *ggml.Version) *rpcServer {
 	t.Helper()
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	s := &rpcServer{program: supplied(t, serverVariable(v)), address: netip.MustParseAddrPort(free.Addr().String())}
-	must(t, free.Close())
-	s.start(t)
-	return s
-}
-
-func (s *rpcServer) start(t *testing.T) {
-	t.Helper()
-	var log bytes.Buffer
-	cmd := exec.Command(s.program, "--port", strconv.Itoa(int(s.address.Port())), "--threads", "1")
-	cmd.Stderr = &log
-	must(t, cmd.Start())
-	kill := sync.OnceFunc(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
-	s.kill = kill
-	t.Cleanup(func() {
-		if kill(); t.Failed() {
-			t.Logf("the server's log ends:\n%s", log.Bytes()[max(0, log.Len()-2000):])
-		}
-	})
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
-		conn, err := net.Dial("tcp", s.address.String())
-		if err == nil {
-			must(t, conn.Close())
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-	}
+	return startRPCServer(t, supplied(t, serverVariable(v)), 1)
 }
 
 func TestAnRPCServerPassesTheDeviceSuite(t *testing.T) {
