@@ -24,18 +24,23 @@ func longContext(ctx context.Context, r rig) (_ []comparison, err error) {
 	if err != nil {
 		return nil, err
 	}
-	peer, err := r.serveLlama(ctx, &running, r.peer.bin, arrangement{
-		name: llamaName, context: length, flags: []string{"-fa", "on", "-dev", "none", "--cache-ram", "0", "--slot-save-path", r.modelDir + "/"},
-	})
-	if err == nil {
-		err = r.fill(ctx, peer, prompt)
+	endpoints := []endpoint{ours.endpoint}
+	for _, flash := range []string{"on", "off"} {
+		peer, err := r.serveLlama(ctx, &running, r.peer.bin, arrangement{
+			name: llamaName + ", flash attention " + flash, context: length,
+			flags: []string{"-fa", flash, "-dev", "none", "--cache-ram", "0", "--slot-save-path", r.modelDir + "/"},
+		})
+		if err == nil {
+			err = r.fill(ctx, peer, prompt, "flash-"+flash)
+		}
+		if err != nil {
+			return nil, err
+		}
+		endpoints = append(endpoints, peer)
 	}
-	if err != nil {
-		return nil, err
-	}
-	endpoints := []endpoint{ours.endpoint, peer}
 	if r.ik.bin != "" {
-		if peer, err = r.serveLlama(ctx, &running, r.ik.bin, arrangement{name: ikName, context: length, flags: []string{"-rtr", "--log-disable"}}); err != nil {
+		peer, err := r.serveLlama(ctx, &running, r.ik.bin, arrangement{name: ikName, context: length, flags: []string{"-rtr", "--log-disable"}})
+		if err != nil {
 			return nil, err
 		}
 		endpoints = append(endpoints, peer)
@@ -57,10 +62,11 @@ func longContext(ctx context.Context, r rig) (_ []comparison, err error) {
 }
 
 // fill puts the prompt into llama.cpp's cache. That takes minutes, so the cache is
-// saved, and serves for every mix of the generated model: its values do not change the time.
-func (r rig) fill(ctx context.Context, e endpoint, prompt []int32) error {
+// saved for each layout, and serves for every mix of the generated model: its values
+// do not change the time.
+func (r rig) fill(ctx context.Context, e endpoint, prompt []int32, layout string) error {
 	shapes, _, _ := strings.Cut(trial{model: r.model}.modelName(), "-random-")
-	file := shapes + ".slot"
+	file := shapes + "-" + layout + ".slot"
 	action := "restore"
 	if _, err := os.Stat(filepath.Join(r.modelDir, file)); err != nil {
 		log.Printf("%s reads %d tokens", e.name, len(prompt))
