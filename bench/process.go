@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -109,7 +110,9 @@ func freeAddress(ctx context.Context) (string, error) {
 	}
 	defer l.Close()
 	packets, err := new(net.ListenConfig).ListenPacket(ctx, "udp", l.Addr().String())
-	if err != nil {
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return freeAddress(ctx) // another, since this one is still held
+	} else if err != nil {
 		return "", err
 	}
 	return l.Addr().String(), packets.Close()
