@@ -57,6 +57,7 @@ type Pool struct {
 
 	threads      int
 	crowded      bool // the threads cannot all run at once
+	seats        seats
 	busy, closed atomic.Bool
 	sleepers     atomic.Int64
 	leaderAsleep atomic.Bool
@@ -69,6 +70,7 @@ func New(threads int) *Pool {
 	p := &Pool{
 		threads: threads,
 		crowded: threads > min(runtime.GOMAXPROCS(0), runtime.NumCPU()),
+		seats:   newSeats(threads),
 		wake:    make(chan struct{}, threads),
 		finish:  make(chan struct{}, 1),
 	}
@@ -91,7 +93,18 @@ func (p *Pool) Close() {
 }
 
 // SetBusy tells whether more tasks are coming, so that helpers should stay awake.
-func (p *Pool) SetBusy(busy bool) { p.busy.Store(busy) }
+func (p *Pool) SetBusy(busy bool) {
+	if busy {
+		p.sit(0)
+	}
+	p.busy.Store(busy)
+}
+
+func (p *Pool) sit(thread int) {
+	if !p.crowded && p.threads > 1 {
+		p.seats.take(thread)
+	}
+}
 
 // Run does a task whose units take about cost nanoseconds each, on as many
 // threads as pay off. If ctx ends, it may leave units undone and return its error.
@@ -108,6 +121,7 @@ func (p *Pool) Run(ctx context.Context, task Task, units int, cost float64) erro
 	p.unfinished.Store(p.units)
 	p.unclaimed.Store(p.units)
 	if asleep := p.sleepers.Load(); asleep > 0 {
+		p.sit(0)
 		p.rouse(min((p.units+least-1)/least, int64(p.threads)) - (int64(p.threads) - asleep))
 	}
 
@@ -220,10 +234,12 @@ func (p *Pool) help(thread int) {
 			continue
 		}
 		start := time.Now()
-		if p.spin(start, patience) {
+		if p.spin(thread, start, patience) {
 			continue
 		}
+		p.seats.vacate(thread)
 		p.sleep()
+		p.sit(thread)
 		// Short lulls come in series, as when each layer waits for another machine.
 		if patience = idleSpin; time.Since(start) < busySpin {
 			patience = busySpin
@@ -232,7 +248,7 @@ func (p *Pool) help(thread int) {
 }
 
 // spin reports whether work came before it was time to sleep.
-func (p *Pool) spin(start time.Time, patience time.Duration) bool {
+func (p *Pool) spin(thread int, start time.Time, patience time.Duration) bool {
 	for !p.workComesSoon() {
 		switch waited := time.Since(start); {
 		case waited > busySpin, waited > patience && !p.busy.Load():
@@ -242,6 +258,7 @@ func (p *Pool) spin(start time.Time, patience time.Duration) bool {
 			yieldCore()
 		case waited > selfishSpin:
 			yieldCore()
+			p.sit(thread)
 		}
 	}
 	return true

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package pool
-
-import "runtime"
-
-func yieldCore() { runtime.Gosched() }
