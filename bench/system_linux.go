@@ -11,9 +11,12 @@ const freeze = unix.SIGSTOP
 
 // sleepUntil is exact to microseconds, where Go's timers can be a millisecond late.
 func sleepUntil(due time.Time) {
-	for time.Until(due) > 0 {
-		wait := unix.NsecToTimespec(time.Until(due).Nanoseconds())
-		_ = unix.Nanosleep(&wait, nil) // if it is interrupted, the loop sleeps again
+	const timerSlack = 50 * time.Microsecond // Linux adds it to every sleep
+	for left := time.Until(due); left > 0; left = time.Until(due) {
+		if left > timerSlack {
+			wait := unix.NsecToTimespec((left - timerSlack).Nanoseconds())
+			_ = unix.Nanosleep(&wait, nil) // if it is interrupted, the loop sleeps again
+		}
 	}
 }
 
