@@ -51,10 +51,13 @@ func (r rig) serveWeft(ctx context.Context, running *servers, a arrangement) (e 
 	}
 	var plan struct {
 		Predicted float64 `json:"predicted_decode_tokens_per_second"`
+		Parallel  string
+		Devices   []struct{ Worker string }
 	}
 	if err := json.Unmarshal(out, &plan); err != nil || plan.Predicted == 0 {
 		return e, fmt.Errorf("coordinator plan predicted no rate:\n%s", tail(out))
 	}
+	log.Printf("%s: planned by %s on %v", a.name, plan.Parallel, plan.Devices)
 	e.predicted = plan.Predicted
 	e.endpoint, err = startEndpoint(ctx, running, a.name, func(address string) *exec.Cmd {
 		own := []string{"serve", "--listen", address, "--draft", "0", "--slots", strconv.Itoa(max(a.slots, 1))}
