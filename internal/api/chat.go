@@ -11,7 +11,7 @@ import (
 )
 
 func (s *server) chat(w http.ResponseWriter, r *http.Request) error {
-	request, err := read(w, r, openai.ParseChat)
+	request, err := read(s.room, w, r, openai.ParseChat)
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 func (s *server) complete(w http.ResponseWriter, r *http.Request) error {
-	request, err := read(w, r, openai.ParseText)
+	request, err := read(s.room, w, r, openai.ParseText)
 	if err != nil {
 		return err
 	}

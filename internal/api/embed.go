@@ -10,7 +10,7 @@ import (
 )
 
 func (s *server) embed(w http.ResponseWriter, r *http.Request) error {
-	request, err := read(w, r, openai.ParseEmbedding)
+	request, err := read(s.room, w, r, openai.ParseEmbedding)
 	if err != nil {
 		return err
 	}

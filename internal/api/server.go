@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/internal/api/openai"
@@ -66,6 +67,7 @@ type server struct {
 	metrics *metrics
 	started time.Time
 	roll    roll
+	room    *semaphore.Weighted // for the bytes of bodies that are arriving
 }
 
 // Serve answers on listener until ctx ends, and then unloads its models. The cluster stays open.
@@ -109,7 +111,7 @@ func drain(web *http.Server, patience time.Duration) bool {
 }
 
 func newServer(cfg Config) *server {
-	s := &server{Config: cfg, guard: guard{key: cfg.Key, hosts: cfg.Hosts}, started: time.Now()}
+	s := &server{Config: cfg, guard: guard{key: cfg.Key, hosts: cfg.Hosts}, started: time.Now(), room: semaphore.NewWeighted(maxArrivingBytes)}
 	s.Loading.Logger = cfg.Logger
 	var sources []pool.Source[*served.Model]
 	for _, m := range cfg.Models {

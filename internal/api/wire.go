@@ -3,50 +3,17 @@ package api
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"time"
-
-	"github.com/weft/weft/internal/api/openai"
 )
 
+// A client that takes less than writeBytes in writeTimeout is dropped.
 const (
-	maxBodyBytes = 8 << 20
-	bodyTimeout  = time.Minute
-	// A client that takes less than writeBytes in writeTimeout is dropped.
 	writeBytes   = 64 << 10
 	writeTimeout = time.Minute
 )
-
-// limitBodyTime bounds the wait for a body. That includes one which no handler
-// reads, since net/http waits for it too before it sends a refusal.
-func limitBodyTime(next http.Handler, patience time.Duration) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.ContentLength != 0 {
-			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(patience)) // fails only on a closed connection
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
-// read takes the whole body, after which the request's context ends when the client hangs up.
-func read[T any](w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (request T, err error) {
-	tooLarge := openai.NewError(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("the body is over the limit of %d MiB", maxBodyBytes>>20))
-	if r.ContentLength > maxBodyBytes {
-		return request, tooLarge
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return request, tooLarge
-	} else if err != nil {
-		return request, openai.NewError(http.StatusBadRequest, "invalid_body", "the body did not arrive whole: "+err.Error())
-	}
-	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
-	return parse(body)
-}
 
 // send writes and flushes.
 func send(w http.ResponseWriter, text []byte) error {

@@ -1,0 +1,71 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/weft/weft/internal/api/openai"
+)
+
+const (
+	maxBodyBytes = 8 << 20
+	bodyTimeout  = time.Minute
+	// maxArrivingBytes bounds all bodies that are being read. The queue cannot,
+	// since a request names its model in its body.
+	maxArrivingBytes = 256 << 20
+)
+
+// limitBodyTime bounds the wait for a body. That includes one which no handler
+// reads, since net/http waits for it too before it sends a refusal.
+func limitBodyTime(next http.Handler, patience time.Duration) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength != 0 {
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(patience)) // fails only on a closed connection
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// read takes the whole body, after which the request's context ends when the client hangs up.
+func read[T any](room *semaphore.Weighted, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (request T, err error) {
+	tooLarge := openai.NewError(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("the body is over the limit of %d MiB", maxBodyBytes>>20))
+	if r.ContentLength > maxBodyBytes {
+		return request, tooLarge
+	}
+	arriving := &chargedReader{Reader: http.MaxBytesReader(w, r.Body, maxBodyBytes), room: room}
+	defer func() { room.Release(arriving.charged) }()
+	body, err := io.ReadAll(arriving)
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return request, tooLarge
+	} else if errors.Is(err, errNoRoom) {
+		return request, openai.NewError(http.StatusTooManyRequests, "queue_full", err.Error())
+	} else if err != nil {
+		return request, openai.NewError(http.StatusBadRequest, "invalid_body", "the body did not arrive whole: "+err.Error())
+	}
+	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+	return parse(body)
+}
+
+var errNoRoom = errors.New("too many large requests are arriving at once: try again shortly")
+
+// chargedReader takes room for bytes as they come, so that a length that is only
+// claimed keeps nobody out.
+type chargedReader struct {
+	io.Reader
+	room    *semaphore.Weighted
+	charged int64
+}
+
+func (r *chargedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if !r.room.TryAcquire(int64(n)) {
+		return 0, errNoRoom
+	}
+	r.charged += int64(n)
+	return n, err
+}

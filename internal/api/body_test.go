@@ -1,0 +1,50 @@
+package api
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/weft/weft/internal/api/openai"
+)
+
+func TestARefusedRequestWhoseBodyNeverComesGivesUpItsConnection(t *testing.T) {
+	web := httptest.NewServer(limitBodyTime(http.NotFoundHandler(), 10*time.Millisecond))
+	defer web.Close()
+	conn, err := net.Dial("tcp", web.Listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	if _, err := io.WriteString(conn, "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"); err != nil {
+		t.Fatal(err)
+	}
+	if answer, err := io.ReadAll(conn); err != nil || !strings.HasPrefix(string(answer), "HTTP/1.1 404") {
+		t.Errorf("got %q and the error %v", answer, err)
+	}
+}
+
+func TestBodiesThatArriveAtOnceShareTheirRoom(t *testing.T) {
+	room := semaphore.NewWeighted(3000)
+	post := func(size int, meanwhile func() error) error {
+		r := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader(strings.Repeat("x", size)))
+		_, err := read(room, httptest.NewRecorder(), r, func(body []byte) (int, error) { return len(body), meanwhile() })
+		return err
+	}
+	nothing := func() error { return nil }
+	err := post(2000, func() error { return post(1001, nothing) })
+	if refusal, ok := errors.AsType[*openai.Error](err); !ok || refusal.Status != http.StatusTooManyRequests {
+		t.Errorf("a byte too many: got %v, want a 429", err)
+	}
+	if err := post(2000, func() error { return post(1000, nothing) }); err != nil {
+		t.Errorf("bodies that just fit, after a refusal: %v", err)
+	}
+}
