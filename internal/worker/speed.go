@@ -29,8 +29,9 @@ const (
 	// On a CPU the probe is part of the process's peak memory, and must not exceed
 	// what a small model needs.
 	probeMaxHostBytes = 72 << 20
-	// strainTime is long enough for workers that are told at once to overlap.
-	strainTime = 80 * time.Millisecond
+	// readTime outlasts a burst of other work, and is long enough for workers that
+	// are told at once to overlap.
+	readTime = 80 * time.Millisecond
 )
 
 // speedProbe is a product whose time tells a device's speed.
@@ -68,7 +69,11 @@ func (p speedProbe) measure(ctx context.Context, d devices.Device, most int64) (
 		return 0, err
 	}
 	defer product.free()
-	took, err := product.time(ctx, 0)
+	var period time.Duration
+	if len(product.pieces) > 1 {
+		period = readTime
+	}
+	took, err := product.time(ctx, period)
 	return p.rate(product.rows, took), err
 }
 
@@ -236,7 +241,7 @@ func (w *Worker) serveStrain(ctx context.Context, s *rpc.Stream, r *protocol.Str
 	if err := rpc.Receive(s, &struct{}{}); err != nil {
 		return err
 	}
-	took, err := product.time(ctx, strainTime)
+	took, err := product.time(ctx, readTime)
 	if err != nil {
 		return d.explain(hardware, err)
 	}
