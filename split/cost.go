@@ -2,6 +2,7 @@ package split
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 
@@ -46,18 +47,24 @@ func coreShare(d Device, busy []Device) float64 {
 	return min(float64(len(slices.Compact(cores)))/float64(threads), 1)
 }
 
-// pace is the share of its speed that d keeps while all of busy compute.
-func pace(d Device, busy []Device) float64 {
+// contended is d with the rates that it keeps while all of busy compute. The memory
+// bus is a ceiling, so it does not slow a type whose kernel is slower still.
+func contended(d Device, busy []Device) Device {
 	var wanted float64
 	for _, other := range busy {
 		if d.sharesHostWith(other) {
 			wanted += other.Bandwidth
 		}
 	}
+	cores, bus := coreShare(d, busy), math.Inf(1)
 	if d.Host.Bandwidth > 0 && wanted > d.Bandwidth {
-		return min(coreShare(d, busy), max(d.Host.Bandwidth, d.Bandwidth)/wanted)
+		bus = max(d.Host.Bandwidth, d.Bandwidth) * d.Bandwidth / wanted
 	}
-	return coreShare(d, busy)
+	d.Bandwidth, d.Operations, d.Rates = min(cores*d.Bandwidth, bus), cores*d.Operations, maps.Clone(d.Rates)
+	for typ, rate := range d.Rates {
+		d.Rates[typ] = min(cores*rate, bus)
+	}
+	return d
 }
 
 // load is what a task does in the smallest run.
@@ -152,7 +159,7 @@ func (s *sharing) predict() float64 {
 			load := loadOf(n, s.width(n))
 			for _, p := range pieces {
 				if p.way == computed {
-					clocks[p.rank] += (1 + straggling) * s.members[p.rank].compute(load, s.portion(n, p)) / s.paces[p.rank]
+					clocks[p.rank] += (1 + straggling) * s.working[p.rank].compute(load, s.portion(n, p))
 				}
 			}
 		}

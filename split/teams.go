@@ -21,7 +21,7 @@ type sharing struct {
 	*analysis
 	members []Device
 	teams   []team
-	paces   []float64 // by rank
+	working []Device // the members, with their rates while their team computes
 
 	fractions []float64 // by rank: its share of all the weights
 	stage     []int     // by node: its team
@@ -38,7 +38,7 @@ func newSharing(a *analysis, members []Device, teamSize int) (*sharing, error) {
 		t := team{first, (len(members) - first + left - 1) / left}
 		s.teams, first = append(s.teams, t), first+t.size
 		for _, d := range members[t.first:first] {
-			s.paces = append(s.paces, pace(d, members[t.first:first]))
+			s.working = append(s.working, contended(d, members[t.first:first]))
 		}
 	}
 	speeds, limits := steadySpeeds(members), make([]float64, len(members))

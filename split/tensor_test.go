@@ -135,6 +135,21 @@ func TestAutoSharesTensorsOnlyWhereThatIsFaster(t *testing.T) {
 	}
 }
 
+func TestASharedBusSlowsOnlyWhatWouldReadFaster(t *testing.T) {
+	g := shaped(t, "llama-3.2-1b", 0)
+	seconds := func(bus float64) float64 {
+		table := onOneHost(machines(2, 4*gib, 20e9, tenGigabit), 1, 0, 1)
+		for i := range table {
+			table[i].Host.Bandwidth, table[i].Rates = bus, map[graph.Type]float64{graph.Q4_K: 12e9, graph.Q6_K: 12e9}
+		}
+		return plan(t, g, byTensors, table...).Seconds
+	}
+	free, wide, narrow := seconds(0), seconds(24e9), seconds(20e9)
+	if !(wide < 1.01*free && narrow > 1.1*free) {
+		t.Errorf("%g s with no ceiling, %g s under one that the kernels just reach, and %g s under a lower one", free, wide, narrow)
+	}
+}
+
 func TestEachHopByLayersAddsItsLatencyToThePrediction(t *testing.T) {
 	g, opts := layered(t, 8), split.Options{Parallel: split.Layers, Spread: true}
 	near, far := plan(t, g, opts, machines(4, gib, 1e9, split.Link{})...), plan(t, g, opts, machines(4, gib, 1e9, split.Link{Latency: 2e-3})...)
