@@ -4,19 +4,13 @@ package conformance
 
 import (
 	"bytes"
-	"context"
 	"encoding/binary"
-	"encoding/json"
 	"math"
-	"net"
-	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
-	"time"
 
 	"github.com/weft/weft/internal/gguf"
 	"github.com/weft/weft/internal/llm/arch"
@@ -142,38 +136,11 @@ func TestABERTGGUFAgreesWithLlamaCpp(t *testing.T) {
 
 func llamaEmbeddings(t *testing.T, path string, texts []string) (vectors [][]float32) {
 	t.Helper()
-	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
-	socket := filepath.Join(scratch, "llama-"+strconv.FormatInt(time.Now().UnixNano(), 36)+".sock")
-	server := exec.CommandContext(ctx, filepath.Join(supplied(t, "LLAMA_BIN"), "llama-server"),
-		"-m", path, "--embeddings", "--host", socket, "--threads", "1", "--flash-attn", "off")
-	must(t, server.Start())
-	defer func() { stop(); _ = server.Wait() }()
-	client := http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socket)
-	}}}
-	body, err := json.Marshal(map[string][]string{"input": texts})
-	must(t, err)
-	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) { // until it has loaded
-		request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/v1/embeddings", bytes.NewReader(body))
-		must(t, err)
-		response, err := client.Do(request)
-		if err != nil {
-			continue
-		}
-		var reply struct {
-			Data []struct {
-				Embedding []float32 `json:"embedding"`
-			} `json:"data"`
-		}
-		err = json.NewDecoder(response.Body).Decode(&reply)
-		must(t, response.Body.Close())
-		if err == nil && response.StatusCode == http.StatusOK {
-			for _, d := range reply.Data {
-				vectors = append(vectors, d.Embedding)
-			}
-			return vectors
-		}
+	type reply struct {
+		Data []struct{ Embedding []float32 }
 	}
-	t.Fatal("llama-server gave no embeddings in a minute")
-	return nil
+	for _, d := range askLlamaServer[reply](t, "/v1/embeddings", map[string][]string{"input": texts}, "-m", path, "--embeddings", "--flash-attn", "off").Data {
+		vectors = append(vectors, d.Embedding)
+	}
+	return vectors
 }

@@ -69,12 +69,15 @@ func weftContinues(t *testing.T, model, prompt string, tokens int, flags ...stri
 		"--raw", "--temperature", "0", "--max-tokens", strconv.Itoa(tokens)}, flags...)...).Text
 }
 
+// llamaCppContinues asks a server, since on a busy machine llama-completion's output lacks its end.
 func llamaCppContinues(t *testing.T, model, prompt string, tokens int, flags ...string) string {
 	t.Helper()
-	out, _, err := run(t.Context(), filepath.Join(supplied(t, "LLAMA_BIN"), "llama-completion"), append(flags, "-m", model, "-p", prompt,
-		"-n", strconv.Itoa(tokens), "-c", "64", "-t", "1", "--temp", "0", "-no-cnv", "--no-display-prompt", "--no-warmup")...)
-	must(t, err)
-	return strings.TrimSuffix(string(out), "\n\n")
+	question := struct {
+		Prompt      string  `json:"prompt"`
+		Tokens      int     `json:"n_predict"`
+		Temperature float64 `json:"temperature"`
+	}{prompt, tokens, 0}
+	return askLlamaServer[struct{ Content string }](t, "/completion", question, append(flags, "-m", model, "-c", "64", "-np", "1")...).Content
 }
 
 func TestWeftAndLlamaCppBothReciteWhatTheTinyLlamaLearnt(t *testing.T) {
