@@ -102,8 +102,16 @@ func TestPublishedTemplatesRenderAsInTransformers(t *testing.T) {
 			cases = append(cases, templateCase{path, string(source), json.RawMessage(request)})
 		}
 	}
-	wants, refused := askTextScript[struct{ Text, Error string }](t, cases, "templates"), 0
+	type rendering struct {
+		Text, Error string
+		Crashed     bool // so there is nothing to compare with
+	}
+	wants, refused, crashed := askTextScript[rendering](t, cases, "templates"), 0, 0
 	for i, c := range cases {
+		if wants[i].Crashed {
+			crashed++
+			continue
+		}
 		tok, err := tokenizer.New(tokenizer.Vocab{
 			Model: "llama", Tokens: []string{"<s>", "</s>", "[INST]"}, EOS: 1, ChatTemplate: c.Template,
 			Kinds: []tokenizer.Kind{tokenizer.Control, tokenizer.Control, tokenizer.Control},
@@ -118,5 +126,8 @@ func TestPublishedTemplatesRenderAsInTransformers(t *testing.T) {
 			refused++
 		}
 	}
-	t.Logf("%d templates, %d renderings, of which both refuse %d", len(paths), len(cases), refused)
+	t.Logf("%d templates, %d renderings, of which both refuse %d and transformers crashes on %d", len(paths), len(cases), refused, crashed)
+	if refused+crashed > len(cases)/2 {
+		t.Error("too few renderings were compared")
+	}
 }

@@ -25,8 +25,9 @@ def templates(path):
                 bos_token="<s>", eos_token="</s>", **case["request"],
             )
             yield {"text": texts[0]}
-        except TemplateError as error:
-            yield {"error": str(error)}
+        except (TemplateError, TypeError) as error:
+            # Only the template's own raise_exception gives the base class.
+            yield {"error": str(error), "crashed": type(error) is not TemplateError}
 
 
 def tokens(model, path):

@@ -46,7 +46,41 @@ var pythonMethods = map[string]stringMethod{
 	"split":      func(s string, args arguments) jinja.Value { return stringList(split(s, args)) },
 }
 
+// dictMethods are the engine's own, which it hides behind a key of the same name,
+// such as a schema's "items".
+var dictMethods = map[string]func(*jinja.Dict, arguments) jinja.Value{
+	"keys":   eachEntry(func(key, _ jinja.Value) jinja.Value { return key }),
+	"values": eachEntry(func(_, value jinja.Value) jinja.Value { return value }),
+	"items":  eachEntry(func(key, value jinja.Value) jinja.Value { return jinja.NewList([]jinja.Value{key, value}) }),
+	"get": func(d *jinja.Dict, args arguments) jinja.Value {
+		if value, ok := d.Get(str(args.get(0, ""))); ok {
+			return value
+		} else if len(args.positional) > 1 {
+			return args.positional[1]
+		}
+		return jinja.None()
+	},
+}
+
+func eachEntry(pick func(key, value jinja.Value) jinja.Value) func(*jinja.Dict, arguments) jinja.Value {
+	return func(d *jinja.Dict, _ arguments) jinja.Value {
+		picked := make([]jinja.Value, d.Len())
+		for i, key := range d.Keys {
+			picked[i] = pick(jinja.NewString(key), d.Data[key])
+		}
+		return jinja.NewList(picked)
+	}
+}
+
 func addPythonBuiltins(values map[string]jinja.Value) {
+	for name, method := range dictMethods {
+		values[builtinPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
+			if len(args) == 0 || !args[0].IsDict() {
+				return jinja.None(), fmt.Errorf("only a dict has the method %s", name)
+			}
+			return method(args[0].AsDict(), arguments{args[1:], named}), nil
+		})
+	}
 	for name, filter := range pythonFilters {
 		values[builtinPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
 			if len(args) == 0 {

@@ -131,7 +131,7 @@ func toolValues(tools []Tool) (values []jinja.Value, err error) {
 }
 
 func (m Message) value() jinja.Value {
-	d := dict("role", string(m.Role), "name", m.Name, "tool_call_id", m.ToolCallID, "reasoning_content", m.Reasoning)
+	d := dict("role", string(m.Role), "name", m.Name, "tool_call_id", m.ToolCallID, "reasoning_content", m.Reasoning, "thinking", m.Reasoning)
 	with(d, "content", jinja.NewString(m.Content))
 	var calls []jinja.Value
 	for _, call := range m.ToolCalls {
