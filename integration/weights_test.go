@@ -111,9 +111,11 @@ func TestAWorkerIsNotTakenForDeadDuringOneLongStep(t *testing.T) {
 	for _, h := range l.workers {
 		h.startWorkerWith([]string{"WEFT_CPU=generic"}).await("msg=ready")
 	}
-	// The step grows until it is longer than a worker or a link may be silent.
+	// The step grows until it is longer than a worker or a link may be silent. It ends
+	// where it begins, or the prompt would be cut up for a pipeline.
 	for tokens := 256; ; tokens *= 2 {
-		p := l.coordinator("run", "--model", path, "--json", "--raw", "--spread", "--max-tokens", "1",
+		p := l.coordinator("run", "--model", path, "--json", "--raw", "--max-tokens", "1",
+			"--place", "blk.0.*=w1", "--place", "blk.1.*=w2", "--place", "logits=w1",
 			"--context", "8192", "--batch", strconv.Itoa(tokens), strings.Repeat("~", tokens-1))
 		a := p.decoded()
 		if a.Recoveries != 0 {
