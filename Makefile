@@ -21,7 +21,7 @@ bench: ## Against llama.cpp and ik_llama.cpp; see docs/performance.md
 
 conformance: ## Against transformers, llama.cpp and published tokenizer cases; see conformance/doc.go
 	go test ./internal/llm/tokenizer
-	go test -tags conformance -timeout 60m -v ./conformance
+	go test -tags conformance -short -timeout 2h -v ./conformance
 
 integration: ## Faults between separate hosts; needs Docker, or root on Linux
 	go test -tags integration -timeout 30m ./integration $(ARGS)

@@ -1,10 +1,13 @@
 // Package conformance compares weft with transformers and llama.cpp, on real
 // weights. Its tests run only with the build tag of the same name:
 //
-//	go test -tags conformance -timeout 60m -v ./conformance
+//	go test -tags conformance -short -timeout 2h -v ./conformance
 //
-// They download SmolLM2-135M-Instruct, GPT-2 and all-MiniLM-L6-v2, and need cc and these
-// variables:
+// Without -short, ggml's op suite runs all its cases, which takes far longer. The chat
+// templates to compare go in shared/templates, beside the checkout, as NAME.jinja.
+//
+// The tests download SmolLM2-135M-Instruct, GPT-2 and all-MiniLM-L6-v2, and need cc and
+// these variables:
 //
 //	CONFORMANCE_PYTHON  a Python with torch, transformers, peft, gguf and openai
 //	CONFORMANCE_GGUF    SmolLM2-135M-Instruct as an F16 GGUF, as llama.cpp's
