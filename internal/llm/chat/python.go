@@ -35,34 +35,59 @@ var pythonFilters = map[string]func(jinja.Value, arguments) jinja.Value{
 	"trim":   func(v jinja.Value, args arguments) jinja.Value { return strip(strings.TrimFunc)(str(v), args) },
 }
 
+// A method belongs to one kind of value.
+type method struct {
+	kind   string
+	isKind func(jinja.Value) bool
+	call   func(jinja.Value, arguments) jinja.Value
+}
+
 type stringMethod func(string, arguments) jinja.Value
 
-var pythonMethods = map[string]stringMethod{
-	"strip":      strip(strings.TrimFunc),
-	"lstrip":     strip(strings.TrimLeftFunc),
-	"rstrip":     strip(strings.TrimRightFunc),
-	"startswith": hasAny(strings.HasPrefix),
-	"endswith":   hasAny(strings.HasSuffix),
-	"split":      func(s string, args arguments) jinja.Value { return stringList(split(s, args)) },
+func ofString(m stringMethod) method {
+	return method{"string", jinja.Value.IsString, func(v jinja.Value, args arguments) jinja.Value { return m(v.AsString(), args) }}
 }
 
-// dictMethods are the engine's own, which it hides behind a key of the same name,
-// such as a schema's "items".
-var dictMethods = map[string]func(*jinja.Dict, arguments) jinja.Value{
-	"keys":   eachEntry(func(key, _ jinja.Value) jinja.Value { return key }),
-	"values": eachEntry(func(_, value jinja.Value) jinja.Value { return value }),
-	"items":  eachEntry(func(key, value jinja.Value) jinja.Value { return jinja.NewList([]jinja.Value{key, value}) }),
-	"get": func(d *jinja.Dict, args arguments) jinja.Value {
-		if value, ok := d.Get(str(args.get(0, ""))); ok {
-			return value
-		} else if len(args.positional) > 1 {
-			return args.positional[1]
-		}
-		return jinja.None()
-	},
+type dictMethod func(*jinja.Dict, arguments) jinja.Value
+
+func ofDict(m dictMethod) method {
+	return method{"dict", jinja.Value.IsDict, func(v jinja.Value, args arguments) jinja.Value { return m(v.AsDict(), args) }}
 }
 
-func eachEntry(pick func(key, value jinja.Value) jinja.Value) func(*jinja.Dict, arguments) jinja.Value {
+var pythonMethods = map[string]method{
+	"strip":      ofString(strip(strings.TrimFunc)),
+	"lstrip":     ofString(strip(strings.TrimLeftFunc)),
+	"rstrip":     ofString(strip(strings.TrimRightFunc)),
+	"startswith": ofString(hasAny(strings.HasPrefix)),
+	"endswith":   ofString(hasAny(strings.HasSuffix)),
+	"split":      ofString(func(s string, args arguments) jinja.Value { return stringList(split(s, args)) }),
+	// The engine hides these behind a key of the same name, such as a schema's "items".
+	"keys":   ofDict(eachEntry(func(key, _ jinja.Value) jinja.Value { return key })),
+	"values": ofDict(eachEntry(func(_, value jinja.Value) jinja.Value { return value })),
+	"items":  ofDict(eachEntry(func(key, value jinja.Value) jinja.Value { return jinja.NewList([]jinja.Value{key, value}) })),
+	"get":    ofDict(getEntry),
+}
+
+func addPythonBuiltins(values map[string]jinja.Value) {
+	for name, filter := range pythonFilters {
+		values[builtinPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
+			if len(args) == 0 {
+				return jinja.None(), fmt.Errorf("%s is a filter", name)
+			}
+			return filter(args[0], arguments{args[1:], named}), nil
+		})
+	}
+	for name, m := range pythonMethods {
+		values[builtinPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
+			if len(args) == 0 || !m.isKind(args[0]) {
+				return jinja.None(), fmt.Errorf("only a %s has the method %s", m.kind, name)
+			}
+			return m.call(args[0], arguments{args[1:], named}), nil
+		})
+	}
+}
+
+func eachEntry(pick func(key, value jinja.Value) jinja.Value) dictMethod {
 	return func(d *jinja.Dict, _ arguments) jinja.Value {
 		picked := make([]jinja.Value, d.Len())
 		for i, key := range d.Keys {
@@ -72,31 +97,13 @@ func eachEntry(pick func(key, value jinja.Value) jinja.Value) func(*jinja.Dict, 
 	}
 }
 
-func addPythonBuiltins(values map[string]jinja.Value) {
-	for name, method := range dictMethods {
-		values[builtinPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
-			if len(args) == 0 || !args[0].IsDict() {
-				return jinja.None(), fmt.Errorf("only a dict has the method %s", name)
-			}
-			return method(args[0].AsDict(), arguments{args[1:], named}), nil
-		})
+func getEntry(d *jinja.Dict, args arguments) jinja.Value {
+	if value, ok := d.Get(str(args.get(0, ""))); ok {
+		return value
+	} else if len(args.positional) > 1 {
+		return args.positional[1]
 	}
-	for name, filter := range pythonFilters {
-		values[builtinPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
-			if len(args) == 0 {
-				return jinja.None(), fmt.Errorf("%s is a filter", name)
-			}
-			return filter(args[0], arguments{args[1:], named}), nil
-		})
-	}
-	for name, method := range pythonMethods {
-		values[builtinPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
-			if len(args) == 0 || !args[0].IsString() {
-				return jinja.None(), fmt.Errorf("only a string has the method %s", name)
-			}
-			return method(args[0].AsString(), arguments{args[1:], named}), nil
-		})
-	}
+	return jinja.None()
 }
 
 func isPythonSpace(r rune) bool { return unicode.IsSpace(r) || r >= 0x1c && r <= 0x1f }

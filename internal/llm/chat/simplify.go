@@ -103,7 +103,7 @@ func redirect(body string) string {
 				tokens[i] = "|" + builtinPrefix + name
 			}
 		case c == '.' && strings.HasSuffix(token, "("):
-			if name := token[1 : len(token)-1]; (pythonMethods[name] != nil || dictMethods[name] != nil) && *operand >= 0 {
+			if name := token[1 : len(token)-1]; pythonMethods[name].call != nil && *operand >= 0 {
 				tokens[*operand] = builtinPrefix + name + "(" + tokens[*operand]
 				tokens[i] = ","
 			}
