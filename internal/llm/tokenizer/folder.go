@@ -69,11 +69,16 @@ func readFolderConfig(dir string) (*folderConfig, error) {
 		}
 		cfg.bosIDs, cfg.eosIDs = append(cfg.bosIDs, ids.BOS...), append(cfg.eosIDs, ids.EOS...)
 	}
-	source, err := readText(filepath.Join(dir, "chat_template.jinja"))
-	if err == nil {
-		cfg.Template = templateField(source)
+	for name, template := range map[string]*string{
+		"chat_template.jinja": &cfg.Template.chat, "additional_chat_templates/tool_use.jinja": &cfg.Template.tool,
+	} {
+		if source, err := readText(filepath.Join(dir, name)); err == nil {
+			*template = source
+		} else if optional(err) != nil {
+			return nil, err
+		}
 	}
-	return cfg, optional(err)
+	return cfg, nil
 }
 
 // apply fills in v's special tokens. A name counts for more than a bare id,
@@ -94,7 +99,7 @@ func (cfg *folderConfig) apply(v *Vocab) {
 	}
 	v.Ends = slices.DeleteFunc(append(slices.Clone(cfg.eosIDs), choose(cfg.EOS, nil)), outside)
 	v.AddBOS, v.AddEOS = v.AddBOS || cfg.AddBOS, v.AddEOS || cfg.AddEOS
-	v.ChatTemplate = string(cfg.Template)
+	v.ChatTemplate, v.ToolTemplate = cfg.Template.chat, cfg.Template.tool
 }
 
 // tokenName is written as a string, or as an object with the string in "content".
@@ -118,17 +123,20 @@ func (l *idList) UnmarshalJSON(data []byte) error {
 }
 
 // templateField is written as a string, or as a list of named templates.
-type templateField string
+type templateField struct{ chat, tool string }
 
 func (f *templateField) UnmarshalJSON(data []byte) error {
 	if data[0] != '[' {
-		return json.Unmarshal(data, (*string)(f))
+		return json.Unmarshal(data, &f.chat)
 	}
 	var named []struct{ Name, Template string }
 	err := json.Unmarshal(data, &named)
 	for _, n := range named {
-		if n.Name == "default" {
-			*f = templateField(n.Template)
+		switch n.Name {
+		case "default":
+			f.chat = n.Template
+		case "tool_use":
+			f.tool = n.Template
 		}
 	}
 	return err

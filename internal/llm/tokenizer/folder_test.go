@@ -11,6 +11,9 @@ func writeFolder(t *testing.T, files map[string]string) string {
 	t.Helper()
 	dir := t.TempDir()
 	for name, content := range files {
+		if err := os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700); err != nil {
+			t.Fatal(err)
+		}
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -65,7 +68,7 @@ func TestSpecialTokensAndTemplateComeFromTheFilesBeside(t *testing.T) {
 	files := map[string]string{
 		"tokenizer.json": tokenizerJSON(byteLevel, `"merges":[]`),
 		"tokenizer_config.json": "\ufeff" + `{"bos_token":{"content":"<s>"},"eos_token":"</s>","add_bos_token":true,
-			"chat_template":[{"name":"default","template":"listed"},{"name":"tool_use","template":"other"}]}` + "\r\n",
+			"chat_template":[{"name":"default","template":"listed"},{"name":"tool_use","template":"tools listed"}]}` + "\r\n",
 		"config.json":            `{"bos_token_id":null,"eos_token_id":4}`,
 		"generation_config.json": `{"eos_token_id":[5,50256]}`,
 	}
@@ -75,10 +78,11 @@ func TestSpecialTokensAndTemplateComeFromTheFilesBeside(t *testing.T) {
 			t.Fatal(err)
 		}
 		got := spellings(tok, append(tok.Encode("", Options{AddSpecial: true}), tok.EndTokens()...))
-		if got != "<s> </s> a b" || tok.EOS() != 2 || tok.ChatTemplate() != template {
+		if got != "<s> </s> a b" || tok.EOS() != 2 || tok.ChatTemplate() != template || tok.ToolTemplate() != "tools "+template {
 			t.Errorf("got %q, EOS %d and template %q", got, tok.EOS(), tok.ChatTemplate())
 		}
 		files["chat_template.jinja"] = "own file"
+		files["additional_chat_templates/tool_use.jinja"] = "tools own file"
 	}
 }
 

@@ -21,6 +21,7 @@ func FromGGUF(meta *gguf.Metadata) (*Tokenizer, error) {
 	v.Merges, _ = meta.Strings(key + "merges")
 	v.Scores, _ = meta.Float32s(key + "scores")
 	v.ChatTemplate, _ = meta.String("tokenizer.chat_template")
+	v.ToolTemplate, _ = meta.String("tokenizer.chat_template.tool_use")
 	if kinds, ok := meta.Int32s(key + "token_type"); ok {
 		v.Kinds = make([]Kind, len(kinds))
 		for i, kind := range kinds {

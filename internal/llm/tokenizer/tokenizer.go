@@ -43,6 +43,7 @@ type Vocab struct {
 	AddBOS, AddEOS bool
 	NoSpacePrefix  bool // SentencePiece: do not put a space before the text
 	ChatTemplate   string
+	ToolTemplate   string // the template named tool_use
 }
 
 // Tokenizer is immutable, and safe for concurrent use.
@@ -148,6 +149,9 @@ func (t *Tokenizer) IsEnd(id int32) bool { return slices.Contains(t.ends, id) }
 
 // ChatTemplate is the model's Jinja source, or empty if it has none.
 func (t *Tokenizer) ChatTemplate() string { return t.vocab.ChatTemplate }
+
+// ToolTemplate is the Jinja source for requests with tools, or empty if the model has no separate one.
+func (t *Tokenizer) ToolTemplate() string { return t.vocab.ToolTemplate }
 
 // Token is the vocabulary's spelling of id, or empty if there is no such token.
 func (t *Tokenizer) Token(id int32) string {
