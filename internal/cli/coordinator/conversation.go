@@ -19,7 +19,8 @@ type conversation struct {
 	template  *chat.Template
 	context   int
 	system    []chat.Message
-	turns     []chat.Message
+	turns     []chat.Message // questions and their answers, in pairs
+	asked     []chat.Message // the turns of the latest prompt, which count once it is answered
 }
 
 func newConversation(l *loaded, s *cli.Run) (c *conversation, err error) {
@@ -62,7 +63,7 @@ func (c *conversation) ask(text string) ([]int32, error) {
 		if dropped := len(c.turns) + 1 - len(turns); dropped > 0 {
 			fmt.Fprintf(os.Stderr, "The context is nearly full, so the %d oldest messages are forgotten.\n", dropped)
 		}
-		c.turns = turns
+		c.asked = turns
 		return tokens, nil
 	}
 }
@@ -77,6 +78,6 @@ func (c *conversation) checkFit(tokens []int32) error {
 
 func (c *conversation) record(answer string) {
 	if c.template != nil {
-		c.turns = append(c.turns, chat.Message{Role: chat.Assistant, Content: answer})
+		c.turns = slices.Concat(c.asked, []chat.Message{{Role: chat.Assistant, Content: answer}})
 	}
 }

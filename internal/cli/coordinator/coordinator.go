@@ -14,7 +14,7 @@ func Main() int {
 		cli.Command(&cobra.Command{
 			Use: "run [PROMPT]", Args: cobra.ArbitraryArgs,
 			Short:   "Answer a prompt, or chat if there is none",
-			Long:    "Answer a prompt, or chat if there is none. The prompt - is all of standard input.\nThe default model is " + cli.DefaultModel + ".",
+			Long:    "Answer a prompt, or chat if there is none. Piped text is added to the prompt, and the prompt - is that text alone.\nThe default model is " + cli.DefaultModel + ".",
 			Example: `  coordinator run --local 2 "Why is the sky blue?"`,
 		}, run),
 		serveCommand(),

@@ -51,12 +51,6 @@ type runner struct {
 }
 
 func run(ctx context.Context, s *cli.Run, args []string) (err error) {
-	prompt := strings.Join(args, " ")
-	if prompt == "-" {
-		if prompt, err = readProse(os.Stdin, "standard input"); err != nil {
-			return err
-		}
-	}
 	if s.MaxTokens < 0 {
 		return fmt.Errorf("--max-tokens is %d: it cannot be negative", s.MaxTokens)
 	}
@@ -65,6 +59,10 @@ func run(ctx context.Context, s *cli.Run, args []string) (err error) {
 	}
 	limits := limitsOf(s.Model)
 	if limits.Picked, err = pickedFor(s.Speculation, 1); err != nil {
+		return err
+	}
+	prompt, err := readPrompt(ctx, args)
+	if err != nil {
 		return err
 	}
 	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, limits)
