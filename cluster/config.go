@@ -14,7 +14,8 @@ const DefaultTimeout = 1500 * time.Millisecond
 // Config says which workers to use, and how.
 type Config struct {
 	// Join has the addresses of one or more workers; the rest are found through
-	// them. Key is their cluster key, and may be zero if they are on loopback.
+	// them. Key is their cluster key. If it is zero, [rpc.UserKey] is used, as by a
+	// worker with no key file, and the workers must be on loopback.
 	Join []string
 	Key  rpc.Key
 	// Local starts workers on this machine, in place of joining any.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -20,6 +21,7 @@ import (
 	"github.com/weft/weft/internal/ggml/backend"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/worker"
+	"github.com/weft/weft/rpc"
 )
 
 func serverVariable(v *ggml.Version) string { return fmt.Sprint("RPC_SERVER_V", v.Major) }
@@ -51,13 +53,20 @@ func TestAnRPCServerPassesTheDeviceSuite(t *testing.T) {
 
 func (s *rpcServer) device() string { return "ggml:" + s.address.String() }
 
+var workersKey = rpc.NewKey()
+
+func workersKeyFile() string { return filepath.Join(scratch, "cluster.key") }
+
 // offering starts a worker in this process, with the devices that --devices would name.
 func offering(t *testing.T, name string, devices ...string) *worker.Worker {
 	t.Helper()
 	offered, err := worker.Offer(devices, 1, slog.Default())
 	must(t, err)
+	text, err := workersKey.MarshalText()
+	must(t, err)
+	must(t, os.WriteFile(workersKeyFile(), text, 0o600))
 	w, err := worker.Start(t.Context(), worker.Config{
-		Name: name, Listen: "127.0.0.1:0", Devices: offered, Memory: 700 << 20, Private: true, LeaseTimeout: time.Minute,
+		Name: name, Listen: "127.0.0.1:0", Key: workersKey, Devices: offered, Memory: 700 << 20, Private: true, LeaseTimeout: time.Minute,
 	})
 	must(t, err)
 	t.Cleanup(func() { must(t, w.Close()) })
@@ -66,7 +75,7 @@ func offering(t *testing.T, name string, devices ...string) *worker.Worker {
 
 // across is the coordinator's flags for sharing a model's layers among workers.
 func across(workers ...*worker.Worker) []string {
-	flags := []string{"--spread", "--parallel", "layers", "--worker-timeout", "1m"}
+	flags := []string{"--spread", "--parallel", "layers", "--worker-timeout", "1m", "--key-file", workersKeyFile()}
 	for _, w := range workers {
 		flags = append(flags, "--join", w.Address().String())
 	}

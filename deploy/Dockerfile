@@ -13,6 +13,8 @@ COPY --from=build /programs/ /usr/local/bin/
 COPY --from=build --chown=65532:65532 /folders/ /
 USER 65532:65532
 ENV PATH=/usr/local/bin HF_HOME=/cache/huggingface
+# This user has no home, and a worker that is given no key must store one.
+ENV XDG_CONFIG_HOME=/cache/config
 ENV WEFT_CACHE_DIR=/cache/weft WEFT_HTTP=127.0.0.1:7421
 VOLUME /cache
 EXPOSE 7420/udp

@@ -38,7 +38,7 @@ func TestAnAddressBeyondLoopbackNeedsAKey(t *testing.T) {
 
 func TestListeningAndDiallingKeepToThatRule(t *testing.T) {
 	// Were the rule broken, this would still name only the test's own port.
-	everywhere := fmt.Sprint("0.0.0.0:", listen(t, Key{}).Addr().Port())
+	everywhere := fmt.Sprint("0.0.0.0:", listen(t, NewKey()).Addr().Port())
 	if _, err := Listen(t.Context(), everywhere, Key{}); !errors.Is(err, ErrNeedsKey) {
 		t.Errorf("Listen: got %v", err)
 	}

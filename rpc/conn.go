@@ -56,6 +56,9 @@ func Dial(ctx context.Context, address string, key Key) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	if key, err = key.orUserKey(); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	conns, errs := make([]*Conn, len(targets)), make([]error, len(targets))

@@ -27,6 +27,7 @@ func pair(t *testing.T, l *Listener, key Key) (client, server *Conn) {
 }
 
 func TestHoldersOfOneKeyTalkBothWays(t *testing.T) {
+	becomeNewUser(t)
 	for _, key := range []Key{NewKey(), {}} {
 		client, server := pair(t, listen(t, key), key)
 		asking := must(client.Open(t.Context()))
@@ -42,6 +43,7 @@ func TestHoldersOfOneKeyTalkBothWays(t *testing.T) {
 }
 
 func TestAClientRefusesAServerWithAnotherKey(t *testing.T) {
+	becomeNewUser(t)
 	for name, keys := range map[string][2]Key{"two keys": {NewKey(), NewKey()}, "keyless server": {{}, NewKey()}, "keyless client": {NewKey(), {}}} {
 		if _, err := Dial(t.Context(), listen(t, keys[0]).Addr().String(), keys[1]); !errors.Is(err, ErrWrongKey) {
 			t.Errorf("%s: got %v", name, err)
@@ -78,7 +80,8 @@ func TestAServerRefusesAClientThatSkipsItsOwnCheck(t *testing.T) {
 }
 
 func TestTheOtherEndLearnsWhyAConnectionClosed(t *testing.T) {
-	client, server := pair(t, listen(t, Key{}), Key{})
+	key := NewKey()
+	client, server := pair(t, listen(t, key), key)
 	server.CloseBecause("it is full")
 	if _, err := client.Accept(t.Context()); !strings.Contains(fmt.Sprint(err), "it is full") {
 		t.Errorf("got %v", err)
@@ -86,7 +89,8 @@ func TestTheOtherEndLearnsWhyAConnectionClosed(t *testing.T) {
 }
 
 func TestStreamsPastTheLimitWait(t *testing.T) {
-	client, _ := pair(t, listen(t, Key{}), Key{})
+	key := NewKey()
+	client, _ := pair(t, listen(t, key), key)
 	for range maxStreams {
 		must(client.Open(t.Context()))
 	}
@@ -102,7 +106,7 @@ func TestAPortThatStaysSilentIsNamedAsSuch(t *testing.T) {
 	defer silent.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if _, err := Dial(ctx, silent.LocalAddr().String(), Key{}); !errors.Is(err, ErrNoAnswer) {
+	if _, err := Dial(ctx, silent.LocalAddr().String(), NewKey()); !errors.Is(err, ErrNoAnswer) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -21,8 +21,8 @@ import (
 const keyPrefix = "weft1-"
 
 // Key is the secret that a cluster's workers and coordinators share. The zero
-// Key is no key. Packages fmt and slog do not show the secret; an encoder that
-// calls [Key.MarshalText], such as encoding/json, does.
+// Key stands for [UserKey], and works on loopback only. Packages fmt and slog do not
+// show the secret; an encoder that calls [Key.MarshalText], such as encoding/json, does.
 type Key struct {
 	// Behind a pointer, fmt cannot reach it even in a struct's unexported field.
 	// Equal keys still compare equal.
@@ -69,7 +69,7 @@ func ReadKey(path string) (Key, error) {
 	return k, nil
 }
 
-// IsZero reports whether k is no key.
+// IsZero reports whether k is the zero Key.
 func (k Key) IsZero() bool { return k == Key{} }
 
 // String hides the secret, so that printing a configuration does not leak it.
@@ -88,14 +88,14 @@ func (k *Key) UnmarshalText(text []byte) error {
 	digits, ok := strings.CutPrefix(strings.ToLower(strings.TrimSpace(string(text))), keyPrefix)
 	secret, err := hex.DecodeString(digits)
 	if !ok || err != nil || len(secret) != secretBytes || [secretBytes]byte(secret) == [secretBytes]byte{} {
-		return errors.New("this is not a cluster key, which is " + keyPrefix + " and 64 hex digits: make one with `coordinator keygen`")
+		return errors.New("this is not a cluster key, which is " + keyPrefix + " and 64 hex digits: copy the cluster's key again, or make a new one with `coordinator keygen`")
 	}
 	*k = keyOf(secret)
 	return nil
 }
 
 // Derive returns 32 bytes that only holders of the key know, different for each
-// purpose.
+// purpose. The zero Key holds no secret: see [Listener.Derive].
 func (k Key) Derive(purpose string) []byte {
 	derived, _ := hkdf.Key(sha256.New, k.bytes(), nil, keyPrefix+purpose, 32) // fails only for a far greater length
 	return derived

@@ -20,12 +20,16 @@ type Listener struct {
 	socket    *net.UDPConn
 	transport *quic.Transport
 	listener  *quic.Listener
+	key       Key // never zero
 }
 
 // Listen opens a port. Port 0 picks a free one.
 func Listen(ctx context.Context, address string, key Key) (*Listener, error) {
 	local, err := Resolve(ctx, address, key)
 	if err != nil {
+		return nil, err
+	}
+	if key, err = key.orUserKey(); err != nil {
 		return nil, err
 	}
 	tlsConfig, err := key.tlsConfig()
@@ -36,7 +40,7 @@ func Listen(ctx context.Context, address string, key Key) (*Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: choose another address with --listen", err)
 	}
-	l := &Listener{socket: socket, transport: &quic.Transport{Conn: gro.Wrap(socket)}}
+	l := &Listener{socket: socket, transport: &quic.Transport{Conn: gro.Wrap(socket)}, key: key}
 	if l.listener, err = l.transport.Listen(tlsConfig, quicConfig()); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
@@ -45,6 +49,10 @@ func Listen(ctx context.Context, address string, key Key) (*Listener, error) {
 
 // Addr is the address that the port is bound to.
 func (l *Listener) Addr() netip.AddrPort { return l.socket.LocalAddr().(*net.UDPAddr).AddrPort() }
+
+// Derive is [Key.Derive] of the key that protects the port, which is [UserKey] if
+// none was given.
+func (l *Listener) Derive(purpose string) []byte { return l.key.Derive(purpose) }
 
 // Buffers returns the bytes of socket buffer that the system granted, which may
 // be far fewer than were asked for.

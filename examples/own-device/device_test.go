@@ -50,6 +50,11 @@ func startWorker(t *testing.T) string {
 }
 
 func TestTheDeviceComputesInACluster(t *testing.T) {
+	// With no key given, both processes use one that is made in this home.
+	home := t.TempDir()
+	for _, name := range []string{"XDG_CONFIG_HOME", "HOME", "AppData"} {
+		t.Setenv(name, home)
+	}
 	c, err := cluster.Join(t.Context(), cluster.Config{Join: []string{startWorker(t)}, Timeout: time.Minute})
 	check(t, err)
 	defer c.Close()

@@ -24,10 +24,10 @@ type Output struct {
 // Membership says which cluster to be part of.
 type Membership struct {
 	Join    []string `flag:"join" help:"any worker's \x60ADDR\x60, as host or host:port"`
-	KeyFile string   `flag:"key-file" path:"true" help:"the \x60FILE\x60 with the cluster key; without one, only loopback works"`
+	KeyFile string   `flag:"key-file" path:"true" help:"the \x60FILE\x60 with the cluster key; without one, only this user's programs connect, on loopback"`
 }
 
-// Key reads the key file, if there is one.
+// Key reads the key file. With none it is zero, which stands for the user's own key.
 func (m Membership) Key() (rpc.Key, error) {
 	if m.KeyFile == "" {
 		return rpc.Key{}, nil

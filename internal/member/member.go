@@ -61,7 +61,7 @@ func New(cfg Config) (*List, error) {
 	c := memberlist.DefaultLANConfig()
 	c.Name = cfg.Advertise.String()
 	c.Transport = l.transport
-	c.SecretKey = cfg.Key.Derive("gossip")
+	c.SecretKey = cfg.Listener.Derive("gossip")
 	c.UDPBufferSize = 1100 // with encryption and headers, within a 1280-byte MTU
 	c.TCPTimeout = joinTimeout
 	c.Events, c.Ping = (*events)(l), (*events)(l)

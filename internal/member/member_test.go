@@ -131,14 +131,17 @@ func TestAWrongOrMissingKeyCannotJoin(t *testing.T) {
 
 func TestPacketsAreAnsweredOnlyUnderTheKey(t *testing.T) {
 	t.Parallel()
-	key := rpc.NewKey()
-	member := startNode(t, key).join(t)
+	key, err := rpc.UserKey()
+	if err != nil {
+		t.Fatal(err)
+	}
+	member := startNode(t, rpc.Key{}).join(t)
 	for name, sender := range map[string]struct {
 		secret   []byte
 		answered bool
 	}{
 		"the key": {key.Derive("gossip"), true}, "another key": {rpc.NewKey().Derive("gossip"), false},
-		"no key": {rpc.Key{}.Derive("gossip"), false}, "no encryption": {nil, false},
+		"a secret of zeros": {rpc.Key{}.Derive("gossip"), false}, "no encryption": {nil, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -48,7 +48,12 @@ func apiKey(s *cli.Serve) (string, error) {
 // checkNotClusterKey keeps the key that admits workers from being sent over plain HTTP.
 func checkNotClusterKey(s *cli.Serve, key string) error {
 	var parsed rpc.Key
-	if clusterKey, err := s.Key(); err == nil && parsed.UnmarshalText([]byte(key)) == nil && parsed == clusterKey {
+	isKey := parsed.UnmarshalText([]byte(key)) == nil
+	clusterKey, _ := s.Key() // joining reports a key that cannot be read
+	if isKey && s.KeyFile == "" && s.Local == 0 {
+		clusterKey, _ = rpc.UserKey()
+	}
+	if isKey && parsed == clusterKey {
 		return errors.New("the API key is the cluster key, which clients must not have: make another with `coordinator keygen`")
 	}
 	return nil

@@ -1,0 +1,5 @@
+//go:build cuda && linux && amd64
+
+package standin_test
+
+import _ "github.com/weft/weft/internal/userkey/ephemeral"

@@ -1,0 +1,3 @@
+package worker
+
+import _ "github.com/weft/weft/internal/userkey/ephemeral"
