@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/weft/weft/internal/filestamp"
 )
 
 // Figures remembers measured rates in a cache folder. Other work only ever makes
@@ -62,6 +64,6 @@ func (f Figures) Best(key string, measure func() (float64, error)) (float64, err
 
 func thisBuild() string {
 	path, _ := os.Executable()
-	version, _ := stampOf(path)
-	return fmt.Sprintf("%d.%d", version.size, version.modified)
+	stamp, _ := filestamp.At(path)
+	return fmt.Sprintf("%d.%d", stamp.Size, stamp.Modified)
 }

@@ -7,11 +7,11 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/zeebo/blake3"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/filestamp"
 )
 
 // Memo remembers the hashes of weights in files, so that a warm start reads no
@@ -27,13 +27,10 @@ type Memo struct {
 // memoFile holds the hashes from one version of one model file. On disk it is a
 // log of lines, each with a key, a hash and a checksum.
 type memoFile struct {
-	stamp  stamp
+	stamp  filestamp.Stamp
 	log    string // empty if there is none
 	hashes map[Hash]Hash
 }
-
-// stamp tells a file's versions apart.
-type stamp struct{ size, modified int64 }
 
 // NewMemo returns a memo kept under dir, or only in memory if dir is empty.
 func NewMemo(dir string) *Memo {
@@ -44,31 +41,44 @@ func NewMemo(dir string) *Memo {
 }
 
 // Hash returns the hash of the first size bytes of src. It reads them unless src
-// is a graph.FileSource whose file has the size and time that it had before.
+// is a graph.FileSource whose file is the version that was hashed before.
 func (m *Memo) Hash(src graph.Source, size int64) (Hash, error) {
-	fileSource, ok := src.(graph.FileSource)
+	origin, before, ok := fileOf(src)
 	if m == nil || !ok {
 		return Sum(src, size)
 	}
-	origin := fileSource.Origin()
-	before, ok := stampOf(origin.Path)
-	if !ok {
-		return Sum(src, size)
-	}
 	key := nameOf(fmt.Sprintf("%d %d %s", origin.Offset, size, origin.Transform))
-	if hash, ok := m.recall(origin.Path, before, key); ok {
+	if hash, ok := m.recall(origin, before, key); ok {
 		return hash, nil
 	}
-	before.settle()
+	before.Settle()
 	hash, err := Sum(src, size)
-	if after, _ := stampOf(origin.Path); err == nil && after == before {
+	if _, after, _ := fileOf(src); err == nil && after == before {
 		m.remember(origin.Path, before, key, hash)
 	}
 	return hash, err
 }
 
+// fileOf returns src's origin and the stamp of its file. It reports false if src has
+// no file, or has opened another version than the one that is now at its path.
+func fileOf(src graph.Source) (graph.Origin, filestamp.Stamp, bool) {
+	fileSource, ok := src.(graph.FileSource)
+	if !ok {
+		return graph.Origin{}, filestamp.Stamp{}, false
+	}
+	origin := fileSource.Origin()
+	stamp, err := filestamp.At(origin.Path)
+	return origin, stamp, err == nil && (origin.Version == "" || origin.Version == stamp.String())
+}
+
+// Untouched reports whether src reads a file that nothing has touched since it was opened.
+func Untouched(src graph.Source) bool {
+	origin, _, ok := fileOf(src)
+	return ok && origin.Version != ""
+}
+
 // Forget drops the hashes from src's file. It is the answer to ErrMismatch,
-// which a file rewritten with its old size and time would cause for ever.
+// which a file that changed and kept its stamp would cause for ever.
 func (m *Memo) Forget(src graph.Source) {
 	fileSource, ok := src.(graph.FileSource)
 	if m == nil || !ok {
@@ -80,29 +90,30 @@ func (m *Memo) Forget(src graph.Source) {
 	m.removeLogs(fileSource.Origin().Path, "")
 }
 
-// recall trusts only the version of a file that this memo saw first: once a file
-// has been replaced, a source may be reading either the old one or the new.
-func (m *Memo) recall(path string, version stamp, key Hash) (Hash, bool) {
+// recall finds a hash from one version of a file. A source that does not name its
+// version may be reading the old file or the new once that has been replaced, so
+// only the version that this memo saw first is trusted for it.
+func (m *Memo) recall(origin graph.Origin, stamp filestamp.Stamp, key Hash) (Hash, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	file := m.files[path]
-	if file == nil {
-		file = &memoFile{stamp: version, hashes: map[Hash]Hash{}}
-		m.files[path] = file
+	file := m.files[origin.Path]
+	if file == nil || file.stamp != stamp && origin.Version != "" {
+		file = &memoFile{stamp: stamp, hashes: map[Hash]Hash{}}
+		m.files[origin.Path] = file
 		if m.dir != "" {
-			file.log = filepath.Join(m.dir, fmt.Sprintf("%s.%d.%d", nameOf(path), version.size, version.modified))
+			file.log = filepath.Join(m.dir, fmt.Sprintf("%s.%s", nameOf(origin.Path), stamp))
 			file.read()
 		}
 	}
 	hash, ok := file.hashes[key]
-	return hash, ok && file.stamp == version
+	return hash, ok && file.stamp == stamp
 }
 
-func (m *Memo) remember(path string, version stamp, key, hash Hash) {
+func (m *Memo) remember(path string, stamp filestamp.Stamp, key, hash Hash) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	file := m.files[path]
-	if file == nil || file.stamp != version {
+	if file == nil || file.stamp != stamp {
 		return
 	}
 	if file.log != "" {
@@ -147,23 +158,3 @@ func memoLine(key, hash Hash) string {
 }
 
 func nameOf(text string) Hash { return blake3.Sum256([]byte(text)) }
-
-func stampOf(path string) (stamp, bool) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return stamp{}, false
-	}
-	return stamp{info.Size(), info.ModTime().UnixNano()}, true
-}
-
-// settle waits out the clock tick in which the file was written, since another
-// write in that tick would leave the stamp as it is.
-func (s stamp) settle() {
-	tick := 20 * time.Millisecond
-	if s.modified%int64(time.Second) == 0 {
-		tick = 2 * time.Second // as on FAT
-	}
-	if age := time.Since(time.Unix(0, s.modified)); age >= 0 {
-		time.Sleep(tick - age)
-	}
-}

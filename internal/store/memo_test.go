@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/zeebo/blake3"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/filestamp"
 )
 
 type watchedSource struct {
@@ -91,4 +93,37 @@ func TestAMemoWorksWithoutAFolder(t *testing.T) {
 		expectHash(t, m, origin, "model", true)
 		expectHash(t, m, origin, "model", false)
 	}
+}
+
+func TestAFileThatKeepsItsPathSizeAndTimeIsHashedAgain(t *testing.T) {
+	dir, then := t.TempDir(), time.Now().Add(-time.Hour)
+	path := filepath.Join(dir, "model")
+	for i, written := range []string{path, path, path + ".new"} {
+		text := strconv.Itoa(i)
+		must(t, os.WriteFile(written, []byte(text), 0o600))
+		must(t, os.Chtimes(written, then, then))
+		must(t, os.Rename(written, path))
+		expectHash(t, NewMemo(dir), graph.Origin{Path: path}, text, true)
+		expectHash(t, NewMemo(dir), graph.Origin{Path: path}, text, false)
+	}
+}
+
+func TestEachOpenVersionOfAFileHasItsOwnHashes(t *testing.T) {
+	dir := t.TempDir()
+	open := func(age time.Duration) graph.Origin {
+		origin := writeModel(t, filepath.Join(dir, "model"), age)
+		stamp, err := filestamp.At(origin.Path)
+		must(t, err)
+		origin.Version = stamp.String()
+		return origin
+	}
+	m, old := NewMemo(dir), open(time.Hour)
+	fresh := open(time.Minute) // before the old one was first hashed
+	expectHash(t, m, old, "old", true)
+	expectHash(t, m, fresh, "new", true)
+	expectHash(t, m, old, "old", true)
+	expectHash(t, NewMemo(dir), fresh, "new", false)
+	fresh = open(time.Second)
+	expectHash(t, m, fresh, "NEW", true)
+	expectHash(t, m, fresh, "NEW", false)
 }

@@ -5,9 +5,6 @@ package tensorfile
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 
 	"github.com/weft/weft/graph"
 )
@@ -61,57 +58,4 @@ func (t Tensor) Check() error {
 		return fmt.Errorf("tensor %q has rows of %d values, which are not whole %s blocks", t.Name, t.Shape[0], t.Type)
 	}
 	return nil
-}
-
-// File is an open weight file. It is read rather than mapped, so that a file
-// which shrinks while in use gives an error and not a fault.
-type File struct {
-	*os.File
-	Size int64
-}
-
-// Open opens the regular file at path, and refuses a Git LFS pointer.
-func Open(path string) (*File, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return nil, err
-	}
-	info, err := os.Stat(path) // first, because opening a pipe would block
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", path)
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	const pointer = "version https://git-lfs"
-	head := make([]byte, len(pointer))
-	if n, _ := f.ReadAt(head, 0); string(head[:n]) == pointer {
-		err := fmt.Errorf("%s is a Git LFS pointer, not the weights: run `git lfs pull` in its repository", path)
-		return nil, errors.Join(err, f.Close())
-	}
-	return &File{f, info.Size()}, nil
-}
-
-// Section returns the given range of the file as a weight's source.
-func (f *File) Section(offset, size int64) graph.FileSource {
-	return section{f, offset, size}
-}
-
-type section struct {
-	file         *File
-	offset, size int64
-}
-
-func (s section) Origin() graph.Origin { return graph.Origin{Path: s.file.Name(), Offset: s.offset} }
-
-func (s section) ReadAt(p []byte, off int64) (int, error) {
-	n, err := io.NewSectionReader(s.file, s.offset, s.size).ReadAt(p, off)
-	if errors.Is(err, io.EOF) && off >= 0 && n < len(p) && off+int64(n) < s.size {
-		return n, fmt.Errorf("%s: %w: it shrank while in use", s.file.Name(), ErrCutOff)
-	}
-	return n, err
 }
