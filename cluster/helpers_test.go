@@ -52,6 +52,11 @@ type testWorker struct {
 
 func startWorker(t testing.TB, index, threads int, h hook) testWorker {
 	t.Helper()
+	return startWorkerAt(t, "127.0.0.1:0", index, threads, h)
+}
+
+func startWorkerAt(t testing.TB, address string, index, threads int, h hook) testWorker {
+	t.Helper()
 	open := func() (devices.Device, error) {
 		d, err := cpu.New(cpu.Options{Threads: threads})
 		if h == nil {
@@ -60,7 +65,7 @@ func startWorker(t testing.TB, index, threads int, h hook) testWorker {
 		return hookedDevice{d, h}, err
 	}
 	w, err := worker.Start(t.Context(), worker.Config{
-		Name: "w" + strconv.Itoa(index), Listen: "127.0.0.1:0", Private: true, Devices: []worker.Opener{open}, LeaseTimeout: patience,
+		Name: "w" + strconv.Itoa(index), Listen: address, Private: true, Devices: []worker.Opener{open}, LeaseTimeout: patience,
 	})
 	if err != nil {
 		t.Fatal(err)

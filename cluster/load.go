@@ -45,6 +45,7 @@ func (p *Program) load(ctx context.Context, plan *split.Plan, table deviceTable)
 	// Room is made first, but state that moves is needed until it has been copied.
 	p.holdings.release(func(h holding) bool { return !wanted[h.home] && !h.state })
 	defer p.holdings.release(func(h holding) bool { return !wanted[h.home] })
+	p.hashes.beginLoad()
 	var reporting sync.Mutex
 	var failed atomic.Bool
 	var group errgroup.Group
@@ -52,7 +53,10 @@ func (p *Program) load(ctx context.Context, plan *split.Plan, table deviceTable)
 		l := &loader{program: p, peer: worker, reporting: &reporting, failed: &failed}
 		group.Go(func() error { return l.loadAll(ctx, list) })
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return p.hashes.endLoad(ctx)
 }
 
 // loader fills one worker.
@@ -118,8 +122,9 @@ func (l *loader) loadOne(ctx context.Context, conn *rpc.Conn, n need) (err error
 	if n.state {
 		err = l.loadState(ctx, n)
 	} else if err = l.loadWeight(ctx, conn, n); errors.Is(err, protocol.ErrResend) {
-		l.program.cluster.memo.Forget(sourceOf(n.node))
-		err = l.loadWeight(ctx, conn, n)
+		if err = l.program.hashes.check(n.node); err == nil {
+			err = l.loadWeight(ctx, conn, n)
+		}
 	}
 	if err != nil {
 		// The worker may have finished just as this end gave up.
@@ -146,9 +151,9 @@ func (l *loader) loadWeight(ctx context.Context, conn *rpc.Conn, n need) error {
 	if source == nil {
 		return fmt.Errorf("%s has no source for its bytes", n.node)
 	}
-	hash, err := l.program.cluster.memo.Hash(source, n.size)
+	hash, err := l.program.hashes.of(n.node)
 	if err != nil {
-		return fmt.Errorf("reading %s: %w", n.node, err)
+		return err
 	}
 	weight := locate(source)
 	weight.Hash = hash

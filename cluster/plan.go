@@ -34,6 +34,9 @@ func (c *Cluster) Predict(ctx context.Context, g *graph.Graph) (*split.Plan, err
 // plan plans g over table. Measuring takes time, so it is done only where the
 // figures could change the choice.
 func (c *Cluster) plan(ctx context.Context, g *graph.Graph, table deviceTable, keep *split.Plan) (*split.Plan, error) {
+	if len(table.devices) == 0 {
+		return nil, ErrNoWorkers
+	}
 	opts := c.options(keep)
 	if opts.Parallel == split.Auto && len(table.devices) > 1 {
 		if hoped, err := split.New(g, table.atBest(), opts); err == nil && hoped.Parallel == split.Tensor {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -27,22 +28,35 @@ type Program struct {
 	tasks sync.WaitGroup
 
 	current    atomic.Pointer[deployment]
+	failure    atomic.Pointer[error]
 	recoveries atomic.Int64
 	sent       atomic.Int64
 
 	// turn is held to start a run or to replace the deployment, and guards the rest.
 	turn     turn
 	holdings *holdings
+	hashes   *weightHashes
 	// latest is the plan that the holdings were last loaded for, wholly or not.
 	latest *split.Plan
 	// blank is set from the loss of the state until a run has reported that.
 	blank bool
+	// waitedOut is set from the end of a vain wait for workers until a plan goes live.
+	waitedOut bool
 }
 
 // Compile plans g and loads it. The sources of its weights must stay readable
-// until the program is closed, since a lost worker's share is sent again.
+// until the program is closed, since a lost worker's share is sent again. If their
+// bytes have changed by then, runs fail with [graph.ErrSourceChanged].
 func (c *Cluster) Compile(ctx context.Context, g *graph.Graph) (*Program, error) {
-	p := &Program{cluster: c, graph: g, turn: newTurn(), holdings: newHoldings()}
+	p, err := c.compile(ctx, g)
+	if errors.Is(err, errWrongHash) { // it may have been remembered, and is now forgotten
+		return c.compile(ctx, g)
+	}
+	return p, err
+}
+
+func (c *Cluster) compile(ctx context.Context, g *graph.Graph) (*Program, error) {
+	p := &Program{cluster: c, graph: g, turn: newTurn(), holdings: newHoldings(), hashes: newWeightHashes(c.memo)}
 	p.stateful = slices.ContainsFunc(g.Nodes(), func(n *graph.Node) bool { return n.Op() == graph.OpState })
 	p.ctx, p.stop = context.WithCancelCause(c.ctx)
 	p.turn <- struct{}{}
@@ -61,6 +75,14 @@ func (p *Program) Plan() *split.Plan { return p.current.Load().plan }
 // Depth is how many runs the plan in use can compute at once. Keeping that many
 // started keeps all its workers busy.
 func (p *Program) Depth() int { return p.current.Load().depth }
+
+// Err is why the latest recovery failed, or nil if it did not. Each further run tries again.
+func (p *Program) Err() error {
+	if err := p.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
 
 // Stats is what a program has been through.
 type Stats struct {

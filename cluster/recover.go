@@ -40,6 +40,9 @@ func (p *Program) recover(ctx context.Context, failed *deployment, cause error) 
 		failed.close()
 		cause = failed.diagnose(ctx)
 		if err := p.deployDespiteLosses(ctx, cause); err != nil {
+			if ctx.Err() == nil {
+				p.failure.Store(&err)
+			}
 			return err
 		}
 	}
@@ -75,7 +78,9 @@ func (d *deployment) diagnose(ctx context.Context) error {
 func (p *Program) deployDespiteLosses(ctx context.Context, loss error) error {
 	ctx, cancel := within(ctx, p.ctx)
 	defer cancel()
-	p.countRecovery(loss)
+	if p.Err() == nil { // else this loss has been counted
+		p.countRecovery(loss)
+	}
 	for attempts := 0; ; attempts++ {
 		p.holdings.release(isState)
 		err := p.deployOnce(ctx, loss)
@@ -119,11 +124,15 @@ func (p *Program) deployOnce(ctx context.Context, loss error) error {
 	for told := false; ; told = true {
 		err := p.planAndLoad(ctx)
 		failure, planless := errors.AsType[*planError](err)
-		if !planless || loss == nil {
+		if !planless || loss == nil && !errors.Is(err, ErrNoWorkers) {
 			return err
 		}
-		if time.Now().After(deadline) {
-			return &planError{fmt.Errorf("%w, and the rest cannot take over: %w", loss, failure.error)}
+		// Runs that queued behind a wait must not each wait again.
+		if p.waitedOut = p.waitedOut || time.Now().After(deadline); p.waitedOut {
+			if loss == nil {
+				return err
+			}
+			return &planError{fmt.Errorf("%w, and %w: %w", loss, ErrTooFewWorkers, failure.error)}
 		}
 		if !told && c.cfg.Wait > 0 {
 			c.log.Warn("waiting for a worker to join", "for", c.cfg.Wait, "reason", failure)
@@ -184,6 +193,8 @@ func (p *Program) install(ctx context.Context, plan *split.Plan, table deviceTab
 		return err
 	}
 	p.current.Store(d)
+	p.waitedOut = false
+	p.failure.Store(nil)
 	p.cluster.log.Debug("the plan is live")
 	p.tasks.Go(func() { p.relieve(d) })
 	return nil

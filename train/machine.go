@@ -53,7 +53,7 @@ func (m *machine) run(ctx context.Context, batch, own cluster.Inputs) ([]graph.D
 	maps.Copy(inputs, batch)
 	maps.Copy(inputs, own)
 	outputs, err := m.program.Run(ctx, inputs)
-	if err != nil && m.program.Stats().Recoveries > 0 && !errors.Is(err, graph.ErrStateLost) {
+	if err != nil && m.program.Stats().Recoveries > 0 && !errors.Is(err, graph.ErrStateLost) && !errors.Is(err, graph.ErrSourceChanged) {
 		err = fmt.Errorf("%w: %w", graph.ErrStateLost, err)
 	}
 	return outputs, err
