@@ -4,12 +4,13 @@ import (
 	"errors"
 	"time"
 
+	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/split"
 )
 
-// live takes a model from its load to its unloading.
-func (p *Pool[T]) live(e *entry[T]) {
-	if !p.load(e) {
+// live takes a model from its load to its unloading. outages is the pool's count when it was asked for.
+func (p *Pool[T]) live(e *entry[T], outages int) {
+	if !p.load(e, outages) {
 		return
 	}
 	p.outlastUse(e)
@@ -20,11 +21,11 @@ func (p *Pool[T]) live(e *entry[T]) {
 	p.announce()
 }
 
-func (p *Pool[T]) load(e *entry[T]) bool {
+func (p *Pool[T]) load(e *entry[T], outages int) bool {
 	p.turn <- struct{}{}
 	defer func() { <-p.turn }()
 	start := time.Now()
-	instance, err := p.loadMakingRoom(e)
+	instance, err := p.loadUnlessOutage(e, outages)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if e.failure = err; err == nil {
@@ -47,6 +48,21 @@ func (p *Pool[T]) load(e *entry[T]) bool {
 	clear(e.waiters)
 	p.announce()
 	return err == nil
+}
+
+// loadUnlessOutage fails a load that queued behind a vain wait for workers, so that
+// its requests do not wait a second time. The caller holds the turn.
+func (p *Pool[T]) loadUnlessOutage(e *entry[T], outages int) (T, error) {
+	if p.outages != outages {
+		return *new(T), cluster.ErrNoWorkers
+	}
+	instance, err := p.loadMakingRoom(e)
+	if errors.Is(err, cluster.ErrNoWorkers) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.outages++
+	}
+	return instance, err
 }
 
 func (p *Pool[T]) loadMakingRoom(e *entry[T]) (T, error) {
@@ -145,7 +161,11 @@ func (p *Pool[T]) check(e *entry[T]) {
 	err := e.instance.Check(p.ctx)
 	p.mu.Lock()
 	if err != nil && p.ctx.Err() == nil {
-		e.failure = err
-		p.retire(e, "it failed: "+err.Error())
+		p.fail(e, err)
 	}
+}
+
+func (p *Pool[T]) fail(e *entry[T], err error) {
+	e.failure = err
+	p.retire(e, "it failed: "+err.Error())
 }

@@ -22,6 +22,8 @@ type Instance interface {
 	Bytes() int64
 	// Check returns an error if the model can no longer compute.
 	Check(ctx context.Context) error
+	// Err returns at once, with any failure that is known without a check.
+	Err() error
 	Close()
 }
 
@@ -62,6 +64,8 @@ type Pool[T Instance] struct {
 
 	mu      sync.Mutex
 	changed chan struct{} // closed, and replaced, at every change to an entry
+	// outages counts the loads that waited in vain for any worker.
+	outages int
 }
 
 type entry[T Instance] struct {
@@ -125,7 +129,8 @@ func (p *Pool[T]) Acquire(ctx context.Context, index int) (*Lease[T], error) {
 		}
 		if e.state == Unloaded {
 			e.state = Loading
-			p.tasks.Go(func() { p.live(e) })
+			outages := p.outages
+			p.tasks.Go(func() { p.live(e, outages) })
 		}
 		p.await(ctx.Done(), nil)
 	}
@@ -173,12 +178,15 @@ func (l *Lease[T]) Release() {
 	}
 }
 
-// Suspect says, before Release, that a request failed. If the model then fails its
-// check it is unloaded, so that the next request loads it afresh.
+// Suspect says, before Release, that a request failed. If the model has an Err or then
+// fails its check, it is unloaded, so that the next request loads it afresh.
 func (l *Lease[T]) Suspect() {
 	l.pool.mu.Lock()
 	defer l.pool.mu.Unlock()
 	l.entry.suspect = true
+	if err := l.Model.Err(); err != nil {
+		l.pool.fail(l.entry, err)
+	}
 	l.pool.announce()
 }
 

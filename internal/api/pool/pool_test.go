@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/split"
 )
@@ -23,6 +24,7 @@ type world struct {
 	mu     sync.Mutex
 	free   int64
 	broken error
+	down   error // known without a check
 }
 
 const a, b, c, d = 0, 1, 2, 3
@@ -39,6 +41,8 @@ func (f *fake) Check(context.Context) error {
 	defer f.mu.Unlock()
 	return f.broken
 }
+
+func (f *fake) Err() error { return f.down }
 
 func (f *fake) Close() {
 	f.mu.Lock()
@@ -210,5 +214,36 @@ func TestOnlyAModelThatFailsItsCheckIsUnloadedAndALoadIsRetried(t *testing.T) {
 		w.breakWith(nil)
 		w.use(a)
 		w.want("a ready")
+	})
+}
+
+func TestAModelThatIsDownGivesNoFurtherLease(t *testing.T) {
+	inWorld(t, 0, func(w *world) {
+		l := w.hold(a)
+		w.down = errors.New("its file has changed")
+		l.Suspect()
+		l.Release()
+		w.use(a)
+		if loads := w.Status()[a].Loads; loads != 2 {
+			w.Errorf("it was loaded %d times, want 2", loads)
+		}
+	})
+}
+
+func TestLoadsShareOneWaitForWorkers(t *testing.T) {
+	inWorld(t, 0, func(w *world) {
+		w.broken = cluster.ErrNoWorkers
+		start := time.Now()
+		var requests sync.WaitGroup
+		for _, model := range []int{a, a, b, c} {
+			requests.Go(func() {
+				if _, err := w.Acquire(w.Context(), model); !errors.Is(err, cluster.ErrNoWorkers) || time.Since(start) != loadTime {
+					w.Errorf("model %d gave %v after %v", model, err, time.Since(start))
+				}
+			})
+		}
+		requests.Wait()
+		w.broken = nil
+		w.use(c)
 	})
 }

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/weft/weft/cluster"
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/gguf/tensorfile"
 	"github.com/weft/weft/internal/llm/arch"
 	"github.com/weft/weft/internal/llm/chat"
 	"github.com/weft/weft/internal/llm/embed"
@@ -86,7 +88,10 @@ func Load(ctx context.Context, c *cluster.Cluster, open Opener, opts Options) (*
 }
 
 func (m *Model) load(ctx context.Context, c *cluster.Cluster, opts Options) (err error) {
-	if m.Tokenizer, err = m.files.Tokenizer(); err != nil {
+	// A folder's tokenizer is read by name, and a large one takes a while.
+	checkFolder := tensorfile.WatchSettings(m.files.Path)
+	m.Tokenizer, err = m.files.Tokenizer()
+	if err = cmp.Or(checkFolder(), err); err != nil {
 		return err
 	}
 	opts.Limits = opts.limitsFor(m.Config)
@@ -165,6 +170,15 @@ func (m *Model) Check(ctx context.Context) error {
 	}
 	_, err = stream.Wait()
 	return err
+}
+
+// Err is why the model could not recover from the loss of a worker, or nil.
+func (m *Model) Err() error { return m.program.Err() }
+
+// Unavailable reports whether a request failed because its model must be loaded
+// again, which a later request does: its workers are gone, or its files have changed.
+func Unavailable(err error) bool {
+	return errors.Is(err, cluster.ErrTooFewWorkers) || errors.Is(err, graph.ErrSourceChanged)
 }
 
 // Bytes is the memory that the model holds on the workers.
