@@ -33,7 +33,7 @@ func limitBodyTime(next http.Handler, patience time.Duration) http.Handler {
 
 // read takes the whole body, after which the request's context ends when the client hangs up.
 func read[T any](room *semaphore.Weighted, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (request T, err error) {
-	tooLarge := openai.NewError(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("the body is over the limit of %d MiB", maxBodyBytes>>20))
+	tooLarge := openai.NewError(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("the body is over the limit of %d MiB: shorten it, or send its inputs in several requests", maxBodyBytes>>20))
 	if r.ContentLength > maxBodyBytes {
 		return request, tooLarge
 	}

@@ -24,7 +24,7 @@ func (s *server) complete(w http.ResponseWriter, r *http.Request) error {
 	m := o.lease.Model
 	writer := &textWriter{tokenizer: m.Tokenizer, logProbs: request.LogProbs}
 	for _, in := range request.Prompts {
-		tokens, err := tokensOf(in, m.Tokenizer, m.Network, tokenizer.Options{AddSpecial: true, ParseSpecial: true})
+		tokens, err := tokensOf(in, m.Tokenizer, m.Network, tokenizer.Options{AddSpecial: !request.NoSpecial, ParseSpecial: true})
 		if err != nil {
 			return err
 		}

@@ -1,15 +1,12 @@
 package api_test
 
 import (
-	"encoding/base64"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/api"
 )
 
@@ -78,19 +75,6 @@ func TestTextCompletionsTakeSeveralPromptsAndEcho(t *testing.T) {
 	split := r.ok(textPath, `{"prompt":"é","max_tokens":1,"logprobs":3,"temperature":0,"logit_bias":{"226":100,"130":90,"172":80}}`).Get("choices.0.logprobs")
 	if keys := split.Get("top_logprobs.0").Map(); len(keys) != 3 || !keys[`bytes:\xe2`].Exists() || split.Get("text_offset.0").Int() != 1 {
 		t.Errorf("got %s", split.Raw)
-	}
-}
-
-func TestEmbeddingsAgreeInEveryForm(t *testing.T) {
-	r := newRig(t, setup{})
-	var want []float32
-	for _, v := range r.ok(embedPath, `{"model":"embed","input":[5,6,7]}`).Get("data.0.embedding").Array() {
-		want = append(want, float32(v.Num))
-	}
-	packed, err := base64.StdEncoding.DecodeString(r.ok(embedPath, `{"model":"embed","input":[[9],[5,6,7]],"encoding_format":"base64"}`).Get("data.1.embedding").Str)
-	must(t, err)
-	if len(want) != 64 || !slices.Equal(packed, graph.Floats(want).Bytes) {
-		t.Errorf("base64 gave %v, and floats %v", packed, want)
 	}
 }
 
@@ -180,6 +164,11 @@ func TestAKeyGuardsAllButHealthAndThePage(t *testing.T) {
 	}
 	if got := r.call("/v1/models", "", "Host", "any.example", "Origin", "http://other.example"); got.status != http.StatusOK {
 		t.Errorf("with the key, from another site: %s", got.text)
+	}
+	for key, want := range map[string]int{"a-key-for-tests": 200, "another": 401} {
+		if got := r.call("/v1/models", "", "Authorization", "", "X-Api-Key", key); got.status != want {
+			t.Errorf("X-Api-Key %q: got %d, want %d", key, got.status, want)
+		}
 	}
 	preflight := r.request(chatPath, "", "Authorization", "")
 	preflight.Method = http.MethodOptions

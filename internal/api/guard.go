@@ -33,12 +33,15 @@ func (g guard) check(r *http.Request) error {
 func (g guard) checkKey(r *http.Request) error {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
+		token = r.Header.Get("X-Api-Key") // as llama-server takes it too
+	}
+	if token == "" {
 		return openai.NewError(http.StatusUnauthorized, "invalid_api_key", "this server needs its API key, sent as Authorization: Bearer KEY")
 	}
 	// Digests have one length, so the comparison does not give away the key's.
 	got, want := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(g.key))
 	if subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
-		return openai.NewError(http.StatusUnauthorized, "invalid_api_key", "the API key is wrong")
+		return openai.NewError(http.StatusUnauthorized, "invalid_api_key", "the API key is wrong: send the one in the server's --api-key-file or WEFT_API_KEY")
 	}
 	return nil
 }
@@ -52,7 +55,7 @@ func (g guard) checkHost(r *http.Request) error {
 		return nil
 	}
 	return openai.NewError(http.StatusForbidden, "unknown_host", fmt.Sprintf(
-		"a server with no API key does not answer to the name %q: use its IP address, or start it with --api-hosts or a key", openai.Excerpt(host)))
+		"a server with no API key does not answer to the name %q: use its IP address, or start it with that name in --api-hosts, or with --api-key-file", openai.Excerpt(host)))
 }
 
 func checkSite(r *http.Request) error {
@@ -63,7 +66,7 @@ func checkSite(r *http.Request) error {
 	if from, err := url.Parse(origin); site == "" && err == nil && strings.EqualFold(from.Host, r.Host) {
 		return nil
 	}
-	return openai.NewError(http.StatusForbidden, "cross_site", "a server with no API key refuses requests from other sites' pages: start it with a key")
+	return openai.NewError(http.StatusForbidden, "cross_site", "a server with no API key refuses requests from other sites' pages: start it with --api-key-file")
 }
 
 // allowOtherSites lets pages elsewhere call a server that has a key. They gain

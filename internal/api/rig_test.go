@@ -48,7 +48,7 @@ const (
 	embedPath = "/v1/embeddings"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -105,7 +105,7 @@ type setup struct {
 
 // rig is a server on two workers, with the models "chat" and "embed".
 type rig struct {
-	*testing.T
+	testing.TB
 	url    string
 	key    string
 	client *http.Client
@@ -115,7 +115,7 @@ type rig struct {
 	stop func()
 }
 
-func tinyModel(t *testing.T, id, architecture string) api.Model {
+func tinyModel(t testing.TB, id, architecture string) api.Model {
 	t.Helper()
 	spec, path := synth.Tiny(architecture), filepath.Join(t.TempDir(), "model.gguf")
 	spec.Layers = 4
@@ -123,9 +123,9 @@ func tinyModel(t *testing.T, id, architecture string) api.Model {
 	return api.Model{ID: id, Open: func(context.Context) (*model.Model, error) { return model.Open(path, model.Options{}) }}
 }
 
-func newRig(t *testing.T, s setup) *rig {
+func newRig(t testing.TB, s setup) *rig {
 	t.Helper()
-	r := &rig{T: t, key: s.Key, client: &http.Client{Transport: new(http.Transport)}}
+	r := &rig{TB: t, key: s.Key, client: &http.Client{Transport: new(http.Transport)}}
 	t.Cleanup(r.client.CloseIdleConnections)
 	if s.Cluster == nil {
 		s.Cluster = r.startWorkers(s.memory)
@@ -170,13 +170,13 @@ func (r *rig) startWorkers(memory int64) *cluster.Cluster {
 		w, err := worker.Start(context.Background(), worker.Config{
 			Name: "w" + strconv.Itoa(i), Listen: "127.0.0.1:0", Private: true, Devices: []worker.Opener{open}, Memory: memory, LeaseTimeout: patience,
 		})
-		must(r.T, err)
+		must(r.TB, err)
 		r.gate, r.kill = g, func() { _ = w.Close() }
 		r.Cleanup(r.kill)
 		cfg.Join = append(cfg.Join, w.Address().String())
 	}
 	c, err := cluster.Join(r.Context(), cfg)
-	must(r.T, err)
+	must(r.TB, err)
 	r.Cleanup(func() { _ = c.Close() })
 	return c
 }
@@ -188,7 +188,7 @@ func (r *rig) request(path, body string, headers ...string) *http.Request {
 		method = http.MethodPost
 	}
 	request, err := http.NewRequestWithContext(r.Context(), method, r.url+path, strings.NewReader(body))
-	must(r.T, err)
+	must(r.TB, err)
 	if r.key != "" {
 		request.Header.Set("Authorization", "Bearer "+r.key)
 	}
@@ -209,10 +209,10 @@ type response struct {
 func (r *rig) do(request *http.Request) response {
 	r.Helper()
 	got, err := r.client.Do(request)
-	must(r.T, err)
+	must(r.TB, err)
 	defer got.Body.Close()
 	text, err := io.ReadAll(got.Body)
-	must(r.T, err)
+	must(r.TB, err)
 	return response{gjson.ParseBytes(text), got.StatusCode, got.Header, string(text)}
 }
 
@@ -245,7 +245,7 @@ type eventStream struct {
 func (r *rig) stream(path, body string) *eventStream {
 	r.Helper()
 	got, err := r.client.Do(r.request(path, body))
-	must(r.T, err)
+	must(r.TB, err)
 	r.Cleanup(func() { _ = got.Body.Close() })
 	if got.StatusCode != http.StatusOK || !strings.HasPrefix(got.Header.Get("Content-Type"), "text/event-stream") {
 		text, _ := io.ReadAll(got.Body)

@@ -141,6 +141,9 @@ func (s *server) routes() http.Handler {
 		{http.MethodPost, "/v1/embeddings", s.embed},
 		{http.MethodGet, "/v1/models", s.listModels},
 		{http.MethodGet, "/v1/models/{id...}", s.getModel},
+		// llama-server answers these two without /v1, so some base URLs lack it.
+		{http.MethodPost, "/chat/completions", s.chat},
+		{http.MethodGet, "/models", s.listModels},
 		{http.MethodGet, "/status", s.status},
 		{http.MethodGet, "/metrics", s.metrics.serve},
 	} {

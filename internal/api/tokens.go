@@ -10,6 +10,8 @@ import (
 
 const (
 	contextCode = "context_length_exceeded"
+	// contextAdvice has its condition because a --context past the model's own is cut to it.
+	contextAdvice = "shorten it or, if the model was trained for more, raise the server's --context"
 	// maxBytesPerToken is far past any real text's, and spares tokenizing megabytes to refuse them.
 	maxBytesPerToken = 128
 )
@@ -17,17 +19,17 @@ const (
 // tokensOf returns an input's tokens, which fit the network.
 func tokensOf(in openai.Input, tok *tokenizer.Tokenizer, network *arch.Network, opts tokenizer.Options) ([]int32, error) {
 	if in.Tokens == nil {
-		if err := checkBytes(in.Param, len(in.Text), network); err != nil {
+		if err := checkBytes(in.Param(), len(in.Text), network); err != nil {
 			return nil, err
 		}
 		in.Tokens = tok.Encode(in.Text, opts)
 	}
-	return in.Tokens, checkTokens(in.Param, in.Tokens, network)
+	return in.Tokens, checkTokens(in.Param(), in.Tokens, network)
 }
 
 func checkBytes(param string, bytes int, network *arch.Network) error {
 	if context := network.Limits.Context; bytes > context*maxBytesPerToken {
-		return openai.Invalid(param, "has %d bytes of text, and the model's maximum context length is %d tokens: shorten it", bytes, context).WithCode(contextCode)
+		return openai.Invalid(param, "has %d bytes of text, and the model's maximum context length is %d tokens: %s", bytes, context, contextAdvice).WithCode(contextCode)
 	}
 	return nil
 }
@@ -37,12 +39,11 @@ func checkTokens(param string, tokens []int32, network *arch.Network) error {
 		return openai.Invalid(param, "must not be empty")
 	}
 	if context := network.Limits.Context; len(tokens) > context {
-		return openai.Invalid(param, "has %d tokens, and the model's maximum context length is %d tokens: shorten it, or raise the server's --context",
-			len(tokens), context).WithCode(contextCode)
+		return openai.Invalid(param, "has %d tokens, and the model's maximum context length is %d tokens: %s", len(tokens), context, contextAdvice).WithCode(contextCode)
 	}
 	for _, id := range tokens {
 		if int(id) >= network.Vocab {
-			return openai.Invalid(param, "has the token %d, and the model's go up to %d", id, network.Vocab-1)
+			return openai.Invalid(param, "has the token %d, and the model's go up to %d: send text, or ids from this model's tokenizer", id, network.Vocab-1)
 		}
 	}
 	return nil

@@ -2,16 +2,13 @@ package openai
 
 import (
 	"encoding/json"
-	"strings"
+	"slices"
+	"strconv"
 
 	"github.com/weft/weft/internal/llm/chat"
 )
 
-const (
-	maxMessages = 1 << 14
-	maxParts    = 1 << 10
-	maxTools    = 512
-)
+const maxTools = 512
 
 // ChatRequest is a request to /v1/chat/completions.
 type ChatRequest struct {
@@ -22,135 +19,118 @@ type ChatRequest struct {
 // ParseChat checks all that can be checked without the model. Its error is an *Error.
 func ParseChat(body []byte) (ChatRequest, error) {
 	return parse(body, func(o object) ChatRequest {
-		r := ChatRequest{Generation: readGeneration(o), Chat: chat.Request{
-			Messages:  list(o.get("messages").required(), 1, maxMessages, readMessage),
-			Tools:     list(o.get("tools"), 0, maxTools, readTool),
-			Schema:    readFormat(o.get("response_format").object()),
-			Variables: readVariables(o.get("chat_template_kwargs").object()),
+		r := ChatRequest{Generation: readGeneration(o, 0), Chat: chat.Request{
+			Messages:   readMessages(o.get("messages").required()),
+			Tools:      list(o.get("tools"), 0, maxTools, readTool),
+			SingleCall: o.get("parallel_tool_calls").isOff(),
+			Variables:  readVariables(o),
 		}}
-		r.Chat.ToolChoice = readToolChoice(o.get("tool_choice"))
-		parallel := o.get("parallel_tool_calls")
-		r.Chat.SingleCall = parallel.given() && !parallel.flag()
-		r.LogProbs, r.TopLogProbs = o.get("logprobs").flag(), or(o.get("top_logprobs").integer(0, maxTopLogProbs), 0)
+		_, r.Chat.Schema = readSchema(o)
+		readToolChoice(o.get("tool_choice"), &r.Chat)
+		r.LogProbs, r.TopLogProbs = o.get("logprobs").flag(), o.get("top_logprobs").integer(0, maxTopLogProbs, 0)
 		if r.TopLogProbs > 0 && !r.LogProbs {
 			o.get("top_logprobs").fail("needs logprobs to be true")
 		}
-		for _, u := range unsupported {
-			if f := o.get(u.name); f.given() {
-				f.unsupported(u.advice)
-			}
-		}
+		checkBestOf(o.get("best_of"), r.Choices)
+		o.refuse(lackedInChat)
 		return r
 	})
 }
 
-// unsupported is the fields that would change the answer, and so cannot be ignored as others are.
-var unsupported = []struct{ name, advice string }{
-	{"functions", "use tools"},
-	{"function_call", "use tool_choice"},
-	{"audio", "models here write only text"},
-	{"grammar", "use response_format"},
-	{"json_schema", "use response_format"},
-}
-
-var roles = map[string]chat.Role{
-	"system": chat.System, "developer": chat.System, "user": chat.User, "assistant": chat.Assistant, "tool": chat.ToolResult,
-}
-
-func readMessage(f field) chat.Message {
-	o := f.object()
-	m := chat.Message{
-		Role:      roles[o.get("role").required().oneOf("system", "developer", "user", "assistant", "tool")],
-		Content:   readContent(o.get("content")),
-		Name:      o.get("name").text(),
-		Reasoning: o.either("reasoning_content", "reasoning").text(),
-	}
-	if m.Role == chat.Assistant {
-		m.ToolCalls = list(o.get("tool_calls"), 0, maxTools, readToolCall)
-	} else {
-		o.get("content").required()
-	}
-	if m.Role == chat.ToolResult {
-		m.ToolCallID = o.get("tool_call_id").text()
-	}
-	return m
-}
-
-func readContent(f field) string {
-	if f.isText() || !f.is(f.IsArray(), "a string or an array of parts") {
-		return f.Str
-	}
-	return strings.Join(list(f, 0, maxParts, func(f field) string {
-		part := f.object()
-		kind := part.get("type").required()
-		if kind.text() != "text" && kind.Str != "refusal" {
-			kind.want("text: models here read nothing else")
-		}
-		return part.get(kind.Str).required().text()
-	}), "\n")
-}
-
-// readFunction opens the wrapper that tools, calls and choices all have.
+// readFunction opens the wrapper that tools, calls and choices all have. Clients
+// that were written for the Responses API leave it out.
 func readFunction(o object) (function object, name string) {
 	o.get("type").oneOf("function")
-	function = o.get("function").required().object()
-	return function, function.get("name").required().shortText(maxNameBytes)
-}
-
-func readToolCall(f field) chat.ToolCall {
-	o := f.object()
-	function, name := readFunction(o)
-	call, arguments := chat.ToolCall{ID: o.get("id").text(), Name: name}, function.get("arguments")
-	if call.Arguments = arguments.Raw; !arguments.IsObject() {
-		call.Arguments = arguments.text()
+	if function = o; o.get("function").given() || !o.get("name").given() {
+		function = o.get("function").required().object()
 	}
-	return call
+	return function, function.get("name").required().shortText(maxNameBytes)
 }
 
 func readTool(f field) chat.Tool {
 	function, name := readFunction(f.object())
 	return chat.Tool{
 		Name: name, Description: function.get("description").text(),
-		Parameters: function.get("parameters").rawObject(), Strict: function.get("strict").flag(),
+		Parameters: function.either("parameters", "input_schema").rawObject(), Strict: function.get("strict").flag(),
 	}
 }
 
-func readToolChoice(f field) chat.ToolChoice {
-	if f.IsObject() {
-		_, name := readFunction(f.object())
-		return chat.ToolChoice{Mode: chat.ToolsRequired, Name: name}
-	}
-	switch f.oneOf("auto", "none", "required") {
-	case "none":
-		return chat.ToolChoice{Mode: chat.ToolsNone}
-	case "required":
-		return chat.ToolChoice{Mode: chat.ToolsRequired}
-	}
-	return chat.ToolChoice{}
+var toolModes = map[string]chat.ToolMode{"none": chat.ToolsNone, "required": chat.ToolsRequired, "any": chat.ToolsRequired}
+
+func readToolMode(f field) chat.ToolChoice {
+	return chat.ToolChoice{Mode: toolModes[f.oneOf("auto", "none", "required", "any")]}
 }
 
-// readFormat returns the schema that the answer must fit, or nil.
-func readFormat(o object) json.RawMessage {
-	if !o.given() {
-		return nil
+// readToolChoice sets a request's choice, and drops the tools that it does not allow.
+func readToolChoice(f field, r *chat.Request) {
+	if f.isEmpty() {
+		return
 	}
-	switch o.get("type").required().oneOf("text", "json_object", "json_schema") {
-	case "text":
-		return nil
-	case "json_schema":
-		o = o.get("json_schema").required().object()
+	if !f.IsObject() {
+		r.ToolChoice = readToolMode(f)
+		return
 	}
-	// As in llama-server, a json_object may have a schema too.
-	if schema := o.get("schema").rawObject(); schema != nil {
-		return schema
+	switch o := f.object(); o.get("type").Str {
+	case "auto", "none", "required", "any":
+		r.ToolChoice = readToolMode(o.get("type"))
+	case "allowed_tools":
+		o = o.get("allowed_tools").required().object()
+		r.ToolChoice = readToolMode(o.get("mode"))
+		allowed := list(o.get("tools").required(), 0, maxTools, func(f field) string {
+			_, name := readFunction(f.object())
+			if !slices.ContainsFunc(r.Tools, func(t chat.Tool) bool { return t.Name == name }) {
+				f.fail("names %q, which is not among the tools", Excerpt(name))
+			}
+			return name
+		})
+		r.Tools = slices.DeleteFunc(r.Tools, func(t chat.Tool) bool { return !slices.Contains(allowed, t.Name) })
+	default:
+		_, name := readFunction(o)
+		r.ToolChoice = chat.ToolChoice{Mode: chat.ToolsRequired, Name: name}
 	}
-	return json.RawMessage(chat.AnyObject)
 }
 
+// readVariables returns the template's variables. Those that the request names
+// itself come before those that its reasoning fields imply.
 func readVariables(o object) map[string]json.RawMessage {
 	variables := map[string]json.RawMessage{}
-	for name, value := range o.members {
-		variables[name] = json.RawMessage(value.Raw)
+	effort, enabled := readReasoning(o)
+	if effort != "" {
+		variables["reasoning_effort"] = json.RawMessage(strconv.Quote(effort))
+	}
+	if enabled != nil {
+		variables["enable_thinking"] = json.RawMessage(strconv.FormatBool(*enabled))
+	}
+	for _, m := range o.get("chat_template_kwargs").object().members {
+		variables[m.key] = json.RawMessage(m.value.Raw)
 	}
 	return variables
+}
+
+// readReasoning takes the fields that say whether and how hard to think: OpenAI's
+// reasoning_effort, OpenRouter's reasoning, DeepSeek's thinking and Qwen's enable_thinking.
+func readReasoning(o object) (effort string, enabled *bool) {
+	level, toggle := o.get("reasoning_effort"), o.get("enable_thinking")
+	if f := o.either("reasoning", "thinking"); f.IsBool() {
+		toggle = f
+	} else if f.given() {
+		settings := f.object()
+		settings.refuse(lackedInReasoning)
+		if f := settings.get("effort"); f.given() {
+			level = f
+		}
+		if f := settings.get("enabled"); f.given() {
+			toggle = f
+		}
+		if kind := settings.get("type").oneOf("enabled", "adaptive", "disabled"); kind != "" {
+			enabled = new(kind != "disabled")
+		}
+	}
+	effort = level.oneOf("none", "minimal", "low", "medium", "high", "xhigh", "max")
+	if toggle.given() {
+		enabled = new(toggle.flag())
+	} else if effort != "" && enabled == nil {
+		enabled = new(effort != "none")
+	}
+	return effort, enabled
 }

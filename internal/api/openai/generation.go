@@ -1,7 +1,7 @@
 package openai
 
 import (
-	"maps"
+	"cmp"
 	"math"
 	"slices"
 	"strconv"
@@ -15,12 +15,14 @@ import (
 const (
 	MaxChoices     = 64 // n times the number of prompts
 	maxTokens      = 1 << 24
-	maxStops       = 32
+	maxStops       = 128
 	maxStopBytes   = 1024
 	maxTopLogProbs = 20
 	maxNameBytes   = 256
 	maxModelBytes  = 4096
 	maxInputs      = 2048
+	// maxSetting bounds the temperature, the penalties and the biases.
+	maxSetting = 100
 )
 
 // Generation is what chat and text completions share. A nil field was not given.
@@ -43,26 +45,30 @@ type Generation struct {
 	Biases                            map[int32]float32
 }
 
-func readGeneration(o object) Generation {
-	return Generation{
+func readGeneration(o object, defaultTokens int) Generation {
+	g := Generation{
 		Model:        readModel(o),
 		Stream:       o.get("stream").flag(),
 		IncludeUsage: o.get("stream_options").object().get("include_usage").flag(),
-		Choices:      or(o.get("n").integer(1, MaxChoices), 1),
-		MaxTokens:    or(o.get("max_completion_tokens").integer(1, maxTokens), or(o.get("max_tokens").integer(1, maxTokens), 0)),
+		Choices:      o.either("n", "n_cmpl").integer(1, MaxChoices, 1),
+		MaxTokens:    or(o.either("n_predict", "max_completion_tokens", "max_tokens").limit(1), defaultTokens),
 		Stop:         readStop(o.get("stop")),
 		IgnoreEnd:    o.get("ignore_eos").flag(),
 
-		Temperature:      o.get("temperature").number(0, 2),
+		Temperature:      o.get("temperature").number(0, maxSetting),
 		TopP:             o.get("top_p").number(0, 1),
 		MinP:             o.get("min_p").number(0, 1),
-		TopK:             o.get("top_k").integer(0, maxTokens),
-		Seed:             readSeed(o.get("seed")),
-		RepeatPenalty:    o.either("repeat_penalty", "repetition_penalty").number(0.01, 10),
-		FrequencyPenalty: or(o.get("frequency_penalty").number(-2, 2), 0),
-		PresencePenalty:  or(o.get("presence_penalty").number(-2, 2), 0),
-		Biases:           readBiases(o.get("logit_bias").object()),
+		TopK:             o.get("top_k").limit(0),
+		Seed:             readSeed(o.get("seed").scalar()),
+		RepeatPenalty:    o.either("repeat_penalty", "repetition_penalty").number(1.0/maxSetting, maxSetting),
+		FrequencyPenalty: or(o.get("frequency_penalty").number(-maxSetting, maxSetting), 0),
+		PresencePenalty:  or(o.get("presence_penalty").number(-maxSetting, maxSetting), 0),
+		Biases:           readBiases(o.get("logit_bias")),
 	}
+	o.refuse(lackedInGeneration)
+	checkRepeatWindow(o.get("repeat_last_n"), &g)
+	checkSamplers(o.get("samplers"))
+	return g
 }
 
 func readModel(o object) string {
@@ -82,7 +88,7 @@ func readStop(f field) []string {
 	var stops []string
 	if f.isText() {
 		stops = []string{one(f)}
-	} else if f.is(f.IsArray(), "a string or an array of strings") {
+	} else if f.is(f.IsArray() || f.isEmpty(), "a string or an array of strings") {
 		stops = list(f, 0, maxStops, one)
 	}
 	// Forms send an empty string for a box that was left blank.
@@ -92,115 +98,55 @@ func readStop(f field) []string {
 // readSeed takes any 64 bits. As in llama-server, -1 asks for a random seed.
 func readSeed(f field) *uint64 {
 	const what = "a whole number of at most 64 bits"
-	if !f.is(f.Type == gjson.Number, what) || f.Raw == "-1" {
+	if !f.is(f.Type == gjson.Number, what) || f.Num == -1 {
 		return nil
 	}
 	if seed, err := strconv.ParseUint(f.Raw, 10, 64); err == nil {
 		return &seed
 	}
-	seed, err := strconv.ParseInt(f.Raw, 10, 64)
-	if err != nil {
+	if !f.isWhole() || f.Num < math.MinInt64 || f.Num >= math.MaxInt64 {
 		f.want(what)
 	}
-	return new(uint64(seed))
+	return new(uint64(f.Int()))
 }
 
-func readBiases(o object) map[int32]float32 {
-	if len(o.members) > arch.MaxBiases {
-		o.fail("has %d tokens, and may have %d", len(o.members), arch.MaxBiases)
-	}
-	if len(o.members) == 0 {
+// readBiases takes an object or, as llama-server does, an array of pairs.
+func readBiases(f field) map[int32]float32 {
+	if !f.given() || f.isEmpty() {
 		return nil
 	}
 	biases := map[int32]float32{}
-	for _, key := range slices.Sorted(maps.Keys(o.members)) {
-		id, err := strconv.ParseUint(key, 10, 31)
+	add := func(token string, bias field) {
+		id, err := strconv.ParseUint(token, 10, 31)
 		if err != nil {
-			o.fail("has the key %q, which is not a token's id", Excerpt(key))
+			f.fail("has the token %q, which must be given by its id", Excerpt(token))
 		}
-		biases[int32(id)] = float32(or(o.get(key).required().number(-100, 100), 0))
+		if biases[int32(id)] = readBias(bias); len(biases) > arch.MaxBiases {
+			f.fail("has more than %d tokens", arch.MaxBiases)
+		}
+	}
+	if f.IsArray() {
+		f.each(func(item field) {
+			if pair := list(item, 0, 2, func(f field) field { return f }); len(pair) == 2 {
+				add(cmp.Or(pair[0].Str, pair[0].Raw), pair[1])
+			} else {
+				item.want("a token's id and its bias")
+			}
+		})
+		return biases
+	}
+	for _, m := range f.object().members {
+		add(m.key, field{Result: m.value, doc: f.doc}.required())
 	}
 	return biases
 }
 
-// Input is a text or, if Tokens is not nil, token ids.
-type Input struct {
-	Param  string
-	Text   string
-	Tokens []int32
-}
-
-// readInputs takes one input or an array of them.
-func readInputs(f field, most int) []Input {
-	if f.IsArray() && f.Get("0").Type != gjson.Number {
-		return list(f, 1, most, readInput)
+// readBias cuts a bias to OpenAI's range, at whose ends a token is banned or forced. False bans.
+func readBias(f field) float32 {
+	if f.Type == gjson.False {
+		return -maxSetting
 	}
-	return []Input{readInput(f)}
-}
-
-func readInput(f field) Input {
-	if !f.isText() && f.is(f.IsArray(), "a string or an array of token ids") {
-		return Input{Param: f.path, Tokens: list(f, 1, maxTokens, func(f field) int32 { return int32(or(f.integer(0, math.MaxInt32), 0)) })}
-	}
-	return Input{Param: f.path, Text: f.Str}
-}
-
-// TextRequest is a request to /v1/completions.
-type TextRequest struct {
-	Generation
-	Prompts []Input
-	Echo    bool
-}
-
-// defaultTextTokens is OpenAI's max_tokens for a text completion, which has no natural end.
-const defaultTextTokens = 16
-
-// ParseText checks all that can be checked without the model. Its error is an *Error.
-func ParseText(body []byte) (TextRequest, error) {
-	return parse(body, func(o object) TextRequest {
-		r := TextRequest{Generation: readGeneration(o), Prompts: readInputs(o.get("prompt").required(), MaxChoices), Echo: o.get("echo").flag()}
-		if r.MaxTokens == 0 {
-			r.MaxTokens = defaultTextTokens
-		}
-		if top := o.get("logprobs").integer(0, maxTopLogProbs); top != nil {
-			r.LogProbs, r.TopLogProbs = true, *top
-		}
-		if r.Choices*len(r.Prompts) > MaxChoices {
-			o.get("n").fail("times the number of prompts is %d, and may be %d", r.Choices*len(r.Prompts), MaxChoices)
-		}
-		if r.Echo && r.LogProbs {
-			o.get("echo").unsupported("a prompt's tokens have no logprobs, so leave out one of the two")
-		}
-		if f := o.get("response_format"); readFormat(f.object()) != nil {
-			f.unsupported("use /v1/chat/completions")
-		}
-		if f := o.get("suffix"); f.text() != "" {
-			f.unsupported("write the model's fill-in tokens in the prompt")
-		}
-		if f := o.get("best_of"); or(f.integer(1, MaxChoices), 1) > r.Choices {
-			f.unsupported("ask for n choices with logprobs")
-		}
-		return r
-	})
-}
-
-// EmbeddingRequest is a request to /v1/embeddings.
-type EmbeddingRequest struct {
-	Model      string
-	Inputs     []Input
-	Base64     bool
-	Dimensions int // 0 is all
-}
-
-// ParseEmbedding checks all that can be checked without the model. Its error is an *Error.
-func ParseEmbedding(body []byte) (EmbeddingRequest, error) {
-	const maxDimensions = 1 << 16
-	return parse(body, func(o object) EmbeddingRequest {
-		return EmbeddingRequest{
-			Model:      readModel(o),
-			Inputs:     readInputs(o.get("input").required(), maxInputs),
-			Base64:     o.get("encoding_format").oneOf("float", "base64") == "base64",
-			Dimensions: or(o.get("dimensions").integer(1, maxDimensions), 0),
-		}
-	})
+	f = f.scalar()
+	f.is(f.Type == gjson.Number, "a number, or false to ban the token")
+	return float32(min(max(f.Num, -maxSetting), maxSetting))
 }

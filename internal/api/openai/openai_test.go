@@ -64,11 +64,15 @@ func wantFault(t *testing.T, base, field, param string) {
 	t.Fatalf("no request has %s", base)
 }
 
-func TestNegativeHugeAndMistypedNumbersAreNamed(t *testing.T) {
+func TestNumbersOutOfRangeOrMistypedAreNamed(t *testing.T) {
 	shared := "n max_tokens max_completion_tokens temperature top_p min_p top_k repeat_penalty repetition_penalty frequency_penalty presence_penalty "
 	for base, names := range map[string]string{"messages": shared + "top_logprobs", "prompt": shared + "logprobs best_of", "input": "dimensions"} {
 		for name := range strings.FieldsSeq(names) {
-			for _, value := range []string{"-3", "1e9", "1e999", "99999999999999999999", `"1"`, "true", "[1]", "{}"} {
+			for _, value := range []string{"-300", "1e9", "1e999", "99999999999999999999", `"one"`, `"-300"`, "true", "[1]", "{}"} {
+				isLimit := strings.HasPrefix(name, "max_") || name == "top_k"
+				if isHuge := strings.Contains(value, "9"); isLimit && isHuge || name == "logprobs" && value == "true" {
+					continue
+				}
 				wantFault(t, base, `"`+name+`":`+value, name)
 			}
 		}
@@ -82,14 +86,14 @@ func TestEveryOtherFaultIsNamedByItsPath(t *testing.T) {
 		{"messages", `"n":1.5`, "n"},
 		{"messages", `"max_tokens":0`, "max_tokens"},
 		{"messages", `"seed":1e30`, "seed"},
-		{"messages", `"seed":"1"`, "seed"},
+		{"messages", `"seed":"one"`, "seed"},
 		{"messages", `"stream":"yes"`, "stream"},
-		{"messages", `"stream_options":{"include_usage":1}`, "stream_options.include_usage"},
+		{"messages", `"stream_options":{"include_usage":2}`, "stream_options.include_usage"},
 		{"messages", `"stop":7`, "stop"},
 		{"messages", `"stop":["a",7]`, "stop[1]"},
 		{"messages", `"stop":[` + strings.Repeat(`"a",`, maxStops) + `"a"]`, "stop"},
 		{"messages", `"logit_bias":{"-1":1}`, "logit_bias"},
-		{"messages", `"logit_bias":{"1":101}`, "logit_bias.1"},
+		{"messages", `"logit_bias":{"1":true}`, "logit_bias.1"},
 		{"messages", `"top_logprobs":2`, "top_logprobs"},
 		{"messages", `"messages":null`, "messages"},
 		{"messages", `"messages":[]`, "messages"},
@@ -99,12 +103,20 @@ func TestEveryOtherFaultIsNamedByItsPath(t *testing.T) {
 		{"messages", `"messages":[{"role":"user"}]`, "messages[0].content"},
 		{"messages", `"messages":[{"role":"user","content":[{"type":"image_url"}]}]`, "messages[0].content[0].type"},
 		{"messages", `"messages":[{"role":"assistant","tool_calls":[{"function":{}}]}]`, "messages[0].tool_calls[0].function.name"},
-		{"messages", `"tools":[{"type":"function","function":{"name":"f","parameters":[]}}]`, "tools[0].function.parameters"},
+		{"messages", `"tools":[{"type":"function","function":{"name":"f","parameters":[1]}}]`, "tools[0].function.parameters"},
 		{"messages", `"tool_choice":"always"`, "tool_choice"},
-		{"messages", `"parallel_tool_calls":0`, "parallel_tool_calls"},
+		{"messages", `"parallel_tool_calls":"no"`, "parallel_tool_calls"},
 		{"messages", `"response_format":{"type":"json_schema"}`, "response_format.json_schema"},
-		{"messages", `"chat_template_kwargs":[]`, "chat_template_kwargs"},
-		{"messages", `"functions":[]`, "functions"},
+		{"messages", `"chat_template_kwargs":[1]`, "chat_template_kwargs"},
+		{"messages", `"messages":[ {"role":"user","content":"a"} , {"role":"","content":"b"} ]`, "messages[1].role"},
+		{"messages", `"messages":[{"role":"tool","content":[{"type":"image_url","image_url":{}}]}]`, "messages[0].content[0].type"},
+		{"messages", `"messages":[{"role":"user","content":["a",{"type":"text"}]}]`, "messages[0].content[1].text"},
+		{"messages", `"logit_bias":[[1,2],[3]]`, "logit_bias[1]"},
+		{"messages", `"logit_bias":[["word",2]]`, "logit_bias"},
+		{"messages", `"tools":[{"type":"custom","custom":{"name":"f"}}]`, "tools[0].type"},
+		{"messages", `"tool_choice":{"type":"allowed_tools","allowed_tools":{"tools":[{"name":"f"}]}}`, "tool_choice.allowed_tools.tools[0]"},
+		{"messages", `"json_schema":{"type":"array"},"guided_json":{"type":"string"}`, "guided_json"},
+		{"messages", `"reasoning_effort":"lots"`, "reasoning_effort"},
 		{"prompt", `"prompt":[1,-1]`, "prompt[1]"},
 		{"prompt", `"prompt":[[1],[]]`, "prompt[1]"},
 		{"prompt", `"prompt":["a","b"],"n":33`, "n"},
@@ -130,6 +142,9 @@ func TestWhatIsNoJSONObjectIsRefused(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(fullChat))
 	f.Add([]byte(`{"prompt":[[1,2],"a"],"input":[1],"logprobs":1,"echo":false,"dimensions":3,"stop":["a",""],"seed":-5}`))
+	for _, c := range plainChats {
+		f.Add([]byte(chatWith(c[0])))
+	}
 	f.Fuzz(func(t *testing.T, body []byte) {
 		for _, parse := range parsers {
 			err := parse(body)
