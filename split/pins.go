@@ -35,20 +35,40 @@ func (p *planner) restrict() error {
 			return fmt.Errorf("%s on %s data is %w on any worker", task, k.typ, devices.ErrUnsupported)
 		}
 		p.allowed[task.Index()] = capable[k]
-		for _, owner := range slices.AppendSeq([]*graph.Node{task}, p.residents(task)) {
-			place := pins[owner.Index()]
-			if place == "" {
-				continue
-			}
-			if places[place] == nil {
-				places[place] = p.resolve(place)
-			}
-			if err := p.pin(task, owner, place, places[place]); err != nil {
-				return err
-			}
+		if err := p.applyPins(task, pins, places); err != nil {
+			return err
 		}
 	}
 	return p.tieWriters()
+}
+
+// nodePin is the place of one node. rank is the index of the pattern that gave it,
+// and the graph's own pins come after all patterns.
+type nodePin struct {
+	place string
+	rank  int
+}
+
+// applyPins narrows a task's devices by its own pin and those of the weights and
+// state that it reads. Where they disagree, the first pattern wins.
+func (p *planner) applyPins(task *graph.Node, pins []nodePin, places map[string][]int) error {
+	owners := slices.AppendSeq([]*graph.Node{task}, p.residents(task))
+	owners = slices.DeleteFunc(owners, func(n *graph.Node) bool { return pins[n.Index()].place == "" })
+	slices.SortStableFunc(owners, func(a, b *graph.Node) int { return pins[a.Index()].rank - pins[b.Index()].rank })
+	for _, owner := range owners {
+		pin := pins[owner.Index()]
+		if places[pin.place] == nil {
+			places[pin.place] = p.resolve(pin.place)
+		}
+		set := places[pin.place]
+		if pin.rank > pins[owners[0].Index()].rank && len(intersect(p.allowed[task.Index()], set)) == 0 {
+			continue
+		}
+		if err := p.pin(task, owner, pin.place, set); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *planner) pin(task, owner *graph.Node, place string, set []int) error {
@@ -65,21 +85,26 @@ func (p *planner) pin(task, owner *graph.Node, place string, set []int) error {
 	return nil
 }
 
-func (p *planner) pinsByNode() ([]string, error) {
-	pins := make([]string, p.graph.Len())
+func (p *planner) pinsByNode() ([]nodePin, error) {
+	pins := make([]nodePin, p.graph.Len())
 	for i, n := range p.graph.Nodes() {
-		pins[i] = n.Pin()
+		pins[i] = nodePin{n.Pin(), len(p.opts.Pins)}
 	}
-	for _, pin := range slices.Backward(p.opts.Pins) {
+	for rank, pin := range slices.Backward(p.opts.Pins) {
 		matches := 0
 		for i, n := range p.graph.Nodes() {
 			ok, err := path.Match(pin.Pattern, n.Name())
 			if err != nil {
 				return nil, fmt.Errorf("the pattern %q: %w", pin.Pattern, err)
 			}
-			if ok && n.Name() != "" {
-				pins[i] = pin.Place
-				matches++
+			if !ok || n.Name() == "" {
+				continue
+			}
+			matches++
+			pins[i] = nodePin{pin.Place, rank}
+			// A catch-all would draw to itself every layer's use of a table such as RoPE's.
+			if rank > 0 && pin.Pattern == "*" && p.isSharedTable(n) {
+				pins[i].place = ""
 			}
 		}
 		if matches == 0 {
@@ -87,6 +112,21 @@ func (p *planner) pinsByNode() ([]string, error) {
 		}
 	}
 	return pins, nil
+}
+
+// isSharedTable reports whether n is a small weight that several tasks read, and
+// that is therefore copied to each of their devices.
+func (p *planner) isSharedTable(n *graph.Node) bool {
+	return n.Resident() && n.Op() != graph.OpState && n.MaxBytes() < largeWeight && len(p.readers[n.Index()]) > 1
+}
+
+func (p *planner) readsOnlySharedTables(task *graph.Node) bool {
+	for r := range p.residents(task) {
+		if !p.isSharedTable(r) {
+			return false
+		}
+	}
+	return true
 }
 
 // resolve lists the devices that a place stands for.

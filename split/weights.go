@@ -22,6 +22,7 @@ func (p *planner) placeAnchors() error {
 		case !p.isAnchor(task) || p.keep(task):
 		case p.leaderOf(task) != task:
 			followers = append(followers, task)
+		case place == "" && len(p.opts.Pins) > 0 && p.readsOnlySharedTables(task): // it follows the pinned layer around it
 		case place == "":
 			free = append(free, task)
 		default:
