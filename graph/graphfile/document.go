@@ -1,6 +1,7 @@
 package graphfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -81,15 +82,56 @@ func (d *document) items(n *yaml.Node) iter.Seq[*yaml.Node] {
 	}
 }
 
+// entry is a key of a mapping and its value.
+type entry struct {
+	key       string
+	at, value *yaml.Node
+}
+
+// maxMergeDepth stops a mapping that merges itself.
+const maxMergeDepth = 32
+
+// flatten lists the entries of a mapping in the file's order, with those that its
+// merge keys (<<) bring in. A mapping's own keys win, and then the earliest merged.
+// Keys are compared as fold spells them.
+func (d *document) flatten(n *yaml.Node, fold func(string) string, depth int) (all []entry) {
+	if !d.is(n, yaml.MappingNode, "keys and values such as {key: value}") {
+		return nil
+	}
+	if depth > maxMergeDepth {
+		d.failf(n, "merge keys (<<) nest more than %d deep: write the keys out", maxMergeDepth)
+		return nil
+	}
+	taken := map[string]bool{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		taken[fold(cmp.Or(pair[0].Alias, pair[0]).Value)] = true
+	}
+	for pair := range slices.Chunk(n.Content, 2) {
+		at, value := d.visit(pair[0]), d.visit(pair[1])
+		if at.ShortTag() != "!!merge" {
+			all = append(all, entry{fold(d.text(at)), at, value})
+			continue
+		}
+		sources := slices.Values([]*yaml.Node{value})
+		if value.Kind == yaml.SequenceNode {
+			sources = d.items(value)
+		}
+		for source := range sources {
+			for _, e := range d.flatten(source, fold, depth+1) {
+				if !taken[e.key] {
+					all, taken[e.key] = append(all, e), true
+				}
+			}
+		}
+	}
+	return all
+}
+
 // entries yields the keys and values of a mapping, in the file's order.
 func (d *document) entries(n *yaml.Node) iter.Seq2[string, *yaml.Node] {
 	return func(yield func(string, *yaml.Node) bool) {
-		if !d.is(n, yaml.MappingNode, "keys and values such as {key: value}") {
-			return
-		}
-		for pair := range slices.Chunk(n.Content, 2) {
-			key, value := d.text(d.visit(pair[0])), d.visit(pair[1])
-			if d.err != nil || !yield(key, value) {
+		for _, e := range d.flatten(n, func(key string) string { return key }, 0) {
+			if d.err != nil || !yield(e.key, e.value) {
 				return
 			}
 		}
@@ -98,17 +140,18 @@ func (d *document) entries(n *yaml.Node) iter.Seq2[string, *yaml.Node] {
 
 // An object is a mapping whose keys are the format's own, in any letter case.
 type object struct {
-	node   *yaml.Node
-	fields map[string]*yaml.Node
+	node    *yaml.Node
+	entries []entry
+	fields  map[string]*yaml.Node
 }
 
 func (d *document) object(n *yaml.Node) object {
-	o := object{n, map[string]*yaml.Node{}}
-	for key, value := range d.entries(n) {
-		if key = strings.ToLower(key); o.fields[key] != nil {
-			d.failf(value, "the key %.40q is given twice: remove one", key)
+	o := object{n, d.flatten(n, strings.ToLower, 0), map[string]*yaml.Node{}}
+	for _, e := range o.entries {
+		if o.fields[e.key] != nil {
+			d.failf(e.value, "the key %.40q is given twice: remove one", e.key)
 		}
-		o.fields[key] = value
+		o.fields[e.key] = e.value
 	}
 	return o
 }
@@ -131,10 +174,9 @@ func (d *document) require(o object, key string) *yaml.Node {
 
 // allow refuses every key of o but the given ones.
 func (d *document) allow(o object, keys ...string) {
-	for i := 0; i < len(o.node.Content) && d.err == nil; i += 2 {
-		at := d.visit(o.node.Content[i])
-		if !slices.Contains(keys, strings.ToLower(at.Value)) {
-			d.failf(at, "unknown key %.40q: %s", at.Value, suggest.Hint(at.Value, keys))
+	for _, e := range o.entries {
+		if d.err == nil && !slices.Contains(keys, e.key) {
+			d.failf(e.at, "unknown key %.40q: %s", e.at.Value, suggest.Hint(e.at.Value, keys))
 		}
 	}
 }

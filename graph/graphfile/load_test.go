@@ -256,3 +256,28 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestMergeKeysFillInWhatAMappingLeavesOut(t *testing.T) {
+	const start = "version: 1\ntensors: {w: [1, 2]}\noutputs: [c]\nnodes:\n"
+	merged := mustLoad(t, start+`
+  - &first {name: a, op: scale, args: [w], scale: 2}
+  - &second {Name: b, <<: *first, args: [a], bias: 1}
+  - {<<: [{scale: 3}, *second], name: c, args: [b]}`)
+	written := mustLoad(t, start+`
+  - {name: a, op: scale, args: [w], scale: 2}
+  - {name: b, op: scale, args: [a], scale: 2, bias: 1}
+  - {name: c, op: scale, args: [b], scale: 3, bias: 1}`)
+	got, _ := merged.MarshalBinary()
+	if want, err := written.MarshalBinary(); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("the graphs differ (%v)", err)
+	}
+	for node, want := range map[string]string{
+		"- &c {<<: *c, name: c}":                           "nest more than 32 deep",
+		"- {<<: 3, name: c}":                               "want keys and values",
+		"- {<<: {scal: 2}, name: c, op: scale, args: [w]}": `unknown key "scal"`,
+	} {
+		if _, err := load(t, start+node); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v, want %q", node, err, want)
+		}
+	}
+}

@@ -11,7 +11,7 @@ import (
 
 // constant adds an entry of "tensors": bare values, or a mapping with values or a file.
 func (l *loader) constant(name string, n *yaml.Node) {
-	o := object{n, map[string]*yaml.Node{"values": n}}
+	o := object{node: n, fields: map[string]*yaml.Node{"values": n}}
 	if n.Kind == yaml.MappingNode {
 		o = l.object(n)
 		l.allow(o, "values", "shape", "file", "tensor", "type", "on")
