@@ -2,11 +2,14 @@ package lora
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"math"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -84,9 +87,13 @@ type peftConfig struct {
 	Alpha      *float32           `json:"lora_alpha"`
 	Stabilised bool               `json:"use_rslora"`
 	Alphas     map[string]float32 `json:"alpha_pattern"`
+	Start      json.RawMessage    `json:"init_lora_weights"` // true, false or a method's name
 	Activation []int              `json:"alora_invocation_tokens"`
 	Replicated [][]int            `json:"layer_replication"`
 }
+
+// changesBase matches the methods that PEFT applies to the base model whenever it loads the adapter.
+var changesBase = regexp.MustCompile(`(?i)^"(pissa|corda|astra|olora|loftq|lora_ga)`)
 
 func readPEFTConfig(dir string) (c peftConfig, err error) {
 	switch err := tensorfile.ReadJSON(filepath.Join(dir, "adapter_config.json"), &c); {
@@ -98,17 +105,32 @@ func readPEFTConfig(dir string) (c peftConfig, err error) {
 		return c, fmt.Errorf("its peft_type is %.40q, and only LORA with a lora_alpha is read: %s", c.Type, mergeElsewhere)
 	case len(c.Activation) > 0:
 		return c, errActivated
-	case len(c.Alphas) > 0 || len(c.Replicated) > 0:
-		return c, fmt.Errorf("alpha_pattern and layer_replication are not read: %s", mergeElsewhere)
+	case len(c.Replicated) > 0:
+		return c, fmt.Errorf("layer_replication is not read: %s", mergeElsewhere)
+	case changesBase.Match(c.Start):
+		return c, fmt.Errorf("its init_lora_weights is %.40s, which changes the base weights too: %s", c.Start, mergeElsewhere)
 	}
 	return c, nil
 }
 
-func (c peftConfig) scale(rank int64) float32 {
-	if c.Stabilised {
-		return *c.Alpha / float32(math.Sqrt(float64(rank)))
+// scale uses the alpha of the first pattern that matches the end of the module's name.
+// PEFT saves them in sorted order.
+func (c peftConfig) scale(module string, rank int64) (float32, error) {
+	alpha := *c.Alpha
+	for _, pattern := range slices.Sorted(maps.Keys(c.Alphas)) {
+		matches, err := regexp.MatchString(`^(.*\.)?(`+pattern+`)$`, strings.TrimPrefix(module, "base_model.model."))
+		if err != nil {
+			return 0, fmt.Errorf("its alpha_pattern %.80q is not read: %s", pattern, mergeElsewhere)
+		}
+		if matches {
+			alpha = c.Alphas[pattern]
+			break
+		}
 	}
-	return *c.Alpha / float32(rank)
+	if c.Stabilised {
+		return alpha / float32(math.Sqrt(float64(rank))), nil
+	}
+	return alpha / float32(rank), nil
 }
 
 func readPEFT(m *model.Model, dir string) (changes []change, err error) {
@@ -146,7 +168,10 @@ func readPEFT(m *model.Model, dir string) (changes []change, err error) {
 		if err != nil {
 			return nil, err
 		}
-		c := change{name: name, left: b, right: a, scale: config.scale(a.rows)}
+		c := change{name: name, left: b, right: a}
+		if c.scale, err = config.scale(module, a.rows); err != nil {
+			return nil, err
+		}
 		if isEmbedding {
 			c.left, c.right = a.transposed(), b.transposed()
 		}

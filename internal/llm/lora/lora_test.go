@@ -171,6 +171,21 @@ func TestAPEFTAdapterFollowsTheRowOrderOfTheBase(t *testing.T) {
 	}
 }
 
+func TestAnAlphaPatternSetsTheScaleOfTheModulesThatItMatches(t *testing.T) {
+	const module = "model.layers.1.self_attn.v_proj"
+	for _, alphas := range []string{
+		`"lora_alpha": 1, "alpha_pattern": {"v_proj": 10}`,
+		`"lora_alpha": 1, "alpha_pattern": {"^model.layers.[1-3].*proj": 10, "v_proj": 2}`,
+		`"lora_alpha": 10, "alpha_pattern": {"proj": 1, "layers.0.self_attn.v_proj": 2, "self_attn": 3}`,
+	} {
+		m := opener(t, synth.Tiny("llama"))()
+		before, a, b := m.Tensors["blk.1.attn_v.weight"], noise(64, rank), noise(rank, 32)
+		config := `{"peft_type": "LORA", "init_lora_weights": true, ` + alphas + `}`
+		must(t, lora.Apply(m, writePEFT(t, config, tensors{module + ".lora_A.weight": a, module + ".lora_B.weight": b})))
+		wantChange(t, before, m.Tensors[before.Name], 1e-6, product(a, b, same))
+	}
+}
+
 func TestAnAdapterOfAFusedProjectionOrOfExpertsReachesEachPart(t *testing.T) {
 	m := opener(t, synth.Tiny("phi3"))()
 	before, a, qkv, up := maps.Clone(m.Tensors), noise(64, rank), noise(rank, 128), noise(rank, 256)
@@ -246,7 +261,8 @@ func TestAnAdapterThatDoesNotFitIsRefusedAndChangesNothing(t *testing.T) {
 		"are 64 × 5 and 4 × 64":     with("blk.1.attn_q.weight", noise(64, 4), b),
 		"not finite":                with("blk.1.attn_q.weight", graph.Floats([]float32{float32(math.NaN())}, 1, 1), b),
 		`peft_type is "IA3"`:        writePEFT(t, `{"peft_type": "IA3"}`, nil),
-		"alpha_pattern":             writePEFT(t, strings.Replace(plainConfig, "{}", `{"q_proj": 3}`, 1), nil),
+		"layer_replication":         writePEFT(t, strings.Replace(plainConfig, "null", `[[0, 2]]`, 1), nil),
+		`is "pissa_niter_4"`:        writePEFT(t, strings.Replace(plainConfig, "null", `null, "init_lora_weights": "pissa_niter_4"`, 1), nil),
 		"lora_magnitude_vector":     writePEFT(t, plainConfig, tensors{"model.layers.0.mlp.up_proj.lora_magnitude_vector": noise(128)}),
 		"base_layer":                writePEFT(t, plainConfig, tensors{"lm_head.base_layer.weight": noise(64, 513)}),
 	} {
