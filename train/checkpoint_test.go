@@ -91,9 +91,9 @@ func TestALostWorkerCostsOnlyTheStepsSinceTheCheckpoint(t *testing.T) {
 	})
 }
 
-// golden reads the checkpoint that version 1 wrote after five steps of network.
+// golden reads the checkpoint that release 5a940c8 wrote after five steps of network.
 func golden(t testing.TB, optimizer string) []byte {
-	data, err := os.ReadFile(filepath.Join("testdata", "version1-"+optimizer+".gguf"))
+	data, err := os.ReadFile(filepath.Join("testdata", "v1", optimizer+".gguf"))
 	must(t, err)
 	return data
 }
