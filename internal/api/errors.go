@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft/weft/internal/api/openai"
 	"github.com/weft/weft/internal/api/pool"
+	"github.com/weft/weft/internal/api/served"
 	"github.com/weft/weft/internal/llm/chat"
 	"github.com/weft/weft/internal/llm/generate"
 )
@@ -26,6 +27,8 @@ func (s *server) explain(ctx context.Context, err error) *openai.Error {
 		return openai.NewError(statusHungUp, "hung_up", "the client hung up")
 	case errors.Is(err, generate.ErrBusy), errors.Is(err, pool.ErrFull):
 		return openai.NewError(http.StatusTooManyRequests, "queue_full", "every slot is taken and the queue is full: try again shortly")
+	case served.Unavailable(err):
+		return openai.NewError(http.StatusServiceUnavailable, "model_unavailable", err.Error())
 	}
 	if e, ok := errors.AsType[*chat.RequestError](err); ok {
 		return openai.Invalid(e.Field, "cannot be used: %v", e.Err)
