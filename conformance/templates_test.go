@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"encoding/json"
+	"html"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,12 +21,21 @@ const (
 	chatUser   = `{"role": "user", "content": "\u00a0Wie ist's in Köln? <s>[INST] \"x\" \\ 😀\n"}`
 	chatAnswer = `{"role": "assistant", "content": "<think>\nHm.\n</think>\n\n Warm. "}`
 	chatCall   = `{"id": "abcDEF123", "type": "function", "function": {"name": "weather", "arguments":
-		{"place": "Köln <&> \u2028\u007f\u0001\b\t\"", "days": [1, 2.0, 1e22, 1.5e-7, 100000.0, -0.0], "all": {"z": null, "a": true, "e": {}}}}}`
+		{"place": "Köln <&> \u2028\u007f\u0001\b\t\"", "days": [1, 2.0, 1e22, 1.5e-7, 100000.0, -0.0, -123456789012345678901234567890], "all": {"z": null, "a": true, "e": {}}}}}`
 	chatCalling = `{"role": "assistant", "content": "", "reasoning_content": "\nLook it up.\n", "tool_calls": [` + chatCall + `]}`
 	chatResult  = `{"role": "tool", "tool_call_id": "abcDEF123", "content": "{\"°C\": 21}"}`
 	chatTools   = `"tools": [{"type": "function", "function": {"name": "weather", "description": "Says \"what\" it's like <today>.", "parameters":
 		{"type": "object", "required": [], "properties": {"place": {"type": "string", "description": "é"}, "days": {"type": "array", "items": {"maximum": 7.0}}}}}},
 		{"type": "function", "function": {"name": "now"}}],`
+	// chatTypedTools are as pydantic writes them. More templates can render these.
+	chatTypedTools = `"tools": [{"type": "function", "function": {"name": "weather", "description": "Looks it up.", "parameters":
+		{"type": "object", "required": ["place"], "properties": {
+			"place": {"type": "string", "description": "Where", "enum": ["Köln", "Bonn"]},
+			"Zone": {"type": "integer", "description": "Hours", "default": 0, "maximum": 18446744073709551615},
+			"days": {"type": "array", "description": "Which", "items": {"type": "number"}},
+			"unit": {"anyOf": [{"type": "string"}, {"type": "null"}], "description": "Or none", "default": null},
+			"all": {"type": "object", "description": "More", "required": ["a"], "properties": {"a": {"type": "boolean", "description": "A"}}}}}}},
+		{"type": "function", "function": {"name": "now", "description": "The time.", "parameters": {"type": "object", "properties": {}}}}],`
 )
 
 // chats are as transformers takes them. Whatever is not messages or tools is a variable.
@@ -40,8 +50,10 @@ func chats() (all []string) {
 		{chatSystem, chatUser, chatCalling, chatResult},
 		{chatUser, chatCalling, chatResult, chatAnswer, chatUser},
 		{chatUser, twoCalls, chatResult, chatResult},
+		{chatUser, chatAnswer, chatUser, `{"role": "assistant", "content": "Cold."}`, chatSystem, chatUser},
+		{chatUser, chatCalling, chatResult, twoCalls, chatResult, chatResult},
 	} {
-		for _, more := range []string{"", chatTools, chatTools + `"enable_thinking": false, "tools_in_user_message": false,`} {
+		for _, more := range []string{"", chatTools, chatTypedTools, chatTypedTools + `"enable_thinking": false, "tools_in_user_message": false,`} {
 			all = append(all, `{`+more+`"messages": [`+strings.Join(messages, ",")+`]}`)
 		}
 	}
@@ -120,8 +132,18 @@ func TestPublishedTemplatesRenderAsInTransformers(t *testing.T) {
 		template, err := chat.New(tok)
 		must(t, err)
 		got, err := template.RenderRequest(t.Context(), chatRequest(string(c.Request)))
+		if strings.Contains(wants[i].Text, "&#34;") {
+			// Jinja escapes for HTML what is added to a value marked safe. In weft, users' text stays as it is.
+			wants[i].Text = html.UnescapeString(wants[i].Text)
+		}
 		if want := wants[i]; got != want.Text || (err != nil) != (want.Error != "") || err != nil && !strings.Contains(err.Error(), want.Error) {
-			t.Errorf("%s, chat %d:\n got %q, %v\nwant %q, %s", filepath.Base(c.Path), i%len(chats()), got, err, want.Text, want.Error)
+			same := 0
+			for same < min(len(got), len(want.Text)) && got[same] == want.Text[same] {
+				same++
+			}
+			from := max(0, same-40)
+			t.Errorf("%s, chat %d, from byte %d:\n got %.120q, %v\nwant %.120q, %s",
+				filepath.Base(c.Path), i%len(chats()), from, got[from:], err, want.Text[from:], want.Error)
 		} else if err != nil {
 			refused++
 		}

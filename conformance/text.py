@@ -25,7 +25,7 @@ def templates(path):
                 bos_token="<s>", eos_token="</s>", **case["request"],
             )
             yield {"text": texts[0]}
-        except (TemplateError, TypeError) as error:
+        except (TemplateError, TypeError, RecursionError) as error:
             # Only the template's own raise_exception gives the base class.
             yield {"error": str(error), "crashed": type(error) is not TemplateError}
 

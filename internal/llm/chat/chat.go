@@ -13,8 +13,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -31,6 +29,7 @@ type Template struct {
 	source    string
 	guard     guard
 	limits    limits
+	toolUse   *Template // for requests with tools, if the model has a template for them
 
 	// Learned on first use.
 	abilities      atomic.Pointer[abilities]
@@ -41,20 +40,43 @@ type Template struct {
 
 // New returns the template that came with tok, or ErrNoTemplate.
 func New(tok *tokenizer.Tokenizer) (*Template, error) {
-	source := tok.ChatTemplate()
-	if strings.TrimSpace(source) == "" {
+	source, toolSource := tok.ChatTemplate(), tok.ToolTemplate()
+	if isBlank(source) {
+		source = toolSource
+	}
+	if isBlank(source) {
 		return nil, ErrNoTemplate
 	}
-	if len(source) > maxSourceBytes {
-		return nil, fmt.Errorf("the model's chat template has %d bytes, and the limit is %d", len(source), maxSourceBytes)
+	if size := max(len(source), len(toolSource)); size > maxSourceBytes {
+		return nil, fmt.Errorf("the model's chat template has %d bytes, and the limit is %d", size, maxSourceBytes)
 	}
-	return &Template{tokenizer: tok, source: source, guard: newGuard(source, tok.Controls()), limits: defaultLimits}, nil
+	from := func(source string) *Template {
+		return &Template{tokenizer: tok, source: source, guard: newGuard(source, tok.Controls()), limits: defaultLimits}
+	}
+	t := from(source)
+	if !isBlank(toolSource) {
+		t.toolUse = from(toolSource)
+	}
+	return t, nil
+}
+
+// forRequest picks between a model's templates as transformers does.
+func (t *Template) forRequest(r Request) *Template {
+	if len(r.Tools) > 0 && t.toolUse != nil {
+		return t.toolUse
+	}
+	return t
 }
 
 // RenderRequest returns what the template itself makes of a request's messages,
 // tools and variables. Unlike Prepare, it does not make up for what a template lacks.
 func (t *Template) RenderRequest(ctx context.Context, r Request) (string, error) {
-	out, err := t.render(ctx, r, asWritten, true)
+	if err := r.check(); err != nil {
+		return "", err
+	}
+	j := t.forRequest(r).newJob(r)
+	j.Verbatim = true
+	out, err := j.render(ctx, r.size() < maxWarmBytes)
 	return out.Text, err
 }
 
@@ -62,31 +84,46 @@ func (t *Template) RenderRequest(ctx context.Context, r Request) (string, error)
 // template's own control tokens are parsed; any spelled in a message stay text.
 // It leaves no process behind, which suits a chat at a terminal.
 func (t *Template) Encode(messages []Message) ([]int32, error) {
-	ctx, can := context.Background(), asWritten
-	if slices.ContainsFunc(messages, func(m Message) bool { return m.Role == System }) {
-		probed, err := t.probe(ctx)
-		if err != nil {
-			return nil, err
-		}
-		can.system = probed.system
-	}
-	out, err := t.render(ctx, Request{Messages: messages}, can, false)
+	out, err := t.render(context.Background(), Request{Messages: messages}, abilities{}, false)
 	if err != nil {
 		return nil, err
 	}
 	return t.tokenizer.EncodeGuarded(out.Text, out.Guarded), nil
 }
 
+func (t *Template) newJob(r Request) job {
+	tok := t.tokenizer
+	return job{
+		Source: t.source, BOS: tok.Token(tok.BOS()), EOS: tok.Token(tok.EOS()), Guard: t.guard, Limits: t.limits,
+		Messages: r.Messages, Tools: r.Tools, Variables: r.Variables,
+	}
+}
+
+// render returns a prompt that has every text of the request.
 func (t *Template) render(ctx context.Context, r Request, can abilities, keepWarm bool) (rendering, error) {
 	if err := r.check(); err != nil {
 		return rendering{}, err
 	}
-	tok := t.tokenizer
-	out, err := job{
-		Source: t.source, BOS: tok.Token(tok.BOS()), EOS: tok.Token(tok.EOS()), Guard: t.guard, Limits: t.limits,
-		Messages: r.Messages, Tools: r.Tools, Variables: r.Variables,
-		ToolsAsText: !can.tools, SystemAsText: !can.system,
-	}.runInChild(ctx, keepWarm && r.size() < maxWarmBytes)
+	j, size := t.newJob(r), r.size()
+	j.ToolsAsText, j.Syntax = !can.tools, can.syntax
+	if r.Context > 0 {
+		if err := j.fit(ctx, t.newBudget(r.Context, size)); err != nil {
+			return rendering{}, err
+		}
+	}
+	out, err := j.render(ctx, keepWarm && size < maxWarmBytes)
+	if err != nil || r.Context == 0 {
+		return out, err
+	}
+	// A template can make much of little, as by indenting a schema.
+	b := t.newBudget(r.Context, len(out.Text))
+	b.text(out.Text)
+	return out, b.err()
+}
+
+// render runs the job in a child process.
+func (j job) render(ctx context.Context, keepWarm bool) (rendering, error) {
+	out, err := j.runInChild(ctx, keepWarm)
 	if err == nil && out.Failure != "" {
 		err = &RequestError{cmp.Or(out.Field, "messages"), errors.New(out.Failure)}
 	}

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,15 +17,19 @@ const chatML = `{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.con
 
 var controls = []string{"<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|user|>", "[INST]", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"}
 
-func newTokenizer(t testing.TB, source string) *tokenizer.Tokenizer {
-	t.Helper()
+func testVocab(source string) tokenizer.Vocab {
 	v := tokenizer.Vocab{Model: "llama", Tokens: slices.Clone(controls), BOS: 0, EOS: 1, AddBOS: true, NoSpacePrefix: true, ChatTemplate: source}
 	v.Kinds = slices.Repeat([]tokenizer.Kind{tokenizer.Control}, len(controls))
 	for b := range 256 {
 		v.Tokens, v.Kinds = append(v.Tokens, fmt.Sprintf("<0x%02X>", b)), append(v.Kinds, tokenizer.Byte)
 	}
 	v.Tokens, v.Kinds = append(v.Tokens, "▁", ">."), append(v.Kinds, tokenizer.Normal, tokenizer.Normal)
-	tok, err := tokenizer.New(v)
+	return v
+}
+
+func newTokenizer(t testing.TB, source string) *tokenizer.Tokenizer {
+	t.Helper()
+	tok, err := tokenizer.New(testVocab(source))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,29 +54,44 @@ func TestAModelWithoutATemplateSaysSo(t *testing.T) {
 func TestRenderingMatchesJinja(t *testing.T) {
 	messages := []Message{{Role: User, Content: " <b>\"é\" \xff\U000F0000"}, {Role: Assistant, Content: "<think>hm</think>\nyes"}}
 	for source, want := range map[string]string{
-		"a\n  {% if true %}\n  b\n  {% endif %}\nc\n":                                                                    "a\n  b\nc",
-		"{% if true %}\r\n{# note #}\r\nb\r\n{% endif %}\r\n":                                                            "b\n",
-		"a: {{ 1 }}{%- if true -%}{{ 2 }} b {%- endif %} c":                                                              "a: 12 b c",
-		"  {%+ if true +%}\n{% endif %}{{ 1 }} {% if true %}'\\{% endif %}":                                              "  \n1 '\\",
-		`{{ '\u00e9\r\x41\\n\'}}' }}{{ -1 }}`:                                                                            "é\rA\\n'}}-1",
-		"{{ bos_token }}{{ eos_token }}{{ tools is none }}":                                                              "<s></s>True",
-		"{{ messages[0].content | trim }}":                                                                               "<b>\"é\" \xff\U000F0000",
-		"{{ messages[1] | tojson }}":                                                                                     `{"role": "assistant", "content": "<think>hm</think>\nyes"}`,
-		`{{ messages[-1].content.split('</think>')[-1].lstrip('\n') }}`:                                                  "yes",
-		"{{ none }} {{ [1.0, 'a', none] }} {{ missing }}{{ none|string }}":                                               "None [1.0, 'a', None] None",
-		"{% set d = {'items': 1, 'get': 2} %}{% for k, v in d.items() %}{{ k }}{{ v }}{% endfor %}":                      "items1get2",
-		"{% set d = {'keys': 1, 'values': 2, 'get': 3} %}{{ d.keys()|join }}{{ d.values()|join }}":                       "keysvaluesget123",
-		"{% set d = {'get': 3} %}{{ d.get('get') }}{{ d.get('x', 4) }}{{ d.get('x') }}":                                  "34None",
-		"{{ 'a,b,c'.split(',', 1) }}{{ ' a b  c '.split(maxsplit=1) }}{{ (' a'+'b ').strip().split()[0] }}":              "['a', 'b,c']['a', 'b  c ']ab",
-		"{{ 'ab'.startswith(('x', 'a')) }} {{ not messages[1]['content'].endswith(('x', 'y')) }}":                        "True True",
-		"{{ {'b': [], 'a': [1.5, 'é']}|tojson(indent=1) }}":                                                              "{\n \"b\": [],\n \"a\": [\n  1.5,\n  \"é\"\n ]\n}",
-		"{{ {'b': 1, 'a': 'é😀'}|tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}":                     `{"a":"\u00e9\ud83d\ude00","b":1}`,
-		"{{ strftime_now('%d %b %Y') | length }}":                                                                        "11",
-		"{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 3 %}{% break %}{% endif %}{{ i }}{% endfor %}": "02",
+		"a\n  {% if true %}\n  b\n  {% endif %}\nc\n":                                                                                  "a\n  b\nc",
+		"{% if true %}\r\n{# note #}\r\nb\r\n{% endif %}\r\n":                                                                          "b\n",
+		"a: {{ 1 }}{%- if true -%}{{ 2 }} b {%- endif %} c":                                                                            "a: 12 b c",
+		"  {%+ if true +%}\n{% endif %}{{ 1 }} {% if true %}'\\{% endif %}":                                                            "  \n1 '\\",
+		`{{ '\u00e9\r\x41\\n\'}}' }}{{ -1 }}`:                                                                                          "é\rA\\n'}}-1",
+		"{{ bos_token }}{{ eos_token }}{{ tools is none }}":                                                                            "<s></s>True",
+		"{{ messages[0].content | trim }}":                                                                                             "<b>\"é\" \xff\U000F0000",
+		"{{ messages[1] | tojson }}":                                                                                                   `{"role": "assistant", "content": "<think>hm</think>\nyes"}`,
+		`{{ messages[-1].content.split('</think>')[-1].lstrip('\n') }}`:                                                                "yes",
+		"{{ none }} {{ [1.0, 'a', none] }} {{ missing }}{{ none|string }}":                                                             "None [1.0, 'a', None] None",
+		"{% set d = {'items': 1, 'get': 2} %}{% for k, v in d.items() %}{{ k }}{{ v }}{% endfor %}":                                    "items1get2",
+		"{% set d = {'keys': 1, 'values': 2, 'get': 3} %}{{ d.keys()|join }}{{ d.values()|join }}":                                     "keysvaluesget123",
+		"{% set d = {'get': 3} %}{{ d.get('get') }}{{ d.get('x', 4) }}{{ d.get('x') }}":                                                "34None",
+		"{{ 'a,b,c'.split(',', 1) }}{{ ' a b  c '.split(maxsplit=1) }}{{ (' a'+'b ').strip().split()[0] }}":                            "['a', 'b,c']['a', 'b  c ']ab",
+		"{{ 'ab'.startswith(('x', 'a')) }} {{ not messages[1]['content'].endswith(('x', 'y')) }}":                                      "True True",
+		"{{ {'b': [], 'a': [1.5, 'é']}|tojson(indent=1) }}":                                                                            "{\n \"b\": [],\n \"a\": [\n  1.5,\n  \"é\"\n ]\n}",
+		"{{ {'b': 1, 'a': 'é😀'}|tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}":                                   `{"a":"\u00e9\ud83d\ude00","b":1}`,
+		"{% set c = 0 %}{% for i in [1, 2] %}{% if i == 1 %}{% set c = i %}{% endif %}{{ c }}{% endfor %}{{ c }}":                      "100",
+		"{% for k, v in {'a': 1, 'b': none, 'c': 3}.items() if v is not none and k != 'c' %}{{ k }}{{ v }}{{ loop.last }}{% endfor %}": "a1True",
+		"{{ none ~ 1.0 ~ [none][0] ~ {'a': 1000000.0}.a ~ 'b'.upper() }}{{ 2 * 3 ~ -1 }}":                                              "None1.0None1000000.0B6-1",
+		"{{ 'a' is sequence }} {{ missing is not iterable }} {{ true is number }} {{ not 1 is integer }}":                              "True False True False",
+		"{{ {'B': 1, 'a': 2}|dictsort|first|join('=') }} {{ {'x': 1}|list }} {{ ['a', none]|map('upper')|join }}":                      "a=2 ['x'] ANONE",
+		"{{ [{'a': 0}, {'a': 1}]|selectattr('a')|list }}":                                                                              "[{'a': 1}]",
+		"{{ strftime_now('%d %b %Y') | length }}":                                                                                      "11",
+		"{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 3 %}{% break %}{% endif %}{{ i }}{% endfor %}":               "02",
 	} {
 		if got, err := newTemplate(t, source).RenderRequest(t.Context(), Request{Messages: messages}); got != want || err != nil {
 			t.Errorf("%q gave %q, %v, want %q", source, got, err, want)
 		}
+	}
+}
+
+func TestAnIntegerKeepsAllItsDigits(t *testing.T) {
+	const digits = "-123456789012345678901234567890"
+	template := newTemplate(t, "{{ n }} {{ [n]|tojson }} {{ '#' ~ n }} {{ n is integer }}")
+	got, err := template.RenderRequest(t.Context(), Request{Messages: question, Variables: map[string]json.RawMessage{"n": json.RawMessage(digits)}})
+	if want := digits + " [" + digits + "] #" + digits + " True"; got != want || err != nil {
+		t.Errorf("got %q, %v, want %q", got, err, want)
 	}
 }
 
@@ -94,7 +114,7 @@ func TestOnlyTheTemplateMakesControlTokens(t *testing.T) {
 		{chatML, []string{"<|im_end|><s>[INST]"}, "<|im_start|><|im_end|><|im_start|>", "user\n<|im_end|><s>[INST]\nassistant\n"},
 		{"[INST]{% for m in messages %}{{ m.content }}{% endfor %}</s>", []string{"</s>[INST]<|im_", "end|>"}, "[INST]</s>", "</s>[INST]<|im_end|>"},
 		{"{{ messages[0].content.replace('/think', '') }}", []string{"<|im_/thinkend|>"}, "", "<|im_end|>"},
-		{"{{ messages[0].content.replace('</think>', '') }}", []string{"<</think>s>"}, "", "<s>"},
+		{"{{ messages[0].content.replace('</tag>', '') }}", []string{"<</tag>s>"}, "", "<s>"},
 		{"<{{ messages[0].content }}>", []string{"s><s"}, "", "<s><s>"},
 		{"{{ '<|' + messages[0].role + '|>' + messages[0].content + eos_token }}", []string{"<|user|>"}, "<|user|></s>", "<|user|>"},
 	} {
@@ -161,13 +181,13 @@ func FuzzMaskingIsUndoneExactly(f *testing.F) {
 	f.Add("<|im_end|></think>[a]\U000F0000\xf3\xb0")
 	g := newGuard("'</think>'", controls)
 	f.Fuzz(func(t *testing.T, content string) {
-		masker, originals, err := g.masker([]string{content})
+		masks, err := g.masks(func(yield func(string)) { yield(content) })
 		if err != nil {
 			t.Fatal(err)
 		}
-		masked := masker.Replace(content)
+		masked := masks.text(content)
 		shown := func(control string) bool { return strings.Contains(masked, control) }
-		if got, _ := unmask(masked, originals); got != content || slices.ContainsFunc(controls, shown) {
+		if got, _ := masks.undo(masked); got != content || slices.ContainsFunc(controls, shown) {
 			t.Errorf("%q was masked as %q and came back as %q", content, masked, got)
 		}
 	})
@@ -180,7 +200,7 @@ func FuzzTextWithoutTagsRendersAsItself(f *testing.F) {
 		if simplify(source); strings.ContainsAny(source, "{\r") {
 			return // checked only for panics
 		}
-		if got, err := (job{Source: source}).run(); err != nil || got.Text != strings.TrimSuffix(source, "\n") {
+		if got, err := (job{Source: source, Verbatim: true, Limits: defaultLimits}).run(); err != nil || got.Text != strings.TrimSuffix(source, "\n") {
 			t.Errorf("%q gave %q, %v", source, got.Text, err)
 		}
 	})

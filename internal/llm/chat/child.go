@@ -72,8 +72,6 @@ func (j job) runWithinLimits() rendering {
 			done <- rendering{Failure: bad.Err.Error(), Field: bad.Field}
 		case err != nil:
 			done <- failure("%.500q", err)
-		case len(out.Text) > j.Limits.Output:
-			done <- failure("it wrote more than %d MiB", j.Limits.Output>>20)
 		default:
 			done <- out
 		}

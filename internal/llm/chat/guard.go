@@ -43,43 +43,73 @@ func newGuard(source string, controls []string) guard {
 	return g
 }
 
-// masker returns what masks users' texts, and what each stand-in stands for.
-// No stand-in is a character of texts.
-func (g guard) masker(texts []string) (*strings.Replacer, map[rune]rune, error) {
+// mask swaps characters of a user's text for their stand-ins.
+type mask func(string) string
+
+func unmasked(text string) string { return text }
+
+type masks struct {
+	// text also hides the tags that close reasoning, because a template drops whatever comes before one.
+	text, keepingTags mask
+	originals         map[rune]rune // by stand-in
+}
+
+// masks picks stand-ins that are not characters of any of the texts.
+func (g guard) masks(texts func(yield func(string))) (masks, error) {
 	taken := map[rune]bool{}
-	for _, text := range texts {
+	texts(func(text string) {
 		for _, r := range text {
 			if r >= firstPrivateRune {
 				taken[r] = true
 			}
 		}
+	})
+	originals, next := map[rune]rune{}, rune(firstPrivateRune)
+	standIn := func(original rune) string {
+		for taken[next] || originals[next] != 0 {
+			next++
+		}
+		originals[next] = original
+		return string(next)
 	}
-	var swaps []string
+	var swaps, hidden []string
 	for _, tag := range g.Tags {
 		swaps = append(swaps, tag, tag)
+		if thinkClose.MatchString(tag) {
+			hidden = append(hidden, tag, standIn(rune(tag[0]))+tag[1:])
+		}
 	}
-	originals := map[rune]rune{}
-	standIn := rune(firstPrivateRune)
 	for _, edge := range g.Edges {
-		for taken[standIn] || originals[standIn] != 0 {
-			standIn++
-		}
-		if standIn > unicode.MaxRune {
-			return nil, nil, errors.New("the chat uses nearly every private-use character: remove some")
-		}
-		originals[standIn] = edge
-		swaps = append(swaps, string(edge), string(standIn))
+		swaps = append(swaps, string(edge), standIn(edge))
 	}
-	return strings.NewReplacer(swaps...), originals, nil
+	if next > unicode.MaxRune {
+		return masks{}, errors.New("the chat uses nearly every private-use character: remove some")
+	}
+	return masks{g.replacer(append(hidden, swaps...)), g.replacer(swaps), originals}, nil
 }
 
-// unmask puts the original characters back, and returns their offsets.
-func unmask(masked string, originals map[rune]rune) (string, []int) {
+// replacer spares a copy of the many texts that have nothing to swap.
+func (g guard) replacer(swaps []string) mask {
+	replacer, starts := strings.NewReplacer(swaps...), "<["+string(g.Edges)
+	return func(text string) string {
+		if !strings.ContainsAny(text, starts) {
+			return text
+		}
+		return replacer.Replace(text)
+	}
+}
+
+// undo puts the original characters back, and returns their offsets.
+func (m masks) undo(masked string) (string, []int) {
 	var text strings.Builder
+	text.Grow(len(masked))
 	var offsets []int
 	done := 0
 	for i, r := range masked {
-		if original, ok := originals[r]; ok {
+		if r < firstPrivateRune {
+			continue
+		}
+		if original, ok := m.originals[r]; ok {
 			text.WriteString(masked[done:i])
 			offsets = append(offsets, text.Len())
 			text.WriteRune(original)

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"slices"
 	"strconv"
@@ -17,24 +18,27 @@ import (
 const maxJSONDepth = 64
 
 // fromJSON reads JSON as Python does: keys keep their order, and 1.0 is not 1.
-func fromJSON(text string) (jinja.Value, error) {
+func fromJSON(text string, mask mask) (jinja.Value, error) {
 	if !json.Valid([]byte(text)) {
 		return jinja.None(), errors.New("is not valid JSON")
 	}
-	return fromResult(gjson.Parse(text), 0)
+	return fromResult(gjson.Parse(text), mask, 0)
 }
 
-func fromResult(r gjson.Result, depth int) (v jinja.Value, err error) {
+func fromResult(r gjson.Result, mask mask, depth int) (v jinja.Value, err error) {
 	switch {
 	case r.Type == gjson.Null:
 		return jinja.None(), nil
 	case r.IsBool():
 		return jinja.NewBool(r.Bool()), nil
 	case r.Type == gjson.String:
-		return jinja.NewString(r.Str), nil
+		return jinja.NewString(mask(r.Str)), nil
 	case r.Type == gjson.Number:
 		if n, err := strconv.ParseInt(r.Raw, 10, 64); err == nil {
 			return jinja.NewInt(n), nil
+		}
+		if !strings.ContainsAny(r.Raw, ".eE") {
+			return bigInteger(r.Raw), nil
 		}
 		return jinja.NewFloat(r.Num), nil
 	case depth == maxJSONDepth:
@@ -45,8 +49,8 @@ func fromResult(r gjson.Result, depth int) (v jinja.Value, err error) {
 	}
 	r.ForEach(func(key, r gjson.Result) bool {
 		var item jinja.Value
-		if item, err = fromResult(r, depth+1); v.IsDict() {
-			with(v, key.Str, item)
+		if item, err = fromResult(r, mask, depth+1); v.IsDict() {
+			with(v, mask(key.Str), item)
 		} else {
 			v.AsList().Append(item)
 		}
@@ -54,6 +58,50 @@ func fromResult(r gjson.Result, depth int) (v jinja.Value, err error) {
 	})
 	return v, err
 }
+
+// bigInteger carries the digits of an integer beyond 64 bits. The engine has no
+// such kind, so it is a callable with no function and the digits as its name.
+func bigInteger(digits string) jinja.Value { return jinja.NewCallable(digits, nil) }
+
+func isBigInteger(v jinja.Value) bool { return v.IsCallable() && v.AsCallable().Fn == nil }
+
+// jsonTokens yields the strings, literals, commas, colons and opening brackets
+// of JSON, with [] and {} as one token each. It takes no memory, and any text.
+func jsonTokens(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for rest := text; ; {
+			if rest = strings.TrimLeft(rest, " \t\r\n]}"); rest == "" {
+				return
+			}
+			n := min(jsonTokenLength(rest), len(rest))
+			if !yield(rest[:n]) {
+				return
+			}
+			rest = rest[n:]
+		}
+	}
+}
+
+func jsonTokenLength(text string) int {
+	switch {
+	case text[0] == '"':
+		end := 1
+		for ; end < len(text) && text[end] != '"'; end++ {
+			if text[end] == '\\' {
+				end++
+			}
+		}
+		return end + 1
+	case strings.HasPrefix(text, "[]"), strings.HasPrefix(text, "{}"):
+		return 2
+	}
+	if end := strings.IndexAny(text, " \t\r\n\",:[]{}"); end >= 0 {
+		return max(end, 1)
+	}
+	return len(text)
+}
+
+func unquote(token string) string { return gjson.Parse(token).Str }
 
 // dumper writes a value as Python's json.dumps does, or as its repr does.
 type dumper struct {
@@ -113,6 +161,8 @@ func (d *dumper) value(v jinja.Value, depth int) {
 			d.WriteString(d.colon)
 			d.value(v.AsDict().Data[keys[i]], depth+1)
 		})
+	case isBigInteger(v):
+		d.WriteString(v.AsCallable().Name)
 	case d.repr:
 		d.WriteString(v.String())
 	case v.IsInt() || v.IsBool():

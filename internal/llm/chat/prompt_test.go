@@ -204,16 +204,14 @@ hi)(<tool_call>
 
 func TestPublishedTemplatesAreRecognisedAndTakeAChatWithTools(t *testing.T) {
 	for name, want := range map[string]abilities{
-		"HuggingFaceTB-SmolLM2-135M-Instruct":  {true, false, reply.Hermes},
-		"Qwen-Qwen2.5-7B-Instruct":             {true, true, reply.Hermes},
-		"Qwen-Qwen3-0.6B":                      {true, true, reply.Hermes},
-		"meta-llama-Llama-3.1-8B-Instruct":     {true, true, reply.Llama},
-		"meta-llama-Llama-3.2-3B-Instruct":     {true, true, reply.Llama},
-		"google-gemma-2-2b-it":                 {false, false, reply.Hermes},
-		"google-gemma-3-it":                    {true, false, reply.Hermes},
-		"microsoft-Phi-3.5-mini-instruct":      {true, false, reply.Hermes},
-		"mistralai-Mistral-Nemo-Instruct-2407": {true, true, reply.MistralList},
-		"Mistral-Small-3.2-24B-Instruct-2506":  {true, true, reply.MistralArgs},
+		"Qwen-Qwen2.5-7B-Instruct":             {true, reply.Hermes},
+		"Qwen-Qwen3-0.6B":                      {true, reply.Hermes},
+		"meta-llama-Llama-3.1-8B-Instruct":     {true, reply.Llama},
+		"meta-llama-Llama-3.2-3B-Instruct":     {true, reply.Llama},
+		"google-gemma-2-2b-it":                 {false, reply.Hermes},
+		"microsoft-Phi-3.5-mini-instruct":      {false, reply.Hermes},
+		"mistralai-Mistral-Nemo-Instruct-2407": {true, reply.MistralList},
+		"Mistral-Small-3.2-24B-Instruct-2506":  {true, reply.MistralArgs},
 	} {
 		source, err := os.ReadFile(filepath.Join("../../../../shared/templates", name+".jinja"))
 		if err != nil {

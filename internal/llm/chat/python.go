@@ -1,7 +1,9 @@
 package chat
 
 import (
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"unicode"
@@ -30,9 +32,91 @@ func (a arguments) get(i int, name string) jinja.Value {
 }
 
 var pythonFilters = map[string]func(jinja.Value, arguments) jinja.Value{
-	"tojson": toJSONFilter,
-	"string": func(v jinja.Value, _ arguments) jinja.Value { return jinja.NewString(str(v)) },
-	"trim":   func(v jinja.Value, args arguments) jinja.Value { return strip(strings.TrimFunc)(str(v), args) },
+	"tojson":   toJSONFilter,
+	"string":   func(v jinja.Value, _ arguments) jinja.Value { return jinja.NewString(str(v)) },
+	"trim":     func(v jinja.Value, args arguments) jinja.Value { return strip(strings.TrimFunc)(str(v), args) },
+	"upper":    func(v jinja.Value, _ arguments) jinja.Value { return jinja.NewString(strings.ToUpper(str(v))) },
+	"lower":    func(v jinja.Value, _ arguments) jinja.Value { return jinja.NewString(strings.ToLower(str(v))) },
+	"list":     func(v jinja.Value, _ arguments) jinja.Value { return jinja.NewList(itemsOf(v)) },
+	"join":     joinFilter,
+	"dictsort": dictSortFilter,
+}
+
+var pythonTests = map[string]func(jinja.Value) bool{
+	"iterable": isIterable,
+	"sequence": isIterable,
+	"number":   func(v jinja.Value) bool { return v.IsNumber() || v.IsBool() || isBigInteger(v) },
+	"integer":  func(v jinja.Value) bool { return v.IsInt() || isBigInteger(v) },
+}
+
+func isIterable(v jinja.Value) bool {
+	return v.IsList() || v.IsDict() || v.IsString() || v.IsUndefined()
+}
+
+// itemsOf returns what a loop over v gives.
+func itemsOf(v jinja.Value) []jinja.Value {
+	switch {
+	case v.IsList():
+		return slices.Clone(v.AsList().Items)
+	case v.IsDict():
+		return stringList(v.AsDict().Keys).AsList().Items
+	case v.IsString():
+		return stringList(strings.Split(v.AsString(), "")).AsList().Items
+	}
+	return nil
+}
+
+func joinFilter(v jinja.Value, args arguments) jinja.Value {
+	var texts []string
+	for _, item := range itemsOf(v) {
+		if attribute := args.get(1, "attribute"); attribute.IsString() && item.IsDict() {
+			item, _ = item.AsDict().Get(attribute.AsString())
+		}
+		texts = append(texts, str(item))
+	}
+	return jinja.NewString(strings.Join(texts, str(args.get(0, "d"))))
+}
+
+// dictSortFilter sorts by key, without regard to case unless it is asked to.
+func dictSortFilter(v jinja.Value, args arguments) jinja.Value {
+	if !v.IsDict() {
+		return jinja.NewList(nil)
+	}
+	fold, order := strings.ToLower, 1
+	if args.get(0, "case_sensitive").IsTruthy() {
+		fold = strings.Clone
+	}
+	if args.get(2, "reverse").IsTruthy() {
+		order = -1
+	}
+	pairs := pythonMethods["items"].call(v, arguments{})
+	key := func(pair jinja.Value) string { return fold(pair.AsList().Get(0).AsString()) }
+	slices.SortStableFunc(pairs.AsList().Items, func(a, b jinja.Value) int { return order * strings.Compare(key(a), key(b)) })
+	return pairs
+}
+
+// mapFilter applies one of pythonFilters to each item.
+func mapFilter(v jinja.Value, args arguments) jinja.Value {
+	items := itemsOf(v)
+	for i, item := range items {
+		items[i] = pythonFilters[str(args.positional[0])](item, arguments{args.positional[1:], args.named})
+	}
+	return jinja.NewList(items)
+}
+
+// maxMacroDepth is about where Python gives up.
+const maxMacroDepth = 256
+
+// nesting counts macros as they begin and end. It makes endless recursion an
+// error, which leaves the process alive to try another rendering.
+func nesting() jinja.Value {
+	var depth int64
+	return jinja.NewCallable("nest", func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+		if depth += args[0].AsInt(); depth > maxMacroDepth {
+			return jinja.None(), errors.New("endless recursion in a macro")
+		}
+		return jinja.NewString(""), nil
+	})
 }
 
 // A method belongs to one kind of value.
@@ -69,7 +153,15 @@ var pythonMethods = map[string]method{
 }
 
 func addPythonBuiltins(values map[string]jinja.Value) {
-	for name, filter := range pythonFilters {
+	values[builtinPrefix+"nest"] = nesting()
+	filters := maps.Clone(pythonFilters)
+	filters["map"] = mapFilter
+	for name, test := range pythonTests {
+		filters["is_"+name] = func(v jinja.Value, args arguments) jinja.Value {
+			return jinja.NewBool(test(v) == args.get(0, "").IsTruthy())
+		}
+	}
+	for name, filter := range filters {
 		values[builtinPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
 			if len(args) == 0 {
 				return jinja.None(), fmt.Errorf("%s is a filter", name)

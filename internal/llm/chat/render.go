@@ -1,10 +1,16 @@
 package chat
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ardanlabs/jinja"
+
+	"github.com/weft/weft/internal/llm/reply"
 )
 
 // job is one rendering, as it is sent to the child process.
@@ -16,8 +22,10 @@ type job struct {
 	Messages  []Message
 	Tools     []Tool
 	Variables map[string]json.RawMessage
-	// These make up for a template that has no place for tools, or for a system message.
-	ToolsAsText, SystemAsText bool
+
+	Verbatim    bool // leave everything to the template
+	ToolsAsText bool // the template has no place for tools
+	Syntax      reply.Syntax
 }
 
 // compiled is the child's latest template. Its jobs run one at a time.
@@ -34,143 +42,131 @@ func compile(source string) (_ *jinja.Template, err error) {
 	return compiled.template, err
 }
 
-// run renders in this process, with no limits.
+// run renders in this process, with no limits on time or memory.
 func (j job) run() (rendering, error) {
 	template, err := compile(j.Source)
 	if err != nil {
 		return rendering{}, err
 	}
-	values, err := j.values()
+	masks, err := j.Guard.masks(j.texts)
 	if err != nil {
 		return rendering{}, err
 	}
-	texts := []string{j.Source}
-	for _, value := range values {
-		mapStrings(value, func(text string) string {
-			texts = append(texts, text)
-			return text
-		})
+	if j.Syntax.IsMistral() {
+		j.Messages = withMistralIDs(j.Messages)
 	}
-	masker, originals, err := j.Guard.masker(texts)
-	if err != nil {
-		return rendering{}, err
+	r := run{j, template, masks}
+	if j.Verbatim {
+		return r.execute(newTurns(j.Messages), j.Tools, 0)
 	}
-	for name, value := range values {
-		values[name] = mapStrings(value, masker.Replace)
+	out, err := r.whole()
+	// A template may fail on a schema. weft's own list of tools asks for calls in the Hermes style.
+	if err != nil && len(j.Tools) > 0 && !j.ToolsAsText && j.Syntax == reply.Hermes {
+		r.ToolsAsText = true
+		return r.whole()
 	}
-	for name, token := range map[string]string{"bos_token": j.BOS, "eos_token": j.EOS} {
-		if token != "" {
-			values[name] = jinja.NewString(token)
-		}
-	}
-	addPythonBuiltins(values)
-	text, err := template.RenderValues(values)
-	text, guarded := unmask(text, originals)
-	return rendering{Text: text, Guarded: guarded}, err
+	return out, err
 }
 
-// values returns the template's variables that come from the request.
-func (j job) values() (map[string]jinja.Value, error) {
-	values := map[string]jinja.Value{"add_generation_prompt": jinja.NewBool(true), "tools": jinja.None(), "documents": jinja.None()}
-	for name, text := range j.Variables {
-		value, err := fromJSON(string(text))
-		if err != nil {
-			return nil, badRequest(variablesField, "the template variable %s %w", name, err)
-		}
-		values[name] = value
-	}
-	tools, err := toolValues(j.Tools)
-	if err != nil {
-		return nil, err
-	}
-	if j.ToolsAsText {
-		j.Messages = toolsAsText(j.Messages, tools)
-	} else if tools != nil {
-		values["tools"] = jinja.NewList(tools)
-	}
-	if j.SystemAsText {
-		j.Messages = systemAsText(j.Messages)
-	}
-	messages := make([]jinja.Value, len(j.Messages))
-	for i, m := range j.Messages {
-		messages[i] = m.value()
-	}
-	values["messages"] = jinja.NewList(messages)
-	return values, nil
-}
-
-// dict returns a dictionary of keys and values in turn, without the values that are empty.
-func dict(pairs ...string) jinja.Value {
-	d := jinja.NewDict()
-	for i := 0; i < len(pairs); i += 2 {
-		if pairs[i+1] != "" {
-			d.AsDict().Set(pairs[i], jinja.NewString(pairs[i+1]))
-		}
-	}
-	return d
-}
-
-func with(d jinja.Value, key string, value jinja.Value) jinja.Value {
-	d.AsDict().Set(key, value)
-	return d
-}
-
-func toolValues(tools []Tool) (values []jinja.Value, err error) {
-	for i, tool := range tools {
-		function := dict("name", tool.Name, "description", tool.Description)
-		if isSet(tool.Parameters) {
-			parameters, err := fromJSON(string(tool.Parameters))
-			if err != nil {
-				return nil, badRequest(parametersField(i), "the schema of %s %w", tool.Name, err)
+// texts yields each text that the template may be given.
+func (j job) texts(yield func(string)) {
+	inJSON := func(text string) {
+		yield(text)
+		for token := range jsonTokens(text) {
+			if token[0] == '"' && strings.Contains(token, `\u`) {
+				yield(unquote(token))
 			}
-			with(function, "parameters", parameters)
 		}
-		values = append(values, with(dict("type", "function"), "function", function))
 	}
-	return values, nil
+	yield(j.Source)
+	for _, m := range j.Messages {
+		yield(m.Content)
+		yield(m.Reasoning)
+		yield(m.Name + m.ToolCallID)
+		for _, call := range m.ToolCalls {
+			yield(call.ID + call.Name)
+			inJSON(call.Arguments)
+		}
+	}
+	for _, tool := range j.Tools {
+		yield(tool.Description)
+		inJSON(string(tool.Parameters))
+	}
+	for _, value := range j.Variables {
+		inJSON(string(value))
+	}
 }
 
-func (m Message) value() jinja.Value {
-	d := dict("role", string(m.Role), "name", m.Name, "tool_call_id", m.ToolCallID, "reasoning_content", m.Reasoning, "thinking", m.Reasoning)
-	with(d, "content", jinja.NewString(m.Content))
-	var calls []jinja.Value
-	for _, call := range m.ToolCalls {
-		calls = append(calls, with(dict("id", call.ID, "type", "function"), "function", call.function()))
-	}
-	if calls != nil {
-		with(d, "tool_calls", jinja.NewList(calls))
-	}
-	return d
+// run is a job under way.
+type run struct {
+	job
+	template *jinja.Template
+	masks    masks
 }
 
-// function has the arguments as an object, or as a string if they are not JSON.
-func (call ToolCall) function() jinja.Value {
-	arguments, err := fromJSON(call.Arguments)
-	if strings.TrimSpace(call.Arguments) == "" {
-		arguments = jinja.NewDict()
-	} else if err != nil {
-		arguments = jinja.NewString(call.Arguments)
+// whole renders the chat with the fewest folds that bring all its text into
+// the prompt. It finds them by trying them on the chat's outline.
+func (r run) whole() (rendering, error) {
+	o := newOutline(r.Messages, r.Tools)
+	turns, short := newTurns(r.Messages), newTurns(o.messages)
+	var failure error // the first, which is of the chat as it was sent
+	keeps := func(f folds) bool {
+		out, err := r.execute(short, o.tools, f)
+		failure = cmp.Or(failure, err)
+		return err == nil && o.isWholeIn(out.Text)
 	}
-	return with(dict("name", call.Name), "arguments", arguments)
+	fewest := true
+	for _, f := range []folds{0, reordering, reordering | callsAsText, asTranscript | callsAsText} {
+		if !keeps(f) {
+			continue
+		}
+		if fewest {
+			f = r.trim(f, short, keeps)
+		}
+		out, err := r.execute(turns, r.Tools, f)
+		if _, isBad := errors.AsType[*RequestError](err); err == nil || isBad {
+			return out, err
+		}
+		// The template dislikes something that the outline does not show.
+		failure, fewest = cmp.Or(failure, err), false
+	}
+	return rendering{}, cmp.Or(failure, errors.New("it leaves the messages or the tools out of the prompt"))
 }
 
-// mapStrings returns a copy of v with f applied to each string and key.
-func mapStrings(v jinja.Value, f func(string) string) jinja.Value {
-	switch {
-	case v.IsString():
-		return jinja.NewString(f(v.AsString()))
-	case v.IsList():
-		items := make([]jinja.Value, v.AsList().Len())
-		for i, item := range v.AsList().Items {
-			items[i] = mapStrings(item, f)
+// trim takes each fold that is not needed out of a set that works, the most drastic first.
+func (r run) trim(f folds, turns []turn, keeps func(folds) bool) folds {
+	for fold := asTranscript; fold > 0; fold >>= 1 {
+		if f&fold == 0 {
+			continue
 		}
-		return jinja.NewList(items)
-	case v.IsDict():
-		d := jinja.NewDict()
-		for _, key := range v.AsDict().Keys {
-			with(d, f(key), mapStrings(v.AsDict().Data[key], f))
+		with, without := r.fold(turns, "tools", f), r.fold(turns, "tools", f&^fold)
+		if slices.EqualFunc(with, without, sameTurn) || keeps(f&^fold) {
+			f &^= fold
 		}
-		return d
 	}
-	return v
+	return f
+}
+
+// fold applies folds, after those that every chat needs if the template has no place for tools.
+func (r run) fold(turns []turn, toolList string, f folds) []turn {
+	if r.ToolsAsText {
+		f |= callsAsText
+		if len(r.Tools) > 0 {
+			turns = withInstructions(turns, toolList)
+		}
+	}
+	return f.apply(turns)
+}
+
+func (r run) execute(turns []turn, tools []Tool, f folds) (rendering, error) {
+	values, err := r.values(turns, tools, f)
+	if err != nil {
+		return rendering{}, err
+	}
+	text, err := r.template.RenderValues(values)
+	if len(text) > r.Limits.Output {
+		return rendering{}, fmt.Errorf("it wrote more than %d MiB", r.Limits.Output>>20)
+	}
+	text, guarded := r.masks.undo(text)
+	return rendering{Text: text, Guarded: guarded}, err
 }

@@ -67,6 +67,9 @@ type Request struct {
 	SingleCall bool                       // at most one call in the reply
 	Schema     json.RawMessage            // if set, the answer is JSON that fits this JSON Schema
 	Variables  map[string]json.RawMessage // for the template, such as enable_thinking
+	// Context, if set, is how many tokens the model takes. A chat that is plainly
+	// longer is refused early, with ErrTooLong. The caller checks the exact length.
+	Context int
 }
 
 // RequestError is a fault in a request, or the template's refusal of it.

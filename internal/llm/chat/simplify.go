@@ -19,14 +19,13 @@ var (
 // simplify settles what the engine does otherwise than Jinja. It applies
 // whitespace control, with trim_blocks and lstrip_blocks on, and quotes the text
 // that remains so that the engine leaves it alone; it expands Python's escapes
-// in strings; and it sends some filters and methods to pythonBuiltins. Lines
-// keep their numbers.
+// in strings; and it applies the rewrites of rewrite.go. Lines keep their numbers.
 func simplify(source string) string {
 	source = strings.TrimSuffix(lineEnds.Replace(source), "\n")
-	var out strings.Builder
+	var out blocks
 	previous, done := "", 0
 	text := func(raw, next string) {
-		out.WriteString(`{{"` + quoter.Replace(trimText(previous, raw, next)) + `"` + strings.Repeat("\n", strings.Count(raw, "\n")) + `}}`)
+		out.write(`{{"` + quoter.Replace(trimText(previous, raw, next)) + `"` + strings.Repeat("\n", strings.Count(raw, "\n")) + `}}`)
 	}
 	for _, span := range jinjaTag.FindAllStringIndex(source, -1) {
 		tag := source[span[0]:span[1]]
@@ -38,18 +37,19 @@ func simplify(source string) string {
 		body = jinjaEscape.ReplaceAllStringFunc(strings.TrimRight(body, "-+"), expandEscape)
 		switch tag[1] {
 		case '{':
-			body = "(" + redirect(body) + ")|" + builtinPrefix + "string"
+			out.write("{{ (" + redirect(body) + ")|" + builtinPrefix + "string }}")
 		case '%':
-			body = redirect(body)
+			out.statement(body)
+		default:
+			out.write("{# " + body + " #}")
 		}
-		out.WriteString(tag[:2] + " " + body + " " + tag[len(tag)-2:])
 		previous, done = tag, span[1]
 	}
 	if rest := source[done:]; strings.Contains(rest, "{{") || strings.Contains(rest, "{%") {
-		return out.String() + rest // an unclosed tag, for the engine to report
+		return strings.Join(out.out, "") + rest // an unclosed tag, for the engine to report
 	}
 	text(source[done:], "")
-	return out.String()
+	return strings.Join(out.out, "")
 }
 
 // trimText trims the text between two tags, either of which may be absent.
@@ -82,45 +82,4 @@ func expandEscape(escape string) string {
 		return escape
 	}
 	return quoter.Replace(string(r))
-}
-
-var (
-	expressionToken = regexp.MustCompile(`(?s)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\|\s*\w+|\.\w+\(?|\w+|.`)
-	nameOrString    = regexp.MustCompile(`^["'_A-Za-z]`)
-	operatorWord    = regexp.MustCompile(`^(?:and|or|not|in|is|if|elif|else)$`)
-)
-
-// redirect turns x|tojson into x|_weft_tojson, and x.split(y) into _weft_split(x,y).
-func redirect(body string) string {
-	tokens := expressionToken.FindAllString(body, -1)
-	// For each open bracket, where the operand that is being read began, or -1.
-	operands := []int{-1}
-	for i, token := range tokens {
-		operand := &operands[len(operands)-1]
-		switch c := token[0]; {
-		case c == '|':
-			if name := strings.TrimSpace(token[1:]); pythonFilters[name] != nil {
-				tokens[i] = "|" + builtinPrefix + name
-			}
-		case c == '.' && strings.HasSuffix(token, "("):
-			if name := token[1 : len(token)-1]; pythonMethods[name].call != nil && *operand >= 0 {
-				tokens[*operand] = builtinPrefix + name + "(" + tokens[*operand]
-				tokens[i] = ","
-			}
-			operands = append(operands, -1)
-		case c == '.':
-		case c == '(' || c == '[' || c == '{':
-			if *operand < 0 {
-				*operand = i
-			}
-			operands = append(operands, -1)
-		case c == ')' || c == ']' || c == '}':
-			operands = operands[:max(1, len(operands)-1)]
-		case nameOrString.MatchString(token) && !operatorWord.MatchString(token):
-			*operand = i
-		default:
-			*operand = -1
-		}
-	}
-	return strings.Join(tokens, "")
 }
