@@ -21,14 +21,15 @@ type trieEdge struct {
 type addedToken struct {
 	id      int32
 	control bool
-	edgeRules
+	matchRules
 }
 
-// edgeRules say what an added token does with the text beside it.
-type edgeRules struct {
+// matchRules say where an added token is matched, and what it does with the text beside it.
+type matchRules struct {
 	StripLeft  bool `json:"lstrip"`
 	StripRight bool `json:"rstrip"`
 	SingleWord bool `json:"single_word"`
+	Normalized bool `json:"normalized"`
 }
 
 func (a *addedTokens) insert(spelling string, token addedToken) {
@@ -48,6 +49,40 @@ func (a *addedTokens) insert(spelling string, token addedToken) {
 		}
 	}
 	a.tokens[node] = token
+}
+
+// cut yields each run of text with the added token that follows it, and last the
+// final run with None. A control token counts only if parseControls is set and it
+// covers no offset in guarded.
+func (a *addedTokens) cut(text string, parseControls bool, guarded []int, yield func(run string, token int32)) {
+	done := 0
+	for i := 0; i < len(text) && a.edges != nil; i++ {
+		if i < done || !a.starts[text[i]] {
+			continue
+		}
+		for len(guarded) > 0 && guarded[0] < i {
+			guarded = guarded[1:]
+		}
+		controlLimit := len(text)
+		if !parseControls {
+			controlLimit = 0
+		} else if len(guarded) > 0 {
+			controlLimit = guarded[0]
+		}
+		token, end := a.longest(text, i, controlLimit)
+		if end == 0 {
+			continue
+		}
+		run := text[done:i]
+		if token.StripLeft {
+			run = strings.TrimRightFunc(run, unicode.IsSpace)
+		}
+		yield(run, token.id)
+		if done = end; token.StripRight {
+			done = len(text) - len(strings.TrimLeftFunc(text[end:], unicode.IsSpace))
+		}
+	}
+	yield(text[done:], None)
 }
 
 // longest returns the longest token at text[start:] and where it ends, or zero
@@ -70,7 +105,7 @@ func (a *addedTokens) longest(text string, start, controlLimit int) (found added
 func touchesWord(before, after string) bool {
 	last, _ := utf8.DecodeLastRuneInString(before)
 	first, _ := utf8.DecodeRuneInString(after)
-	return strings.ContainsFunc(string([]rune{last, first}), func(r rune) bool {
-		return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Pc)
-	})
+	return isWordRune(last) || isWordRune(first)
 }
+
+func isWordRune(r rune) bool { return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Pc) }

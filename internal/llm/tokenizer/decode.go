@@ -45,8 +45,8 @@ func (t *Tokenizer) appendText(dst []byte, id int32) []byte {
 	switch kind := t.vocab.Kinds[id]; {
 	case kind.isControl() || kind == Unused:
 		return dst
-	case t.scheme.wordPiece != nil:
-		return append(dst, t.scheme.wordPiece.text(spelling)...)
+	case t.scheme.algorithm == wordPiece:
+		return append(dst, t.scheme.pieceMarks.text(spelling)...)
 	case kind == UserDefined && t.scheme.byteLevel:
 		return append(dst, spelling...)
 	case t.scheme.byteLevel:
@@ -92,8 +92,7 @@ type Decoder struct {
 // NewDecoder decodes a text from its start, such as an answer in a chat: the
 // space that SentencePiece puts before a text is dropped.
 func (t *Tokenizer) NewDecoder() *Decoder {
-	s := &t.scheme
-	return &Decoder{tokenizer: t, dropPrefix: s.wordPiece != nil || !s.byteLevel && s.prefix != prefixNever}
+	return &Decoder{tokenizer: t, dropPrefix: t.scheme.leadingSpace}
 }
 
 // NewContinuation decodes text that continues a prompt, and keeps a leading space.

@@ -22,7 +22,7 @@ type indexSlot struct {
 func newIndex(keys []string) index {
 	x := index{keys: keys, seed: maphash.MakeSeed(), slots: make([]indexSlot, 1<<bits.Len(uint(len(keys)*3/2)))}
 	for i, key := range keys {
-		if slot, tag := x.slot(key); slot.next == 0 {
+		if slot, tag := slotOf(&x, key, maphash.String(x.seed, key)); slot.next == 0 {
 			*slot = indexSlot{tag, int32(i + 1)}
 		}
 	}
@@ -31,17 +31,21 @@ func newIndex(keys []string) index {
 
 // find returns key's position, or None.
 func (x *index) find(key string) int32 {
-	slot, _ := x.slot(key)
+	slot, _ := slotOf(x, key, maphash.String(x.seed, key))
 	return slot.next - 1
 }
 
-// slot returns the slot that holds key, or the empty one where it belongs.
-func (x *index) slot(key string) (*indexSlot, uint32) {
-	hash := maphash.String(x.seed, key)
+func (x *index) findBytes(key []byte) int32 {
+	slot, _ := slotOf(x, key, maphash.Bytes(x.seed, key))
+	return slot.next - 1
+}
+
+// slotOf returns the slot that holds key, or the empty one where it belongs.
+func slotOf[K string | []byte](x *index, key K, hash uint64) (*indexSlot, uint32) {
 	tag := uint32(hash >> 32)
 	for mask := uint64(len(x.slots) - 1); ; hash++ {
 		slot := &x.slots[hash&mask]
-		if slot.next == 0 || slot.tag == tag && x.keys[slot.next-1] == key {
+		if slot.next == 0 || slot.tag == tag && x.keys[slot.next-1] == string(key) {
 			return slot, tag
 		}
 	}

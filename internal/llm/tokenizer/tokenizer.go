@@ -1,5 +1,6 @@
 // Package tokenizer turns text into a language model's token ids and back, by
-// byte-level BPE, SentencePiece or WordPiece, from GGUF metadata or a Hugging Face folder.
+// byte-level BPE, SentencePiece, Unigram or WordPiece, from GGUF metadata or a
+// Hugging Face folder.
 package tokenizer
 
 import (
@@ -29,69 +30,88 @@ const (
 
 func (k Kind) isControl() bool { return k == Control || k == Unknown }
 
+func (k Kind) isAdded() bool { return k.isControl() || k == UserDefined }
+
 // Vocab describes a tokenizer as GGUF does. New keeps its slices.
 type Vocab struct {
-	Model  string // "gpt2" for byte-level BPE, "llama" for SentencePiece, "bert" for WordPiece
+	Model  string // "gpt2" (byte-level BPE), "llama" (SentencePiece), "gemma4" (BPE), "t5" (Unigram) or "bert" (WordPiece)
 	Pre    string // byte-level BPE's pre-tokenizer, such as "llama-bpe"
 	Tokens []string
 	Kinds  []Kind    // one per token; nil makes all Normal
-	Scores []float32 // SentencePiece: one per token, and the higher merges first
+	Scores []float32 // SentencePiece and Unigram: one per token, and the higher is preferred
 	Merges []string  // BPE: "left right", and the earlier merges first
 
 	BOS, EOS       int32   // None if there is none
 	Ends           []int32 // further tokens that end an answer
 	AddBOS, AddEOS bool
-	NoSpacePrefix  bool // SentencePiece: do not put a space before the text
+	NoSpacePrefix  bool // SentencePiece and Unigram: do not put a space before the text
 	ChatTemplate   string
 	ToolTemplate   string // the template named tool_use
 }
 
+// definition is all that a model's files say about its tokenizer.
+type definition struct {
+	vocab        Vocab
+	scheme       scheme
+	rules        map[int32]matchRules // of the added tokens that have any
+	unknown      int32                // stands for text that has no token, or None
+	single, pair frame
+	suppressed   []int32
+}
+
 // Tokenizer is immutable, and safe for concurrent use.
 type Tokenizer struct {
-	vocab   Vocab
-	scheme  scheme
-	ids     index
-	ranks   index
-	added   addedTokens
-	byteIDs [256]int32
-	unknown int32
-	ends    []int32
+	definition
+	ids, ranks index
+	// Added tokens are matched in the text as it is given, or else once it is normalized.
+	added, addedNormalized addedTokens
+	byteIDs                [256]int32
+	ends                   []int32
+	lattice                latticeLimits
 }
 
 // New returns the tokenizer that v describes.
 func New(v Vocab) (*Tokenizer, error) {
-	s, err := schemeByName(v)
+	d, err := define(v, ggufSettings{unknown: None, separator: None})
 	if err != nil {
 		return nil, err
 	}
-	return build(v, s, nil)
+	return d.build()
 }
 
-func build(v Vocab, s scheme, edges map[int32]edgeRules) (*Tokenizer, error) {
-	if v.Kinds == nil {
-		v.Kinds = slices.Repeat([]Kind{Normal}, len(v.Tokens))
+// build indexes a definition whose vocabulary has been checked.
+func (d *definition) build() (*Tokenizer, error) {
+	v := &d.vocab
+	for _, s := range slices.Concat(d.single, d.pair) {
+		if !s.isText() && v.outside(s.token) {
+			return nil, fmt.Errorf("the token %d that goes round a text is outside the vocabulary of %d tokens", s.token, len(v.Tokens))
+		}
 	}
-	if err := v.check(); err != nil {
-		return nil, err
-	}
-	t := &Tokenizer{vocab: v, scheme: s, ids: newIndex(v.Tokens), ranks: newIndex(v.Merges), unknown: None}
+	t := &Tokenizer{definition: *d, ids: newIndex(v.Tokens), ranks: newIndex(v.Merges)}
 	for i, kind := range v.Kinds {
-		if kind.isControl() || kind == UserDefined {
-			t.added.insert(v.Tokens[i], addedToken{id: int32(i), control: kind.isControl(), edgeRules: edges[int32(i)]})
+		if !kind.isAdded() {
+			continue
 		}
-		if kind == Unknown && t.unknown == None {
-			t.unknown = int32(i)
+		token := addedToken{id: int32(i), control: kind.isControl(), matchRules: d.rules[int32(i)]}
+		// Normalizing must never turn a user's text into a control token.
+		if token.Normalized && !token.control {
+			t.addedNormalized.insert(d.scheme.normalize(v.Tokens[i]), token)
+		} else {
+			t.added.insert(v.Tokens[i], token)
 		}
-	}
-	if s.wordPiece != nil && t.unknown == None {
-		t.unknown = t.ids.find("[UNK]") // converters mark it as a control token
 	}
 	for b := range t.byteIDs {
-		if s.byteLevel {
-			t.byteIDs[b] = t.textToken(string(byteRunes[b]))
-		} else {
+		switch {
+		case d.scheme.byteLevel:
+			t.byteIDs[b] = t.textToken([]byte(string(byteRunes[b])))
+		case d.scheme.byteFallback:
 			t.byteIDs[b] = t.ids.find(fmt.Sprintf("<0x%02X>", b))
+		default:
+			t.byteIDs[b] = None
 		}
+	}
+	if d.scheme.algorithm == unigram {
+		t.lattice = latticeLimitsOf(v)
 	}
 	t.ends = t.findEnds()
 	return t, nil
@@ -117,20 +137,15 @@ func (v *Vocab) check() error {
 	return nil
 }
 
-// endSpellings end an answer whatever the model's files say, since many name
-// only the token that ends a document and not the one that ends a turn.
-var endSpellings = []string{
-	"<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>",
+// find is the id of a spelling, or None. It reads the whole list, and serves until the index is built.
+func (v *Vocab) find(spelling string) int32 {
+	if spelling == "" {
+		return None
+	}
+	return int32(slices.Index(v.Tokens, spelling))
 }
 
-func (t *Tokenizer) findEnds() []int32 {
-	ends := append([]int32{t.vocab.EOS}, t.vocab.Ends...)
-	for _, spelling := range endSpellings {
-		ends = append(ends, t.ids.find(spelling))
-	}
-	slices.Sort(ends)
-	return slices.DeleteFunc(slices.Compact(ends), func(id int32) bool { return id == None })
-}
+func (v *Vocab) outside(id int32) bool { return id < 0 || int(id) >= len(v.Tokens) }
 
 // Len is the number of tokens. A model may have more rows of logits than this.
 func (t *Tokenizer) Len() int { return len(t.vocab.Tokens) }
@@ -146,6 +161,9 @@ func (t *Tokenizer) EndTokens() []int32 { return slices.Clone(t.ends) }
 
 // IsEnd reports whether id ends an answer.
 func (t *Tokenizer) IsEnd(id int32) bool { return slices.Contains(t.ends, id) }
+
+// SuppressedTokens lists the tokens that the model's files say must never be sampled.
+func (t *Tokenizer) SuppressedTokens() []int32 { return slices.Clone(t.suppressed) }
 
 // ChatTemplate is the model's Jinja source, or empty if it has none.
 func (t *Tokenizer) ChatTemplate() string { return t.vocab.ChatTemplate }
@@ -179,8 +197,8 @@ func (t *Tokenizer) Controls() []string {
 }
 
 // textToken finds a token that ordinary text may become, or None.
-func (t *Tokenizer) textToken(spelling string) int32 {
-	id := t.ids.find(spelling)
+func (t *Tokenizer) textToken(spelling []byte) int32 {
+	id := t.ids.findBytes(spelling)
 	if id == None || t.vocab.Kinds[id].isControl() || t.vocab.Kinds[id] == Byte {
 		return None
 	}

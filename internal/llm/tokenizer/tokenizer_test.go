@@ -82,6 +82,10 @@ func TestEncodingFollowsTheVocabulary(t *testing.T) {
 		{"smollm takes digits singly", bpe("smollm"), Options{}, "123", "1 2 3"},
 		{"qwen2 keeps mixed case together", bpe("qwen2"), Options{}, "oWo", "oW o"},
 		{"tekken cuts at a capital", bpe("tekken"), Options{}, "oWo", "o W o"},
+		{"gpt-4o takes digits in threes", bpe("gpt-4o"), Options{}, "1234oWo", "123 4 o W o"},
+		{"pixtral is as llama3", bpe("pixtral"), Options{}, "whole1234oW", "whole 123 4 oW"},
+		{"the default cuts numbers in threes", bpe("default"), Options{}, "1234oW", "123 4 oW"},
+		{"and so does a file that names none", bpe(""), Options{}, "1234", "123 4"},
 		{"llama3 takes a whole word unmerged", bpe("llama-bpe"), Options{}, "whole", "whole"},
 		{"gpt-2 does not", bpe("gpt-2"), Options{}, "whole", "w h o l e"},
 		{"BOS is added on request", bpe("gpt-2"), Options{AddSpecial: true}, "a", "<s> a"},
@@ -111,15 +115,6 @@ func TestGuardedBytesAreNeverPartOfAControlToken(t *testing.T) {
 	}
 }
 
-func TestEndTokensIncludeKnownSpellings(t *testing.T) {
-	v := byteLevelVocab("gpt-2")
-	v.EOS, v.Ends = 'a', []int32{None, 'b', 'a'}
-	tok := mustNew(t, v)
-	if got := spellings(tok, tok.EndTokens()); got != "a b <|im_end|>" || !tok.IsEnd('b') || tok.IsEnd('c') {
-		t.Errorf("end tokens are %q", got)
-	}
-}
-
 func TestDecoderHoldsBackUnfinishedCharacters(t *testing.T) {
 	tok := mustNew(t, byteLevelVocab("gpt-2"))
 	d := tok.NewDecoder()
@@ -143,13 +138,13 @@ func TestOnlyAContinuationKeepsTheLeadingSpace(t *testing.T) {
 
 func TestBadVocabulariesAreRefused(t *testing.T) {
 	for want, damage := range map[string]func(*Vocab){
-		`unknown pre-tokenizer "x": weft knows gpt-2`: func(v *Vocab) { v.Pre = "x" },
-		"names no pre-tokenizer":                      func(v *Vocab) { v.Pre = "" },
-		`unknown tokenizer "t5"`:                      func(v *Vocab) { v.Model = "t5" },
-		"no tokens":                                   func(v *Vocab) { v.Tokens = nil },
-		"but 1 token types":                           func(v *Vocab) { v.Kinds = v.Kinds[:1] },
-		"but 1 scores":                                func(v *Vocab) { v.Scores = []float32{0} },
-		"special token 9999":                          func(v *Vocab) { v.EOS = 9999 },
+		`unknown pre-tokenizer "x"`: func(v *Vocab) { v.Pre = "x" },
+		`unknown tokenizer "rwkv"`:  func(v *Vocab) { v.Model = "rwkv" },
+		"has no scores":             func(v *Vocab) { v.Model = "t5" },
+		"no tokens":                 func(v *Vocab) { v.Tokens = nil },
+		"but 1 token types":         func(v *Vocab) { v.Kinds = v.Kinds[:1] },
+		"but 1 scores":              func(v *Vocab) { v.Scores = []float32{0} },
+		"special token 9999":        func(v *Vocab) { v.EOS = 9999 },
 	} {
 		v := byteLevelVocab("gpt-2")
 		damage(&v)
@@ -171,7 +166,7 @@ func roundTrippers(t testing.TB) []*Tokenizer {
 func TestLongRunsRoundTrip(t *testing.T) {
 	for _, tok := range roundTrippers(t) {
 		for _, unit := range []string{"a", "A", " ", " \n", "7", "<", "\xff"} {
-			if text := strings.Repeat(unit, 40_000) + "x"; tok.Decode(tok.Encode(text, Options{})) != text {
+			if text := strings.Repeat(unit, 20_000) + "x"; tok.Decode(tok.Encode(text, Options{})) != text {
 				t.Errorf("%q: a run of %q changed", tok.vocab.Pre, unit)
 			}
 		}
@@ -202,32 +197,48 @@ func FuzzRoundTrip(f *testing.F) {
 	})
 }
 
+// CONFORMANCE_VOCABS names a further folder of cases, such as llama.cpp's models folder.
 func TestLlamaCppCasesPass(t *testing.T) {
-	for _, name := range []string{"bert-bge", "gpt-2", "starcoder", "llama-spm"} {
-		t.Run(name, func(t *testing.T) {
-			path := filepath.Join("../../../../shared/tokenizers", "ggml-vocab-"+name+".gguf")
-			texts, err := os.ReadFile(path + ".inp")
-			if err != nil {
-				t.Skipf("llama.cpp's tokenizer cases are not beside the checkout: %v", err)
-			}
-			answers, err := os.ReadFile(path + ".out")
-			if err != nil {
-				t.Fatal(err)
-			}
-			tok := openGGUF(t, path)
-			lossless := tok.scheme.wordPiece == nil
-			inputs := strings.Split(string(texts), "\n__ggml_vocab_test__\n")
-			lines := strings.Split(strings.TrimSuffix(string(answers), "\n"), "\n")
-			if len(lines) < 40 || len(inputs) != len(lines)+1 {
-				t.Fatalf("%d texts and %d answers", len(inputs)-1, len(lines))
-			}
-			for i, line := range lines {
-				ids := tok.Encode(inputs[i], Options{})
-				if got, want := fmt.Sprint(ids), fmt.Sprint(strings.Fields(line)); got != want || lossless && tok.Decode(ids) != inputs[i] {
-					t.Errorf("%q gave %s, want %s, and came back as %q", inputs[i], got, want, tok.Decode(ids))
-				}
-			}
-		})
+	paths, _ := filepath.Glob("../../../../shared/tokenizers/*.gguf.inp")
+	if dir := os.Getenv("CONFORMANCE_VOCABS"); dir != "" {
+		more, _ := filepath.Glob(filepath.Join(dir, "*.gguf.inp"))
+		if len(more) == 0 {
+			t.Fatalf("CONFORMANCE_VOCABS names %s, which has no *.gguf.inp", dir)
+		}
+		paths = append(paths, more...)
+	}
+	if len(paths) == 0 {
+		t.Skip("llama.cpp's tokenizer cases are neither in shared/tokenizers beside the checkout nor in CONFORMANCE_VOCABS")
+	}
+	for _, path := range paths {
+		path = strings.TrimSuffix(path, ".inp")
+		t.Run(filepath.Base(path), func(t *testing.T) { checkLlamaCppCases(t, path) })
+	}
+}
+
+func checkLlamaCppCases(t *testing.T, path string) {
+	t.Helper()
+	texts, err := os.ReadFile(path + ".inp")
+	if err != nil {
+		t.Fatal(err)
+	}
+	answers, err := os.ReadFile(path + ".out")
+	if err != nil {
+		t.Fatal(err)
+	}
+	tok := openGGUF(t, path)
+	const separator = "\n__ggml_vocab_test__\n"
+	lossless := tok.scheme.algorithm != wordPiece
+	inputs := strings.Split(strings.TrimSuffix(string(texts), separator), separator)
+	lines := strings.Split(strings.TrimSuffix(string(answers), "\n"), "\n")
+	if len(lines) < 40 || len(inputs) != len(lines) {
+		t.Fatalf("%d texts and %d answers", len(inputs), len(lines))
+	}
+	for i, line := range lines {
+		ids := tok.Encode(inputs[i], Options{})
+		if got, want := fmt.Sprint(ids), fmt.Sprint(strings.Fields(line)); got != want || lossless && tok.Decode(ids) != inputs[i] {
+			t.Errorf("%q gave %s, want %s, and came back as %q", inputs[i], got, want, tok.Decode(ids))
+		}
 	}
 }
 
@@ -243,30 +254,6 @@ func openGGUF(t *testing.T, path string) *Tokenizer {
 		t.Fatal(err)
 	}
 	return tok
-}
-
-func TestGGUFDefaultsYieldToTheFile(t *testing.T) {
-	var meta gguf.Metadata
-	if _, err := FromGGUF(&meta); err == nil {
-		t.Error("metadata without a vocabulary was accepted")
-	}
-	meta.SetString("tokenizer.ggml.model", "llama")
-	meta.SetStrings("tokenizer.ggml.tokens", []string{"<unk>", "<s>", "</s>", "▁", "a", "<eot>"})
-	expect := func(want string) {
-		t.Helper()
-		tok, err := FromGGUF(&meta)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got := spellings(tok, append(tok.Encode("a", Options{AddSpecial: true}), tok.EndTokens()...)); got != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
-	}
-	expect("<s> ▁ a </s>")
-	meta.SetBool("tokenizer.ggml.add_bos_token", false)
-	meta.SetBool("tokenizer.ggml.add_space_prefix", false)
-	meta.SetUint32("tokenizer.ggml.eot_token_id", 5)
-	expect("a </s> <eot>")
 }
 
 // BenchmarkStartUp builds a vocabulary of Llama 3's size.

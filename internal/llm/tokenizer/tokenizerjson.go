@@ -5,28 +5,23 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/dlclark/regexp2/v2"
 	"github.com/tidwall/gjson"
-	"golang.org/x/text/unicode/norm"
 )
 
 // tokenizerFile is the part of tokenizer.json that decides ids.
 type tokenizerFile struct {
-	Added []struct {
-		ID      int32
-		Content string
-		Special bool
-		edgeRules
-	} `json:"added_tokens"`
+	Added         []addedTokenEntry `json:"added_tokens"`
 	Normalizer    stage
 	PreTokenizer  stage `json:"pre_tokenizer"`
 	PostProcessor stage `json:"post_processor"`
 	Model         struct {
 		Type         string
+		Dropout      float64
 		Unknown      string `json:"unk_token"`
+		UnknownID    *int32 `json:"unk_id"`
+		FuseUnknown  bool   `json:"fuse_unk"`
 		ByteFallback bool   `json:"byte_fallback"`
 		IgnoreMerges bool   `json:"ignore_merges"`
 		WordPrefix   string `json:"continuing_subword_prefix"`
@@ -37,48 +32,29 @@ type tokenizerFile struct {
 	tokens, merges gjson.Result
 }
 
-// stage is a normaliser, a pre-tokenizer or a post-processor. Type says which
-// of the other fields apply.
-type stage struct {
-	Type                                   string
-	Normalizers, Pretokenizers, Processors []stage
-
-	Prepend, Content, Replacement, Behavior string
-	Pattern                                 struct{ String, Regex string }
-	Invert                                  bool
-	IndividualDigits                        bool   `json:"individual_digits"`
-	PrependScheme                           string `json:"prepend_scheme"`
-	AddPrefixSpace                          *bool  `json:"add_prefix_space"`
-	UseRegex                                *bool  `json:"use_regex"`
-	Split                                   *bool
-
-	CleanText     bool  `json:"clean_text"`
-	HandleChinese bool  `json:"handle_chinese_chars"`
-	StripAccents  *bool `json:"strip_accents"`
-	Lowercase     bool
-
-	Single   []struct{ SpecialToken struct{ ID string } }
-	CLS, Sep []json.RawMessage // a spelling and an id
+func parseTokenizerJSON(text string, cfg *folderConfig) (*definition, error) {
+	f, err := decodeTokenizerFile(text)
+	if err != nil {
+		return nil, fmt.Errorf("not valid (%w): download it again", err)
+	}
+	d := &definition{}
+	if d.scheme, err = f.modelScheme(); err != nil {
+		return nil, err
+	}
+	stages := stages{f.Normalizer.flatten(), f.PreTokenizer.flatten()}
+	cfg.adjust(&stages, d.scheme.algorithm)
+	if err := d.scheme.addStages(stages, f.hasNormalizedTokens(cfg)); err != nil {
+		return nil, err
+	}
+	if err := f.readVocab(d); err != nil {
+		return nil, err
+	}
+	return d, d.readFrames(f.PostProcessor.flatten())
 }
 
-// steps flattens sequences.
-func (st *stage) steps() []*stage {
-	if st.Type == "" {
-		return nil
-	}
-	if st.Type != "Sequence" {
-		return []*stage{st}
-	}
-	var steps []*stage
-	for _, inner := range slices.Concat(st.Normalizers, st.Pretokenizers, st.Processors) {
-		steps = append(steps, inner.steps()...)
-	}
-	return steps
-}
-
-// parseTokenizerFile cuts the two long lists out for gjson, which reads them
+// decodeTokenizerFile cuts the two long lists out for gjson, which reads them
 // in place and several times faster than encoding/json does.
-func parseTokenizerFile(text string) (*tokenizerFile, error) {
+func decodeTokenizerFile(text string) (*tokenizerFile, error) {
 	f := &tokenizerFile{}
 	var rest strings.Builder
 	done := 0
@@ -100,6 +76,96 @@ func parseTokenizerFile(text string) (*tokenizerFile, error) {
 	return f, json.Unmarshal([]byte(rest.String()+text[done:]), f)
 }
 
+// modelType tells the type by the other fields in older files, which leave it out.
+func (f *tokenizerFile) modelType() string {
+	switch {
+	case f.Model.Type != "":
+		return f.Model.Type
+	case f.Model.MaxWordRunes > 0:
+		return "WordPiece"
+	case f.merges.Exists():
+		return "BPE"
+	case f.tokens.IsArray():
+		return "Unigram"
+	default:
+		return ""
+	}
+}
+
+func (f *tokenizerFile) modelScheme() (scheme, error) {
+	m := &f.Model
+	switch f.modelType() {
+	case "WordPiece":
+		marks := pieceMarks{rest: m.WordPrefix, maxRunes: min(m.MaxWordRunes, 10*bertMaxRunes)}
+		return scheme{algorithm: wordPiece, pieceMarks: marks, leadingSpace: true}, nil
+	case "Unigram":
+		return scheme{algorithm: unigram, byteFallback: m.ByteFallback, fuseUnknown: true}, nil
+	case "BPE":
+		if m.WordPrefix != "" || m.WordSuffix != "" {
+			return scheme{}, errors.New("BPE with continuing_subword_prefix or end_of_word_suffix is not supported")
+		}
+		if m.Dropout != 0 {
+			return scheme{}, errors.New("the model's dropout would make the tokens random: set it to null")
+		}
+		return scheme{byteFallback: m.ByteFallback, fuseUnknown: m.FuseUnknown, wholeWords: m.IgnoreMerges}, nil
+	default:
+		return scheme{}, fmt.Errorf("unsupported tokenizer model %q: weft reads BPE, Unigram and WordPiece", m.Type)
+	}
+}
+
+// hasNormalizedTokens reports whether any added token may be matched in the normalized text.
+func (f *tokenizerFile) hasNormalizedTokens(cfg *folderConfig) bool {
+	found := len(cfg.oldAdded) > 0
+	for _, token := range append(cfg.addedTokens(), f.Added...) {
+		found = found || token.Normalized && !token.Special
+	}
+	return found
+}
+
+func (f *tokenizerFile) readVocab(d *definition) (err error) {
+	v := &d.vocab
+	if v.Merges, err = f.mergeList(); err != nil {
+		return err
+	}
+	if err := f.readTokens(v, d.scheme.algorithm == unigram); err != nil {
+		return err
+	}
+	for _, token := range f.Added {
+		if err := d.setAdded(token); err != nil {
+			return err
+		}
+	}
+	if d.unknown = *cmp.Or(f.Model.UnknownID, new(v.find(f.Model.Unknown))); v.outside(d.unknown) {
+		d.unknown = None
+	} else {
+		v.Kinds[d.unknown] = Unknown
+	}
+	return nil
+}
+
+// readTokens reads an object of spellings and ids, or for Unigram a list of spellings and scores.
+func (f *tokenizerFile) readTokens(v *Vocab, scored bool) (err error) {
+	if scored {
+		v.Scores = []float32{}
+	}
+	f.tokens.ForEach(func(spelling, number gjson.Result) bool {
+		id := number.Int()
+		if scored {
+			id, spelling, number = int64(len(v.Tokens)), number.Get("0"), number.Get("1")
+			v.Scores = append(v.Scores, float32(number.Num))
+		}
+		kind := Normal
+		if _, isByte := spelledByte(spelling.Str); isByte && f.Model.ByteFallback {
+			kind = Byte
+		}
+		if err = v.set(id, spelling.Str, kind); number.Type != gjson.Number {
+			err = fmt.Errorf("token %q has no id or score", spelling.Str)
+		}
+		return err == nil
+	})
+	return err
+}
+
 // mergeList reads merges written as "left right", or as pairs.
 func (f *tokenizerFile) mergeList() (merges []string, err error) {
 	var parts []string
@@ -118,173 +184,64 @@ func (f *tokenizerFile) mergeList() (merges []string, err error) {
 	return merges, err
 }
 
-func (f *tokenizerFile) tokenizer(cfg *folderConfig) (*Tokenizer, error) {
-	s, err := f.scheme()
-	if err != nil {
-		return nil, err
-	}
-	v, err := f.vocab()
-	if err != nil {
-		return nil, err
-	}
-	f.frame(&v)
-	cfg.apply(&v)
-	edges := map[int32]edgeRules{}
-	for _, added := range f.Added {
-		edges[added.ID] = added.edgeRules
-	}
-	return build(v, s, edges)
-}
-
-func (f *tokenizerFile) vocab() (Vocab, error) {
-	merges, err := f.mergeList()
-	v := Vocab{Merges: merges, BOS: None, EOS: None}
-	set := func(id int64, spelling string, kind Kind) {
-		if id < 0 || id >= maxTokens {
-			err = fmt.Errorf("token %q has id %d, outside 0 to %d", spelling, id, maxTokens-1)
-			return
-		}
-		for len(v.Tokens) <= int(id) {
-			v.Tokens, v.Kinds = append(v.Tokens, ""), append(v.Kinds, Unused)
-		}
-		if _, isByte := spelledByte(spelling); isByte && f.Model.ByteFallback {
-			kind = Byte
-		} else if spelling != "" && spelling == f.Model.Unknown {
-			kind = Unknown
-		}
-		v.Tokens[id], v.Kinds[id] = spelling, kind
-	}
-	f.tokens.ForEach(func(spelling, id gjson.Result) bool {
-		if id.Type != gjson.Number {
-			err = fmt.Errorf("token %q has no id", spelling.Str)
-			return false
-		}
-		set(id.Int(), spelling.Str, Normal)
-		return true
-	})
-	for _, added := range f.Added {
-		if added.Special {
-			set(int64(added.ID), added.Content, Control)
-		} else {
-			set(int64(added.ID), added.Content, UserDefined)
-		}
-	}
-	return v, err
-}
-
-// frame takes BOS and EOS from the tokens that the post-processor puts round a text.
-func (f *tokenizerFile) frame(v *Vocab) {
-	for _, st := range f.PostProcessor.steps() {
-		if st.Type == "BertProcessing" && len(st.CLS) > 0 && len(st.Sep) > 0 {
-			find := func(name []byte) int32 { return int32(slices.Index(v.Tokens, gjson.ParseBytes(name).Str)) }
-			v.BOS, v.EOS, v.AddBOS, v.AddEOS = find(st.CLS[0]), find(st.Sep[0]), true, true
-		}
-		if len(st.Single) < 2 {
-			continue
-		}
-		if name := st.Single[0].SpecialToken.ID; name != "" {
-			v.BOS, v.AddBOS = int32(slices.Index(v.Tokens, name)), true
-		}
-		if name := st.Single[len(st.Single)-1].SpecialToken.ID; name != "" {
-			v.EOS, v.AddEOS = int32(slices.Index(v.Tokens, name)), true
-		}
+// templatePiece is a text or a special token in a post-processor's template.
+type templatePiece struct {
+	Sequence, SpecialToken *struct {
+		ID     string
+		TypeID int32 `json:"type_id"`
 	}
 }
 
-func (f *tokenizerFile) wordPieceScheme() (scheme, error) {
-	w := &wordPiece{restMark: f.Model.WordPrefix, maxRunes: min(f.Model.MaxWordRunes, 10*bertMaxRunes)}
-	for _, st := range f.Normalizer.steps() {
-		if st.Type != "BertNormalizer" {
-			return scheme{}, fmt.Errorf("unsupported normalizer %q: WordPiece needs BertNormalizer", st.Type)
+// readFrames takes from the post-processors the tokens that go round one text and round two.
+func (d *definition) readFrames(processors []stage) (err error) {
+	d.single, d.pair = bareText, bertPair(None, None, 1)
+	for _, st := range processors {
+		switch {
+		case st.Type == "ByteLevel": // it changes only offsets
+		case len(d.single) > 1:
+			return errors.New("more than one post-processor adds tokens, which is not supported")
+		case st.Type == "TemplateProcessing":
+			if d.single, err = d.templateFrame(&st, st.Single); err == nil && len(st.Pair) > 0 {
+				d.pair, err = d.templateFrame(&st, st.Pair)
+			}
+			if err != nil {
+				return err
+			}
+		case st.Type == "BertProcessing" || st.Type == "RobertaProcessing":
+			cls, sep := int32(gjson.GetBytes(st.CLS, "1").Int()), int32(gjson.GetBytes(st.Sep, "1").Int())
+			if d.single, d.pair = frameOf(0, cls, firstText, sep), bertPair(cls, sep, 1); st.Type == "RobertaProcessing" {
+				d.pair = robertaPair(cls, sep)
+			}
+		default:
+			return unsupported("post-processor", st.Type)
 		}
-		w.clean, w.spaceIdeographs, w.lowercase = st.CleanText, st.HandleChinese, st.Lowercase
-		w.stripAccents = *cmp.Or(st.StripAccents, &st.Lowercase)
-	}
-	if steps := f.PreTokenizer.steps(); len(steps) != 1 || steps[0].Type != "BertPreTokenizer" {
-		return scheme{}, fmt.Errorf("unsupported pre-tokenizer %q: WordPiece needs BertPreTokenizer", f.PreTokenizer.Type)
-	}
-	return scheme{wordPiece: w}, nil
-}
-
-func (f *tokenizerFile) scheme() (scheme, error) {
-	// Older files leave the type out.
-	if f.Model.Type == "WordPiece" || f.Model.Type == "" && f.Model.MaxWordRunes > 0 {
-		return f.wordPieceScheme()
-	}
-	if f.Model.Type != "BPE" && (f.Model.Type != "" || !f.merges.Exists()) {
-		return scheme{}, fmt.Errorf("unsupported tokenizer model %q: weft reads BPE and WordPiece", f.Model.Type)
-	}
-	if f.Model.WordPrefix != "" || f.Model.WordSuffix != "" {
-		return scheme{}, errors.New("BPE that marks where words end or continue is not supported")
-	}
-	return f.bpeScheme()
-}
-
-func (f *tokenizerFile) bpeScheme() (scheme, error) {
-	s := scheme{wholeWords: f.Model.IgnoreMerges}
-	for _, st := range f.Normalizer.steps() {
-		if err := s.addNormalizer(st); err != nil {
-			return s, err
-		}
-	}
-	for _, st := range f.PreTokenizer.steps() {
-		if err := s.addPreTokenizer(st); err != nil {
-			return s, err
-		}
-	}
-	marksSpaces := func(st *stage) bool { return st.Type == "Replace" || st.Type == "Metaspace" }
-	if s.byteLevel == slices.ContainsFunc(append(f.Normalizer.steps(), f.PreTokenizer.steps()...), marksSpaces) {
-		return s, errors.New("the tokenizer is neither byte-level BPE nor in SentencePiece's style, the two that weft reads")
-	}
-	return s, nil
-}
-
-var normalForms = map[string]norm.Form{"NFC": norm.NFC, "NFD": norm.NFD, "NFKC": norm.NFKC, "NFKD": norm.NFKD}
-
-func (s *scheme) addNormalizer(st *stage) error {
-	form, isForm := normalForms[st.Type]
-	switch {
-	case isForm:
-		s.forms = append(s.forms, form)
-	case st.Type == "Prepend" && st.Prepend == spaceMark:
-		s.prefix = prefixEach
-	case st.Type == "Replace" && st.Pattern.String == " " && st.Content == spaceMark:
-		// Done for every vocabulary that is not byte-level.
-	default:
-		return fmt.Errorf("unsupported normalizer %q: use a GGUF file of the model", st.Type)
 	}
 	return nil
 }
 
-func (s *scheme) addPreTokenizer(st *stage) error {
-	unlessFalse := func(b *bool) bool { return b == nil || *b }
-	switch {
-	case st.Type == "ByteLevel":
-		s.byteLevel = true
-		if unlessFalse(st.AddPrefixSpace) {
-			s.prefix = prefixEachIfMissing
+func (d *definition) templateFrame(st *stage, template []templatePiece) (f frame, err error) {
+	hasText := false
+	for _, piece := range template {
+		switch text, token := piece.Sequence, piece.SpecialToken; {
+		case text != nil && text.ID == "B":
+			f = append(f, slot{secondText, text.TypeID})
+		case text != nil:
+			f, hasText = append(f, slot{firstText, text.TypeID}), true
+		case token != nil:
+			entry, ok := st.SpecialTokens[token.ID]
+			if !ok {
+				entry.IDs = []int32{d.vocab.find(token.ID)}
+			}
+			for _, id := range entry.IDs {
+				if id < 0 {
+					return nil, fmt.Errorf("the post-processor adds %q, which is not a token", token.ID)
+				}
+				f = append(f, slot{id, token.TypeID})
+			}
 		}
-		if unlessFalse(st.UseRegex) {
-			return s.splitBy(gpt2Pattern)
-		}
-	case st.Type == "Metaspace" && st.Replacement == spaceMark:
-		if st.PrependScheme == "first" {
-			s.prefix = prefixFirstIfMissing
-		} else if st.PrependScheme != "never" && unlessFalse(st.AddPrefixSpace) {
-			s.prefix = prefixEachIfMissing
-		}
-		if unlessFalse(st.Split) {
-			return s.splitBy(markedWordPattern)
-		}
-	case st.Type == "Digits" && st.IndividualDigits:
-		return s.splitBy(digitPattern)
-	case st.Type == "Digits":
-		return s.splitBy(digitPattern + "+")
-	// Converted tiktoken patterns remove what they do not match, and match everything.
-	case st.Type == "Split" && (st.Behavior == "Isolated" || st.Behavior == "Removed" && st.Invert):
-		return s.splitBy(st.Pattern.Regex + regexp2.Escape(st.Pattern.String))
-	default:
-		return fmt.Errorf("unsupported pre-tokenizer %q: use a GGUF file of the model", st.Type)
 	}
-	return nil
+	if !hasText {
+		return nil, errors.New("the post-processor's template has no place for the text")
+	}
+	return f, nil
 }

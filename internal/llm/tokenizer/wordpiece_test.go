@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,6 +50,15 @@ func TestWordPieceReadsAlikeFromBothFormats(t *testing.T) {
 			if got := tok.Decode([]int32{4, 5, 3}); got != "abb a" {
 				t.Errorf("decoded as %q", got)
 			}
+		}
+	}
+}
+
+func TestAPairHasTwoTypesOfToken(t *testing.T) {
+	for _, tok := range []*Tokenizer{mustOpen(t, map[string]string{"tokenizer.json": wordPieceJSON}), wordPieceGGUF(t)} {
+		ids, types := tok.EncodePair("a", "abe")
+		if !slices.Equal(ids, []int32{1, 3, 2, 4, 6, 2}) || !slices.Equal(types, []int32{0, 0, 0, 1, 1, 1}) {
+			t.Errorf("got %v with types %v", ids, types)
 		}
 	}
 }

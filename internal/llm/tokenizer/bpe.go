@@ -17,12 +17,22 @@ type candidate struct {
 	start, end int
 }
 
+// mergedPieces appends the tokens of word that start before limit, and returns where the last one ends.
+func (e *encoder) mergedPieces(word []byte, limit int) (done int) {
+	e.merge(word)
+	for ; done < limit; done = e.symbols[done].end {
+		e.piece(word[done:e.symbols[done].end])
+	}
+	return done
+}
+
 // merge joins word's characters, the cheapest pair first and the leftmost among
 // equals, and leaves the pieces in e.symbols. It takes O(n log n) time.
-func (e *encoder) merge(word string) {
+func (e *encoder) merge(word []byte) {
 	e.symbols = slices.Grow(e.symbols[:0], len(word))[:len(word)]
+	e.queue = slices.Grow(e.queue, len(word))
 	for start, previous := 0, -1; start < len(word); {
-		_, size := utf8.DecodeRuneInString(word[start:])
+		_, size := utf8.DecodeRune(word[start:])
 		e.symbols[start] = symbol{previous, start + size}
 		e.offer(word, previous)
 		previous, start = start, start+size
@@ -44,20 +54,20 @@ func (e *encoder) merge(word string) {
 }
 
 // offer queues the symbol at start and its successor, if they can be merged.
-func (e *encoder) offer(word string, start int) {
+func (e *encoder) offer(word []byte, start int) {
 	if start < 0 || e.symbols[start].end == len(word) {
 		return
 	}
 	middle := e.symbols[start].end
 	end := e.symbols[middle].end
-	if e.scheme.byScore {
+	if e.scheme.algorithm == mergeByScore {
 		if id := e.textToken(word[start:end]); id != None {
 			e.queue.push(candidate{-e.score(id), start, end})
 		}
 		return
 	}
-	e.pair = append(append(append(e.pair[:0], word[start:middle]...), ' '), word[middle:end]...)
-	if rank := e.ranks.find(string(e.pair)); rank != None {
+	e.pairKey = append(append(append(e.pairKey[:0], word[start:middle]...), ' '), word[middle:end]...)
+	if rank := e.ranks.findBytes(e.pairKey); rank != None {
 		e.queue.push(candidate{float32(rank), start, end})
 	}
 }
