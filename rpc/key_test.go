@@ -102,3 +102,11 @@ func TestNewKeysDiffer(t *testing.T) {
 		t.Error("two new keys are alike")
 	}
 }
+
+// The first release's keygen wrote the file, and that release derived the identity.
+func TestAKeyFileOfVersion1Opens(t *testing.T) {
+	const want = "d78bb801e202e8cff71a860f75cc1d045e475e3a3e0363b6014a5a4d31e13f05"
+	if got := hex.EncodeToString(must(ReadKey("testdata/v1/cluster.key")).Derive("tls identity")); got != want {
+		t.Errorf("got %s", got)
+	}
+}
