@@ -56,6 +56,12 @@ func Command[S any](cmd *cobra.Command, run func(ctx context.Context, settings *
 		if err := config.Load(cmd.Flags(), allKeys()...); err != nil {
 			return err
 		}
+		// Local workers override a join, but not one that was typed over a stored default.
+		if flags := cmd.Flags(); flags.Changed("join") && flags.Lookup("local") != nil && !flags.Changed("local") {
+			if err := flags.Set("local", "0"); err != nil {
+				return err
+			}
+		}
 		return run(cmd.Context(), settings, args)
 	}
 	return cmd

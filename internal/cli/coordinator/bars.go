@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"slices"
@@ -52,6 +53,17 @@ func (b *bars) set(name string, done, total int64) {
 			mpb.AppendDecorators(decor.CountersKibiByte("% .1f / % .1f")))
 	}
 	b.active[name].SetCurrent(done)
+}
+
+// say prints a line above the bars.
+func (b *bars) say(message string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var out io.Writer = os.Stderr
+	if b.display != nil {
+		out = b.display
+	}
+	fmt.Fprintln(out, cli.Printable(message))
 }
 
 func (b *bars) note(t api.Transfer) {

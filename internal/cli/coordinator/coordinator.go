@@ -22,7 +22,7 @@ func Main() int {
 		cli.Group("graph", "Work with graph files", cli.Command(&cobra.Command{
 			Use: "run FILE", Args: cobra.ExactArgs(1),
 			Short:   "Run a graph file and print its outputs",
-			Example: "  coordinator graph run examples/two-workers.yaml --local 2",
+			Example: "  coordinator graph run graph.yaml --input x=x.npy --local 2",
 		}, runGraph)),
 		cli.Command(&cobra.Command{Use: "plan", Short: "Show where a model or a graph would run, and why"}, plan),
 		cli.Command(&cobra.Command{Use: "tokenize", Short: "Turn standard input into a model's token ids"}, tokenize),

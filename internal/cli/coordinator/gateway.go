@@ -34,7 +34,7 @@ func serveGateway(ctx context.Context, s *cli.Gateway, _ []string) error {
 	}
 	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: choose another address with --listen", err)
 	}
 	defer listener.Close()
 	c, err := join(ctx, s.Cluster, s.Output)

@@ -44,7 +44,7 @@ func runGraph(ctx context.Context, s *cli.GraphRun, args []string) error {
 	program, err := c.Compile(ctx, g)
 	c.bars.retire()
 	if err != nil {
-		return graphFailure(file, err)
+		return c.graphFailure(file, err)
 	}
 	values, err := program.Run(ctx, inputs)
 	// This is the program's first run, so blank state is the state to start from.
@@ -52,16 +52,16 @@ func runGraph(ctx context.Context, s *cli.GraphRun, args []string) error {
 		values, err = program.Run(ctx, inputs)
 	}
 	if err != nil {
-		return graphFailure(file, err)
+		return c.graphFailure(file, err)
 	}
 	return deliver(s, g, values, program)
 }
 
 const maxRestarts = 8
 
-func graphFailure(file string, err error) error {
+func (c *connection) graphFailure(file string, err error) error {
 	if _, short := errors.AsType[*split.FitError](err); short {
-		return fmt.Errorf("the graph %s does not fit: %w: add a worker, or lower its parameters' maxima", file, err)
+		return fmt.Errorf("the graph %s does not fit: %w: %s, or make its tensors smaller", file, err, c.moreMemory)
 	}
 	return fmt.Errorf("%s: %w", file, err)
 }

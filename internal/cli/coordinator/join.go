@@ -16,6 +16,19 @@ import (
 type connection struct {
 	*cluster.Cluster
 	bars *bars
+	// moreMemory is the step by which this cluster gets more.
+	moreMemory string
+}
+
+// moreMemory knows that local workers divide one machine, so more of them add nothing.
+func moreMemory(s cli.Cluster) string {
+	switch {
+	case s.Local == 0:
+		return "add a worker"
+	case s.Memory > 0:
+		return "raise --memory"
+	}
+	return "use more machines, with --join in place of --local"
 }
 
 func join(ctx context.Context, s cli.Cluster, out cli.Output) (*connection, error) {
@@ -50,7 +63,7 @@ func join(ctx context.Context, s cli.Cluster, out cli.Output) (*connection, erro
 	if err != nil {
 		return nil, err
 	}
-	return &connection{Cluster: c, bars: bars}, nil
+	return &connection{Cluster: c, bars: bars, moreMemory: moreMemory(s)}, nil
 }
 
 // joinAndList joins, and has list describe the workers.

@@ -68,10 +68,10 @@ func (l *loaded) start(ctx context.Context, s cli.Speculation) (err error) {
 	return err
 }
 
-func (l *loaded) advise(err error) error { return adviseOnFit(l.model, l.network, err) }
+func (l *loaded) advise(err error) error { return adviseOnFit(l.model, l.network, l.moreMemory, err) }
 
 // adviseOnFit adds what to do about a model that does not fit.
-func adviseOnFit(m *model.Model, network *arch.Network, err error) error {
+func adviseOnFit(m *model.Model, network *arch.Network, moreMemory string, err error) error {
 	short, ok := errors.AsType[*split.FitError](err)
 	if !ok {
 		return err
@@ -82,7 +82,7 @@ func adviseOnFit(m *model.Model, network *arch.Network, err error) error {
 			stateBytes += n.MaxBytes()
 		}
 	}
-	advice := "add a worker, or choose a smaller quantisation"
+	advice := "choose a smaller quantisation"
 	limits := network.Limits
 	flag, have, least := "--context", int64(limits.Context), int64(graph.PageSize)
 	if !network.Embeds() && limits.Pages() > arch.PagesFor(limits.Context) {
@@ -90,11 +90,11 @@ func adviseOnFit(m *model.Model, network *arch.Network, err error) error {
 	}
 	for length := have / 2; length >= least; length /= 2 {
 		if short.Need > short.Free() && short.Need-stateBytes/have*(have-length) <= short.Free() {
-			advice = fmt.Sprintf("add a worker, or lower %s from %d to %d", flag, have, length)
+			advice = fmt.Sprintf("lower %s from %d to %d", flag, have, length)
 			break
 		}
 	}
-	return fmt.Errorf("the model %s does not fit: %w: %s", m.Path, err, advice)
+	return fmt.Errorf("the model %s does not fit: %w: %s, or %s", m.Path, err, moreMemory, advice)
 }
 
 func (l *loaded) close() {

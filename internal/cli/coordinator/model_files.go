@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/cli"
@@ -25,19 +23,40 @@ func quantizeType(s cli.Model) (graph.Type, error) {
 	return *s.Quantize, model.CheckQuantize(*s.Quantize)
 }
 
+// An inspection opens a model whose weights may be holes, and returns the memory
+// that they would take.
+type inspection func(path string) (weightBytes int64, err error)
+
 // locate returns the path of a model that is given by path or by hub name. It
-// downloads one only if its weights would fit c, which may be nil.
-func locate(ctx context.Context, s cli.Source, quantize graph.Type, c *connection) (string, error) {
+// downloads one only if inspect accepts it and it would fit c, which may be nil.
+func locate(ctx context.Context, s cli.Source, inspect inspection, c *connection) (string, error) {
 	name := cmp.Or(s.Model, cli.DefaultModel)
 	if !isOnHub(name) {
 		return name, nil
 	}
-	path, err := download(ctx, name, quantize, c)
-	if errors.Is(err, hub.ErrNoNetwork) {
-		return "", fmt.Errorf("%w\nPass a model on disk with --model FILE, or try weft with no download:\n"+
-			"  coordinator graph run examples/two-workers.yaml --local 2", err)
+	path, err := download(ctx, name, inspect, c)
+	if !errors.Is(err, hub.ErrNoNetwork) {
+		return path, err
 	}
-	return path, err
+	advice := "In place of a name you can give a model on disk, as in --model FILE."
+	if example := "examples/two-workers.yaml"; exists(example) { // so this is a clone
+		advice += " To try weft with no download:\n  go run ./cmd/coordinator graph run " + example + " --local 2"
+	}
+	return "", fmt.Errorf("%w\n%s", err, advice)
+}
+
+// inspectModel applies the loader's own checks, so the two cannot disagree.
+func inspectModel(path string, options model.Options) (weightBytes int64, err error) {
+	m, err := model.Open(path, options)
+	if err != nil {
+		return 0, err
+	}
+	defer m.Close()
+	for _, t := range m.Tensors {
+		weightBytes += t.Bytes()
+	}
+	_, err = m.Tokenizer()
+	return weightBytes, err
 }
 
 func openModel(ctx context.Context, s cli.Model, c *connection) (*model.Model, error) {
@@ -45,11 +64,12 @@ func openModel(ctx context.Context, s cli.Model, c *connection) (*model.Model, e
 	if err != nil {
 		return nil, err
 	}
-	path, err := locate(ctx, s.Source, quantize, c)
+	options := model.Options{Quantize: quantize}
+	path, err := locate(ctx, s.Source, func(path string) (int64, error) { return inspectModel(path, options) }, c)
 	if err != nil {
 		return nil, err
 	}
-	m, err := model.Open(path, model.Options{Quantize: quantize})
+	m, err := model.Open(path, options)
 	if err != nil || s.LoRA == "" {
 		return m, err
 	}
@@ -59,10 +79,10 @@ func openModel(ctx context.Context, s cli.Model, c *connection) (*model.Model, e
 	return m, nil
 }
 
-// isOnHub keeps a mistyped file name from being asked of the hub.
+// isOnHub lets a file come before a repository of the same name.
 func isOnHub(name string) bool {
-	looksLikePath := strings.HasPrefix(name, ".") || strings.EqualFold(filepath.Ext(name), ".gguf")
-	return !exists(name) && hub.IsName(name) && !looksLikePath
+	_, err := os.Stat(name)
+	return err != nil && !errors.Is(err, fs.ErrPermission) && hub.IsName(name)
 }
 
 func exists(path string) bool {
@@ -70,29 +90,45 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-func download(ctx context.Context, name string, quantize graph.Type, c *connection) (string, error) {
+func download(ctx context.Context, name string, inspect inspection, c *connection) (string, error) {
 	client, err := hub.FromEnv()
 	if err != nil {
 		return "", err
-	}
-	remote, err := client.Resolve(ctx, name)
-	if err != nil {
-		return "", err
-	}
-	if c != nil && !remote.Cached() {
-		if err := checkFit(ctx, c, name, remote.WeightBytes(quantize)); err != nil {
-			return "", err
-		}
 	}
 	progress := new(bars)
 	if c != nil {
 		progress = c.bars
 	}
 	defer progress.finish()
+	client.Notify = progress.say
+	remote, err := client.Resolve(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	if remote.LacksWeights() {
+		if err := client.Preview(ctx, remote, func(path string) error { return vet(ctx, remote, path, inspect, c) }); err != nil {
+			return "", err
+		}
+	}
 	return client.Download(ctx, remote, func(done, total int64) { progress.set("downloading "+name, done, total) })
 }
 
-func checkFit(ctx context.Context, c *connection, name string, weightBytes int64) error {
+// vet refuses a model, from its preview at path, that cannot run or does not fit.
+func vet(ctx context.Context, remote *hub.Model, path string, inspect inspection, c *connection) error {
+	weightBytes, err := inspect(path)
+	if err == nil && c != nil {
+		err = checkFit(ctx, c, weightBytes)
+	}
+	if err == nil {
+		return nil
+	}
+	if choices := remote.Choices(); choices != "" {
+		err = fmt.Errorf("%w\nThe repository has %s, each chosen as owner/repo:TAG", err, choices)
+	}
+	return fmt.Errorf("%s was not downloaded: %w", remote.Name, err)
+}
+
+func checkFit(ctx context.Context, c *connection, weightBytes int64) error {
 	workers, err := c.Workers(ctx)
 	if err != nil {
 		return err
@@ -104,7 +140,7 @@ func checkFit(ctx context.Context, c *connection, name string, weightBytes int64
 		}
 	}
 	if short.Free() < weightBytes {
-		return fmt.Errorf("%s does not fit, so it was not downloaded: %w: add a worker, or choose a smaller quantisation", name, short)
+		return fmt.Errorf("the model does not fit: %w: %s, or choose a smaller quantisation", short, c.moreMemory)
 	}
 	return nil
 }

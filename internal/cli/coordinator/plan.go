@@ -120,7 +120,7 @@ func planGraph(ctx context.Context, s *cli.Plan) error {
 	defer c.close()
 	p, err := c.Plan(ctx, g)
 	if err != nil {
-		return graphFailure(s.Graph, err)
+		return c.graphFailure(s.Graph, err)
 	}
 	return printPlan(s, p, g)
 }

@@ -92,7 +92,9 @@ func loadingFor(s *cli.Serve) (loading served.Options, err error) {
 		Start: func(ctx context.Context, program generate.Program, m *model.Model, network *arch.Network) (*generate.Engine, func(), error) {
 			return startEngine(ctx, program, m, network, s.Speculation, s.Queue)
 		},
-		Advise: adviseOnFit,
+		Advise: func(m *model.Model, network *arch.Network, err error) error {
+			return adviseOnFit(m, network, moreMemory(s.Cluster), err)
+		},
 	}
 	loading.Limits.Sequences, loading.Limits.CacheTokens = s.Slots, s.KVTokens
 	loading.Limits.Picked, err = pickedFor(s.Speculation, s.Slots)

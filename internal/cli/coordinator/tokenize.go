@@ -6,14 +6,16 @@ import (
 	"os"
 	"strings"
 
-	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/llm/model"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
 func tokenize(ctx context.Context, s *cli.Tokenize, _ []string) error {
-	path, err := locate(ctx, s.Source, graph.F32, nil)
+	path, err := locate(ctx, s.Source, func(path string) (int64, error) {
+		_, err := model.OpenTokenizer(path)
+		return 0, err
+	}, nil)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,7 @@ package hub
 import (
 	"crypto/rand"
 	"encoding/json"
-	"io/fs"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,11 +31,15 @@ func (r repoCache) snapshot(commit, name string) string { return r.path("snapsho
 // has, where a snapshot tells only what has been fetched.
 const listingDir = ".weft-v1"
 
-// listings returns what the cache knows of the repository, the main branch's
-// latest commit first.
-func (r repoCache) listings() []listing {
+// mainCommit is the main branch's commit when it was last fetched, or empty.
+func (r repoCache) mainCommit() string {
 	ref, _ := os.ReadFile(r.path("refs", "main"))
-	main := strings.TrimSpace(string(ref))
+	return digestPattern.FindString(strings.TrimSpace(string(ref)))
+}
+
+// listings returns those that were saved, the main branch's first.
+func (r repoCache) listings() []listing {
+	main := r.mainCommit()
 	var found []listing
 	saved, _ := os.ReadDir(r.path(listingDir))
 	for _, entry := range saved {
@@ -48,31 +52,11 @@ func (r repoCache) listings() []listing {
 			found[0], found[len(found)-1] = l, found[0]
 		}
 	}
-	if digestPattern.MatchString(main) && (len(found) == 0 || found[0].Commit != main) {
-		found = slices.Insert(found, 0, r.listSnapshot(main))
-	}
 	return found
 }
 
 func (l listing) isValid() bool {
 	return digestPattern.MatchString(l.Commit) && !slices.ContainsFunc(l.Files, func(f File) bool { return !f.isSafe() })
-}
-
-// listSnapshot lists a snapshot that another program made.
-func (r repoCache) listSnapshot(commit string) listing {
-	l := listing{Commit: commit}
-	snapshot := os.DirFS(r.snapshot(commit, ""))
-	_ = fs.WalkDir(snapshot, ".", func(name string, _ fs.DirEntry, _ error) error {
-		if info, err := fs.Stat(snapshot, name); err == nil && info.Mode().IsRegular() {
-			l.Files = append(l.Files, File{Name: name, Size: info.Size()})
-		}
-		return nil
-	})
-	// Without this file the chat template has probably not been fetched.
-	if !hasFile(l.Files, "tokenizer_config.json") {
-		l.Files = slices.DeleteFunc(l.Files, func(f File) bool { return f.Name == "tokenizer.json" })
-	}
-	return l
 }
 
 func hasSize(path string, size int64) bool {
@@ -95,15 +79,23 @@ func (r repoCache) link(commit string, f File) error {
 	})
 }
 
-func (r repoCache) record(l listing) error {
+func (r repoCache) save(l listing) error {
 	text, err := json.Marshal(l)
 	if err != nil {
 		return err
 	}
-	if err := replaceWith(r.path(listingDir, l.Commit+".json"), text); err != nil {
+	return replaceWith(r.path(listingDir, l.Commit+".json"), text)
+}
+
+func (r repoCache) saveAsMain(l listing) error {
+	if err := r.save(l); err != nil {
 		return err
 	}
 	return replaceWith(r.path("refs", "main"), []byte(l.Commit))
+}
+
+func unwritable(err error) error {
+	return fmt.Errorf("%w: set HF_HUB_CACHE to a folder that can be written", err)
 }
 
 // The cache is often shared within a group, so the umask decides who may use it.

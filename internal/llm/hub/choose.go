@@ -1,140 +1,111 @@
 package hub
 
 import (
-	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 )
 
-// descriptionFiles go with safetensors weights, where the repository has them.
-var descriptionFiles = []string{
-	"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+const (
+	wholeWeights = "model.safetensors"
+	shardIndex   = "model.safetensors.index.json"
+)
+
+// coreFiles describe a folder's model, which must not run without those of them
+// that its repository has.
+var coreFiles = []string{
+	"config.json", "generation_config.json", "tokenizer.json", "tiktoken.model", "tokenizer_config.json",
 	"special_tokens_map.json", "chat_template.jinja", "chat_template.json", "modules.json", "1_Pooling/config.json",
 }
 
-// defaultTags are the GGUF types that weft runs, best for a first try first.
-var defaultTags = []string{
-	"Q4_K_M", "Q4_0", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q8_0", "Q6_K", "Q5_0", "Q4_1", "Q5_1",
-	"IQ4_XS", "IQ4_NL", "MXFP4", "MXFP4_MOE", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K", "F16", "FP16", "BF16", "F32",
+// extraPattern matches the files that only some uses of a model need.
+var extraPattern = regexp.MustCompile(`^(?:added_tokens\.json|additional_chat_templates/[^/]+\.jinja|` +
+	`sentence_\w+_config\.json|config_sentence_transformers\.json|\d+_\w+/config\.json)$`)
+
+func (f File) isExtra() bool {
+	return extraPattern.MatchString(f.Name) && !slices.Contains(coreFiles, f.Name)
 }
 
-var (
-	shardPattern = regexp.MustCompile(`^(.*)-\d{1,9}-of-(\d{1,9})$`)
-	tagPattern   = regexp.MustCompile(`^(?:.*?[-._/])??((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|BF16|FP?16|FP?32|MXFP4(?:_MOE)?))(?:[-.][^/]*)?$`)
-)
+func (f File) isGGUF() bool    { return strings.EqualFold(path.Ext(f.Name), ".gguf") }
+func (f File) isWeights() bool { return f.isGGUF() || path.Ext(f.Name) == ".safetensors" }
 
 // choose returns the files that make up the model. Weights come last, so that
-// a snapshot that has them has the rest.
-func choose(files []File, tag string) ([]File, error) {
-	ggufs := slices.DeleteFunc(weightSets(files, ".gguf"), func(s weightSet) bool {
-		name := strings.ToLower(path.Base(s.stem))
-		return strings.Contains(name, "mmproj") || name == "imatrix" || strings.HasPrefix(name, "imatrix_") || strings.HasSuffix(name, ".imatrix")
-	})
-	if tag == "" {
-		if folder, err := chooseFolder(files); err == nil || len(ggufs) == 0 {
-			return folder, err
+// a snapshot that has them has the rest. It uses read for the index of shards.
+func choose(files []File, name modelName, read func(File) ([]byte, error)) ([]File, error) {
+	ggufs := ggufSets(files, name.repo)
+	if name.tag == "" {
+		err := checkFolder(files)
+		if err == nil {
+			return chooseFolder(files, read)
+		}
+		if len(ggufs) == 0 {
+			return nil, err
 		}
 	}
-	if len(ggufs) == 0 {
-		return nil, fmt.Errorf("%w: the repository has no GGUF files, so leave out :%s (--quantize shrinks a model as it loads)", ErrNotFound, tag)
+	if len(ggufs) > 0 {
+		return chooseGGUF(ggufs, name)
 	}
-	return chooseGGUF(ggufs, tag)
+	if err := checkFolder(files); err != nil {
+		return nil, err
+	}
+	return nil, fmt.Errorf("%w: the repository has no GGUF files, so leave out :%s", ErrNotFound, name.tag)
 }
 
-func chooseFolder(files []File) ([]File, error) {
-	sets := weightSets(files, ".safetensors")
-	i := slices.IndexFunc(sets, func(s weightSet) bool { return s.stem == "model" || s.stem == "model.safetensors" })
-	if i < 0 {
-		return nil, errors.New("the repository has no complete safetensors or GGUF weights: look for a conversion of the model")
+func checkFolder(files []File) error {
+	switch {
+	case !hasFile(files, wholeWeights) && (!hasFile(files, shardIndex) || !slices.ContainsFunc(files, isSafetensors)):
+		return errors.New("the repository has no complete safetensors or GGUF weights: look for a conversion of the model")
+	case !hasFile(files, "config.json"):
+		return errors.New("the repository has no config.json: look for a GGUF conversion of the model")
+	case !hasFile(files, "tokenizer.json") && !hasFile(files, "tiktoken.model"):
+		return errors.New("the repository has no tokenizer.json: look for a GGUF conversion of the model")
 	}
-	needed := []string{"config.json", "tokenizer.json"}
-	if sets[i].shards > 0 {
-		needed = append(needed, "model.safetensors.index.json")
+	return nil
+}
+
+func isSafetensors(f File) bool { return f.isWeights() && !f.isGGUF() }
+
+// chooseFolder takes the weights that the loader will open, and no other copy.
+func chooseFolder(files []File, read func(File) ([]byte, error)) ([]File, error) {
+	chosen := slices.DeleteFunc(slices.Clone(files), func(f File) bool { return !slices.Contains(coreFiles, f.Name) && !f.isExtra() })
+	if whole, ok := findFile(files, wholeWeights); ok {
+		return append(chosen, whole), nil
 	}
-	for _, name := range needed {
-		if !hasFile(files, name) {
-			return nil, fmt.Errorf("the repository has no %s: look for a GGUF conversion of the model", name)
+	indexFile, _ := findFile(files, shardIndex)
+	text, err := read(indexFile)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", shardIndex, err)
+	}
+	var index struct {
+		WeightMap map[string]string `json:"weight_map"`
+	}
+	if json.Unmarshal([]byte(strings.TrimPrefix(string(text), "\ufeff")), &index) != nil || len(index.WeightMap) == 0 {
+		return nil, fmt.Errorf("the repository's %s lists no shards: look for a conversion of the model", shardIndex)
+	}
+	chosen = append(chosen, indexFile)
+	for _, name := range slices.Compact(slices.Sorted(maps.Values(index.WeightMap))) {
+		shard, ok := findFile(files, path.Clean(name))
+		if !ok {
+			return nil, fmt.Errorf("the repository lacks the shard %.100q: look for a conversion of the model", name)
 		}
+		chosen = append(chosen, shard)
 	}
-	chosen := slices.DeleteFunc(slices.Clone(files), func(f File) bool {
-		return !slices.Contains(descriptionFiles, f.Name) && !slices.Contains(needed, f.Name)
-	})
-	return append(chosen, sets[i].files...), nil
+	return chosen, nil
+}
+
+func findFile(files []File, name string) (File, bool) {
+	if i := slices.IndexFunc(files, func(f File) bool { return f.Name == name }); i >= 0 {
+		return files[i], true
+	}
+	return File{}, false
 }
 
 func hasFile(files []File, name string) bool {
-	return slices.ContainsFunc(files, func(f File) bool { return f.Name == name })
-}
-
-func chooseGGUF(sets []weightSet, tag string) ([]File, error) {
-	wanted := []string{tag}
-	if tag == "" {
-		if wanted = defaultTags; len(sets) == 1 {
-			return sets[0].files, nil
-		}
-	}
-	for _, want := range wanted {
-		for _, s := range sets {
-			if strings.EqualFold(want, s.tag()) || strings.EqualFold(want, s.files[0].Name) {
-				return s.files, nil
-			}
-		}
-	}
-	var tags []string
-	for _, s := range sets {
-		tags = append(tags, s.tag())
-	}
-	slices.Sort(tags)
-	choices := strings.Join(slices.Compact(tags), ", ")
-	if tag == "" {
-		return nil, fmt.Errorf("choose a file by adding :TAG to the name, one of %s", choices)
-	}
-	return nil, fmt.Errorf("%w: the repository has no %s, only %s", ErrNotFound, tag, choices)
-}
-
-// weightSet is one file of weights, or all of its shards in order.
-type weightSet struct {
-	stem   string // the name without shard numbers and extension
-	shards int    // as the names tell; zero for a lone file
-	files  []File
-}
-
-// tag is the type in the set's name, or failing that the name.
-func (s weightSet) tag() string {
-	if m := tagPattern.FindStringSubmatch(strings.ToUpper(s.stem)); m != nil {
-		return m[1]
-	}
-	return s.files[0].Name
-}
-
-// weightSets returns the complete sets, the plainest name first.
-func weightSets(files []File, extension string) []weightSet {
-	var all []weightSet
-	for _, f := range files {
-		if ext := path.Ext(f.Name); strings.EqualFold(ext, extension) {
-			s := weightSet{stem: strings.TrimSuffix(f.Name, ext), files: []File{f}}
-			if m := shardPattern.FindStringSubmatch(s.stem); m != nil {
-				s.stem = m[1]
-				s.shards, _ = strconv.Atoi(m[2])
-			}
-			all = append(all, s)
-		}
-	}
-	slices.SortFunc(all, func(a, b weightSet) int {
-		return cmp.Or(len(a.stem)-len(b.stem), strings.Compare(a.stem, b.stem), a.shards-b.shards, strings.Compare(a.files[0].Name, b.files[0].Name))
-	})
-	var sets []weightSet
-	for _, s := range all {
-		if last := len(sets) - 1; last >= 0 && s.shards > 0 && sets[last].stem == s.stem && sets[last].shards == s.shards {
-			sets[last].files = append(sets[last].files, s.files...)
-		} else {
-			sets = append(sets, s)
-		}
-	}
-	return slices.DeleteFunc(sets, func(s weightSet) bool { return len(s.files) < s.shards })
+	_, ok := findFile(files, name)
+	return ok
 }

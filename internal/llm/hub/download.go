@@ -13,7 +13,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -30,8 +29,9 @@ var errCorrupt = errors.New("what arrived does not match the hub's size and chec
 // or of its first GGUF file. It calls progress, if not nil, from the caller's
 // goroutine, with the bytes done out of m.MissingBytes.
 func (c *Client) Download(ctx context.Context, m *Model, progress func(done, total int64)) (string, error) {
-	if !m.fromHub {
-		return m.path(), nil
+	if m.canRun() && !m.latest {
+		c.fetchExtras(ctx, m)
+		return m.path(), ctx.Err()
 	}
 	done, total := int64(0), m.MissingBytes()
 	for _, f := range m.Files {
@@ -47,25 +47,46 @@ func (c *Client) Download(ctx context.Context, m *Model, progress func(done, tot
 			done += f.Size
 		}
 	}
-	if err := m.repo.record(m.listing); err != nil {
-		return "", fmt.Errorf("%s: %w", m.Name, err)
+	if m.latest {
+		if err := m.repo.saveAsMain(m.listing); err != nil {
+			return "", fmt.Errorf("%s: %w", m.Name, unwritable(err))
+		}
 	}
 	return m.path(), nil
 }
 
+// fetchExtras tries once to complete a cached model, which must start without
+// a network too.
+func (c *Client) fetchExtras(ctx context.Context, m *Model) {
+	once := *c
+	once.impatient = true
+	for _, f := range m.Files {
+		if err := once.fetch(ctx, m, f, func(int64) {}); err != nil {
+			c.Notify(fmt.Sprintf("%s: going on without %s: %v", m.Name, f.Name, err))
+			return
+		}
+	}
+}
+
 // fetch puts f in the snapshot, under the lock that huggingface_hub takes for it.
 func (c *Client) fetch(ctx context.Context, m *Model, f File, report func(int64)) error {
+	if m.inSnapshot(f) {
+		return nil
+	}
+	if err := checkDigests([]File{f}); err != nil {
+		return err
+	}
 	blob := m.repo.blob(f)
 	for _, path := range []string{blob, m.repo.lock(f)} {
 		if err := os.MkdirAll(filepath.Dir(path), dirMode); err != nil {
-			return fmt.Errorf("%w: set HF_HOME to a folder that can be written", err)
+			return unwritable(err)
 		}
 	}
 	lock := flock.New(m.repo.lock(f), flock.SetPermissions(fileMode))
 	defer lock.Close()
 	for {
 		if locked, err := lock.TryLock(); err != nil {
-			return err
+			return unwritable(err)
 		} else if locked {
 			break
 		}
@@ -76,15 +97,28 @@ func (c *Client) fetch(ctx context.Context, m *Model, f File, report func(int64)
 			return err
 		}
 	}
-	if hasSize(m.repo.snapshot(m.listing.Commit, f.Name), f.Size) {
+	if m.inSnapshot(f) {
 		return nil
 	}
-	if !hasSize(blob, f.Size) {
-		if err := c.fetchBlob(ctx, c.fileURL(m, f), f, blob, report); err != nil {
+	if !isIntact(blob, f) {
+		if err := c.fetchBlob(ctx, c.fileURL(m.repo.name, m.listing.Commit, f), f, blob, report); err != nil {
 			return err
 		}
 	}
 	return m.repo.link(m.listing.Commit, f)
+}
+
+// isIntact checks a blob that is about to get a name. Someone told to download a
+// damaged file again deletes its name, which leaves the blob.
+func isIntact(blob string, f File) bool {
+	file, err := os.Open(blob)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	hasher := newHasher(f)
+	_, err = io.Copy(hasher, file)
+	return err == nil && hex.EncodeToString(hasher.Sum(nil)) == f.Digest
 }
 
 func (c *Client) fetchBlob(ctx context.Context, address *url.URL, f File, blob string, report func(int64)) error {
@@ -126,10 +160,8 @@ func (c *Client) complete(ctx context.Context, address *url.URL, t *transfer) er
 		if t.have > most {
 			failures, most = 0, t.have
 		}
-		if failures++; !errors.Is(err, ErrNoNetwork) || failures == maxAttempts {
-			return err
-		}
-		if err := pause(ctx, c.backoff<<(failures-1)); err != nil {
+		failures++
+		if err := c.backOff(ctx, err, failures); err != nil {
 			return err
 		}
 	}
@@ -153,7 +185,7 @@ func (t *transfer) receive(resp *http.Response) error {
 		if err := t.restart(); err != nil {
 			return err
 		}
-	} else if !strings.HasPrefix(resp.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", t.have)) {
+	} else if !startsAt(resp, t.have) {
 		return errCorrupt
 	}
 	// One byte more than is due shows up a body that is too long.

@@ -4,13 +4,12 @@ package hub
 
 import (
 	"cmp"
+	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,12 +25,18 @@ var (
 
 // Client is one hub and one cache. It is safe for concurrent use.
 type Client struct {
+	// Notify hears of waits and of files that were done without. Calls may overlap.
+	Notify func(message string)
+
 	endpoint *url.URL
 	cacheDir string
 	offline  bool
 	stall    time.Duration // the longest silence from a server
 	backoff  time.Duration // the first pause between attempts
-	http     *http.Client
+	pause    func(context.Context, time.Duration) error
+	// impatient gives up at a request's first failure.
+	impatient bool
+	http      *http.Client
 }
 
 // FromEnv returns a client set up by the variables that huggingface_hub reads.
@@ -58,6 +63,8 @@ func FromEnv() (*Client, error) {
 		seconds = 30
 	}
 	return &Client{
+		Notify:   func(string) {},
+		pause:    pause,
 		endpoint: endpoint,
 		cacheDir: cacheDir,
 		offline:  slices.Contains([]string{"1", "on", "yes", "true"}, strings.ToLower(os.Getenv("HF_HUB_OFFLINE"))),
@@ -85,22 +92,4 @@ func inside(dir, name string) string {
 		return ""
 	}
 	return filepath.Join(dir, name)
-}
-
-var namePattern = regexp.MustCompile(`^(?:(?:https://)?(?:huggingface\.co|hf\.co)/)?(\w[\w.-]{0,95}/\w[\w.-]{0,95})(?::([\w./-]+))?$`)
-
-// IsName reports whether s has the form owner/repo or owner/repo:TAG. So does
-// many a relative path: look for a file of that name first.
-func IsName(s string) bool {
-	_, _, err := parseName(s)
-	return err == nil
-}
-
-func parseName(s string) (repo, tag string, err error) {
-	m := namePattern.FindStringSubmatch(s)
-	if m == nil || strings.Contains(m[1], "..") || strings.Contains(m[1], "--") ||
-		m[2] == "" && (strings.HasSuffix(s, ".gguf") || strings.HasSuffix(s, ".safetensors")) {
-		return "", "", fmt.Errorf("%q is not a model's name: write owner/repo or owner/repo:Q4_K_M", s)
-	}
-	return m[1], m[2], nil
 }

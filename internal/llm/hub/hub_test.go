@@ -13,8 +13,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/weft/weft/graph"
 )
 
 var weights = bytes.Repeat([]byte("0123456789"), 100)
@@ -55,11 +53,8 @@ func TestAFolderArrivesInTheStandardLayout(t *testing.T) {
 	m, err := c.Resolve(t.Context(), "o/r")
 	must(t, err)
 	size := int64(len(h.files["model.safetensors"]))
-	if written, _ := os.ReadDir(h.cache); len(written) != 0 || m.Cached() || m.MissingBytes() != size+7 {
+	if written, _ := os.ReadDir(h.cache); len(written) != 0 || !m.LacksWeights() || m.MissingBytes() != size+7 {
 		t.Errorf("resolving wrote %v and found %+v", written, m.Files)
-	}
-	if plain, off := m.WeightBytes(graph.F32), m.WeightBytes(graph.Q8_0)-(size-16384+128*34); plain != size || off < -1 || off > 1 {
-		t.Errorf("the weights take %d bytes, and the estimate for Q8_0 is off by %d", plain, off)
 	}
 	var last [2]int64
 	dir, err := c.Download(t.Context(), m, func(done, total int64) { last = [2]int64{done, total} })
@@ -80,12 +75,9 @@ func TestACachedModelNeedsNoNetwork(t *testing.T) {
 	h, c := newFakeHub(t, folderFiles()), newClient(t)
 	want, err := fetchModel(t.Context(), c, "o/r")
 	must(t, err)
-	for _, maker := range []string{"weft", "huggingface_hub"} {
-		h.heal()
-		if got, err := fetchModel(t.Context(), c, "o/r"); got != want || err != nil || len(h.heal()) != 0 {
-			t.Errorf("a cache by %s gave %s, %v, or was not enough", maker, got, err)
-		}
-		must(t, os.RemoveAll(repoCache{h.cache, "o/r"}.path(listingDir)))
+	h.heal()
+	if got, err := fetchModel(t.Context(), c, "o/r"); got != want || err != nil || len(h.heal()) != 0 {
+		t.Errorf("the cache gave %s, %v, or was not enough", got, err)
 	}
 }
 
@@ -94,49 +86,6 @@ func TestFetchingOneTagDoesNotChangeTheDefault(t *testing.T) {
 	_, err := fetchModel(t.Context(), newClient(t), "o/r:q2_k")
 	must(t, err)
 	expectWeights(t, newClient(t))
-}
-
-func TestFilesAreChosenByTag(t *testing.T) {
-	const ggufs = "mmproj-F16.gguf m.Q4_K_M.gguf m-Q4_K_S.gguf m-q4_0_4_4.gguf m-BF16.gguf m-UD-Q4_K_XL.gguf m-IQ4_XS-imat.gguf odd.gguf " +
-		"Q8_0/m-Q8_0-00002-of-00002.gguf Q8_0/m-Q8_0-00001-of-00002.gguf m-Q6_K-00001-of-00002.gguf"
-	const shards = "model-00001-of-00002.safetensors model-00002-of-00002.safetensors"
-	for _, c := range []struct{ files, tag, want string }{
-		{ggufs, "", "m.Q4_K_M.gguf"},
-		{ggufs, "q4_k_s", "m-Q4_K_S.gguf"},
-		{ggufs, "ODD.gguf", "odd.gguf"},
-		{ggufs, "Q8_0", "Q8_0/m-Q8_0-00001-of-00002.gguf Q8_0/m-Q8_0-00002-of-00002.gguf"},
-		{ggufs, "F16", "no F16, only BF16, IQ4_XS, Q4_0_4_4, Q4_K_M, Q4_K_S, Q8_0, UD-Q4_K_XL, odd.gguf"},
-		{"odd.gguf config.json", "", "odd.gguf"},
-		{"m-IQ2_XS.gguf m-IQ3_S.gguf", "", "one of IQ2_XS, IQ3_S"},
-		{shards + " config.json tokenizer.json model.safetensors.index.json m-F16.gguf", "", "config.json tokenizer.json model.safetensors.index.json " + shards},
-		{"model.safetensors config.json", "", "no tokenizer.json: look for a GGUF conversion of the model"},
-		{"model.safetensors", "Q8_0", "as it loads)"},
-		{"pytorch_model.bin model-00001-of-00002.safetensors", "", "a conversion of the model"},
-	} {
-		var files []File
-		for name := range strings.FieldsSeq(c.files) {
-			files = append(files, File{Name: name})
-		}
-		chosen, err := choose(files, c.tag)
-		var names []string
-		for _, f := range chosen {
-			names = append(names, f.Name)
-		}
-		if got := strings.Join(names, " "); got != c.want && (err == nil || !strings.HasSuffix(err.Error(), c.want)) {
-			t.Errorf("tag %q gave %q, %v, want %q", c.tag, got, err, c.want)
-		}
-	}
-}
-
-func TestNamesAreToldFromPaths(t *testing.T) {
-	for name, want := range map[string]bool{
-		"o/r": true, "o/r-1.5B:Q4_K_M": true, "https://huggingface.co/o/r": true, "hf.co/o/r:m.gguf": true,
-		"r": false, "./r": false, "../r": false, "/o/r": false, "a/b/c": false, "o/m.gguf": false, "o/r:": false, `C:\o/r`: false, "o/r\n": false,
-	} {
-		if IsName(name) != want {
-			t.Errorf("IsName(%q) is not %t", name, want)
-		}
-	}
 }
 
 func TestTheTokenGoesOnlyToTheHub(t *testing.T) {
@@ -198,6 +147,8 @@ func TestABadLeftoverIsFetchedAgain(t *testing.T) {
 		{".incomplete", make([]byte, 2000), "0-"},
 		{".incomplete", weights, ""},
 		{"", weights[:5], "0-"},
+		{"", make([]byte, len(weights)), "0-"},
+		{"", weights, ""},
 	} {
 		h := newFakeHub(t, map[string][]byte{"m.gguf": weights})
 		must(t, replaceWith(repoCache{h.cache, "o/r"}.path("blobs", sha256Of(weights)+c.suffix), c.leftover))

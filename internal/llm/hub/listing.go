@@ -46,17 +46,20 @@ func (f File) isSafe() bool {
 		!strings.ContainsFunc(f.Name, unicode.IsControl) && f.Size >= 0 && f.Size <= maxFileBytes
 }
 
-// list asks for the commit first, so that all files come from the same one.
-func (c *Client) list(ctx context.Context, repo string) (listing, error) {
+func (c *Client) latestCommit(ctx context.Context, repo string) (string, error) {
 	var info struct{ SHA string }
 	if _, err := getJSON(ctx, c, c.endpoint.JoinPath("api/models", repo, "revision/main"), &info); err != nil {
-		return listing{}, err
+		return "", err
 	}
 	if !digestPattern.MatchString(info.SHA) {
-		return listing{}, errors.New("the hub names no valid commit: check HF_ENDPOINT")
+		return "", errors.New("the hub names no valid commit: check HF_ENDPOINT")
 	}
-	l := listing{Commit: info.SHA}
-	page := c.endpoint.JoinPath("api/models", repo, "tree", info.SHA)
+	return info.SHA, nil
+}
+
+func (c *Client) list(ctx context.Context, repo, commit string) (listing, error) {
+	l := listing{Commit: commit}
+	page := c.endpoint.JoinPath("api/models", repo, "tree", commit)
 	page.RawQuery = "recursive=true"
 	for range maxPages {
 		var entries []struct {

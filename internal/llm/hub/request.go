@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 )
 
@@ -29,9 +30,12 @@ func (a authorizer) RoundTrip(req *http.Request) (*http.Response, error) {
 	return http.DefaultTransport.RoundTrip(req)
 }
 
-// get passes a successful response to read. Its body fails with ErrNoNetwork if
+// getOnce passes a successful response to read. Its body fails with ErrNoNetwork if
 // it breaks off or stalls.
-func (c *Client) get(ctx context.Context, address *url.URL, byteRange string, read func(*http.Response) error) error {
+func (c *Client) getOnce(ctx context.Context, address *url.URL, byteRange string, read func(*http.Response) error) error {
+	if c.offline {
+		return fmt.Errorf("%w (HF_HUB_OFFLINE is set)", ErrNoNetwork)
+	}
 	watched, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watchdog := time.AfterFunc(c.stall, func() { cancel(fmt.Errorf("%s sent nothing for %v", address.Host, c.stall)) })
@@ -96,7 +100,9 @@ func statusError(resp *http.Response) error {
 		return errGatedAdvice
 	case status == http.StatusNotFound || status == http.StatusUnauthorized: // the hub's answer to strangers
 		return fmt.Errorf("%w: check the name, and HF_TOKEN if the model is private", ErrNotFound)
-	case status == http.StatusTooManyRequests || status >= http.StatusInternalServerError:
+	case status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable && resp.Header.Get("Retry-After") != "":
+		return busyError{status, askedWait(resp.Header)}
+	case status >= http.StatusInternalServerError:
 		return fmt.Errorf("%w (it answers %d %s)", ErrNoNetwork, status, http.StatusText(status))
 	default:
 		return fmt.Errorf("the hub answers %d %s", status, http.StatusText(status))
@@ -115,26 +121,48 @@ func getJSON[T any](ctx context.Context, c *Client, address *url.URL, into *T) (
 	return header, err
 }
 
-func (c *Client) fileURL(m *Model, f File) *url.URL {
-	return c.endpoint.JoinPath(m.repo.name, "resolve", m.listing.Commit, (&url.URL{Path: f.Name}).EscapedPath())
+func (c *Client) fileURL(repo, commit string, f File) *url.URL {
+	return c.endpoint.JoinPath(repo, "resolve", commit, (&url.URL{Path: f.Name}).EscapedPath())
 }
 
-// readerAt adapts a function to io.ReaderAt.
-type readerAt func(p []byte, offset int64) (int, error)
-
-func (r readerAt) ReadAt(p []byte, offset int64) (int, error) { return r(p, offset) }
-
-func (c *Client) remoteFile(ctx context.Context, address *url.URL) io.ReaderAt {
-	return readerAt(func(p []byte, offset int64) (n int, err error) {
-		err = c.get(ctx, address, fmt.Sprintf("%d-%d", offset, offset+int64(len(p))-1), func(resp *http.Response) error {
-			if resp.StatusCode != http.StatusPartialContent {
-				if _, err := io.CopyN(io.Discard, resp.Body, offset); err != nil {
-					return err
-				}
-			}
-			n, err = io.ReadFull(resp.Body, p)
+// readRange fills p from a file on the hub.
+func (c *Client) readRange(ctx context.Context, address *url.URL, p []byte, offset int64) error {
+	if len(p) == 0 {
+		return nil
+	}
+	receive := func(resp *http.Response) (err error) {
+		if resp.StatusCode != http.StatusPartialContent {
+			_, err = io.CopyN(io.Discard, resp.Body, offset)
+		} else if !startsAt(resp, offset) {
+			return errCorrupt
+		}
+		if err == nil {
+			_, err = io.ReadFull(resp.Body, p)
+		}
+		if err != nil && ctx.Err() == nil && !errors.Is(err, ErrNoNetwork) {
+			return fmt.Errorf("%w (the file stopped early)", ErrNoNetwork)
+		}
+		return err
+	}
+	for failures := 1; ; failures++ {
+		err := c.get(ctx, address, fmt.Sprintf("%d-%d", offset, offset+int64(len(p))-1), receive)
+		if err == nil {
+			return nil
+		}
+		if err := c.backOff(ctx, err, failures); err != nil {
 			return err
-		})
-		return n, err
-	})
+		}
+	}
+}
+
+func startsAt(resp *http.Response, offset int64) bool {
+	return strings.HasPrefix(resp.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", offset))
+}
+
+// backOff pauses before another attempt, or returns err if none is to follow.
+func (c *Client) backOff(ctx context.Context, err error, failures int) error {
+	if !errors.Is(err, ErrNoNetwork) || failures == maxAttempts || c.offline || c.impatient {
+		return err
+	}
+	return c.pause(ctx, c.backoff<<(failures-1))
 }

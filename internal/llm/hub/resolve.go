@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
-	"strings"
-
-	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/safetensors"
 )
+
+// maxIndexBytes is several times the largest index of shards in use.
+const maxIndexBytes = 64 << 20
 
 // Model is the files that a name stands for.
 type Model struct {
@@ -20,27 +18,17 @@ type Model struct {
 
 	repo    repoCache
 	listing listing
-	fromHub bool
-	// matrixDensity is the elements of quantisable matrices per byte of
-	// safetensors, and matrixShare the part of those bytes that they take.
-	matrixDensity, matrixShare float64
+	latest  bool // the listing is the hub's main branch, and is not yet saved
 }
 
-// Resolve finds a model's files and downloads none of them. A model that is all
-// in the cache is found without the network, and so is not updated.
+// Resolve finds a model's files and downloads none of them. A model whose weights
+// are in the cache stays at their commit, and so is not updated.
 func (c *Client) Resolve(ctx context.Context, name string) (*Model, error) {
-	repoName, tag, err := parseName(name)
+	parsed, err := parseName(name)
 	if err != nil {
 		return nil, err
 	}
-	repo := repoCache{c.cacheDir, repoName}
-	m := resolveFromCache(repo, tag)
-	if m == nil {
-		m, err = c.resolveFromHub(ctx, repo, tag)
-	}
-	if err == nil {
-		err = c.measure(ctx, m)
-	}
+	m, err := c.resolve(ctx, repoCache{c.cacheDir, parsed.repo}, parsed)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -48,74 +36,140 @@ func (c *Client) Resolve(ctx context.Context, name string) (*Model, error) {
 	return m, nil
 }
 
-func resolveFromCache(repo repoCache, tag string) *Model {
-	for _, l := range repo.listings() {
-		files, err := choose(l.Files, tag)
-		if err != nil {
-			continue
-		}
-		for i, f := range files {
-			files[i].Cached = hasSize(repo.snapshot(l.Commit, f.Name), f.Size)
-		}
-		if m := (&Model{Files: files, repo: repo, listing: l}); m.Cached() {
-			return m
+func (c *Client) resolve(ctx context.Context, repo repoCache, name modelName) (*Model, error) {
+	listings := repo.listings()
+	var failure error
+	if main := repo.mainCommit(); main != "" && (len(listings) == 0 || listings[0].Commit != main) {
+		s := repo.readSnapshot(main)
+		if m, err := repo.model(s.listing, name); err == nil {
+			if s.hasNamed(name) {
+				return m, nil
+			}
+			var l listing
+			if l, failure = c.adopt(ctx, s); failure == nil {
+				listings = slices.Insert(listings, 0, l)
+			} else if ctx.Err() == nil && s.suffices(m, name) {
+				return m, nil
+			} else {
+				failure = fmt.Errorf("%w, and the cache may have only part of the repository (to use that part as it is, name %s)", failure, m.path())
+			}
 		}
 	}
-	return nil
+	if m := repo.cachedModel(listings, name); m != nil {
+		return m, nil
+	}
+	if errors.Is(failure, ErrNoNetwork) {
+		return nil, failure
+	}
+	m, err := c.latestModel(ctx, repo, name)
+	if errors.Is(err, ErrNoNetwork) {
+		err = fmt.Errorf("%w%s", err, repo.describeCached(listings))
+	}
+	return m, err
 }
 
-func (c *Client) resolveFromHub(ctx context.Context, repo repoCache, tag string) (*Model, error) {
-	if c.offline {
-		return nil, fmt.Errorf("%w (HF_HUB_OFFLINE is set, and the model is not in %s)", ErrNoNetwork, c.cacheDir)
+// adopt asks the hub what the repository had at the commit of another program's snapshot.
+func (c *Client) adopt(ctx context.Context, s snapshot) (listing, error) {
+	l, err := c.list(ctx, s.repo.name, s.Commit)
+	if err == nil && checkDigests(l.Files) == nil {
+		_ = s.repo.save(l) // with a cache that is read-only, the hub is asked each time
 	}
-	l, err := c.list(ctx, repo.name)
+	return l, err
+}
+
+// model chooses from a listing with no use of the network.
+func (r repoCache) model(l listing, name modelName) (*Model, error) {
+	files, err := choose(l.Files, name, func(f File) ([]byte, error) { return os.ReadFile(r.snapshot(l.Commit, f.Name)) })
 	if err != nil {
 		return nil, err
 	}
-	files, err := choose(l.Files, tag)
-	if err != nil {
-		return nil, err
-	}
-	if err := checkDigests(files); err != nil {
-		return nil, err
-	}
+	return newModel(r, l, files), nil
+}
+
+func newModel(repo repoCache, l listing, files []File) *Model {
+	m := &Model{Files: files, repo: repo, listing: l}
 	for i, f := range files {
-		files[i].Cached = hasSize(repo.blob(f), f.Size) || hasSize(repo.snapshot(l.Commit, f.Name), f.Size)
+		files[i].Cached = m.cachedPath(f) != ""
 	}
-	return &Model{Files: files, repo: repo, listing: l, fromHub: true}, nil
+	return m
 }
 
-// measure reads the header of the first safetensors file, which stands for all.
-func (c *Client) measure(ctx context.Context, m *Model) error {
-	i := slices.IndexFunc(m.Files, func(f File) bool { return strings.HasSuffix(f.Name, ".safetensors") })
-	if i < 0 {
-		return nil
-	}
-	f := m.Files[i]
-	var source io.ReaderAt
-	if file, err := os.Open(m.repo.snapshot(m.listing.Commit, f.Name)); err == nil {
-		defer file.Close()
-		source = file
-	} else {
-		source = c.remoteFile(ctx, c.fileURL(m, f))
-	}
-	entries, err := safetensors.ReadHeader(source, f.Size)
-	if errors.Is(err, ErrGated) || errors.Is(err, ErrNotFound) || errors.Is(err, ErrNoNetwork) || ctx.Err() != nil {
-		return err
-	}
-	// A bad header is left to the model's reader, which knows what to say.
-	for name, entry := range entries {
-		if t, err := entry.Tensor(name); err == nil && len(t.Shape) == 2 && t.Shape[0]%graph.Q8_0.BlockLen() == 0 {
-			m.matrixDensity += float64(t.Shape[0]*t.Shape[1]) / float64(f.Size)
-			m.matrixShare += float64(t.Bytes()) / float64(f.Size)
+// cachedModel finds a model that can run, or else one that lacks only small files.
+func (r repoCache) cachedModel(listings []listing, name modelName) (found *Model) {
+	for _, l := range listings {
+		m, err := r.model(l, name)
+		switch {
+		case err != nil || m.LacksWeights():
+		case m.canRun():
+			return m
+		case found == nil && checkDigests(m.Files) == nil:
+			found = m
 		}
 	}
-	return nil
+	return found
 }
 
-// Cached reports whether Download has nothing to fetch.
-func (m *Model) Cached() bool {
-	return !slices.ContainsFunc(m.Files, func(f File) bool { return !f.Cached })
+// describeCached tells someone without a network what can be had all the same.
+func (r repoCache) describeCached(listings []listing) string {
+	for _, l := range listings {
+		held := filter(l.Files, func(f File) bool { return hasSize(r.snapshot(l.Commit, f.Name), f.Size) })
+		if tags := choices(ggufSets(held, r.name)); tags != "" {
+			return ", and the cache has only " + tags + " (add one to the name after a colon)"
+		}
+	}
+	return ""
+}
+
+func (c *Client) latestModel(ctx context.Context, repo repoCache, name modelName) (*Model, error) {
+	commit, err := c.latestCommit(ctx, repo.name)
+	if err != nil {
+		return nil, err
+	}
+	l, err := c.list(ctx, repo.name, commit)
+	if err != nil {
+		return nil, err
+	}
+	files, err := choose(l.Files, name, func(f File) ([]byte, error) {
+		if f.Size > maxIndexBytes {
+			return nil, fmt.Errorf("it has %d bytes, and the limit is %d", f.Size, maxIndexBytes)
+		}
+		text := make([]byte, f.Size)
+		return text, c.readRange(ctx, c.fileURL(repo.name, commit, f), text, 0)
+	})
+	if err == nil {
+		err = checkDigests(files)
+	}
+	if err != nil {
+		return nil, err
+	}
+	m := newModel(repo, l, files)
+	m.latest = true
+	return m, nil
+}
+
+// LacksWeights reports whether Download has weights to fetch.
+func (m *Model) LacksWeights() bool {
+	return slices.ContainsFunc(m.Files, func(f File) bool { return f.isWeights() && !f.Cached })
+}
+
+// canRun reports whether the snapshot lacks nothing but extra files.
+func (m *Model) canRun() bool {
+	return !slices.ContainsFunc(m.Files, func(f File) bool { return !f.isExtra() && !m.inSnapshot(f) })
+}
+
+func (m *Model) inSnapshot(f File) bool {
+	return hasSize(m.repo.snapshot(m.listing.Commit, f.Name), f.Size)
+}
+
+// cachedPath is where the cache has f, or empty.
+func (m *Model) cachedPath(f File) string {
+	if m.inSnapshot(f) {
+		return m.repo.snapshot(m.listing.Commit, f.Name)
+	}
+	if digestPattern.MatchString(f.Digest) && hasSize(m.repo.blob(f), f.Size) {
+		return m.repo.blob(f)
+	}
+	return ""
 }
 
 // MissingBytes is the size of the files that Download has to fetch.
@@ -128,27 +182,15 @@ func (m *Model) MissingBytes() (total int64) {
 	return total
 }
 
-// WeightBytes estimates the memory that the weights take when loaded. A type
-// that is not quantised leaves them as they are, and so does a GGUF model.
-func (m *Model) WeightBytes(quantize graph.Type) (total int64) {
-	for _, f := range m.Files {
-		if isGGUF(f) || strings.HasSuffix(f.Name, ".safetensors") {
-			total += f.Size
-		}
+// Choices lists the types and files of GGUF models that the repository has.
+func (m *Model) Choices() string { return choices(ggufSets(m.listing.Files, m.repo.name)) }
+
+// entry is the name by which the model opens: its first GGUF file, or else its folder.
+func (m *Model) entry() string {
+	if m.Files[0].isGGUF() {
+		return m.Files[0].Name
 	}
-	if !quantize.Quantized() {
-		return total
-	}
-	elementBytes := float64(quantize.BlockBytes()) / float64(quantize.BlockLen())
-	return total + int64(float64(total)*(m.matrixDensity*elementBytes-m.matrixShare))
+	return ""
 }
 
-func isGGUF(f File) bool { return strings.HasSuffix(strings.ToLower(f.Name), ".gguf") }
-
-// path is the model's first GGUF file, or else its folder.
-func (m *Model) path() string {
-	if isGGUF(m.Files[0]) {
-		return m.repo.snapshot(m.listing.Commit, m.Files[0].Name)
-	}
-	return m.repo.snapshot(m.listing.Commit, "")
-}
+func (m *Model) path() string { return m.repo.snapshot(m.listing.Commit, m.entry()) }
