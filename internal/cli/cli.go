@@ -30,9 +30,7 @@ func Main(root *cobra.Command) int {
 	context.AfterFunc(ctx, stop)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.Version = fmt.Sprintf("%s (protocol %d)", protocol.Release(), protocol.Version)
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w: see `%s --help`", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(pointToHelp)
 	switch err := root.ExecuteContext(ctx); {
 	case err == nil:
 		return 0
@@ -45,13 +43,22 @@ func Main(root *cobra.Command) int {
 	}
 }
 
+func pointToHelp(cmd *cobra.Command, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: see `%s --help`", err, cmd.CommandPath())
+}
+
 // Command completes cmd with the flags of its settings S, and with run.
 func Command[S any](cmd *cobra.Command, run func(ctx context.Context, settings *S, args []string) error) *cobra.Command {
 	settings := new(S)
 	config.Bind(cmd.Flags(), settings)
-	if cmd.Args == nil {
-		cmd.Args = cobra.NoArgs
+	checkArgs := cmd.Args
+	if checkArgs == nil {
+		checkArgs = cobra.NoArgs
 	}
+	cmd.Args = func(cmd *cobra.Command, args []string) error { return pointToHelp(cmd, checkArgs(cmd, args)) }
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := config.Load(cmd.Flags(), allKeys()...); err != nil {
 			return err

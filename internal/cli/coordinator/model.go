@@ -70,6 +70,8 @@ func (l *loaded) start(ctx context.Context, s cli.Speculation) (err error) {
 
 func (l *loaded) advise(err error) error { return adviseOnFit(l.model, l.network, l.moreMemory, err) }
 
+const smallerWeights = "choose a smaller quantisation (--quantize makes one of an unquantised model)"
+
 // adviseOnFit adds what to do about a model that does not fit.
 func adviseOnFit(m *model.Model, network *arch.Network, moreMemory string, err error) error {
 	short, ok := errors.AsType[*split.FitError](err)
@@ -82,7 +84,7 @@ func adviseOnFit(m *model.Model, network *arch.Network, moreMemory string, err e
 			stateBytes += n.MaxBytes()
 		}
 	}
-	advice := "choose a smaller quantisation"
+	advice := smallerWeights
 	limits := network.Limits
 	flag, have, least := "--context", int64(limits.Context), int64(graph.PageSize)
 	if !network.Embeds() && limits.Pages() > arch.PagesFor(limits.Context) {

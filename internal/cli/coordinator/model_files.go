@@ -140,7 +140,7 @@ func checkFit(ctx context.Context, c *connection, weightBytes int64) error {
 		}
 	}
 	if short.Free() < weightBytes {
-		return fmt.Errorf("the model does not fit: %w: %s, or choose a smaller quantisation", short, c.moreMemory)
+		return fmt.Errorf("the model does not fit: %w: %s, or %s", short, c.moreMemory, smallerWeights)
 	}
 	return nil
 }

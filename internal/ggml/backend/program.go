@@ -89,7 +89,7 @@ func (d *Device) room(g *graph.Graph) (scratch, tables int64, err error) {
 			own = rule.needs(n)
 		}
 		if max(n.MaxBytes(), own.scratch, own.tables) > math.MaxUint32 {
-			return 0, 0, fmt.Errorf("%s needs a tensor of 4 GiB or more, which is %w %s: lower --context or --batch", n, devices.ErrUnsupported, d.name)
+			return 0, 0, fmt.Errorf("%s needs a tensor of 4 GiB or more, which is %w %s: use a device of another kind or, for a model, a smaller context or batch", n, devices.ErrUnsupported, d.name)
 		}
 		if rule.lower == nil {
 			continue
