@@ -36,8 +36,8 @@ var emitted = strings.Fields(`ADD ARGSORT CLAMP CONT CPY DIV FLASH_ATTN_EXT GEGL
 
 // notEmitted matches the only refusals that those ops may meet: of types and
 // variants that llama.cpp does not use for a model that weft can load.
-var notEmitted = regexp.MustCompile(`the type (iq[123]_\w+|tq\w+|nvfp4|q[12]_0|i8|i16|i64) |several positions|ranking more than` +
-	`|a table of i32|(writing rows of|converting \w+ to) (i32|q4_1|q5_\d|q\d_k|iq4_\w+|mxfp4) |copying \w+ into`)
+var notEmitted = regexp.MustCompile(`the type (i8|i16|i64) |several positions|ranking more than` +
+	`|a table of i32|(writing rows of|converting \w+ to) (i32|q4_1|q[125]_\d|q\d_k|[it]q\d_\w+|\w\wfp4) |copying \w+ into`)
 
 // chains are the suite's cases of several nodes, which it does not list.
 var chains = strings.Fields(`ADD_RMS_NORM MUL_MAT_ID_FUSION MUL_MAT_VEC_FUSION NORM_MUL_ADD RELU_SQR RMS_NORM_MUL_ADD
@@ -46,7 +46,7 @@ var chains = strings.Fields(`ADD_RMS_NORM MUL_MAT_ID_FUSION MUL_MAT_VEC_FUSION N
 // shortBytes is the most memory that a case may have with -short.
 const shortBytes = 4 << 20
 
-// withoutGrids leaves out types that weft lacks, and whose tables ggml is slow to build.
+// withoutGrids leaves out the types whose tables ggml is slow to build.
 const withoutGrids = `^(?!.*iq[123]_)`
 
 // shortFilters choose the cases that run with -short. Of attention's thousands,

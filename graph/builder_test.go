@@ -125,6 +125,6 @@ func TestTypesAreKnownByNameInAnyCase(t *testing.T) {
 			t.Errorf("%s is read as %s, %v", typ, got, err)
 		}
 	}
-	_, err := ParseType("iq3_s")
-	wantError(t, err, `unknown type "iq3_s": use one of f32, f16`)
+	_, err := ParseType("iq9_s")
+	wantError(t, err, `unknown type "iq9_s": use one of f32, f16`)
 }

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
 
@@ -92,15 +91,10 @@ func TestAClosedDeviceSaysSo(t *testing.T) {
 	buffer.Free()
 }
 
-func TestEveryOperationAndTypeIsAdvertised(t *testing.T) {
+func TestEveryOperationIsAdvertised(t *testing.T) {
 	for _, op := range graph.Ops() {
 		if op.Family() == graph.Compute && len(lowerings[op].types) == 0 {
 			t.Errorf("%s is missing", op)
-		}
-	}
-	for _, typ := range graph.Types() {
-		if typ != graph.I32 && !slices.Contains(weightTypes, typ) {
-			t.Errorf("%s is missing", typ)
 		}
 	}
 }

@@ -57,6 +57,9 @@ func TestEachVersionNumbersItsOwnOps(t *testing.T) {
 
 func TestEveryTypeOfWeftHasGGMLsLayout(t *testing.T) {
 	for _, ours := range graph.Types() {
+		if ours == graph.F8_E4M3 { // weft's own
+			continue
+		}
 		if got, want := types[Type(ours)], (typeTraits{ours.String(), ours.BlockLen(), ours.BlockBytes()}); got != want {
 			t.Errorf("got %v, want %v", got, want)
 		}

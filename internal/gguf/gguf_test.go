@@ -153,7 +153,7 @@ func TestBadFilesAreRefusedByNameAndCause(t *testing.T) {
 		"9 dimensions":      patched(dimsAt, 9),
 		"not whole q8_0":    patched(dimsAt+4, 33),
 		"impossible shape":  patched(dimsAt+4+7, 0x40),
-		"IQ3_XXS":           patched(dimsAt+4+16, 18),
+		"Q8_K":              patched(dimsAt+4+16, 15),
 		"number 264":        patched(dimsAt+4+16, 8, 1),
 		"not aligned":       patched(dimsAt+4+16+4, 1),
 		`"a" appears twice`: encode(t, &Metadata{}, vector("a"), vector("a")),

@@ -1,18 +1,29 @@
 package quant
 
 import (
-	"encoding/binary"
 	"math"
+
+	"github.com/weft/weft/graph"
 )
 
 // The types with 32 values to a block. Where values take four bits, byte i of
 // 16 holds value i in its low half and value i+16 in its high half. Where they
 // take five, bit i of a 32-bit word is the top bit of value i.
-//
-// Products are converted to float32 before an addition so that no platform
-// fuses the two, and all give the same bits.
+var blocksOf32 = map[graph.Type]format{
+	graph.Q4_0: {unpack: unpackQ40, encode: encodeQ40, tame: tameScale(0, 4.64)},
+	graph.Q4_1: {unpack: unpackQ41, hasOffset: true, tame: tameScaleAndOffset(0, 4.61, -7.5)},
+	graph.Q5_0: {unpack: unpackQ50, tame: tameScale(0, 9.25)},
+	graph.Q5_1: {unpack: unpackQ51, hasOffset: true, tame: tameScaleAndOffset(0, 9.23, -15.5)},
+	graph.Q8_0: {unpack: unpackQ80, decode: decodeQ80, encode: encodeQ80, tame: tameScale(0, 73.9)},
+}
 
 // Q8_0 is scale:f16, q:32×int8, and means scale·q.
+func unpackQ80(dst *Block, block []byte) {
+	dst.Scale = half(block)
+	copy(dst.bytes()[:], block[2:34])
+}
+
+// decodeQ80 saves a step for caches of keys and values, which are decoded often.
 func decodeQ80(dst []float32, block []byte) {
 	scale := half(block)
 	for i, q := range block[2:34] {
@@ -31,8 +42,9 @@ func encodeQ80(block []byte, src []float32) {
 }
 
 // Q4_0 is scale:f16, q:32×4 bits, and means scale·(q−8).
-func decodeQ40(dst []float32, block []byte) {
-	decodeCentred(dst, block[2:], 0, half(block), 8)
+func unpackQ40(dst *Block, block []byte) {
+	dst.Scale = half(block)
+	dst.setNibbles(block[2:], 0, 8)
 }
 
 func encodeQ40(block []byte, src []float32) {
@@ -46,34 +58,28 @@ func encodeQ40(block []byte, src []float32) {
 }
 
 // Q5_0 is scale:f16, top bits:32, q:32×4 bits, and means scale·(q−16).
-func decodeQ50(dst []float32, block []byte) {
-	decodeCentred(dst, block[6:], binary.LittleEndian.Uint32(block[2:]), half(block), 16)
+func unpackQ50(dst *Block, block []byte) {
+	dst.Scale = half(block)
+	dst.setNibbles(block[6:], le.Uint32(block[2:]), 16)
 }
 
 // Q4_1 is scale:f16, offset:f16, q:32×4 bits, and means scale·q + offset.
-func decodeQ41(dst []float32, block []byte) {
-	decodeCentred(dst, block[4:], 0, half(block), 0)
-	addOffset(dst, half(block[2:]))
+func unpackQ41(dst *Block, block []byte) {
+	dst.Scale, dst.Offset = half(block), half(block[2:])
+	dst.setNibbles(block[4:], 0, 0)
 }
 
 // Q5_1 is scale:f16, offset:f16, top bits:32, q:32×4 bits, and means scale·q + offset.
-func decodeQ51(dst []float32, block []byte) {
-	decodeCentred(dst, block[8:], binary.LittleEndian.Uint32(block[4:]), half(block), 0)
-	addOffset(dst, half(block[2:]))
+func unpackQ51(dst *Block, block []byte) {
+	dst.Scale, dst.Offset = half(block), half(block[2:])
+	dst.setNibbles(block[8:], le.Uint32(block[4:]), 0)
 }
 
-func decodeCentred(dst []float32, nibbles []byte, topBits uint32, scale float32, centre int32) {
-	for i, b := range nibbles[:16] {
-		first := int32(b&15) | int32(topBits>>i&1)<<4
-		second := int32(b>>4) | int32(topBits>>(i+16)&1)<<4
-		dst[i] = scale * float32(first-centre)
-		dst[i+16] = scale * float32(second-centre)
-	}
-}
-
-func addOffset(values []float32, offset float32) {
-	for i := range values {
-		values[i] += offset
+func (b *Block) setNibbles(nibbles []byte, topBits uint32, centre uint64) {
+	for i := range 2 {
+		eight := le.Uint64(nibbles[8*i:])
+		b.setEight(i, less(eight&(15*ones)|spreadBits[byte(topBits>>(8*i))]<<4, centre))
+		b.setEight(i+2, less(eight>>4&(15*ones)|spreadBits[byte(topBits>>(8*i+16))]<<4, centre))
 	}
 }
 

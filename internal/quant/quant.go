@@ -1,9 +1,11 @@
 // Package quant is the specification, in plain Go, of how each element type
 // stores its values. The layouts are ggml's, and little-endian.
+//
+// A type is its row in package graph and its decoder here. The CPU's kernels, the
+// device tests and random weights all follow from those two.
 package quant
 
 import (
-	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 
@@ -13,43 +15,44 @@ import (
 // format describes one type. Its functions take a single block or, for a type
 // that is not quantised, any number of values.
 type format struct {
+	// A type needs one of these. With unpack, products are computed on integers.
+	unpack func(dst *Block, block []byte)
 	decode func(dst []float32, block []byte)
-	encode func(block []byte, src []float32) // nil if weft only reads the type
+
+	hasOffset bool                              // unpack sets Offset
+	encode    func(block []byte, src []float32) // nil if weft only reads the type
 	// tame turns a block of random bytes into one whose values have about the
 	// given standard deviation, which may be negative to mirror them.
 	tame func(block []byte, deviation float32)
 }
 
-var formats = [256]format{
-	graph.F32:  {decodeF32, encodeF32, nil},
-	graph.F16:  {decodeF16, encodeF16, nil},
-	graph.BF16: {decodeBF16, encodeBF16, nil},
-	graph.I32:  {decodeI32, encodeI32, nil},
-	graph.Q4_0: {decodeQ40, encodeQ40, tameScale(0, 4.64)},
-	graph.Q4_1: {decodeQ41, nil, tameScaleAndOffset(0, 4.61, -7.5)},
-	graph.Q5_0: {decodeQ50, nil, tameScale(0, 9.25)},
-	graph.Q5_1: {decodeQ51, nil, tameScaleAndOffset(0, 9.23, -15.5)},
-	graph.Q8_0: {decodeQ80, encodeQ80, tameScale(0, 73.9)},
-	graph.Q2_K: {decodeQ2K, nil, tameScaleAndOffset(80, 13.9, 1.5)},
-	graph.Q3_K: {decodeQ3K, nil, tameScale(108, 43.3)},
-	graph.Q4_K: {decodeQ4K, nil, tameScaleAndOffset(0, 258, 7.5)},
-	graph.Q5_K: {decodeQ5K, nil, tameScaleAndOffset(0, 527, 15.5)},
-	graph.Q6_K: {decodeQ6K, nil, tameScale(208, 1366)},
-
-	graph.IQ4_NL: {decodeIQ4NL, nil, tameScale(0, 67.6)},
-	graph.IQ4_XS: {decodeIQ4XS, nil, tameScale(0, 1249)},
-	graph.MXFP4:  {decodeMXFP4, nil, tameExponent},
-}
+// formats joins the tables that stand beside each file's decoders.
+var formats = func() (all [256]format) {
+	for _, table := range []map[graph.Type]format{scalars, blocksOf32, blocksOf256, lookups, codeBooks, lowBits, smallFloats} {
+		for t, f := range table {
+			all[t] = f
+		}
+	}
+	return all
+}()
 
 // Decode fills dst, which is a whole number of blocks long, from the start of src.
 func Decode(t graph.Type, dst []float32, src []byte) {
-	decode, n, size := formats[t].decode, int(t.BlockLen()), int(t.BlockBytes())
-	if !t.Quantized() {
-		decode(dst, src)
-		return
-	}
-	for ; len(dst) > 0; dst, src = dst[n:], src[size:] {
-		decode(dst[:n], src[:size])
+	f, n, size := &formats[t], int(t.BlockLen()), int(t.BlockBytes())
+	switch {
+	case !t.Quantized():
+		f.decode(dst, src)
+	case f.decode != nil:
+		for ; len(dst) > 0; dst, src = dst[n:], src[size:] {
+			f.decode(dst[:n], src[:size])
+		}
+	default:
+		b := spareBlocks.Get().(*Block)
+		for ; len(dst) > 0; dst, src = dst[n:], src[size:] {
+			f.unpack(b, src[:size])
+			b.floats(dst[:n], f.hasOffset)
+		}
+		spareBlocks.Put(b)
 	}
 }
 
@@ -103,7 +106,7 @@ func Random(t graph.Type, dst []byte, rng *rand.Rand, magnitude float32) {
 
 func randomBytes(dst []byte, rng *rand.Rand) {
 	for ; len(dst) >= 8; dst = dst[8:] {
-		binary.LittleEndian.PutUint64(dst, rng.Uint64())
+		le.PutUint64(dst, rng.Uint64())
 	}
 	for i := range dst {
 		dst[i] = byte(rng.Uint32())

@@ -28,7 +28,8 @@ func digest(b []byte) string {
 	return hex.EncodeToString(sum[:8])
 }
 
-// The digests are of what gguf.quants.dequantize gives for the same bytes.
+// The digests are of what gguf.quants.dequantize gives for the same bytes. It lacks
+// Q1_0 and Q2_0, whose digests are from ggml, and F8_E4M3, which follows the OCP's formula.
 func TestDecodeGivesTheSameBitsAsTheGGUFPythonPackage(t *testing.T) {
 	want := map[graph.Type]string{
 		graph.F32:    "9ffc24fbd532a8de",
@@ -47,6 +48,20 @@ func TestDecodeGivesTheSameBitsAsTheGGUFPythonPackage(t *testing.T) {
 		graph.IQ4_NL: "9f20db69308b1bf4",
 		graph.IQ4_XS: "2ebdc45b6cc8ac03",
 		graph.MXFP4:  "4e250540b00816e5",
+
+		graph.IQ1_S:   "e0d47c8477fe6b8c",
+		graph.IQ1_M:   "7867e71d7c78384d",
+		graph.IQ2_XXS: "55cbe42fc173c8e4",
+		graph.IQ2_XS:  "61ed95961ac43f19",
+		graph.IQ2_S:   "491006105284d037",
+		graph.IQ3_XXS: "512b09d313930025",
+		graph.IQ3_S:   "65dd8a708d1ea66b",
+		graph.TQ1_0:   "779d4ad667ae8b6e",
+		graph.TQ2_0:   "0aa78fa5bdcdafcb",
+		graph.NVFP4:   "5c4fa0b7306ada94",
+		graph.Q1_0:    "c8d69157faf34a1c",
+		graph.Q2_0:    "de60257f2dc8ec9f",
+		graph.F8_E4M3: "16fcc8a9e956fd5a",
 	}
 	for _, typ := range graph.Types() {
 		if typ == graph.I32 {

@@ -3,7 +3,16 @@ package quant
 import (
 	"encoding/binary"
 	"math"
+
+	"github.com/weft/weft/graph"
 )
+
+var scalars = map[graph.Type]format{
+	graph.F32:  {decode: decodeF32, encode: encodeF32},
+	graph.F16:  {decode: decodeF16, encode: encodeF16},
+	graph.BF16: {decode: decodeBF16, encode: encodeBF16},
+	graph.I32:  {decode: decodeI32, encode: encodeI32},
+}
 
 // F16ToF32 widens an IEEE 754 half-precision number, exactly.
 func F16ToF32(h uint16) float32 {
@@ -45,18 +54,20 @@ func F32ToBF16(f float32) uint16 {
 	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
 }
 
-func half(b []byte) float32       { return F16ToF32(binary.LittleEndian.Uint16(b)) }
-func putHalf(b []byte, f float32) { binary.LittleEndian.PutUint16(b, F32ToF16(f)) }
+var le = binary.LittleEndian
+
+func half(b []byte) float32       { return F16ToF32(le.Uint16(b)) }
+func putHalf(b []byte, f float32) { le.PutUint16(b, F32ToF16(f)) }
 
 func decodeF32(dst []float32, src []byte) {
 	for i := range dst {
-		dst[i] = math.Float32frombits(binary.LittleEndian.Uint32(src[4*i:]))
+		dst[i] = math.Float32frombits(le.Uint32(src[4*i:]))
 	}
 }
 
 func encodeF32(dst []byte, src []float32) {
 	for i, x := range src {
-		binary.LittleEndian.PutUint32(dst[4*i:], math.Float32bits(x))
+		le.PutUint32(dst[4*i:], math.Float32bits(x))
 	}
 }
 
@@ -74,24 +85,24 @@ func encodeF16(dst []byte, src []float32) {
 
 func decodeBF16(dst []float32, src []byte) {
 	for i := range dst {
-		dst[i] = BF16ToF32(binary.LittleEndian.Uint16(src[2*i:]))
+		dst[i] = BF16ToF32(le.Uint16(src[2*i:]))
 	}
 }
 
 func encodeBF16(dst []byte, src []float32) {
 	for i, x := range src {
-		binary.LittleEndian.PutUint16(dst[2*i:], F32ToBF16(x))
+		le.PutUint16(dst[2*i:], F32ToBF16(x))
 	}
 }
 
 func decodeI32(dst []float32, src []byte) {
 	for i := range dst {
-		dst[i] = float32(int32(binary.LittleEndian.Uint32(src[4*i:])))
+		dst[i] = float32(int32(le.Uint32(src[4*i:])))
 	}
 }
 
 func encodeI32(dst []byte, src []float32) {
 	for i, x := range src {
-		binary.LittleEndian.PutUint32(dst[4*i:], uint32(int32(x)))
+		le.PutUint32(dst[4*i:], uint32(int32(x)))
 	}
 }

@@ -137,6 +137,26 @@ var routinesAMX = [256]*routines{
 		panelStep:       16,
 		panelBlockBytes: 10304,
 	},
+	unpacked32: {
+		interleave:      interleaveUnpacked32,
+		direct:          [...]directFunc{directUnpacked32x1AVX512, directUnpacked32x2AVX512, directUnpacked32x3AVX512, directUnpacked32x4AVX512},
+		directBatch:     15,
+		expand:          expandUnpacked32AMX,
+		panel:           panelUnpacked32x16AMX,
+		panelRows:       128,
+		panelStep:       16,
+		panelBlockBytes: 576,
+	},
+	unpacked256: {
+		interleave:      interleaveUnpacked256,
+		direct:          [...]directFunc{directUnpacked256x1AVX512, directUnpacked256x2AVX512, directUnpacked256x3AVX512, directUnpacked256x4AVX512},
+		directBatch:     15,
+		expand:          expandUnpacked256AMX,
+		panel:           panelUnpacked256x16AMX,
+		panelRows:       128,
+		panelStep:       16,
+		panelBlockBytes: 10304,
+	},
 	graph.F32: {
 		interleave:      interleaveF32,
 		direct:          [...]directFunc{directF32x1AVX512, directF32x2AVX512, directF32x3AVX512, directF32x4AVX512},
@@ -246,3 +266,15 @@ func expandIQ4_XSAMX(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
 func panelIQ4_XSx16AMX(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func expandUnpacked32AMX(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelUnpacked32x16AMX(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func expandUnpacked256AMX(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelUnpacked256x16AMX(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)

@@ -96,6 +96,20 @@ var routinesARMv8 = [256]*routines{
 		panelRows:       4,
 		panelBlockBytes: 2176,
 	},
+	unpacked32: {
+		interleave:      interleaveUnpacked32,
+		direct:          [...]directFunc{directUnpacked32x1ARMv8, directUnpacked32x2ARMv8, directUnpacked32x3ARMv8, directUnpacked32x4ARMv8},
+		directBatch:     batchRows,
+		panelRows:       4,
+		panelBlockBytes: 576,
+	},
+	unpacked256: {
+		interleave:      interleaveUnpacked256,
+		direct:          [...]directFunc{directUnpacked256x1ARMv8, directUnpacked256x2ARMv8, directUnpacked256x3ARMv8, directUnpacked256x4ARMv8},
+		directBatch:     batchRows,
+		panelRows:       4,
+		panelBlockBytes: 4416,
+	},
 	graph.F32: {
 		interleave:      interleaveF32,
 		direct:          [...]directFunc{directF32x1, directF32x2, directF32x3, directF32x4},
@@ -283,3 +297,27 @@ func directIQ4_XSx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xSt
 
 //go:noescape
 func directIQ4_XSx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)

@@ -34981,3 +34981,4883 @@ loop4:
 	SUBS $1, R6
 	BNE loop1
 	RET
+
+// func directUnpacked32x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked32x1ARMv8(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R3
+
+loop1:
+	MOVD R0, R4
+	MOVD x+8(FP), R5
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+
+resume2:
+	FMOVQ 0(R2), F31
+	FMOVQ 16(R2), F30
+	FMOVQ 32(R2), F29
+	FMOVQ 48(R2), F28
+	MOVD blocks+32(FP), R6
+
+loop3:
+	PRFM 1024(R4), PLDL1KEEP
+	PRFM 1088(R4), PLDL1KEEP
+	PRFM 1152(R4), PLDL1KEEP
+	PRFM 1216(R4), PLDL1KEEP
+	PRFM 1280(R4), PLDL1KEEP
+	PRFM 1344(R4), PLDL1KEEP
+	PRFM 1408(R4), PLDL1KEEP
+	PRFM 1472(R4), PLDL1KEEP
+	PRFM 1536(R4), PLDL1KEEP
+	FLDPQ 0(R5), (F27, F26)
+	VDUP V27.S[0], V25.S4
+	VDUP V27.S[1], V24.S4
+	VDUP V27.S[2], V23.S4
+	VDUP V27.S[3], V27.S4
+	VDUP V26.S[0], V22.S4
+	VDUP V26.S[1], V21.S4
+	VDUP V26.S[2], V20.S4
+	VDUP V26.S[3], V26.S4
+	FMOVQ 64(R4), F19
+	FMOVQ 80(R4), F18
+	FMOVQ 96(R4), F17
+	FMOVQ 112(R4), F16
+	WORD $0x0e39c26f // smull v15.8h, v19.8b, v25.8b
+	WORD $0x0e39c24e // smull v14.8h, v18.8b, v25.8b
+	WORD $0x0e39c22d // smull v13.8h, v17.8b, v25.8b
+	WORD $0x0e39c20c // smull v12.8h, v16.8b, v25.8b
+	WORD $0x4e39c273 // smull2 v19.8h, v19.16b, v25.16b
+	WORD $0x4e39c252 // smull2 v18.8h, v18.16b, v25.16b
+	WORD $0x4e39c231 // smull2 v17.8h, v17.16b, v25.16b
+	WORD $0x4e39c219 // smull2 v25.8h, v16.16b, v25.16b
+	FMOVQ 320(R4), F16
+	FMOVQ 336(R4), F11
+	FMOVQ 352(R4), F10
+	FMOVQ 368(R4), F9
+	WORD $0x0e36820f // smlal v15.8h, v16.8b, v22.8b
+	WORD $0x0e36816e // smlal v14.8h, v11.8b, v22.8b
+	WORD $0x0e36814d // smlal v13.8h, v10.8b, v22.8b
+	WORD $0x0e36812c // smlal v12.8h, v9.8b, v22.8b
+	WORD $0x4e368213 // smlal2 v19.8h, v16.16b, v22.16b
+	WORD $0x4e368172 // smlal2 v18.8h, v11.16b, v22.16b
+	WORD $0x4e368151 // smlal2 v17.8h, v10.16b, v22.16b
+	WORD $0x4e368139 // smlal2 v25.8h, v9.16b, v22.16b
+	WORD $0x4e6029f6 // saddlp v22.4s, v15.8h
+	WORD $0x4e6029d0 // saddlp v16.4s, v14.8h
+	WORD $0x4e6029af // saddlp v15.4s, v13.8h
+	WORD $0x4e60298e // saddlp v14.4s, v12.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602b39 // saddlp v25.4s, v25.8h
+	FMOVQ 128(R4), F13
+	FMOVQ 144(R4), F12
+	FMOVQ 160(R4), F11
+	FMOVQ 176(R4), F10
+	WORD $0x0e38c1a9 // smull v9.8h, v13.8b, v24.8b
+	WORD $0x0e38c188 // smull v8.8h, v12.8b, v24.8b
+	WORD $0x0e38c167 // smull v7.8h, v11.8b, v24.8b
+	WORD $0x0e38c146 // smull v6.8h, v10.8b, v24.8b
+	WORD $0x4e38c1ad // smull2 v13.8h, v13.16b, v24.16b
+	WORD $0x4e38c18c // smull2 v12.8h, v12.16b, v24.16b
+	WORD $0x4e38c16b // smull2 v11.8h, v11.16b, v24.16b
+	WORD $0x4e38c158 // smull2 v24.8h, v10.16b, v24.16b
+	FMOVQ 384(R4), F10
+	FMOVQ 400(R4), F5
+	FMOVQ 416(R4), F4
+	FMOVQ 432(R4), F3
+	WORD $0x0e358149 // smlal v9.8h, v10.8b, v21.8b
+	WORD $0x0e3580a8 // smlal v8.8h, v5.8b, v21.8b
+	WORD $0x0e358087 // smlal v7.8h, v4.8b, v21.8b
+	WORD $0x0e358066 // smlal v6.8h, v3.8b, v21.8b
+	WORD $0x4e35814d // smlal2 v13.8h, v10.16b, v21.16b
+	WORD $0x4e3580ac // smlal2 v12.8h, v5.16b, v21.16b
+	WORD $0x4e35808b // smlal2 v11.8h, v4.16b, v21.16b
+	WORD $0x4e358078 // smlal2 v24.8h, v3.16b, v21.16b
+	WORD $0x4e606936 // sadalp v22.4s, v9.8h
+	WORD $0x4e606910 // sadalp v16.4s, v8.8h
+	WORD $0x4e6068ef // sadalp v15.4s, v7.8h
+	WORD $0x4e6068ce // sadalp v14.4s, v6.8h
+	WORD $0x4e6069b3 // sadalp v19.4s, v13.8h
+	WORD $0x4e606992 // sadalp v18.4s, v12.8h
+	WORD $0x4e606971 // sadalp v17.4s, v11.8h
+	WORD $0x4e606b19 // sadalp v25.4s, v24.8h
+	FMOVQ 192(R4), F24
+	FMOVQ 208(R4), F21
+	FMOVQ 224(R4), F13
+	FMOVQ 240(R4), F12
+	WORD $0x0e37c30b // smull v11.8h, v24.8b, v23.8b
+	WORD $0x0e37c2aa // smull v10.8h, v21.8b, v23.8b
+	WORD $0x0e37c1a9 // smull v9.8h, v13.8b, v23.8b
+	WORD $0x0e37c188 // smull v8.8h, v12.8b, v23.8b
+	WORD $0x4e37c318 // smull2 v24.8h, v24.16b, v23.16b
+	WORD $0x4e37c2b5 // smull2 v21.8h, v21.16b, v23.16b
+	WORD $0x4e37c1ad // smull2 v13.8h, v13.16b, v23.16b
+	WORD $0x4e37c197 // smull2 v23.8h, v12.16b, v23.16b
+	FMOVQ 448(R4), F12
+	FMOVQ 464(R4), F7
+	FMOVQ 480(R4), F6
+	FMOVQ 496(R4), F5
+	WORD $0x0e34818b // smlal v11.8h, v12.8b, v20.8b
+	WORD $0x0e3480ea // smlal v10.8h, v7.8b, v20.8b
+	WORD $0x0e3480c9 // smlal v9.8h, v6.8b, v20.8b
+	WORD $0x0e3480a8 // smlal v8.8h, v5.8b, v20.8b
+	WORD $0x4e348198 // smlal2 v24.8h, v12.16b, v20.16b
+	WORD $0x4e3480f5 // smlal2 v21.8h, v7.16b, v20.16b
+	WORD $0x4e3480cd // smlal2 v13.8h, v6.16b, v20.16b
+	WORD $0x4e3480b7 // smlal2 v23.8h, v5.16b, v20.16b
+	WORD $0x4e606976 // sadalp v22.4s, v11.8h
+	WORD $0x4e606950 // sadalp v16.4s, v10.8h
+	WORD $0x4e60692f // sadalp v15.4s, v9.8h
+	WORD $0x4e60690e // sadalp v14.4s, v8.8h
+	WORD $0x4e606b13 // sadalp v19.4s, v24.8h
+	WORD $0x4e606ab2 // sadalp v18.4s, v21.8h
+	WORD $0x4e6069b1 // sadalp v17.4s, v13.8h
+	WORD $0x4e606af9 // sadalp v25.4s, v23.8h
+	FMOVQ 256(R4), F24
+	FMOVQ 272(R4), F23
+	FMOVQ 288(R4), F21
+	FMOVQ 304(R4), F20
+	WORD $0x0e3bc30d // smull v13.8h, v24.8b, v27.8b
+	WORD $0x0e3bc2ec // smull v12.8h, v23.8b, v27.8b
+	WORD $0x0e3bc2ab // smull v11.8h, v21.8b, v27.8b
+	WORD $0x0e3bc28a // smull v10.8h, v20.8b, v27.8b
+	WORD $0x4e3bc318 // smull2 v24.8h, v24.16b, v27.16b
+	WORD $0x4e3bc2f7 // smull2 v23.8h, v23.16b, v27.16b
+	WORD $0x4e3bc2b5 // smull2 v21.8h, v21.16b, v27.16b
+	WORD $0x4e3bc29b // smull2 v27.8h, v20.16b, v27.16b
+	FMOVQ 512(R4), F20
+	FMOVQ 528(R4), F9
+	FMOVQ 544(R4), F8
+	FMOVQ 560(R4), F7
+	WORD $0x0e3a828d // smlal v13.8h, v20.8b, v26.8b
+	WORD $0x0e3a812c // smlal v12.8h, v9.8b, v26.8b
+	WORD $0x0e3a810b // smlal v11.8h, v8.8b, v26.8b
+	WORD $0x0e3a80ea // smlal v10.8h, v7.8b, v26.8b
+	WORD $0x4e3a8298 // smlal2 v24.8h, v20.16b, v26.16b
+	WORD $0x4e3a8137 // smlal2 v23.8h, v9.16b, v26.16b
+	WORD $0x4e3a8115 // smlal2 v21.8h, v8.16b, v26.16b
+	WORD $0x4e3a80fb // smlal2 v27.8h, v7.16b, v26.16b
+	WORD $0x4e6069b6 // sadalp v22.4s, v13.8h
+	WORD $0x4e606990 // sadalp v16.4s, v12.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e606b13 // sadalp v19.4s, v24.8h
+	WORD $0x4e606af2 // sadalp v18.4s, v23.8h
+	WORD $0x4e606ab1 // sadalp v17.4s, v21.8h
+	WORD $0x4e606b79 // sadalp v25.4s, v27.8h
+	VADDP V19.S4, V22.S4, V27.S4
+	VADDP V18.S4, V16.S4, V26.S4
+	VADDP V17.S4, V15.S4, V24.S4
+	VADDP V25.S4, V14.S4, V25.S4
+	FMOVD 32(R5), F23
+	FMOVD 32(R5), F22
+	FMOVD 32(R5), F21
+	FMOVD 32(R5), F20
+	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
+	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
+	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
+	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
+	FMOVQ 0(R4), F19
+	FMOVQ 16(R4), F18
+	FMOVQ 32(R4), F17
+	FMOVQ 48(R4), F16
+	WORD $0x4f979277 // fmul v23.4s, v19.4s, v23.s[0]
+	WORD $0x4f969256 // fmul v22.4s, v18.4s, v22.s[0]
+	WORD $0x4f959235 // fmul v21.4s, v17.4s, v21.s[0]
+	WORD $0x4f949214 // fmul v20.4s, v16.4s, v20.s[0]
+	VFMLA V23.S4, V27.S4, V31.S4
+	VFMLA V22.S4, V26.S4, V30.S4
+	VFMLA V21.S4, V24.S4, V29.S4
+	VFMLA V20.S4, V25.S4, V28.S4
+	ADD $576, R4
+	ADD $48, R5
+	SUBS $1, R6
+	BNE loop3
+	FMOVQ F31, 0(R2)
+	FMOVQ F30, 16(R2)
+	FMOVQ F29, 32(R2)
+	FMOVQ F28, 48(R2)
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	SUBS $1, R3
+	BNE loop1
+	RET
+
+// func directUnpacked32x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked32x2ARMv8(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R4
+
+loop1:
+	MOVD R0, R5
+	MOVD x+8(FP), R6
+	ADD R1, R6, R7
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+
+resume2:
+	MOVD blocks+32(FP), R8
+
+loop3:
+	PRFM 1024(R5), PLDL1KEEP
+	PRFM 1088(R5), PLDL1KEEP
+	PRFM 1152(R5), PLDL1KEEP
+	PRFM 1216(R5), PLDL1KEEP
+	PRFM 1280(R5), PLDL1KEEP
+	PRFM 1344(R5), PLDL1KEEP
+	PRFM 1408(R5), PLDL1KEEP
+	PRFM 1472(R5), PLDL1KEEP
+	PRFM 1536(R5), PLDL1KEEP
+	FLDPQ 0(R6), (F31, F30)
+	VDUP V31.S[0], V29.S4
+	VDUP V31.S[1], V28.S4
+	VDUP V31.S[2], V27.S4
+	VDUP V31.S[3], V31.S4
+	VDUP V30.S[0], V26.S4
+	VDUP V30.S[1], V25.S4
+	VDUP V30.S[2], V24.S4
+	VDUP V30.S[3], V30.S4
+	FLDPQ 0(R7), (F23, F22)
+	VDUP V23.S[0], V21.S4
+	VDUP V23.S[1], V20.S4
+	VDUP V23.S[2], V19.S4
+	VDUP V23.S[3], V23.S4
+	VDUP V22.S[0], V18.S4
+	VDUP V22.S[1], V17.S4
+	VDUP V22.S[2], V16.S4
+	VDUP V22.S[3], V22.S4
+	FMOVQ 64(R5), F15
+	WORD $0x0e3dc1ee // smull v14.8h, v15.8b, v29.8b
+	WORD $0x4e3dc1ed // smull2 v13.8h, v15.16b, v29.16b
+	WORD $0x0e35c1ec // smull v12.8h, v15.8b, v21.8b
+	WORD $0x4e35c1ef // smull2 v15.8h, v15.16b, v21.16b
+	FMOVQ 320(R5), F11
+	WORD $0x0e3a816e // smlal v14.8h, v11.8b, v26.8b
+	WORD $0x4e3a816d // smlal2 v13.8h, v11.16b, v26.16b
+	WORD $0x0e32816c // smlal v12.8h, v11.8b, v18.8b
+	WORD $0x4e32816f // smlal2 v15.8h, v11.16b, v18.16b
+	WORD $0x4e6029ce // saddlp v14.4s, v14.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e6029ef // saddlp v15.4s, v15.8h
+	FMOVQ 128(R5), F11
+	WORD $0x0e3cc16a // smull v10.8h, v11.8b, v28.8b
+	WORD $0x4e3cc169 // smull2 v9.8h, v11.16b, v28.16b
+	WORD $0x0e34c168 // smull v8.8h, v11.8b, v20.8b
+	WORD $0x4e34c16b // smull2 v11.8h, v11.16b, v20.16b
+	FMOVQ 384(R5), F7
+	WORD $0x0e3980ea // smlal v10.8h, v7.8b, v25.8b
+	WORD $0x4e3980e9 // smlal2 v9.8h, v7.16b, v25.16b
+	WORD $0x0e3180e8 // smlal v8.8h, v7.8b, v17.8b
+	WORD $0x4e3180eb // smlal2 v11.8h, v7.16b, v17.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	FMOVQ 192(R5), F11
+	WORD $0x0e3bc16a // smull v10.8h, v11.8b, v27.8b
+	WORD $0x4e3bc169 // smull2 v9.8h, v11.16b, v27.16b
+	WORD $0x0e33c168 // smull v8.8h, v11.8b, v19.8b
+	WORD $0x4e33c16b // smull2 v11.8h, v11.16b, v19.16b
+	FMOVQ 448(R5), F7
+	WORD $0x0e3880ea // smlal v10.8h, v7.8b, v24.8b
+	WORD $0x4e3880e9 // smlal2 v9.8h, v7.16b, v24.16b
+	WORD $0x0e3080e8 // smlal v8.8h, v7.8b, v16.8b
+	WORD $0x4e3080eb // smlal2 v11.8h, v7.16b, v16.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	FMOVQ 256(R5), F11
+	WORD $0x0e3fc16a // smull v10.8h, v11.8b, v31.8b
+	WORD $0x4e3fc169 // smull2 v9.8h, v11.16b, v31.16b
+	WORD $0x0e37c168 // smull v8.8h, v11.8b, v23.8b
+	WORD $0x4e37c16b // smull2 v11.8h, v11.16b, v23.16b
+	FMOVQ 512(R5), F7
+	WORD $0x0e3e80ea // smlal v10.8h, v7.8b, v30.8b
+	WORD $0x4e3e80e9 // smlal2 v9.8h, v7.16b, v30.16b
+	WORD $0x0e3680e8 // smlal v8.8h, v7.8b, v22.8b
+	WORD $0x4e3680eb // smlal2 v11.8h, v7.16b, v22.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	VADDP V13.S4, V14.S4, V14.S4
+	VADDP V15.S4, V12.S4, V15.S4
+	FMOVD 32(R6), F13
+	FMOVQ 0(R2), F12
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 0(R5), F11
+	WORD $0x4f8d916d // fmul v13.4s, v11.4s, v13.s[0]
+	VFMLA V13.S4, V14.S4, V12.S4
+	FMOVQ F12, 0(R2)
+	FMOVD 32(R7), F14
+	FMOVQ 0(R3), F13
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x4f8e916e // fmul v14.4s, v11.4s, v14.s[0]
+	VFMLA V14.S4, V15.S4, V13.S4
+	FMOVQ F13, 0(R3)
+	FMOVQ 80(R5), F15
+	WORD $0x0e3dc1ee // smull v14.8h, v15.8b, v29.8b
+	WORD $0x4e3dc1ed // smull2 v13.8h, v15.16b, v29.16b
+	WORD $0x0e35c1ec // smull v12.8h, v15.8b, v21.8b
+	WORD $0x4e35c1ef // smull2 v15.8h, v15.16b, v21.16b
+	FMOVQ 336(R5), F11
+	WORD $0x0e3a816e // smlal v14.8h, v11.8b, v26.8b
+	WORD $0x4e3a816d // smlal2 v13.8h, v11.16b, v26.16b
+	WORD $0x0e32816c // smlal v12.8h, v11.8b, v18.8b
+	WORD $0x4e32816f // smlal2 v15.8h, v11.16b, v18.16b
+	WORD $0x4e6029ce // saddlp v14.4s, v14.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e6029ef // saddlp v15.4s, v15.8h
+	FMOVQ 144(R5), F11
+	WORD $0x0e3cc16a // smull v10.8h, v11.8b, v28.8b
+	WORD $0x4e3cc169 // smull2 v9.8h, v11.16b, v28.16b
+	WORD $0x0e34c168 // smull v8.8h, v11.8b, v20.8b
+	WORD $0x4e34c16b // smull2 v11.8h, v11.16b, v20.16b
+	FMOVQ 400(R5), F7
+	WORD $0x0e3980ea // smlal v10.8h, v7.8b, v25.8b
+	WORD $0x4e3980e9 // smlal2 v9.8h, v7.16b, v25.16b
+	WORD $0x0e3180e8 // smlal v8.8h, v7.8b, v17.8b
+	WORD $0x4e3180eb // smlal2 v11.8h, v7.16b, v17.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	FMOVQ 208(R5), F11
+	WORD $0x0e3bc16a // smull v10.8h, v11.8b, v27.8b
+	WORD $0x4e3bc169 // smull2 v9.8h, v11.16b, v27.16b
+	WORD $0x0e33c168 // smull v8.8h, v11.8b, v19.8b
+	WORD $0x4e33c16b // smull2 v11.8h, v11.16b, v19.16b
+	FMOVQ 464(R5), F7
+	WORD $0x0e3880ea // smlal v10.8h, v7.8b, v24.8b
+	WORD $0x4e3880e9 // smlal2 v9.8h, v7.16b, v24.16b
+	WORD $0x0e3080e8 // smlal v8.8h, v7.8b, v16.8b
+	WORD $0x4e3080eb // smlal2 v11.8h, v7.16b, v16.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	FMOVQ 272(R5), F11
+	WORD $0x0e3fc16a // smull v10.8h, v11.8b, v31.8b
+	WORD $0x4e3fc169 // smull2 v9.8h, v11.16b, v31.16b
+	WORD $0x0e37c168 // smull v8.8h, v11.8b, v23.8b
+	WORD $0x4e37c16b // smull2 v11.8h, v11.16b, v23.16b
+	FMOVQ 528(R5), F7
+	WORD $0x0e3e80ea // smlal v10.8h, v7.8b, v30.8b
+	WORD $0x4e3e80e9 // smlal2 v9.8h, v7.16b, v30.16b
+	WORD $0x0e3680e8 // smlal v8.8h, v7.8b, v22.8b
+	WORD $0x4e3680eb // smlal2 v11.8h, v7.16b, v22.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	VADDP V13.S4, V14.S4, V14.S4
+	VADDP V15.S4, V12.S4, V15.S4
+	FMOVD 32(R6), F13
+	FMOVQ 16(R2), F12
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R5), F11
+	WORD $0x4f8d916d // fmul v13.4s, v11.4s, v13.s[0]
+	VFMLA V13.S4, V14.S4, V12.S4
+	FMOVQ F12, 16(R2)
+	FMOVD 32(R7), F14
+	FMOVQ 16(R3), F13
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x4f8e916e // fmul v14.4s, v11.4s, v14.s[0]
+	VFMLA V14.S4, V15.S4, V13.S4
+	FMOVQ F13, 16(R3)
+	FMOVQ 96(R5), F15
+	WORD $0x0e3dc1ee // smull v14.8h, v15.8b, v29.8b
+	WORD $0x4e3dc1ed // smull2 v13.8h, v15.16b, v29.16b
+	WORD $0x0e35c1ec // smull v12.8h, v15.8b, v21.8b
+	WORD $0x4e35c1ef // smull2 v15.8h, v15.16b, v21.16b
+	FMOVQ 352(R5), F11
+	WORD $0x0e3a816e // smlal v14.8h, v11.8b, v26.8b
+	WORD $0x4e3a816d // smlal2 v13.8h, v11.16b, v26.16b
+	WORD $0x0e32816c // smlal v12.8h, v11.8b, v18.8b
+	WORD $0x4e32816f // smlal2 v15.8h, v11.16b, v18.16b
+	WORD $0x4e6029ce // saddlp v14.4s, v14.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e6029ef // saddlp v15.4s, v15.8h
+	FMOVQ 160(R5), F11
+	WORD $0x0e3cc16a // smull v10.8h, v11.8b, v28.8b
+	WORD $0x4e3cc169 // smull2 v9.8h, v11.16b, v28.16b
+	WORD $0x0e34c168 // smull v8.8h, v11.8b, v20.8b
+	WORD $0x4e34c16b // smull2 v11.8h, v11.16b, v20.16b
+	FMOVQ 416(R5), F7
+	WORD $0x0e3980ea // smlal v10.8h, v7.8b, v25.8b
+	WORD $0x4e3980e9 // smlal2 v9.8h, v7.16b, v25.16b
+	WORD $0x0e3180e8 // smlal v8.8h, v7.8b, v17.8b
+	WORD $0x4e3180eb // smlal2 v11.8h, v7.16b, v17.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	FMOVQ 224(R5), F11
+	WORD $0x0e3bc16a // smull v10.8h, v11.8b, v27.8b
+	WORD $0x4e3bc169 // smull2 v9.8h, v11.16b, v27.16b
+	WORD $0x0e33c168 // smull v8.8h, v11.8b, v19.8b
+	WORD $0x4e33c16b // smull2 v11.8h, v11.16b, v19.16b
+	FMOVQ 480(R5), F7
+	WORD $0x0e3880ea // smlal v10.8h, v7.8b, v24.8b
+	WORD $0x4e3880e9 // smlal2 v9.8h, v7.16b, v24.16b
+	WORD $0x0e3080e8 // smlal v8.8h, v7.8b, v16.8b
+	WORD $0x4e3080eb // smlal2 v11.8h, v7.16b, v16.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	FMOVQ 288(R5), F11
+	WORD $0x0e3fc16a // smull v10.8h, v11.8b, v31.8b
+	WORD $0x4e3fc169 // smull2 v9.8h, v11.16b, v31.16b
+	WORD $0x0e37c168 // smull v8.8h, v11.8b, v23.8b
+	WORD $0x4e37c16b // smull2 v11.8h, v11.16b, v23.16b
+	FMOVQ 544(R5), F7
+	WORD $0x0e3e80ea // smlal v10.8h, v7.8b, v30.8b
+	WORD $0x4e3e80e9 // smlal2 v9.8h, v7.16b, v30.16b
+	WORD $0x0e3680e8 // smlal v8.8h, v7.8b, v22.8b
+	WORD $0x4e3680eb // smlal2 v11.8h, v7.16b, v22.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	VADDP V13.S4, V14.S4, V14.S4
+	VADDP V15.S4, V12.S4, V15.S4
+	FMOVD 32(R6), F13
+	FMOVQ 32(R2), F12
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 32(R5), F11
+	WORD $0x4f8d916d // fmul v13.4s, v11.4s, v13.s[0]
+	VFMLA V13.S4, V14.S4, V12.S4
+	FMOVQ F12, 32(R2)
+	FMOVD 32(R7), F14
+	FMOVQ 32(R3), F13
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x4f8e916e // fmul v14.4s, v11.4s, v14.s[0]
+	VFMLA V14.S4, V15.S4, V13.S4
+	FMOVQ F13, 32(R3)
+	FMOVQ 112(R5), F15
+	WORD $0x0e3dc1ee // smull v14.8h, v15.8b, v29.8b
+	WORD $0x4e3dc1fd // smull2 v29.8h, v15.16b, v29.16b
+	WORD $0x0e35c1ed // smull v13.8h, v15.8b, v21.8b
+	WORD $0x4e35c1f5 // smull2 v21.8h, v15.16b, v21.16b
+	FMOVQ 368(R5), F15
+	WORD $0x0e3a81ee // smlal v14.8h, v15.8b, v26.8b
+	WORD $0x4e3a81fd // smlal2 v29.8h, v15.16b, v26.16b
+	WORD $0x0e3281ed // smlal v13.8h, v15.8b, v18.8b
+	WORD $0x4e3281f5 // smlal2 v21.8h, v15.16b, v18.16b
+	WORD $0x4e6029da // saddlp v26.4s, v14.8h
+	WORD $0x4e602bbd // saddlp v29.4s, v29.8h
+	WORD $0x4e6029b2 // saddlp v18.4s, v13.8h
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	FMOVQ 176(R5), F15
+	WORD $0x0e3cc1ee // smull v14.8h, v15.8b, v28.8b
+	WORD $0x4e3cc1fc // smull2 v28.8h, v15.16b, v28.16b
+	WORD $0x0e34c1ed // smull v13.8h, v15.8b, v20.8b
+	WORD $0x4e34c1f4 // smull2 v20.8h, v15.16b, v20.16b
+	FMOVQ 432(R5), F15
+	WORD $0x0e3981ee // smlal v14.8h, v15.8b, v25.8b
+	WORD $0x4e3981fc // smlal2 v28.8h, v15.16b, v25.16b
+	WORD $0x0e3181ed // smlal v13.8h, v15.8b, v17.8b
+	WORD $0x4e3181f4 // smlal2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e6069da // sadalp v26.4s, v14.8h
+	WORD $0x4e606b9d // sadalp v29.4s, v28.8h
+	WORD $0x4e6069b2 // sadalp v18.4s, v13.8h
+	WORD $0x4e606a95 // sadalp v21.4s, v20.8h
+	FMOVQ 240(R5), F28
+	WORD $0x0e3bc399 // smull v25.8h, v28.8b, v27.8b
+	WORD $0x4e3bc39b // smull2 v27.8h, v28.16b, v27.16b
+	WORD $0x0e33c394 // smull v20.8h, v28.8b, v19.8b
+	WORD $0x4e33c39c // smull2 v28.8h, v28.16b, v19.16b
+	FMOVQ 496(R5), F19
+	WORD $0x0e388279 // smlal v25.8h, v19.8b, v24.8b
+	WORD $0x4e38827b // smlal2 v27.8h, v19.16b, v24.16b
+	WORD $0x0e308274 // smlal v20.8h, v19.8b, v16.8b
+	WORD $0x4e30827c // smlal2 v28.8h, v19.16b, v16.16b
+	WORD $0x4e606b3a // sadalp v26.4s, v25.8h
+	WORD $0x4e606b7d // sadalp v29.4s, v27.8h
+	WORD $0x4e606a92 // sadalp v18.4s, v20.8h
+	WORD $0x4e606b95 // sadalp v21.4s, v28.8h
+	FMOVQ 304(R5), F28
+	WORD $0x0e3fc39b // smull v27.8h, v28.8b, v31.8b
+	WORD $0x4e3fc39f // smull2 v31.8h, v28.16b, v31.16b
+	WORD $0x0e37c399 // smull v25.8h, v28.8b, v23.8b
+	WORD $0x4e37c39c // smull2 v28.8h, v28.16b, v23.16b
+	FMOVQ 560(R5), F24
+	WORD $0x0e3e831b // smlal v27.8h, v24.8b, v30.8b
+	WORD $0x4e3e831f // smlal2 v31.8h, v24.16b, v30.16b
+	WORD $0x0e368319 // smlal v25.8h, v24.8b, v22.8b
+	WORD $0x4e36831c // smlal2 v28.8h, v24.16b, v22.16b
+	WORD $0x4e606b7a // sadalp v26.4s, v27.8h
+	WORD $0x4e606bfd // sadalp v29.4s, v31.8h
+	WORD $0x4e606b32 // sadalp v18.4s, v25.8h
+	WORD $0x4e606b95 // sadalp v21.4s, v28.8h
+	VADDP V29.S4, V26.S4, V31.S4
+	VADDP V21.S4, V18.S4, V30.S4
+	FMOVD 32(R6), F29
+	FMOVQ 48(R2), F28
+	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
+	FMOVQ 48(R5), F27
+	WORD $0x4f9d937d // fmul v29.4s, v27.4s, v29.s[0]
+	VFMLA V29.S4, V31.S4, V28.S4
+	FMOVQ F28, 48(R2)
+	FMOVD 32(R7), F31
+	FMOVQ 48(R3), F29
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	WORD $0x4f9f937f // fmul v31.4s, v27.4s, v31.s[0]
+	VFMLA V31.S4, V30.S4, V29.S4
+	FMOVQ F29, 48(R3)
+	ADD $576, R5
+	ADD $48, R6
+	ADD $48, R7
+	SUBS $1, R8
+	BNE loop3
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	SUBS $1, R4
+	BNE loop1
+	RET
+
+// func directUnpacked32x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked32x3ARMv8(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R5
+
+loop1:
+	MOVD R0, R6
+	MOVD x+8(FP), R7
+	ADD R1, R7, R8
+	ADD R1, R8, R9
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+	FMOVQ F31, 0(R4)
+	FMOVQ F31, 16(R4)
+	FMOVQ F31, 32(R4)
+	FMOVQ F31, 48(R4)
+
+resume2:
+	FMOVQ 0(R2), F31
+	FMOVQ 16(R2), F30
+	FMOVQ 32(R2), F29
+	FMOVQ 48(R2), F28
+	FMOVQ 0(R3), F27
+	FMOVQ 16(R3), F26
+	FMOVQ 32(R3), F25
+	FMOVQ 48(R3), F24
+	FMOVQ 0(R4), F23
+	FMOVQ 16(R4), F22
+	FMOVQ 32(R4), F21
+	FMOVQ 48(R4), F20
+	MOVD blocks+32(FP), R10
+
+loop3:
+	PRFM 1024(R6), PLDL1KEEP
+	PRFM 1088(R6), PLDL1KEEP
+	PRFM 1152(R6), PLDL1KEEP
+	PRFM 1216(R6), PLDL1KEEP
+	PRFM 1280(R6), PLDL1KEEP
+	PRFM 1344(R6), PLDL1KEEP
+	PRFM 1408(R6), PLDL1KEEP
+	PRFM 1472(R6), PLDL1KEEP
+	PRFM 1536(R6), PLDL1KEEP
+	FLDPQ 0(R7), (F19, F18)
+	FLDPQ 0(R8), (F17, F16)
+	FLDPQ 0(R9), (F15, F14)
+	FMOVQ 64(R6), F13
+	VDUP V19.S[0], V12.S4
+	WORD $0x0e2cc1ab // smull v11.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1ac // smull2 v12.8h, v13.16b, v12.16b
+	VDUP V17.S[0], V10.S4
+	WORD $0x0e2ac1a9 // smull v9.8h, v13.8b, v10.8b
+	WORD $0x4e2ac1aa // smull2 v10.8h, v13.16b, v10.16b
+	VDUP V15.S[0], V8.S4
+	WORD $0x0e28c1a7 // smull v7.8h, v13.8b, v8.8b
+	WORD $0x4e28c1ad // smull2 v13.8h, v13.16b, v8.16b
+	FMOVQ 320(R6), F8
+	VDUP V18.S[0], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V16.S[0], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V14.S[0], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810d // smlal2 v13.8h, v8.16b, v6.16b
+	WORD $0x4e60296b // saddlp v11.4s, v11.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e602929 // saddlp v9.4s, v9.8h
+	WORD $0x4e60294a // saddlp v10.4s, v10.8h
+	WORD $0x4e6028e8 // saddlp v8.4s, v7.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	FMOVQ 128(R6), F7
+	VDUP V19.S[1], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[1], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[1], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 384(R6), F2
+	VDUP V18.S[1], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[1], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[1], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	FMOVQ 192(R6), F7
+	VDUP V19.S[2], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[2], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[2], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 448(R6), F2
+	VDUP V18.S[2], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[2], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[2], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	FMOVQ 256(R6), F7
+	VDUP V19.S[3], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[3], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[3], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 512(R6), F2
+	VDUP V18.S[3], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[3], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[3], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	VADDP V12.S4, V11.S4, V12.S4
+	VADDP V10.S4, V9.S4, V11.S4
+	VADDP V13.S4, V8.S4, V13.S4
+	FMOVD 32(R7), F10
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 0(R6), F9
+	WORD $0x4f8a912a // fmul v10.4s, v9.4s, v10.s[0]
+	VFMLA V10.S4, V12.S4, V31.S4
+	FMOVD 32(R8), F12
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c912c // fmul v12.4s, v9.4s, v12.s[0]
+	VFMLA V12.S4, V11.S4, V27.S4
+	FMOVD 32(R9), F12
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4f8c912c // fmul v12.4s, v9.4s, v12.s[0]
+	VFMLA V12.S4, V13.S4, V23.S4
+	FMOVQ 80(R6), F13
+	VDUP V19.S[0], V12.S4
+	WORD $0x0e2cc1ab // smull v11.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1ac // smull2 v12.8h, v13.16b, v12.16b
+	VDUP V17.S[0], V10.S4
+	WORD $0x0e2ac1a9 // smull v9.8h, v13.8b, v10.8b
+	WORD $0x4e2ac1aa // smull2 v10.8h, v13.16b, v10.16b
+	VDUP V15.S[0], V8.S4
+	WORD $0x0e28c1a7 // smull v7.8h, v13.8b, v8.8b
+	WORD $0x4e28c1ad // smull2 v13.8h, v13.16b, v8.16b
+	FMOVQ 336(R6), F8
+	VDUP V18.S[0], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V16.S[0], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V14.S[0], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810d // smlal2 v13.8h, v8.16b, v6.16b
+	WORD $0x4e60296b // saddlp v11.4s, v11.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e602929 // saddlp v9.4s, v9.8h
+	WORD $0x4e60294a // saddlp v10.4s, v10.8h
+	WORD $0x4e6028e8 // saddlp v8.4s, v7.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	FMOVQ 144(R6), F7
+	VDUP V19.S[1], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[1], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[1], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 400(R6), F2
+	VDUP V18.S[1], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[1], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[1], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	FMOVQ 208(R6), F7
+	VDUP V19.S[2], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[2], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[2], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 464(R6), F2
+	VDUP V18.S[2], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[2], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[2], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	FMOVQ 272(R6), F7
+	VDUP V19.S[3], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[3], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[3], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 528(R6), F2
+	VDUP V18.S[3], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[3], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[3], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	VADDP V12.S4, V11.S4, V12.S4
+	VADDP V10.S4, V9.S4, V11.S4
+	VADDP V13.S4, V8.S4, V13.S4
+	FMOVD 32(R7), F10
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 16(R6), F9
+	WORD $0x4f8a912a // fmul v10.4s, v9.4s, v10.s[0]
+	VFMLA V10.S4, V12.S4, V30.S4
+	FMOVD 32(R8), F12
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c912c // fmul v12.4s, v9.4s, v12.s[0]
+	VFMLA V12.S4, V11.S4, V26.S4
+	FMOVD 32(R9), F12
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4f8c912c // fmul v12.4s, v9.4s, v12.s[0]
+	VFMLA V12.S4, V13.S4, V22.S4
+	FMOVQ 96(R6), F13
+	VDUP V19.S[0], V12.S4
+	WORD $0x0e2cc1ab // smull v11.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1ac // smull2 v12.8h, v13.16b, v12.16b
+	VDUP V17.S[0], V10.S4
+	WORD $0x0e2ac1a9 // smull v9.8h, v13.8b, v10.8b
+	WORD $0x4e2ac1aa // smull2 v10.8h, v13.16b, v10.16b
+	VDUP V15.S[0], V8.S4
+	WORD $0x0e28c1a7 // smull v7.8h, v13.8b, v8.8b
+	WORD $0x4e28c1ad // smull2 v13.8h, v13.16b, v8.16b
+	FMOVQ 352(R6), F8
+	VDUP V18.S[0], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V16.S[0], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V14.S[0], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810d // smlal2 v13.8h, v8.16b, v6.16b
+	WORD $0x4e60296b // saddlp v11.4s, v11.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e602929 // saddlp v9.4s, v9.8h
+	WORD $0x4e60294a // saddlp v10.4s, v10.8h
+	WORD $0x4e6028e8 // saddlp v8.4s, v7.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	FMOVQ 160(R6), F7
+	VDUP V19.S[1], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[1], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[1], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 416(R6), F2
+	VDUP V18.S[1], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[1], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[1], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	FMOVQ 224(R6), F7
+	VDUP V19.S[2], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[2], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[2], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 480(R6), F2
+	VDUP V18.S[2], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[2], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[2], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	FMOVQ 288(R6), F7
+	VDUP V19.S[3], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[3], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[3], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 544(R6), F2
+	VDUP V18.S[3], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[3], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[3], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	VADDP V12.S4, V11.S4, V12.S4
+	VADDP V10.S4, V9.S4, V11.S4
+	VADDP V13.S4, V8.S4, V13.S4
+	FMOVD 32(R7), F10
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 32(R6), F9
+	WORD $0x4f8a912a // fmul v10.4s, v9.4s, v10.s[0]
+	VFMLA V10.S4, V12.S4, V29.S4
+	FMOVD 32(R8), F12
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4f8c912c // fmul v12.4s, v9.4s, v12.s[0]
+	VFMLA V12.S4, V11.S4, V25.S4
+	FMOVD 32(R9), F12
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4f8c912c // fmul v12.4s, v9.4s, v12.s[0]
+	VFMLA V12.S4, V13.S4, V21.S4
+	FMOVQ 112(R6), F13
+	VDUP V19.S[0], V12.S4
+	WORD $0x0e2cc1ab // smull v11.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1ac // smull2 v12.8h, v13.16b, v12.16b
+	VDUP V17.S[0], V10.S4
+	WORD $0x0e2ac1a9 // smull v9.8h, v13.8b, v10.8b
+	WORD $0x4e2ac1aa // smull2 v10.8h, v13.16b, v10.16b
+	VDUP V15.S[0], V8.S4
+	WORD $0x0e28c1a7 // smull v7.8h, v13.8b, v8.8b
+	WORD $0x4e28c1ad // smull2 v13.8h, v13.16b, v8.16b
+	FMOVQ 368(R6), F8
+	VDUP V18.S[0], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V16.S[0], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V14.S[0], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810d // smlal2 v13.8h, v8.16b, v6.16b
+	WORD $0x4e60296b // saddlp v11.4s, v11.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e602929 // saddlp v9.4s, v9.8h
+	WORD $0x4e60294a // saddlp v10.4s, v10.8h
+	WORD $0x4e6028e8 // saddlp v8.4s, v7.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	FMOVQ 176(R6), F7
+	VDUP V19.S[1], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[1], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[1], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 432(R6), F2
+	VDUP V18.S[1], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[1], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[1], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	FMOVQ 240(R6), F7
+	VDUP V19.S[2], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[2], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[2], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 496(R6), F2
+	VDUP V18.S[2], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[2], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[2], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	FMOVQ 304(R6), F7
+	VDUP V19.S[3], V19.S4
+	WORD $0x0e33c0e6 // smull v6.8h, v7.8b, v19.8b
+	WORD $0x4e33c0f3 // smull2 v19.8h, v7.16b, v19.16b
+	VDUP V17.S[3], V17.S4
+	WORD $0x0e31c0e5 // smull v5.8h, v7.8b, v17.8b
+	WORD $0x4e31c0f1 // smull2 v17.8h, v7.16b, v17.16b
+	VDUP V15.S[3], V15.S4
+	WORD $0x0e2fc0e4 // smull v4.8h, v7.8b, v15.8b
+	WORD $0x4e2fc0ef // smull2 v15.8h, v7.16b, v15.16b
+	FMOVQ 560(R6), F7
+	VDUP V18.S[3], V18.S4
+	WORD $0x0e3280e6 // smlal v6.8h, v7.8b, v18.8b
+	WORD $0x4e3280f3 // smlal2 v19.8h, v7.16b, v18.16b
+	VDUP V16.S[3], V18.S4
+	WORD $0x0e3280e5 // smlal v5.8h, v7.8b, v18.8b
+	WORD $0x4e3280f1 // smlal2 v17.8h, v7.16b, v18.16b
+	VDUP V14.S[3], V18.S4
+	WORD $0x0e3280e4 // smlal v4.8h, v7.8b, v18.8b
+	WORD $0x4e3280ef // smlal2 v15.8h, v7.16b, v18.16b
+	WORD $0x4e6068cb // sadalp v11.4s, v6.8h
+	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
+	WORD $0x4e6068a9 // sadalp v9.4s, v5.8h
+	WORD $0x4e606a2a // sadalp v10.4s, v17.8h
+	WORD $0x4e606888 // sadalp v8.4s, v4.8h
+	WORD $0x4e6069ed // sadalp v13.4s, v15.8h
+	VADDP V12.S4, V11.S4, V19.S4
+	VADDP V10.S4, V9.S4, V18.S4
+	VADDP V13.S4, V8.S4, V17.S4
+	FMOVD 32(R7), F16
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	FMOVQ 48(R6), F15
+	WORD $0x4f9091f0 // fmul v16.4s, v15.4s, v16.s[0]
+	VFMLA V16.S4, V19.S4, V28.S4
+	FMOVD 32(R8), F19
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f9391f3 // fmul v19.4s, v15.4s, v19.s[0]
+	VFMLA V19.S4, V18.S4, V24.S4
+	FMOVD 32(R9), F19
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4f9391f3 // fmul v19.4s, v15.4s, v19.s[0]
+	VFMLA V19.S4, V18.S4, V20.S4
+	ADD $576, R6
+	ADD $48, R7
+	ADD $48, R8
+	ADD $48, R9
+	SUBS $1, R10
+	BNE loop3
+	FMOVQ F31, 0(R2)
+	FMOVQ F30, 16(R2)
+	FMOVQ F29, 32(R2)
+	FMOVQ F28, 48(R2)
+	FMOVQ F27, 0(R3)
+	FMOVQ F26, 16(R3)
+	FMOVQ F25, 32(R3)
+	FMOVQ F24, 48(R3)
+	FMOVQ F23, 0(R4)
+	FMOVQ F22, 16(R4)
+	FMOVQ F21, 32(R4)
+	FMOVQ F20, 48(R4)
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	ADD R16, R4
+	SUBS $1, R5
+	BNE loop1
+	RET
+
+// func directUnpacked32x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked32x4ARMv8(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R6
+
+loop1:
+	MOVD R0, R7
+	MOVD x+8(FP), R8
+	ADD R1, R8, R9
+	ADD R1, R9, R10
+	ADD R1, R10, R11
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+	FMOVQ F31, 0(R4)
+	FMOVQ F31, 16(R4)
+	FMOVQ F31, 32(R4)
+	FMOVQ F31, 48(R4)
+	FMOVQ F31, 0(R5)
+	FMOVQ F31, 16(R5)
+	FMOVQ F31, 32(R5)
+	FMOVQ F31, 48(R5)
+
+resume2:
+	MOVD blocks+32(FP), R12
+
+loop3:
+	PRFM 1024(R7), PLDL1KEEP
+	PRFM 1088(R7), PLDL1KEEP
+	PRFM 1152(R7), PLDL1KEEP
+	PRFM 1216(R7), PLDL1KEEP
+	PRFM 1280(R7), PLDL1KEEP
+	PRFM 1344(R7), PLDL1KEEP
+	PRFM 1408(R7), PLDL1KEEP
+	PRFM 1472(R7), PLDL1KEEP
+	PRFM 1536(R7), PLDL1KEEP
+	FLDPQ 0(R8), (F31, F30)
+	FLDPQ 0(R9), (F29, F28)
+	FLDPQ 0(R10), (F27, F26)
+	FLDPQ 0(R11), (F25, F24)
+	FMOVQ 64(R7), F23
+	VDUP V31.S[0], V22.S4
+	WORD $0x0e36c2f5 // smull v21.8h, v23.8b, v22.8b
+	WORD $0x4e36c2f6 // smull2 v22.8h, v23.16b, v22.16b
+	VDUP V29.S[0], V20.S4
+	WORD $0x0e34c2f3 // smull v19.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f4 // smull2 v20.8h, v23.16b, v20.16b
+	VDUP V27.S[0], V18.S4
+	WORD $0x0e32c2f1 // smull v17.8h, v23.8b, v18.8b
+	WORD $0x4e32c2f2 // smull2 v18.8h, v23.16b, v18.16b
+	VDUP V25.S[0], V16.S4
+	WORD $0x0e30c2ef // smull v15.8h, v23.8b, v16.8b
+	WORD $0x4e30c2f7 // smull2 v23.8h, v23.16b, v16.16b
+	FMOVQ 320(R7), F16
+	VDUP V30.S[0], V14.S4
+	WORD $0x0e2e8215 // smlal v21.8h, v16.8b, v14.8b
+	WORD $0x4e2e8216 // smlal2 v22.8h, v16.16b, v14.16b
+	VDUP V28.S[0], V14.S4
+	WORD $0x0e2e8213 // smlal v19.8h, v16.8b, v14.8b
+	WORD $0x4e2e8214 // smlal2 v20.8h, v16.16b, v14.16b
+	VDUP V26.S[0], V14.S4
+	WORD $0x0e2e8211 // smlal v17.8h, v16.8b, v14.8b
+	WORD $0x4e2e8212 // smlal2 v18.8h, v16.16b, v14.16b
+	VDUP V24.S[0], V14.S4
+	WORD $0x0e2e820f // smlal v15.8h, v16.8b, v14.8b
+	WORD $0x4e2e8217 // smlal2 v23.8h, v16.16b, v14.16b
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a94 // saddlp v20.4s, v20.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e6029f0 // saddlp v16.4s, v15.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 128(R7), F15
+	VDUP V31.S[1], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[1], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[1], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[1], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 384(R7), F8
+	VDUP V30.S[1], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[1], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[1], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[1], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	FMOVQ 192(R7), F15
+	VDUP V31.S[2], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[2], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[2], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[2], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 448(R7), F8
+	VDUP V30.S[2], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[2], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[2], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[2], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	FMOVQ 256(R7), F15
+	VDUP V31.S[3], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[3], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[3], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[3], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 512(R7), F8
+	VDUP V30.S[3], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[3], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[3], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[3], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	VADDP V22.S4, V21.S4, V22.S4
+	VADDP V20.S4, V19.S4, V21.S4
+	VADDP V18.S4, V17.S4, V20.S4
+	VADDP V23.S4, V16.S4, V23.S4
+	FMOVD 32(R8), F19
+	FMOVQ 0(R2), F18
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	FMOVQ 0(R7), F17
+	WORD $0x4f939233 // fmul v19.4s, v17.4s, v19.s[0]
+	VFMLA V19.S4, V22.S4, V18.S4
+	FMOVQ F18, 0(R2)
+	FMOVD 32(R9), F22
+	FMOVQ 0(R3), F19
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f969236 // fmul v22.4s, v17.4s, v22.s[0]
+	VFMLA V22.S4, V21.S4, V19.S4
+	FMOVQ F19, 0(R3)
+	FMOVD 32(R10), F22
+	FMOVQ 0(R4), F21
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f969236 // fmul v22.4s, v17.4s, v22.s[0]
+	VFMLA V22.S4, V20.S4, V21.S4
+	FMOVQ F21, 0(R4)
+	FMOVD 32(R11), F22
+	FMOVQ 0(R5), F21
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f969236 // fmul v22.4s, v17.4s, v22.s[0]
+	VFMLA V22.S4, V23.S4, V21.S4
+	FMOVQ F21, 0(R5)
+	FMOVQ 80(R7), F23
+	VDUP V31.S[0], V22.S4
+	WORD $0x0e36c2f5 // smull v21.8h, v23.8b, v22.8b
+	WORD $0x4e36c2f6 // smull2 v22.8h, v23.16b, v22.16b
+	VDUP V29.S[0], V20.S4
+	WORD $0x0e34c2f3 // smull v19.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f4 // smull2 v20.8h, v23.16b, v20.16b
+	VDUP V27.S[0], V18.S4
+	WORD $0x0e32c2f1 // smull v17.8h, v23.8b, v18.8b
+	WORD $0x4e32c2f2 // smull2 v18.8h, v23.16b, v18.16b
+	VDUP V25.S[0], V16.S4
+	WORD $0x0e30c2ef // smull v15.8h, v23.8b, v16.8b
+	WORD $0x4e30c2f7 // smull2 v23.8h, v23.16b, v16.16b
+	FMOVQ 336(R7), F16
+	VDUP V30.S[0], V14.S4
+	WORD $0x0e2e8215 // smlal v21.8h, v16.8b, v14.8b
+	WORD $0x4e2e8216 // smlal2 v22.8h, v16.16b, v14.16b
+	VDUP V28.S[0], V14.S4
+	WORD $0x0e2e8213 // smlal v19.8h, v16.8b, v14.8b
+	WORD $0x4e2e8214 // smlal2 v20.8h, v16.16b, v14.16b
+	VDUP V26.S[0], V14.S4
+	WORD $0x0e2e8211 // smlal v17.8h, v16.8b, v14.8b
+	WORD $0x4e2e8212 // smlal2 v18.8h, v16.16b, v14.16b
+	VDUP V24.S[0], V14.S4
+	WORD $0x0e2e820f // smlal v15.8h, v16.8b, v14.8b
+	WORD $0x4e2e8217 // smlal2 v23.8h, v16.16b, v14.16b
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a94 // saddlp v20.4s, v20.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e6029f0 // saddlp v16.4s, v15.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 144(R7), F15
+	VDUP V31.S[1], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[1], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[1], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[1], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 400(R7), F8
+	VDUP V30.S[1], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[1], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[1], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[1], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	FMOVQ 208(R7), F15
+	VDUP V31.S[2], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[2], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[2], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[2], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 464(R7), F8
+	VDUP V30.S[2], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[2], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[2], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[2], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	FMOVQ 272(R7), F15
+	VDUP V31.S[3], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[3], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[3], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[3], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 528(R7), F8
+	VDUP V30.S[3], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[3], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[3], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[3], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	VADDP V22.S4, V21.S4, V22.S4
+	VADDP V20.S4, V19.S4, V21.S4
+	VADDP V18.S4, V17.S4, V20.S4
+	VADDP V23.S4, V16.S4, V23.S4
+	FMOVD 32(R8), F19
+	FMOVQ 16(R2), F18
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	FMOVQ 16(R7), F17
+	WORD $0x4f939233 // fmul v19.4s, v17.4s, v19.s[0]
+	VFMLA V19.S4, V22.S4, V18.S4
+	FMOVQ F18, 16(R2)
+	FMOVD 32(R9), F22
+	FMOVQ 16(R3), F19
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f969236 // fmul v22.4s, v17.4s, v22.s[0]
+	VFMLA V22.S4, V21.S4, V19.S4
+	FMOVQ F19, 16(R3)
+	FMOVD 32(R10), F22
+	FMOVQ 16(R4), F21
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f969236 // fmul v22.4s, v17.4s, v22.s[0]
+	VFMLA V22.S4, V20.S4, V21.S4
+	FMOVQ F21, 16(R4)
+	FMOVD 32(R11), F22
+	FMOVQ 16(R5), F21
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f969236 // fmul v22.4s, v17.4s, v22.s[0]
+	VFMLA V22.S4, V23.S4, V21.S4
+	FMOVQ F21, 16(R5)
+	FMOVQ 96(R7), F23
+	VDUP V31.S[0], V22.S4
+	WORD $0x0e36c2f5 // smull v21.8h, v23.8b, v22.8b
+	WORD $0x4e36c2f6 // smull2 v22.8h, v23.16b, v22.16b
+	VDUP V29.S[0], V20.S4
+	WORD $0x0e34c2f3 // smull v19.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f4 // smull2 v20.8h, v23.16b, v20.16b
+	VDUP V27.S[0], V18.S4
+	WORD $0x0e32c2f1 // smull v17.8h, v23.8b, v18.8b
+	WORD $0x4e32c2f2 // smull2 v18.8h, v23.16b, v18.16b
+	VDUP V25.S[0], V16.S4
+	WORD $0x0e30c2ef // smull v15.8h, v23.8b, v16.8b
+	WORD $0x4e30c2f7 // smull2 v23.8h, v23.16b, v16.16b
+	FMOVQ 352(R7), F16
+	VDUP V30.S[0], V14.S4
+	WORD $0x0e2e8215 // smlal v21.8h, v16.8b, v14.8b
+	WORD $0x4e2e8216 // smlal2 v22.8h, v16.16b, v14.16b
+	VDUP V28.S[0], V14.S4
+	WORD $0x0e2e8213 // smlal v19.8h, v16.8b, v14.8b
+	WORD $0x4e2e8214 // smlal2 v20.8h, v16.16b, v14.16b
+	VDUP V26.S[0], V14.S4
+	WORD $0x0e2e8211 // smlal v17.8h, v16.8b, v14.8b
+	WORD $0x4e2e8212 // smlal2 v18.8h, v16.16b, v14.16b
+	VDUP V24.S[0], V14.S4
+	WORD $0x0e2e820f // smlal v15.8h, v16.8b, v14.8b
+	WORD $0x4e2e8217 // smlal2 v23.8h, v16.16b, v14.16b
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a94 // saddlp v20.4s, v20.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e6029f0 // saddlp v16.4s, v15.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 160(R7), F15
+	VDUP V31.S[1], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[1], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[1], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[1], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 416(R7), F8
+	VDUP V30.S[1], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[1], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[1], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[1], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	FMOVQ 224(R7), F15
+	VDUP V31.S[2], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[2], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[2], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[2], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 480(R7), F8
+	VDUP V30.S[2], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[2], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[2], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[2], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	FMOVQ 288(R7), F15
+	VDUP V31.S[3], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[3], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[3], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[3], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 544(R7), F8
+	VDUP V30.S[3], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[3], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[3], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[3], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	VADDP V22.S4, V21.S4, V22.S4
+	VADDP V20.S4, V19.S4, V21.S4
+	VADDP V18.S4, V17.S4, V20.S4
+	VADDP V23.S4, V16.S4, V23.S4
+	FMOVD 32(R8), F19
+	FMOVQ 32(R2), F18
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	FMOVQ 32(R7), F17
+	WORD $0x4f939233 // fmul v19.4s, v17.4s, v19.s[0]
+	VFMLA V19.S4, V22.S4, V18.S4
+	FMOVQ F18, 32(R2)
+	FMOVD 32(R9), F22
+	FMOVQ 32(R3), F19
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f969236 // fmul v22.4s, v17.4s, v22.s[0]
+	VFMLA V22.S4, V21.S4, V19.S4
+	FMOVQ F19, 32(R3)
+	FMOVD 32(R10), F22
+	FMOVQ 32(R4), F21
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f969236 // fmul v22.4s, v17.4s, v22.s[0]
+	VFMLA V22.S4, V20.S4, V21.S4
+	FMOVQ F21, 32(R4)
+	FMOVD 32(R11), F22
+	FMOVQ 32(R5), F21
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f969236 // fmul v22.4s, v17.4s, v22.s[0]
+	VFMLA V22.S4, V23.S4, V21.S4
+	FMOVQ F21, 32(R5)
+	FMOVQ 112(R7), F23
+	VDUP V31.S[0], V22.S4
+	WORD $0x0e36c2f5 // smull v21.8h, v23.8b, v22.8b
+	WORD $0x4e36c2f6 // smull2 v22.8h, v23.16b, v22.16b
+	VDUP V29.S[0], V20.S4
+	WORD $0x0e34c2f3 // smull v19.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f4 // smull2 v20.8h, v23.16b, v20.16b
+	VDUP V27.S[0], V18.S4
+	WORD $0x0e32c2f1 // smull v17.8h, v23.8b, v18.8b
+	WORD $0x4e32c2f2 // smull2 v18.8h, v23.16b, v18.16b
+	VDUP V25.S[0], V16.S4
+	WORD $0x0e30c2ef // smull v15.8h, v23.8b, v16.8b
+	WORD $0x4e30c2f7 // smull2 v23.8h, v23.16b, v16.16b
+	FMOVQ 368(R7), F16
+	VDUP V30.S[0], V14.S4
+	WORD $0x0e2e8215 // smlal v21.8h, v16.8b, v14.8b
+	WORD $0x4e2e8216 // smlal2 v22.8h, v16.16b, v14.16b
+	VDUP V28.S[0], V14.S4
+	WORD $0x0e2e8213 // smlal v19.8h, v16.8b, v14.8b
+	WORD $0x4e2e8214 // smlal2 v20.8h, v16.16b, v14.16b
+	VDUP V26.S[0], V14.S4
+	WORD $0x0e2e8211 // smlal v17.8h, v16.8b, v14.8b
+	WORD $0x4e2e8212 // smlal2 v18.8h, v16.16b, v14.16b
+	VDUP V24.S[0], V14.S4
+	WORD $0x0e2e820f // smlal v15.8h, v16.8b, v14.8b
+	WORD $0x4e2e8217 // smlal2 v23.8h, v16.16b, v14.16b
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a94 // saddlp v20.4s, v20.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e6029f0 // saddlp v16.4s, v15.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 176(R7), F15
+	VDUP V31.S[1], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[1], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[1], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[1], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 432(R7), F8
+	VDUP V30.S[1], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[1], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[1], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[1], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	FMOVQ 240(R7), F15
+	VDUP V31.S[2], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[2], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[2], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[2], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 496(R7), F8
+	VDUP V30.S[2], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[2], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[2], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[2], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	FMOVQ 304(R7), F15
+	VDUP V31.S[3], V31.S4
+	WORD $0x0e3fc1ee // smull v14.8h, v15.8b, v31.8b
+	WORD $0x4e3fc1ff // smull2 v31.8h, v15.16b, v31.16b
+	VDUP V29.S[3], V29.S4
+	WORD $0x0e3dc1ed // smull v13.8h, v15.8b, v29.8b
+	WORD $0x4e3dc1fd // smull2 v29.8h, v15.16b, v29.16b
+	VDUP V27.S[3], V27.S4
+	WORD $0x0e3bc1ec // smull v12.8h, v15.8b, v27.8b
+	WORD $0x4e3bc1fb // smull2 v27.8h, v15.16b, v27.16b
+	VDUP V25.S[3], V25.S4
+	WORD $0x0e39c1eb // smull v11.8h, v15.8b, v25.8b
+	WORD $0x4e39c1f9 // smull2 v25.8h, v15.16b, v25.16b
+	FMOVQ 560(R7), F15
+	VDUP V30.S[3], V30.S4
+	WORD $0x0e3e81ee // smlal v14.8h, v15.8b, v30.8b
+	WORD $0x4e3e81ff // smlal2 v31.8h, v15.16b, v30.16b
+	VDUP V28.S[3], V30.S4
+	WORD $0x0e3e81ed // smlal v13.8h, v15.8b, v30.8b
+	WORD $0x4e3e81fd // smlal2 v29.8h, v15.16b, v30.16b
+	VDUP V26.S[3], V30.S4
+	WORD $0x0e3e81ec // smlal v12.8h, v15.8b, v30.8b
+	WORD $0x4e3e81fb // smlal2 v27.8h, v15.16b, v30.16b
+	VDUP V24.S[3], V30.S4
+	WORD $0x0e3e81eb // smlal v11.8h, v15.8b, v30.8b
+	WORD $0x4e3e81f9 // smlal2 v25.8h, v15.16b, v30.16b
+	WORD $0x4e6069d5 // sadalp v21.4s, v14.8h
+	WORD $0x4e606bf6 // sadalp v22.4s, v31.8h
+	WORD $0x4e6069b3 // sadalp v19.4s, v13.8h
+	WORD $0x4e606bb4 // sadalp v20.4s, v29.8h
+	WORD $0x4e606991 // sadalp v17.4s, v12.8h
+	WORD $0x4e606b72 // sadalp v18.4s, v27.8h
+	WORD $0x4e606970 // sadalp v16.4s, v11.8h
+	WORD $0x4e606b37 // sadalp v23.4s, v25.8h
+	VADDP V22.S4, V21.S4, V31.S4
+	VADDP V20.S4, V19.S4, V30.S4
+	VADDP V18.S4, V17.S4, V29.S4
+	VADDP V23.S4, V16.S4, V28.S4
+	FMOVD 32(R8), F27
+	FMOVQ 48(R2), F26
+	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
+	FMOVQ 48(R7), F25
+	WORD $0x4f9b933b // fmul v27.4s, v25.4s, v27.s[0]
+	VFMLA V27.S4, V31.S4, V26.S4
+	FMOVQ F26, 48(R2)
+	FMOVD 32(R9), F31
+	FMOVQ 48(R3), F27
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	WORD $0x4f9f933f // fmul v31.4s, v25.4s, v31.s[0]
+	VFMLA V31.S4, V30.S4, V27.S4
+	FMOVQ F27, 48(R3)
+	FMOVD 32(R10), F31
+	FMOVQ 48(R4), F30
+	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
+	WORD $0x4f9f933f // fmul v31.4s, v25.4s, v31.s[0]
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 48(R4)
+	FMOVD 32(R11), F31
+	FMOVQ 48(R5), F30
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x4f9f933f // fmul v31.4s, v25.4s, v31.s[0]
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 48(R5)
+	ADD $576, R7
+	ADD $48, R8
+	ADD $48, R9
+	ADD $48, R10
+	ADD $48, R11
+	SUBS $1, R12
+	BNE loop3
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	ADD R16, R4
+	ADD R16, R5
+	SUBS $1, R6
+	BNE loop1
+	RET
+
+// func directUnpacked256x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked256x1ARMv8(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R3
+
+loop1:
+	MOVD R0, R4
+	MOVD x+8(FP), R5
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+
+resume2:
+	MOVD work+24(FP), R6
+	MOVD blocks+32(FP), R9
+
+loop3:
+	PRFM 1024(R4), PLDL1KEEP
+	PRFM 1088(R4), PLDL1KEEP
+	PRFM 1152(R4), PLDL1KEEP
+	PRFM 1216(R4), PLDL1KEEP
+	PRFM 1280(R4), PLDL1KEEP
+	MOVD R6, R8
+	FMOVQ 64(R4), F31
+	FMOVQ 80(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 0(R6)
+	FMOVQ F28, 16(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 64(R6)
+	FMOVQ F28, 80(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 128(R6)
+	FMOVQ F28, 144(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 192(R6)
+	FMOVQ F30, 208(R6)
+	FMOVQ 128(R4), F31
+	FMOVQ 144(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 256(R6)
+	FMOVQ F28, 272(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 320(R6)
+	FMOVQ F28, 336(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 384(R6)
+	FMOVQ F28, 400(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 448(R6)
+	FMOVQ F30, 464(R6)
+	FMOVQ 192(R4), F31
+	FMOVQ 208(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 512(R6)
+	FMOVQ F28, 528(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 576(R6)
+	FMOVQ F28, 592(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 640(R6)
+	FMOVQ F28, 656(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 704(R6)
+	FMOVQ F30, 720(R6)
+	FMOVQ 256(R4), F31
+	FMOVQ 272(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 768(R6)
+	FMOVQ F28, 784(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 832(R6)
+	FMOVQ F28, 848(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 896(R6)
+	FMOVQ F28, 912(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 960(R6)
+	FMOVQ F30, 976(R6)
+	FMOVQ 96(R4), F31
+	FMOVQ 112(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 32(R6)
+	FMOVQ F28, 48(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 96(R6)
+	FMOVQ F28, 112(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 160(R6)
+	FMOVQ F28, 176(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 224(R6)
+	FMOVQ F30, 240(R6)
+	FMOVQ 160(R4), F31
+	FMOVQ 176(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 288(R6)
+	FMOVQ F28, 304(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 352(R6)
+	FMOVQ F28, 368(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 416(R6)
+	FMOVQ F28, 432(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 480(R6)
+	FMOVQ F30, 496(R6)
+	FMOVQ 224(R4), F31
+	FMOVQ 240(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 544(R6)
+	FMOVQ F28, 560(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 608(R6)
+	FMOVQ F28, 624(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 672(R6)
+	FMOVQ F28, 688(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 736(R6)
+	FMOVQ F30, 752(R6)
+	FMOVQ 288(R4), F31
+	FMOVQ 304(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 800(R6)
+	FMOVQ F28, 816(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 864(R6)
+	FMOVQ F28, 880(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 928(R6)
+	FMOVQ F28, 944(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 992(R6)
+	FMOVQ F30, 1008(R6)
+	VMOVI $0, V31.B16
+	VMOVI $0, V30.B16
+	VMOVI $0, V29.B16
+	VMOVI $0, V28.B16
+	ADD $320, R4, R7
+	MOVD $8, R10
+
+loop4:
+	PRFM 1024(R7), PLDL1KEEP
+	PRFM 1088(R7), PLDL1KEEP
+	PRFM 1152(R7), PLDL1KEEP
+	PRFM 1216(R7), PLDL1KEEP
+	PRFM 1280(R7), PLDL1KEEP
+	PRFM 1344(R7), PLDL1KEEP
+	PRFM 1408(R7), PLDL1KEEP
+	PRFM 1472(R7), PLDL1KEEP
+	FLDPQ 0(R5), (F27, F26)
+	VDUP V27.S[0], V25.S4
+	VDUP V27.S[1], V24.S4
+	VDUP V27.S[2], V23.S4
+	VDUP V27.S[3], V27.S4
+	VDUP V26.S[0], V22.S4
+	VDUP V26.S[1], V21.S4
+	VDUP V26.S[2], V20.S4
+	VDUP V26.S[3], V26.S4
+	FMOVQ 0(R7), F19
+	FMOVQ 16(R7), F18
+	FMOVQ 32(R7), F17
+	FMOVQ 48(R7), F16
+	WORD $0x0e39c26f // smull v15.8h, v19.8b, v25.8b
+	WORD $0x0e39c24e // smull v14.8h, v18.8b, v25.8b
+	WORD $0x0e39c22d // smull v13.8h, v17.8b, v25.8b
+	WORD $0x0e39c20c // smull v12.8h, v16.8b, v25.8b
+	WORD $0x4e39c273 // smull2 v19.8h, v19.16b, v25.16b
+	WORD $0x4e39c252 // smull2 v18.8h, v18.16b, v25.16b
+	WORD $0x4e39c231 // smull2 v17.8h, v17.16b, v25.16b
+	WORD $0x4e39c219 // smull2 v25.8h, v16.16b, v25.16b
+	FMOVQ 64(R7), F16
+	FMOVQ 80(R7), F11
+	FMOVQ 96(R7), F10
+	FMOVQ 112(R7), F9
+	WORD $0x0e38820f // smlal v15.8h, v16.8b, v24.8b
+	WORD $0x0e38816e // smlal v14.8h, v11.8b, v24.8b
+	WORD $0x0e38814d // smlal v13.8h, v10.8b, v24.8b
+	WORD $0x0e38812c // smlal v12.8h, v9.8b, v24.8b
+	WORD $0x4e388213 // smlal2 v19.8h, v16.16b, v24.16b
+	WORD $0x4e388172 // smlal2 v18.8h, v11.16b, v24.16b
+	WORD $0x4e388151 // smlal2 v17.8h, v10.16b, v24.16b
+	WORD $0x4e388139 // smlal2 v25.8h, v9.16b, v24.16b
+	WORD $0x4e6029f8 // saddlp v24.4s, v15.8h
+	WORD $0x4e6029d0 // saddlp v16.4s, v14.8h
+	WORD $0x4e6029af // saddlp v15.4s, v13.8h
+	WORD $0x4e60298e // saddlp v14.4s, v12.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602b39 // saddlp v25.4s, v25.8h
+	FMOVQ 128(R7), F13
+	FMOVQ 144(R7), F12
+	FMOVQ 160(R7), F11
+	FMOVQ 176(R7), F10
+	WORD $0x0e37c1a9 // smull v9.8h, v13.8b, v23.8b
+	WORD $0x0e37c188 // smull v8.8h, v12.8b, v23.8b
+	WORD $0x0e37c167 // smull v7.8h, v11.8b, v23.8b
+	WORD $0x0e37c146 // smull v6.8h, v10.8b, v23.8b
+	WORD $0x4e37c1ad // smull2 v13.8h, v13.16b, v23.16b
+	WORD $0x4e37c18c // smull2 v12.8h, v12.16b, v23.16b
+	WORD $0x4e37c16b // smull2 v11.8h, v11.16b, v23.16b
+	WORD $0x4e37c157 // smull2 v23.8h, v10.16b, v23.16b
+	FMOVQ 192(R7), F10
+	FMOVQ 208(R7), F5
+	FMOVQ 224(R7), F4
+	FMOVQ 240(R7), F3
+	WORD $0x0e3b8149 // smlal v9.8h, v10.8b, v27.8b
+	WORD $0x0e3b80a8 // smlal v8.8h, v5.8b, v27.8b
+	WORD $0x0e3b8087 // smlal v7.8h, v4.8b, v27.8b
+	WORD $0x0e3b8066 // smlal v6.8h, v3.8b, v27.8b
+	WORD $0x4e3b814d // smlal2 v13.8h, v10.16b, v27.16b
+	WORD $0x4e3b80ac // smlal2 v12.8h, v5.16b, v27.16b
+	WORD $0x4e3b808b // smlal2 v11.8h, v4.16b, v27.16b
+	WORD $0x4e3b8077 // smlal2 v23.8h, v3.16b, v27.16b
+	WORD $0x4e606938 // sadalp v24.4s, v9.8h
+	WORD $0x4e606910 // sadalp v16.4s, v8.8h
+	WORD $0x4e6068ef // sadalp v15.4s, v7.8h
+	WORD $0x4e6068ce // sadalp v14.4s, v6.8h
+	WORD $0x4e6069b3 // sadalp v19.4s, v13.8h
+	WORD $0x4e606992 // sadalp v18.4s, v12.8h
+	WORD $0x4e606971 // sadalp v17.4s, v11.8h
+	WORD $0x4e606af9 // sadalp v25.4s, v23.8h
+	VADDP V19.S4, V24.S4, V27.S4
+	VADDP V18.S4, V16.S4, V24.S4
+	VADDP V17.S4, V15.S4, V23.S4
+	VADDP V25.S4, V14.S4, V25.S4
+	FMOVQ 0(R8), F19
+	FMOVQ 16(R8), F18
+	FMOVQ 32(R8), F17
+	FMOVQ 48(R8), F16
+	WORD $0x4eb3977f // mla v31.4s, v27.4s, v19.4s
+	WORD $0x4eb2971e // mla v30.4s, v24.4s, v18.4s
+	WORD $0x4eb196fd // mla v29.4s, v23.4s, v17.4s
+	WORD $0x4eb0973c // mla v28.4s, v25.4s, v16.4s
+	FMOVQ 256(R7), F27
+	FMOVQ 272(R7), F25
+	FMOVQ 288(R7), F24
+	FMOVQ 304(R7), F23
+	WORD $0x0e36c373 // smull v19.8h, v27.8b, v22.8b
+	WORD $0x0e36c332 // smull v18.8h, v25.8b, v22.8b
+	WORD $0x0e36c311 // smull v17.8h, v24.8b, v22.8b
+	WORD $0x0e36c2f0 // smull v16.8h, v23.8b, v22.8b
+	WORD $0x4e36c37b // smull2 v27.8h, v27.16b, v22.16b
+	WORD $0x4e36c339 // smull2 v25.8h, v25.16b, v22.16b
+	WORD $0x4e36c318 // smull2 v24.8h, v24.16b, v22.16b
+	WORD $0x4e36c2f7 // smull2 v23.8h, v23.16b, v22.16b
+	FMOVQ 320(R7), F22
+	FMOVQ 336(R7), F15
+	FMOVQ 352(R7), F14
+	FMOVQ 368(R7), F13
+	WORD $0x0e3582d3 // smlal v19.8h, v22.8b, v21.8b
+	WORD $0x0e3581f2 // smlal v18.8h, v15.8b, v21.8b
+	WORD $0x0e3581d1 // smlal v17.8h, v14.8b, v21.8b
+	WORD $0x0e3581b0 // smlal v16.8h, v13.8b, v21.8b
+	WORD $0x4e3582db // smlal2 v27.8h, v22.16b, v21.16b
+	WORD $0x4e3581f9 // smlal2 v25.8h, v15.16b, v21.16b
+	WORD $0x4e3581d8 // smlal2 v24.8h, v14.16b, v21.16b
+	WORD $0x4e3581b7 // smlal2 v23.8h, v13.16b, v21.16b
+	WORD $0x4e602a76 // saddlp v22.4s, v19.8h
+	WORD $0x4e602a55 // saddlp v21.4s, v18.8h
+	WORD $0x4e602a33 // saddlp v19.4s, v17.8h
+	WORD $0x4e602a12 // saddlp v18.4s, v16.8h
+	WORD $0x4e602b7b // saddlp v27.4s, v27.8h
+	WORD $0x4e602b39 // saddlp v25.4s, v25.8h
+	WORD $0x4e602b18 // saddlp v24.4s, v24.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 384(R7), F17
+	FMOVQ 400(R7), F16
+	FMOVQ 416(R7), F15
+	FMOVQ 432(R7), F14
+	WORD $0x0e34c22d // smull v13.8h, v17.8b, v20.8b
+	WORD $0x0e34c20c // smull v12.8h, v16.8b, v20.8b
+	WORD $0x0e34c1eb // smull v11.8h, v15.8b, v20.8b
+	WORD $0x0e34c1ca // smull v10.8h, v14.8b, v20.8b
+	WORD $0x4e34c231 // smull2 v17.8h, v17.16b, v20.16b
+	WORD $0x4e34c210 // smull2 v16.8h, v16.16b, v20.16b
+	WORD $0x4e34c1ef // smull2 v15.8h, v15.16b, v20.16b
+	WORD $0x4e34c1d4 // smull2 v20.8h, v14.16b, v20.16b
+	FMOVQ 448(R7), F14
+	FMOVQ 464(R7), F9
+	FMOVQ 480(R7), F8
+	FMOVQ 496(R7), F7
+	WORD $0x0e3a81cd // smlal v13.8h, v14.8b, v26.8b
+	WORD $0x0e3a812c // smlal v12.8h, v9.8b, v26.8b
+	WORD $0x0e3a810b // smlal v11.8h, v8.8b, v26.8b
+	WORD $0x0e3a80ea // smlal v10.8h, v7.8b, v26.8b
+	WORD $0x4e3a81d1 // smlal2 v17.8h, v14.16b, v26.16b
+	WORD $0x4e3a8130 // smlal2 v16.8h, v9.16b, v26.16b
+	WORD $0x4e3a810f // smlal2 v15.8h, v8.16b, v26.16b
+	WORD $0x4e3a80f4 // smlal2 v20.8h, v7.16b, v26.16b
+	WORD $0x4e6069b6 // sadalp v22.4s, v13.8h
+	WORD $0x4e606995 // sadalp v21.4s, v12.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e606a3b // sadalp v27.4s, v17.8h
+	WORD $0x4e606a19 // sadalp v25.4s, v16.8h
+	WORD $0x4e6069f8 // sadalp v24.4s, v15.8h
+	WORD $0x4e606a97 // sadalp v23.4s, v20.8h
+	VADDP V27.S4, V22.S4, V27.S4
+	VADDP V25.S4, V21.S4, V26.S4
+	VADDP V24.S4, V19.S4, V25.S4
+	VADDP V23.S4, V18.S4, V24.S4
+	FMOVQ 64(R8), F23
+	FMOVQ 80(R8), F22
+	FMOVQ 96(R8), F21
+	FMOVQ 112(R8), F20
+	WORD $0x4eb7977f // mla v31.4s, v27.4s, v23.4s
+	WORD $0x4eb6975e // mla v30.4s, v26.4s, v22.4s
+	WORD $0x4eb5973d // mla v29.4s, v25.4s, v21.4s
+	WORD $0x4eb4971c // mla v28.4s, v24.4s, v20.4s
+	ADD $512, R7
+	ADD $128, R8
+	ADD $40, R5
+	SUBS $1, R10
+	BNE loop4
+	FMOVQ 0(R4), F27
+	FMOVS 16(R5), F26
+	WORD $0x4f9a937b // fmul v27.4s, v27.4s, v26.s[0]
+	FMOVQ 0(R2), F26
+	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
+	VFMLA V27.S4, V31.S4, V26.S4
+	FMOVQ F26, 0(R2)
+	FMOVQ 16(R4), F31
+	FMOVS 16(R5), F27
+	WORD $0x4f9b93ff // fmul v31.4s, v31.4s, v27.s[0]
+	FMOVQ 16(R2), F27
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V31.S4, V30.S4, V27.S4
+	FMOVQ F27, 16(R2)
+	FMOVQ 32(R4), F31
+	FMOVS 16(R5), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R2), F30
+	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 32(R2)
+	FMOVQ 48(R4), F31
+	FMOVS 16(R5), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R2), F30
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 48(R2)
+	MOVD R7, R4
+	ADD $52, R5
+	SUBS $1, R9
+	BNE loop3
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	SUBS $1, R3
+	BNE loop1
+	RET
+
+// func directUnpacked256x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked256x2ARMv8(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R4
+
+loop1:
+	MOVD R0, R5
+	MOVD x+8(FP), R6
+	ADD R1, R6, R7
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+
+resume2:
+	MOVD work+24(FP), R8
+	MOVD blocks+32(FP), R11
+
+loop3:
+	PRFM 1024(R5), PLDL1KEEP
+	PRFM 1088(R5), PLDL1KEEP
+	PRFM 1152(R5), PLDL1KEEP
+	PRFM 1216(R5), PLDL1KEEP
+	PRFM 1280(R5), PLDL1KEEP
+	MOVD R8, R10
+	FMOVQ 64(R5), F31
+	FMOVQ 80(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 0(R8)
+	FMOVQ F28, 16(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 64(R8)
+	FMOVQ F28, 80(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 128(R8)
+	FMOVQ F28, 144(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 192(R8)
+	FMOVQ F30, 208(R8)
+	FMOVQ 128(R5), F31
+	FMOVQ 144(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 256(R8)
+	FMOVQ F28, 272(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 320(R8)
+	FMOVQ F28, 336(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 384(R8)
+	FMOVQ F28, 400(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 448(R8)
+	FMOVQ F30, 464(R8)
+	FMOVQ 192(R5), F31
+	FMOVQ 208(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 512(R8)
+	FMOVQ F28, 528(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 576(R8)
+	FMOVQ F28, 592(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 640(R8)
+	FMOVQ F28, 656(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 704(R8)
+	FMOVQ F30, 720(R8)
+	FMOVQ 256(R5), F31
+	FMOVQ 272(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 768(R8)
+	FMOVQ F28, 784(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 832(R8)
+	FMOVQ F28, 848(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 896(R8)
+	FMOVQ F28, 912(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 960(R8)
+	FMOVQ F30, 976(R8)
+	FMOVQ 96(R5), F31
+	FMOVQ 112(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 32(R8)
+	FMOVQ F28, 48(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 96(R8)
+	FMOVQ F28, 112(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 160(R8)
+	FMOVQ F28, 176(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 224(R8)
+	FMOVQ F30, 240(R8)
+	FMOVQ 160(R5), F31
+	FMOVQ 176(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 288(R8)
+	FMOVQ F28, 304(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 352(R8)
+	FMOVQ F28, 368(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 416(R8)
+	FMOVQ F28, 432(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 480(R8)
+	FMOVQ F30, 496(R8)
+	FMOVQ 224(R5), F31
+	FMOVQ 240(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 544(R8)
+	FMOVQ F28, 560(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 608(R8)
+	FMOVQ F28, 624(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 672(R8)
+	FMOVQ F28, 688(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 736(R8)
+	FMOVQ F30, 752(R8)
+	FMOVQ 288(R5), F31
+	FMOVQ 304(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 800(R8)
+	FMOVQ F28, 816(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 864(R8)
+	FMOVQ F28, 880(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 928(R8)
+	FMOVQ F28, 944(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 992(R8)
+	FMOVQ F30, 1008(R8)
+	VMOVI $0, V31.B16
+	FMOVQ F31, 1024(R8)
+	FMOVQ F31, 1040(R8)
+	FMOVQ F31, 1056(R8)
+	FMOVQ F31, 1072(R8)
+	FMOVQ F31, 1088(R8)
+	FMOVQ F31, 1104(R8)
+	FMOVQ F31, 1120(R8)
+	FMOVQ F31, 1136(R8)
+	ADD $320, R5, R9
+	MOVD $8, R12
+
+loop4:
+	PRFM 1024(R9), PLDL1KEEP
+	PRFM 1088(R9), PLDL1KEEP
+	PRFM 1152(R9), PLDL1KEEP
+	PRFM 1216(R9), PLDL1KEEP
+	PRFM 1280(R9), PLDL1KEEP
+	PRFM 1344(R9), PLDL1KEEP
+	PRFM 1408(R9), PLDL1KEEP
+	PRFM 1472(R9), PLDL1KEEP
+	FLDPQ 0(R6), (F31, F30)
+	VDUP V31.S[0], V29.S4
+	VDUP V31.S[1], V28.S4
+	VDUP V31.S[2], V27.S4
+	VDUP V31.S[3], V31.S4
+	VDUP V30.S[0], V26.S4
+	VDUP V30.S[1], V25.S4
+	VDUP V30.S[2], V24.S4
+	VDUP V30.S[3], V30.S4
+	FLDPQ 0(R7), (F23, F22)
+	VDUP V23.S[0], V21.S4
+	VDUP V23.S[1], V20.S4
+	VDUP V23.S[2], V19.S4
+	VDUP V23.S[3], V23.S4
+	VDUP V22.S[0], V18.S4
+	VDUP V22.S[1], V17.S4
+	VDUP V22.S[2], V16.S4
+	VDUP V22.S[3], V22.S4
+	FMOVQ 0(R9), F15
+	WORD $0x0e3dc1ee // smull v14.8h, v15.8b, v29.8b
+	WORD $0x4e3dc1ed // smull2 v13.8h, v15.16b, v29.16b
+	WORD $0x0e35c1ec // smull v12.8h, v15.8b, v21.8b
+	WORD $0x4e35c1ef // smull2 v15.8h, v15.16b, v21.16b
+	FMOVQ 64(R9), F11
+	WORD $0x0e3c816e // smlal v14.8h, v11.8b, v28.8b
+	WORD $0x4e3c816d // smlal2 v13.8h, v11.16b, v28.16b
+	WORD $0x0e34816c // smlal v12.8h, v11.8b, v20.8b
+	WORD $0x4e34816f // smlal2 v15.8h, v11.16b, v20.16b
+	WORD $0x4e6029ce // saddlp v14.4s, v14.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e6029ef // saddlp v15.4s, v15.8h
+	FMOVQ 128(R9), F11
+	WORD $0x0e3bc16a // smull v10.8h, v11.8b, v27.8b
+	WORD $0x4e3bc169 // smull2 v9.8h, v11.16b, v27.16b
+	WORD $0x0e33c168 // smull v8.8h, v11.8b, v19.8b
+	WORD $0x4e33c16b // smull2 v11.8h, v11.16b, v19.16b
+	FMOVQ 192(R9), F7
+	WORD $0x0e3f80ea // smlal v10.8h, v7.8b, v31.8b
+	WORD $0x4e3f80e9 // smlal2 v9.8h, v7.16b, v31.16b
+	WORD $0x0e3780e8 // smlal v8.8h, v7.8b, v23.8b
+	WORD $0x4e3780eb // smlal2 v11.8h, v7.16b, v23.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	VADDP V13.S4, V14.S4, V14.S4
+	VADDP V15.S4, V12.S4, V15.S4
+	FMOVQ 0(R10), F13
+	FMOVQ 1024(R8), F12
+	WORD $0x4ead95cc // mla v12.4s, v14.4s, v13.4s
+	FMOVQ F12, 1024(R8)
+	FMOVQ 1088(R8), F14
+	WORD $0x4ead95ee // mla v14.4s, v15.4s, v13.4s
+	FMOVQ F14, 1088(R8)
+	FMOVQ 256(R9), F15
+	WORD $0x0e3ac1ee // smull v14.8h, v15.8b, v26.8b
+	WORD $0x4e3ac1ed // smull2 v13.8h, v15.16b, v26.16b
+	WORD $0x0e32c1ec // smull v12.8h, v15.8b, v18.8b
+	WORD $0x4e32c1ef // smull2 v15.8h, v15.16b, v18.16b
+	FMOVQ 320(R9), F11
+	WORD $0x0e39816e // smlal v14.8h, v11.8b, v25.8b
+	WORD $0x4e39816d // smlal2 v13.8h, v11.16b, v25.16b
+	WORD $0x0e31816c // smlal v12.8h, v11.8b, v17.8b
+	WORD $0x4e31816f // smlal2 v15.8h, v11.16b, v17.16b
+	WORD $0x4e6029ce // saddlp v14.4s, v14.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e6029ef // saddlp v15.4s, v15.8h
+	FMOVQ 384(R9), F11
+	WORD $0x0e38c16a // smull v10.8h, v11.8b, v24.8b
+	WORD $0x4e38c169 // smull2 v9.8h, v11.16b, v24.16b
+	WORD $0x0e30c168 // smull v8.8h, v11.8b, v16.8b
+	WORD $0x4e30c16b // smull2 v11.8h, v11.16b, v16.16b
+	FMOVQ 448(R9), F7
+	WORD $0x0e3e80ea // smlal v10.8h, v7.8b, v30.8b
+	WORD $0x4e3e80e9 // smlal2 v9.8h, v7.16b, v30.16b
+	WORD $0x0e3680e8 // smlal v8.8h, v7.8b, v22.8b
+	WORD $0x4e3680eb // smlal2 v11.8h, v7.16b, v22.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	VADDP V13.S4, V14.S4, V14.S4
+	VADDP V15.S4, V12.S4, V15.S4
+	FMOVQ 64(R10), F13
+	FMOVQ 1024(R8), F12
+	WORD $0x4ead95cc // mla v12.4s, v14.4s, v13.4s
+	FMOVQ F12, 1024(R8)
+	FMOVQ 1088(R8), F14
+	WORD $0x4ead95ee // mla v14.4s, v15.4s, v13.4s
+	FMOVQ F14, 1088(R8)
+	FMOVQ 16(R9), F15
+	WORD $0x0e3dc1ee // smull v14.8h, v15.8b, v29.8b
+	WORD $0x4e3dc1ed // smull2 v13.8h, v15.16b, v29.16b
+	WORD $0x0e35c1ec // smull v12.8h, v15.8b, v21.8b
+	WORD $0x4e35c1ef // smull2 v15.8h, v15.16b, v21.16b
+	FMOVQ 80(R9), F11
+	WORD $0x0e3c816e // smlal v14.8h, v11.8b, v28.8b
+	WORD $0x4e3c816d // smlal2 v13.8h, v11.16b, v28.16b
+	WORD $0x0e34816c // smlal v12.8h, v11.8b, v20.8b
+	WORD $0x4e34816f // smlal2 v15.8h, v11.16b, v20.16b
+	WORD $0x4e6029ce // saddlp v14.4s, v14.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e6029ef // saddlp v15.4s, v15.8h
+	FMOVQ 144(R9), F11
+	WORD $0x0e3bc16a // smull v10.8h, v11.8b, v27.8b
+	WORD $0x4e3bc169 // smull2 v9.8h, v11.16b, v27.16b
+	WORD $0x0e33c168 // smull v8.8h, v11.8b, v19.8b
+	WORD $0x4e33c16b // smull2 v11.8h, v11.16b, v19.16b
+	FMOVQ 208(R9), F7
+	WORD $0x0e3f80ea // smlal v10.8h, v7.8b, v31.8b
+	WORD $0x4e3f80e9 // smlal2 v9.8h, v7.16b, v31.16b
+	WORD $0x0e3780e8 // smlal v8.8h, v7.8b, v23.8b
+	WORD $0x4e3780eb // smlal2 v11.8h, v7.16b, v23.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	VADDP V13.S4, V14.S4, V14.S4
+	VADDP V15.S4, V12.S4, V15.S4
+	FMOVQ 16(R10), F13
+	FMOVQ 1040(R8), F12
+	WORD $0x4ead95cc // mla v12.4s, v14.4s, v13.4s
+	FMOVQ F12, 1040(R8)
+	FMOVQ 1104(R8), F14
+	WORD $0x4ead95ee // mla v14.4s, v15.4s, v13.4s
+	FMOVQ F14, 1104(R8)
+	FMOVQ 272(R9), F15
+	WORD $0x0e3ac1ee // smull v14.8h, v15.8b, v26.8b
+	WORD $0x4e3ac1ed // smull2 v13.8h, v15.16b, v26.16b
+	WORD $0x0e32c1ec // smull v12.8h, v15.8b, v18.8b
+	WORD $0x4e32c1ef // smull2 v15.8h, v15.16b, v18.16b
+	FMOVQ 336(R9), F11
+	WORD $0x0e39816e // smlal v14.8h, v11.8b, v25.8b
+	WORD $0x4e39816d // smlal2 v13.8h, v11.16b, v25.16b
+	WORD $0x0e31816c // smlal v12.8h, v11.8b, v17.8b
+	WORD $0x4e31816f // smlal2 v15.8h, v11.16b, v17.16b
+	WORD $0x4e6029ce // saddlp v14.4s, v14.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e6029ef // saddlp v15.4s, v15.8h
+	FMOVQ 400(R9), F11
+	WORD $0x0e38c16a // smull v10.8h, v11.8b, v24.8b
+	WORD $0x4e38c169 // smull2 v9.8h, v11.16b, v24.16b
+	WORD $0x0e30c168 // smull v8.8h, v11.8b, v16.8b
+	WORD $0x4e30c16b // smull2 v11.8h, v11.16b, v16.16b
+	FMOVQ 464(R9), F7
+	WORD $0x0e3e80ea // smlal v10.8h, v7.8b, v30.8b
+	WORD $0x4e3e80e9 // smlal2 v9.8h, v7.16b, v30.16b
+	WORD $0x0e3680e8 // smlal v8.8h, v7.8b, v22.8b
+	WORD $0x4e3680eb // smlal2 v11.8h, v7.16b, v22.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	VADDP V13.S4, V14.S4, V14.S4
+	VADDP V15.S4, V12.S4, V15.S4
+	FMOVQ 80(R10), F13
+	FMOVQ 1040(R8), F12
+	WORD $0x4ead95cc // mla v12.4s, v14.4s, v13.4s
+	FMOVQ F12, 1040(R8)
+	FMOVQ 1104(R8), F14
+	WORD $0x4ead95ee // mla v14.4s, v15.4s, v13.4s
+	FMOVQ F14, 1104(R8)
+	FMOVQ 32(R9), F15
+	WORD $0x0e3dc1ee // smull v14.8h, v15.8b, v29.8b
+	WORD $0x4e3dc1ed // smull2 v13.8h, v15.16b, v29.16b
+	WORD $0x0e35c1ec // smull v12.8h, v15.8b, v21.8b
+	WORD $0x4e35c1ef // smull2 v15.8h, v15.16b, v21.16b
+	FMOVQ 96(R9), F11
+	WORD $0x0e3c816e // smlal v14.8h, v11.8b, v28.8b
+	WORD $0x4e3c816d // smlal2 v13.8h, v11.16b, v28.16b
+	WORD $0x0e34816c // smlal v12.8h, v11.8b, v20.8b
+	WORD $0x4e34816f // smlal2 v15.8h, v11.16b, v20.16b
+	WORD $0x4e6029ce // saddlp v14.4s, v14.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e6029ef // saddlp v15.4s, v15.8h
+	FMOVQ 160(R9), F11
+	WORD $0x0e3bc16a // smull v10.8h, v11.8b, v27.8b
+	WORD $0x4e3bc169 // smull2 v9.8h, v11.16b, v27.16b
+	WORD $0x0e33c168 // smull v8.8h, v11.8b, v19.8b
+	WORD $0x4e33c16b // smull2 v11.8h, v11.16b, v19.16b
+	FMOVQ 224(R9), F7
+	WORD $0x0e3f80ea // smlal v10.8h, v7.8b, v31.8b
+	WORD $0x4e3f80e9 // smlal2 v9.8h, v7.16b, v31.16b
+	WORD $0x0e3780e8 // smlal v8.8h, v7.8b, v23.8b
+	WORD $0x4e3780eb // smlal2 v11.8h, v7.16b, v23.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	VADDP V13.S4, V14.S4, V14.S4
+	VADDP V15.S4, V12.S4, V15.S4
+	FMOVQ 32(R10), F13
+	FMOVQ 1056(R8), F12
+	WORD $0x4ead95cc // mla v12.4s, v14.4s, v13.4s
+	FMOVQ F12, 1056(R8)
+	FMOVQ 1120(R8), F14
+	WORD $0x4ead95ee // mla v14.4s, v15.4s, v13.4s
+	FMOVQ F14, 1120(R8)
+	FMOVQ 288(R9), F15
+	WORD $0x0e3ac1ee // smull v14.8h, v15.8b, v26.8b
+	WORD $0x4e3ac1ed // smull2 v13.8h, v15.16b, v26.16b
+	WORD $0x0e32c1ec // smull v12.8h, v15.8b, v18.8b
+	WORD $0x4e32c1ef // smull2 v15.8h, v15.16b, v18.16b
+	FMOVQ 352(R9), F11
+	WORD $0x0e39816e // smlal v14.8h, v11.8b, v25.8b
+	WORD $0x4e39816d // smlal2 v13.8h, v11.16b, v25.16b
+	WORD $0x0e31816c // smlal v12.8h, v11.8b, v17.8b
+	WORD $0x4e31816f // smlal2 v15.8h, v11.16b, v17.16b
+	WORD $0x4e6029ce // saddlp v14.4s, v14.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e6029ef // saddlp v15.4s, v15.8h
+	FMOVQ 416(R9), F11
+	WORD $0x0e38c16a // smull v10.8h, v11.8b, v24.8b
+	WORD $0x4e38c169 // smull2 v9.8h, v11.16b, v24.16b
+	WORD $0x0e30c168 // smull v8.8h, v11.8b, v16.8b
+	WORD $0x4e30c16b // smull2 v11.8h, v11.16b, v16.16b
+	FMOVQ 480(R9), F7
+	WORD $0x0e3e80ea // smlal v10.8h, v7.8b, v30.8b
+	WORD $0x4e3e80e9 // smlal2 v9.8h, v7.16b, v30.16b
+	WORD $0x0e3680e8 // smlal v8.8h, v7.8b, v22.8b
+	WORD $0x4e3680eb // smlal2 v11.8h, v7.16b, v22.16b
+	WORD $0x4e60694e // sadalp v14.4s, v10.8h
+	WORD $0x4e60692d // sadalp v13.4s, v9.8h
+	WORD $0x4e60690c // sadalp v12.4s, v8.8h
+	WORD $0x4e60696f // sadalp v15.4s, v11.8h
+	VADDP V13.S4, V14.S4, V14.S4
+	VADDP V15.S4, V12.S4, V15.S4
+	FMOVQ 96(R10), F13
+	FMOVQ 1056(R8), F12
+	WORD $0x4ead95cc // mla v12.4s, v14.4s, v13.4s
+	FMOVQ F12, 1056(R8)
+	FMOVQ 1120(R8), F14
+	WORD $0x4ead95ee // mla v14.4s, v15.4s, v13.4s
+	FMOVQ F14, 1120(R8)
+	FMOVQ 48(R9), F15
+	WORD $0x0e3dc1ee // smull v14.8h, v15.8b, v29.8b
+	WORD $0x4e3dc1fd // smull2 v29.8h, v15.16b, v29.16b
+	WORD $0x0e35c1ed // smull v13.8h, v15.8b, v21.8b
+	WORD $0x4e35c1f5 // smull2 v21.8h, v15.16b, v21.16b
+	FMOVQ 112(R9), F15
+	WORD $0x0e3c81ee // smlal v14.8h, v15.8b, v28.8b
+	WORD $0x4e3c81fd // smlal2 v29.8h, v15.16b, v28.16b
+	WORD $0x0e3481ed // smlal v13.8h, v15.8b, v20.8b
+	WORD $0x4e3481f5 // smlal2 v21.8h, v15.16b, v20.16b
+	WORD $0x4e6029dc // saddlp v28.4s, v14.8h
+	WORD $0x4e602bbd // saddlp v29.4s, v29.8h
+	WORD $0x4e6029b4 // saddlp v20.4s, v13.8h
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	FMOVQ 176(R9), F15
+	WORD $0x0e3bc1ee // smull v14.8h, v15.8b, v27.8b
+	WORD $0x4e3bc1fb // smull2 v27.8h, v15.16b, v27.16b
+	WORD $0x0e33c1ed // smull v13.8h, v15.8b, v19.8b
+	WORD $0x4e33c1f3 // smull2 v19.8h, v15.16b, v19.16b
+	FMOVQ 240(R9), F15
+	WORD $0x0e3f81ee // smlal v14.8h, v15.8b, v31.8b
+	WORD $0x4e3f81fb // smlal2 v27.8h, v15.16b, v31.16b
+	WORD $0x0e3781ed // smlal v13.8h, v15.8b, v23.8b
+	WORD $0x4e3781f3 // smlal2 v19.8h, v15.16b, v23.16b
+	WORD $0x4e6069dc // sadalp v28.4s, v14.8h
+	WORD $0x4e606b7d // sadalp v29.4s, v27.8h
+	WORD $0x4e6069b4 // sadalp v20.4s, v13.8h
+	WORD $0x4e606a75 // sadalp v21.4s, v19.8h
+	VADDP V29.S4, V28.S4, V31.S4
+	VADDP V21.S4, V20.S4, V29.S4
+	FMOVQ 48(R10), F28
+	FMOVQ 1072(R8), F27
+	WORD $0x4ebc97fb // mla v27.4s, v31.4s, v28.4s
+	FMOVQ F27, 1072(R8)
+	FMOVQ 1136(R8), F31
+	WORD $0x4ebc97bf // mla v31.4s, v29.4s, v28.4s
+	FMOVQ F31, 1136(R8)
+	FMOVQ 304(R9), F31
+	WORD $0x0e3ac3fd // smull v29.8h, v31.8b, v26.8b
+	WORD $0x4e3ac3fc // smull2 v28.8h, v31.16b, v26.16b
+	WORD $0x0e32c3fb // smull v27.8h, v31.8b, v18.8b
+	WORD $0x4e32c3ff // smull2 v31.8h, v31.16b, v18.16b
+	FMOVQ 368(R9), F26
+	WORD $0x0e39835d // smlal v29.8h, v26.8b, v25.8b
+	WORD $0x4e39835c // smlal2 v28.8h, v26.16b, v25.16b
+	WORD $0x0e31835b // smlal v27.8h, v26.8b, v17.8b
+	WORD $0x4e31835f // smlal2 v31.8h, v26.16b, v17.16b
+	WORD $0x4e602bbd // saddlp v29.4s, v29.8h
+	WORD $0x4e602b9c // saddlp v28.4s, v28.8h
+	WORD $0x4e602b7b // saddlp v27.4s, v27.8h
+	WORD $0x4e602bff // saddlp v31.4s, v31.8h
+	FMOVQ 432(R9), F26
+	WORD $0x0e38c359 // smull v25.8h, v26.8b, v24.8b
+	WORD $0x4e38c358 // smull2 v24.8h, v26.16b, v24.16b
+	WORD $0x0e30c357 // smull v23.8h, v26.8b, v16.8b
+	WORD $0x4e30c35a // smull2 v26.8h, v26.16b, v16.16b
+	FMOVQ 496(R9), F21
+	WORD $0x0e3e82b9 // smlal v25.8h, v21.8b, v30.8b
+	WORD $0x4e3e82b8 // smlal2 v24.8h, v21.16b, v30.16b
+	WORD $0x0e3682b7 // smlal v23.8h, v21.8b, v22.8b
+	WORD $0x4e3682ba // smlal2 v26.8h, v21.16b, v22.16b
+	WORD $0x4e606b3d // sadalp v29.4s, v25.8h
+	WORD $0x4e606b1c // sadalp v28.4s, v24.8h
+	WORD $0x4e606afb // sadalp v27.4s, v23.8h
+	WORD $0x4e606b5f // sadalp v31.4s, v26.8h
+	VADDP V28.S4, V29.S4, V30.S4
+	VADDP V31.S4, V27.S4, V31.S4
+	FMOVQ 112(R10), F29
+	FMOVQ 1072(R8), F28
+	WORD $0x4ebd97dc // mla v28.4s, v30.4s, v29.4s
+	FMOVQ F28, 1072(R8)
+	FMOVQ 1136(R8), F30
+	WORD $0x4ebd97fe // mla v30.4s, v31.4s, v29.4s
+	FMOVQ F30, 1136(R8)
+	ADD $512, R9
+	ADD $128, R10
+	ADD $40, R6
+	ADD $40, R7
+	SUBS $1, R12
+	BNE loop4
+	FMOVQ 0(R5), F31
+	FMOVQ 1024(R8), F30
+	FMOVS 16(R6), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 0(R2), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 0(R2)
+	FMOVQ 1088(R8), F30
+	FMOVS 16(R7), F29
+	WORD $0x4f9d93ff // fmul v31.4s, v31.4s, v29.s[0]
+	FMOVQ 0(R3), F29
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V31.S4, V30.S4, V29.S4
+	FMOVQ F29, 0(R3)
+	FMOVQ 16(R5), F31
+	FMOVQ 1040(R8), F30
+	FMOVS 16(R6), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 16(R2), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 16(R2)
+	FMOVQ 1104(R8), F30
+	FMOVS 16(R7), F29
+	WORD $0x4f9d93ff // fmul v31.4s, v31.4s, v29.s[0]
+	FMOVQ 16(R3), F29
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V31.S4, V30.S4, V29.S4
+	FMOVQ F29, 16(R3)
+	FMOVQ 32(R5), F31
+	FMOVQ 1056(R8), F30
+	FMOVS 16(R6), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 32(R2), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 32(R2)
+	FMOVQ 1120(R8), F30
+	FMOVS 16(R7), F29
+	WORD $0x4f9d93ff // fmul v31.4s, v31.4s, v29.s[0]
+	FMOVQ 32(R3), F29
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V31.S4, V30.S4, V29.S4
+	FMOVQ F29, 32(R3)
+	FMOVQ 48(R5), F31
+	FMOVQ 1072(R8), F30
+	FMOVS 16(R6), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 48(R2), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 48(R2)
+	FMOVQ 1136(R8), F30
+	FMOVS 16(R7), F29
+	WORD $0x4f9d93ff // fmul v31.4s, v31.4s, v29.s[0]
+	FMOVQ 48(R3), F29
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V31.S4, V30.S4, V29.S4
+	FMOVQ F29, 48(R3)
+	MOVD R9, R5
+	ADD $52, R6
+	ADD $52, R7
+	SUBS $1, R11
+	BNE loop3
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	SUBS $1, R4
+	BNE loop1
+	RET
+
+// func directUnpacked256x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked256x3ARMv8(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R5
+
+loop1:
+	MOVD R0, R6
+	MOVD x+8(FP), R7
+	ADD R1, R7, R8
+	ADD R1, R8, R9
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+	FMOVQ F31, 0(R4)
+	FMOVQ F31, 16(R4)
+	FMOVQ F31, 32(R4)
+	FMOVQ F31, 48(R4)
+
+resume2:
+	MOVD work+24(FP), R10
+	MOVD blocks+32(FP), R13
+
+loop3:
+	PRFM 1024(R6), PLDL1KEEP
+	PRFM 1088(R6), PLDL1KEEP
+	PRFM 1152(R6), PLDL1KEEP
+	PRFM 1216(R6), PLDL1KEEP
+	PRFM 1280(R6), PLDL1KEEP
+	MOVD R10, R12
+	FMOVQ 64(R6), F31
+	FMOVQ 80(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 0(R10)
+	FMOVQ F28, 16(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 64(R10)
+	FMOVQ F28, 80(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 128(R10)
+	FMOVQ F28, 144(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 192(R10)
+	FMOVQ F30, 208(R10)
+	FMOVQ 128(R6), F31
+	FMOVQ 144(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 256(R10)
+	FMOVQ F28, 272(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 320(R10)
+	FMOVQ F28, 336(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 384(R10)
+	FMOVQ F28, 400(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 448(R10)
+	FMOVQ F30, 464(R10)
+	FMOVQ 192(R6), F31
+	FMOVQ 208(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 512(R10)
+	FMOVQ F28, 528(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 576(R10)
+	FMOVQ F28, 592(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 640(R10)
+	FMOVQ F28, 656(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 704(R10)
+	FMOVQ F30, 720(R10)
+	FMOVQ 256(R6), F31
+	FMOVQ 272(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 768(R10)
+	FMOVQ F28, 784(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 832(R10)
+	FMOVQ F28, 848(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 896(R10)
+	FMOVQ F28, 912(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 960(R10)
+	FMOVQ F30, 976(R10)
+	FMOVQ 96(R6), F31
+	FMOVQ 112(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 32(R10)
+	FMOVQ F28, 48(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 96(R10)
+	FMOVQ F28, 112(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 160(R10)
+	FMOVQ F28, 176(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 224(R10)
+	FMOVQ F30, 240(R10)
+	FMOVQ 160(R6), F31
+	FMOVQ 176(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 288(R10)
+	FMOVQ F28, 304(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 352(R10)
+	FMOVQ F28, 368(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 416(R10)
+	FMOVQ F28, 432(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 480(R10)
+	FMOVQ F30, 496(R10)
+	FMOVQ 224(R6), F31
+	FMOVQ 240(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 544(R10)
+	FMOVQ F28, 560(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 608(R10)
+	FMOVQ F28, 624(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 672(R10)
+	FMOVQ F28, 688(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 736(R10)
+	FMOVQ F30, 752(R10)
+	FMOVQ 288(R6), F31
+	FMOVQ 304(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 800(R10)
+	FMOVQ F28, 816(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 864(R10)
+	FMOVQ F28, 880(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 928(R10)
+	FMOVQ F28, 944(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 992(R10)
+	FMOVQ F30, 1008(R10)
+	VMOVI $0, V31.B16
+	VMOVI $0, V30.B16
+	VMOVI $0, V29.B16
+	VMOVI $0, V28.B16
+	VMOVI $0, V27.B16
+	VMOVI $0, V26.B16
+	VMOVI $0, V25.B16
+	VMOVI $0, V24.B16
+	VMOVI $0, V23.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V20.B16
+	ADD $320, R6, R11
+	MOVD $8, R14
+
+loop4:
+	PRFM 1024(R11), PLDL1KEEP
+	PRFM 1088(R11), PLDL1KEEP
+	PRFM 1152(R11), PLDL1KEEP
+	PRFM 1216(R11), PLDL1KEEP
+	PRFM 1280(R11), PLDL1KEEP
+	PRFM 1344(R11), PLDL1KEEP
+	PRFM 1408(R11), PLDL1KEEP
+	PRFM 1472(R11), PLDL1KEEP
+	FLDPQ 0(R7), (F19, F18)
+	FLDPQ 0(R8), (F17, F16)
+	FLDPQ 0(R9), (F15, F14)
+	FMOVQ 0(R11), F13
+	VDUP V19.S[0], V12.S4
+	WORD $0x0e2cc1ab // smull v11.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1ac // smull2 v12.8h, v13.16b, v12.16b
+	VDUP V17.S[0], V10.S4
+	WORD $0x0e2ac1a9 // smull v9.8h, v13.8b, v10.8b
+	WORD $0x4e2ac1aa // smull2 v10.8h, v13.16b, v10.16b
+	VDUP V15.S[0], V8.S4
+	WORD $0x0e28c1a7 // smull v7.8h, v13.8b, v8.8b
+	WORD $0x4e28c1ad // smull2 v13.8h, v13.16b, v8.16b
+	FMOVQ 64(R11), F8
+	VDUP V19.S[1], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V17.S[1], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V15.S[1], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810d // smlal2 v13.8h, v8.16b, v6.16b
+	WORD $0x4e60296b // saddlp v11.4s, v11.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e602929 // saddlp v9.4s, v9.8h
+	WORD $0x4e60294a // saddlp v10.4s, v10.8h
+	WORD $0x4e6028e8 // saddlp v8.4s, v7.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	FMOVQ 128(R11), F7
+	VDUP V19.S[2], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[2], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[2], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 192(R11), F2
+	VDUP V19.S[3], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V17.S[3], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V15.S[3], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	VADDP V12.S4, V11.S4, V12.S4
+	VADDP V10.S4, V9.S4, V11.S4
+	VADDP V13.S4, V8.S4, V13.S4
+	FMOVQ 0(R12), F10
+	WORD $0x4eaa959f // mla v31.4s, v12.4s, v10.4s
+	WORD $0x4eaa957b // mla v27.4s, v11.4s, v10.4s
+	WORD $0x4eaa95b7 // mla v23.4s, v13.4s, v10.4s
+	FMOVQ 256(R11), F13
+	VDUP V18.S[0], V12.S4
+	WORD $0x0e2cc1ab // smull v11.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1ac // smull2 v12.8h, v13.16b, v12.16b
+	VDUP V16.S[0], V10.S4
+	WORD $0x0e2ac1a9 // smull v9.8h, v13.8b, v10.8b
+	WORD $0x4e2ac1aa // smull2 v10.8h, v13.16b, v10.16b
+	VDUP V14.S[0], V8.S4
+	WORD $0x0e28c1a7 // smull v7.8h, v13.8b, v8.8b
+	WORD $0x4e28c1ad // smull2 v13.8h, v13.16b, v8.16b
+	FMOVQ 320(R11), F8
+	VDUP V18.S[1], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V16.S[1], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V14.S[1], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810d // smlal2 v13.8h, v8.16b, v6.16b
+	WORD $0x4e60296b // saddlp v11.4s, v11.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e602929 // saddlp v9.4s, v9.8h
+	WORD $0x4e60294a // saddlp v10.4s, v10.8h
+	WORD $0x4e6028e8 // saddlp v8.4s, v7.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	FMOVQ 384(R11), F7
+	VDUP V18.S[2], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V16.S[2], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V14.S[2], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 448(R11), F2
+	VDUP V18.S[3], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[3], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[3], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	VADDP V12.S4, V11.S4, V12.S4
+	VADDP V10.S4, V9.S4, V11.S4
+	VADDP V13.S4, V8.S4, V13.S4
+	FMOVQ 64(R12), F10
+	WORD $0x4eaa959f // mla v31.4s, v12.4s, v10.4s
+	WORD $0x4eaa957b // mla v27.4s, v11.4s, v10.4s
+	WORD $0x4eaa95b7 // mla v23.4s, v13.4s, v10.4s
+	FMOVQ 16(R11), F13
+	VDUP V19.S[0], V12.S4
+	WORD $0x0e2cc1ab // smull v11.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1ac // smull2 v12.8h, v13.16b, v12.16b
+	VDUP V17.S[0], V10.S4
+	WORD $0x0e2ac1a9 // smull v9.8h, v13.8b, v10.8b
+	WORD $0x4e2ac1aa // smull2 v10.8h, v13.16b, v10.16b
+	VDUP V15.S[0], V8.S4
+	WORD $0x0e28c1a7 // smull v7.8h, v13.8b, v8.8b
+	WORD $0x4e28c1ad // smull2 v13.8h, v13.16b, v8.16b
+	FMOVQ 80(R11), F8
+	VDUP V19.S[1], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V17.S[1], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V15.S[1], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810d // smlal2 v13.8h, v8.16b, v6.16b
+	WORD $0x4e60296b // saddlp v11.4s, v11.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e602929 // saddlp v9.4s, v9.8h
+	WORD $0x4e60294a // saddlp v10.4s, v10.8h
+	WORD $0x4e6028e8 // saddlp v8.4s, v7.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	FMOVQ 144(R11), F7
+	VDUP V19.S[2], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[2], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[2], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 208(R11), F2
+	VDUP V19.S[3], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V17.S[3], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V15.S[3], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	VADDP V12.S4, V11.S4, V12.S4
+	VADDP V10.S4, V9.S4, V11.S4
+	VADDP V13.S4, V8.S4, V13.S4
+	FMOVQ 16(R12), F10
+	WORD $0x4eaa959e // mla v30.4s, v12.4s, v10.4s
+	WORD $0x4eaa957a // mla v26.4s, v11.4s, v10.4s
+	WORD $0x4eaa95b6 // mla v22.4s, v13.4s, v10.4s
+	FMOVQ 272(R11), F13
+	VDUP V18.S[0], V12.S4
+	WORD $0x0e2cc1ab // smull v11.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1ac // smull2 v12.8h, v13.16b, v12.16b
+	VDUP V16.S[0], V10.S4
+	WORD $0x0e2ac1a9 // smull v9.8h, v13.8b, v10.8b
+	WORD $0x4e2ac1aa // smull2 v10.8h, v13.16b, v10.16b
+	VDUP V14.S[0], V8.S4
+	WORD $0x0e28c1a7 // smull v7.8h, v13.8b, v8.8b
+	WORD $0x4e28c1ad // smull2 v13.8h, v13.16b, v8.16b
+	FMOVQ 336(R11), F8
+	VDUP V18.S[1], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V16.S[1], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V14.S[1], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810d // smlal2 v13.8h, v8.16b, v6.16b
+	WORD $0x4e60296b // saddlp v11.4s, v11.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e602929 // saddlp v9.4s, v9.8h
+	WORD $0x4e60294a // saddlp v10.4s, v10.8h
+	WORD $0x4e6028e8 // saddlp v8.4s, v7.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	FMOVQ 400(R11), F7
+	VDUP V18.S[2], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V16.S[2], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V14.S[2], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 464(R11), F2
+	VDUP V18.S[3], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[3], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[3], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	VADDP V12.S4, V11.S4, V12.S4
+	VADDP V10.S4, V9.S4, V11.S4
+	VADDP V13.S4, V8.S4, V13.S4
+	FMOVQ 80(R12), F10
+	WORD $0x4eaa959e // mla v30.4s, v12.4s, v10.4s
+	WORD $0x4eaa957a // mla v26.4s, v11.4s, v10.4s
+	WORD $0x4eaa95b6 // mla v22.4s, v13.4s, v10.4s
+	FMOVQ 32(R11), F13
+	VDUP V19.S[0], V12.S4
+	WORD $0x0e2cc1ab // smull v11.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1ac // smull2 v12.8h, v13.16b, v12.16b
+	VDUP V17.S[0], V10.S4
+	WORD $0x0e2ac1a9 // smull v9.8h, v13.8b, v10.8b
+	WORD $0x4e2ac1aa // smull2 v10.8h, v13.16b, v10.16b
+	VDUP V15.S[0], V8.S4
+	WORD $0x0e28c1a7 // smull v7.8h, v13.8b, v8.8b
+	WORD $0x4e28c1ad // smull2 v13.8h, v13.16b, v8.16b
+	FMOVQ 96(R11), F8
+	VDUP V19.S[1], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V17.S[1], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V15.S[1], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810d // smlal2 v13.8h, v8.16b, v6.16b
+	WORD $0x4e60296b // saddlp v11.4s, v11.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e602929 // saddlp v9.4s, v9.8h
+	WORD $0x4e60294a // saddlp v10.4s, v10.8h
+	WORD $0x4e6028e8 // saddlp v8.4s, v7.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	FMOVQ 160(R11), F7
+	VDUP V19.S[2], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[2], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[2], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 224(R11), F2
+	VDUP V19.S[3], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V17.S[3], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V15.S[3], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	VADDP V12.S4, V11.S4, V12.S4
+	VADDP V10.S4, V9.S4, V11.S4
+	VADDP V13.S4, V8.S4, V13.S4
+	FMOVQ 32(R12), F10
+	WORD $0x4eaa959d // mla v29.4s, v12.4s, v10.4s
+	WORD $0x4eaa9579 // mla v25.4s, v11.4s, v10.4s
+	WORD $0x4eaa95b5 // mla v21.4s, v13.4s, v10.4s
+	FMOVQ 288(R11), F13
+	VDUP V18.S[0], V12.S4
+	WORD $0x0e2cc1ab // smull v11.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1ac // smull2 v12.8h, v13.16b, v12.16b
+	VDUP V16.S[0], V10.S4
+	WORD $0x0e2ac1a9 // smull v9.8h, v13.8b, v10.8b
+	WORD $0x4e2ac1aa // smull2 v10.8h, v13.16b, v10.16b
+	VDUP V14.S[0], V8.S4
+	WORD $0x0e28c1a7 // smull v7.8h, v13.8b, v8.8b
+	WORD $0x4e28c1ad // smull2 v13.8h, v13.16b, v8.16b
+	FMOVQ 352(R11), F8
+	VDUP V18.S[1], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V16.S[1], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V14.S[1], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810d // smlal2 v13.8h, v8.16b, v6.16b
+	WORD $0x4e60296b // saddlp v11.4s, v11.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e602929 // saddlp v9.4s, v9.8h
+	WORD $0x4e60294a // saddlp v10.4s, v10.8h
+	WORD $0x4e6028e8 // saddlp v8.4s, v7.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	FMOVQ 416(R11), F7
+	VDUP V18.S[2], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V16.S[2], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V14.S[2], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 480(R11), F2
+	VDUP V18.S[3], V0.S4
+	WORD $0x0e208045 // smlal v5.8h, v2.8b, v0.8b
+	WORD $0x4e208046 // smlal2 v6.8h, v2.16b, v0.16b
+	VDUP V16.S[3], V0.S4
+	WORD $0x0e208043 // smlal v3.8h, v2.8b, v0.8b
+	WORD $0x4e208044 // smlal2 v4.8h, v2.16b, v0.16b
+	VDUP V14.S[3], V0.S4
+	WORD $0x0e208041 // smlal v1.8h, v2.8b, v0.8b
+	WORD $0x4e208047 // smlal2 v7.8h, v2.16b, v0.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	VADDP V12.S4, V11.S4, V12.S4
+	VADDP V10.S4, V9.S4, V11.S4
+	VADDP V13.S4, V8.S4, V13.S4
+	FMOVQ 96(R12), F10
+	WORD $0x4eaa959d // mla v29.4s, v12.4s, v10.4s
+	WORD $0x4eaa9579 // mla v25.4s, v11.4s, v10.4s
+	WORD $0x4eaa95b5 // mla v21.4s, v13.4s, v10.4s
+	FMOVQ 48(R11), F13
+	VDUP V19.S[0], V12.S4
+	WORD $0x0e2cc1ab // smull v11.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1ac // smull2 v12.8h, v13.16b, v12.16b
+	VDUP V17.S[0], V10.S4
+	WORD $0x0e2ac1a9 // smull v9.8h, v13.8b, v10.8b
+	WORD $0x4e2ac1aa // smull2 v10.8h, v13.16b, v10.16b
+	VDUP V15.S[0], V8.S4
+	WORD $0x0e28c1a7 // smull v7.8h, v13.8b, v8.8b
+	WORD $0x4e28c1ad // smull2 v13.8h, v13.16b, v8.16b
+	FMOVQ 112(R11), F8
+	VDUP V19.S[1], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V17.S[1], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V15.S[1], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810d // smlal2 v13.8h, v8.16b, v6.16b
+	WORD $0x4e60296b // saddlp v11.4s, v11.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e602929 // saddlp v9.4s, v9.8h
+	WORD $0x4e60294a // saddlp v10.4s, v10.8h
+	WORD $0x4e6028e8 // saddlp v8.4s, v7.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	FMOVQ 176(R11), F7
+	VDUP V19.S[2], V6.S4
+	WORD $0x0e26c0e5 // smull v5.8h, v7.8b, v6.8b
+	WORD $0x4e26c0e6 // smull2 v6.8h, v7.16b, v6.16b
+	VDUP V17.S[2], V4.S4
+	WORD $0x0e24c0e3 // smull v3.8h, v7.8b, v4.8b
+	WORD $0x4e24c0e4 // smull2 v4.8h, v7.16b, v4.16b
+	VDUP V15.S[2], V2.S4
+	WORD $0x0e22c0e1 // smull v1.8h, v7.8b, v2.8b
+	WORD $0x4e22c0e7 // smull2 v7.8h, v7.16b, v2.16b
+	FMOVQ 240(R11), F2
+	VDUP V19.S[3], V19.S4
+	WORD $0x0e338045 // smlal v5.8h, v2.8b, v19.8b
+	WORD $0x4e338046 // smlal2 v6.8h, v2.16b, v19.16b
+	VDUP V17.S[3], V19.S4
+	WORD $0x0e338043 // smlal v3.8h, v2.8b, v19.8b
+	WORD $0x4e338044 // smlal2 v4.8h, v2.16b, v19.16b
+	VDUP V15.S[3], V19.S4
+	WORD $0x0e338041 // smlal v1.8h, v2.8b, v19.8b
+	WORD $0x4e338047 // smlal2 v7.8h, v2.16b, v19.16b
+	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e606869 // sadalp v9.4s, v3.8h
+	WORD $0x4e60688a // sadalp v10.4s, v4.8h
+	WORD $0x4e606828 // sadalp v8.4s, v1.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	VADDP V12.S4, V11.S4, V19.S4
+	VADDP V10.S4, V9.S4, V17.S4
+	VADDP V13.S4, V8.S4, V15.S4
+	FMOVQ 48(R12), F13
+	WORD $0x4ead967c // mla v28.4s, v19.4s, v13.4s
+	WORD $0x4ead9638 // mla v24.4s, v17.4s, v13.4s
+	WORD $0x4ead95f4 // mla v20.4s, v15.4s, v13.4s
+	FMOVQ 304(R11), F19
+	VDUP V18.S[0], V17.S4
+	WORD $0x0e31c26f // smull v15.8h, v19.8b, v17.8b
+	WORD $0x4e31c271 // smull2 v17.8h, v19.16b, v17.16b
+	VDUP V16.S[0], V13.S4
+	WORD $0x0e2dc26c // smull v12.8h, v19.8b, v13.8b
+	WORD $0x4e2dc26d // smull2 v13.8h, v19.16b, v13.16b
+	VDUP V14.S[0], V11.S4
+	WORD $0x0e2bc26a // smull v10.8h, v19.8b, v11.8b
+	WORD $0x4e2bc273 // smull2 v19.8h, v19.16b, v11.16b
+	FMOVQ 368(R11), F11
+	VDUP V18.S[1], V9.S4
+	WORD $0x0e29816f // smlal v15.8h, v11.8b, v9.8b
+	WORD $0x4e298171 // smlal2 v17.8h, v11.16b, v9.16b
+	VDUP V16.S[1], V9.S4
+	WORD $0x0e29816c // smlal v12.8h, v11.8b, v9.8b
+	WORD $0x4e29816d // smlal2 v13.8h, v11.16b, v9.16b
+	VDUP V14.S[1], V9.S4
+	WORD $0x0e29816a // smlal v10.8h, v11.8b, v9.8b
+	WORD $0x4e298173 // smlal2 v19.8h, v11.16b, v9.16b
+	WORD $0x4e6029ef // saddlp v15.4s, v15.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e60298c // saddlp v12.4s, v12.8h
+	WORD $0x4e6029ad // saddlp v13.4s, v13.8h
+	WORD $0x4e60294b // saddlp v11.4s, v10.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	FMOVQ 432(R11), F10
+	VDUP V18.S[2], V9.S4
+	WORD $0x0e29c148 // smull v8.8h, v10.8b, v9.8b
+	WORD $0x4e29c149 // smull2 v9.8h, v10.16b, v9.16b
+	VDUP V16.S[2], V7.S4
+	WORD $0x0e27c146 // smull v6.8h, v10.8b, v7.8b
+	WORD $0x4e27c147 // smull2 v7.8h, v10.16b, v7.16b
+	VDUP V14.S[2], V5.S4
+	WORD $0x0e25c144 // smull v4.8h, v10.8b, v5.8b
+	WORD $0x4e25c14a // smull2 v10.8h, v10.16b, v5.16b
+	FMOVQ 496(R11), F5
+	VDUP V18.S[3], V18.S4
+	WORD $0x0e3280a8 // smlal v8.8h, v5.8b, v18.8b
+	WORD $0x4e3280a9 // smlal2 v9.8h, v5.16b, v18.16b
+	VDUP V16.S[3], V18.S4
+	WORD $0x0e3280a6 // smlal v6.8h, v5.8b, v18.8b
+	WORD $0x4e3280a7 // smlal2 v7.8h, v5.16b, v18.16b
+	VDUP V14.S[3], V18.S4
+	WORD $0x0e3280a4 // smlal v4.8h, v5.8b, v18.8b
+	WORD $0x4e3280aa // smlal2 v10.8h, v5.16b, v18.16b
+	WORD $0x4e60690f // sadalp v15.4s, v8.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e6068cc // sadalp v12.4s, v6.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	WORD $0x4e60688b // sadalp v11.4s, v4.8h
+	WORD $0x4e606953 // sadalp v19.4s, v10.8h
+	VADDP V17.S4, V15.S4, V18.S4
+	VADDP V13.S4, V12.S4, V17.S4
+	VADDP V19.S4, V11.S4, V19.S4
+	FMOVQ 112(R12), F16
+	WORD $0x4eb0965c // mla v28.4s, v18.4s, v16.4s
+	WORD $0x4eb09638 // mla v24.4s, v17.4s, v16.4s
+	WORD $0x4eb09674 // mla v20.4s, v19.4s, v16.4s
+	ADD $512, R11
+	ADD $128, R12
+	ADD $40, R7
+	ADD $40, R8
+	ADD $40, R9
+	SUBS $1, R14
+	BNE loop4
+	FMOVQ 0(R6), F19
+	FMOVS 16(R7), F18
+	WORD $0x4f929272 // fmul v18.4s, v19.4s, v18.s[0]
+	FMOVQ 0(R2), F17
+	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
+	VFMLA V18.S4, V31.S4, V17.S4
+	FMOVQ F17, 0(R2)
+	FMOVS 16(R8), F31
+	WORD $0x4f9f927f // fmul v31.4s, v19.4s, v31.s[0]
+	FMOVQ 0(R3), F18
+	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
+	VFMLA V31.S4, V27.S4, V18.S4
+	FMOVQ F18, 0(R3)
+	FMOVS 16(R9), F31
+	WORD $0x4f9f927f // fmul v31.4s, v19.4s, v31.s[0]
+	FMOVQ 0(R4), F27
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	VFMLA V31.S4, V23.S4, V27.S4
+	FMOVQ F27, 0(R4)
+	FMOVQ 16(R6), F31
+	FMOVS 16(R7), F27
+	WORD $0x4f9b93fb // fmul v27.4s, v31.4s, v27.s[0]
+	FMOVQ 16(R2), F23
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V27.S4, V30.S4, V23.S4
+	FMOVQ F23, 16(R2)
+	FMOVS 16(R8), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 16(R3), F27
+	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
+	VFMLA V30.S4, V26.S4, V27.S4
+	FMOVQ F27, 16(R3)
+	FMOVS 16(R9), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 16(R4), F30
+	WORD $0x4e21dadb // scvtf v27.4s, v22.4s
+	VFMLA V31.S4, V27.S4, V30.S4
+	FMOVQ F30, 16(R4)
+	FMOVQ 32(R6), F31
+	FMOVS 16(R7), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R2), F27
+	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
+	VFMLA V30.S4, V29.S4, V27.S4
+	FMOVQ F27, 32(R2)
+	FMOVS 16(R8), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R3), F29
+	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
+	VFMLA V30.S4, V27.S4, V29.S4
+	FMOVQ F29, 32(R3)
+	FMOVS 16(R9), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R4), F30
+	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 32(R4)
+	FMOVQ 48(R6), F31
+	FMOVS 16(R7), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R2), F29
+	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
+	VFMLA V30.S4, V28.S4, V29.S4
+	FMOVQ F29, 48(R2)
+	FMOVS 16(R8), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R3), F29
+	WORD $0x4e21db1c // scvtf v28.4s, v24.4s
+	VFMLA V30.S4, V28.S4, V29.S4
+	FMOVQ F29, 48(R3)
+	FMOVS 16(R9), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R4), F30
+	WORD $0x4e21da9d // scvtf v29.4s, v20.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 48(R4)
+	MOVD R11, R6
+	ADD $52, R7
+	ADD $52, R8
+	ADD $52, R9
+	SUBS $1, R13
+	BNE loop3
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	ADD R16, R4
+	SUBS $1, R5
+	BNE loop1
+	RET
+
+// func directUnpacked256x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked256x4ARMv8(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R6
+
+loop1:
+	MOVD R0, R7
+	MOVD x+8(FP), R8
+	ADD R1, R8, R9
+	ADD R1, R9, R10
+	ADD R1, R10, R11
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+	FMOVQ F31, 0(R4)
+	FMOVQ F31, 16(R4)
+	FMOVQ F31, 32(R4)
+	FMOVQ F31, 48(R4)
+	FMOVQ F31, 0(R5)
+	FMOVQ F31, 16(R5)
+	FMOVQ F31, 32(R5)
+	FMOVQ F31, 48(R5)
+
+resume2:
+	MOVD work+24(FP), R12
+	MOVD blocks+32(FP), R15
+
+loop3:
+	PRFM 1024(R7), PLDL1KEEP
+	PRFM 1088(R7), PLDL1KEEP
+	PRFM 1152(R7), PLDL1KEEP
+	PRFM 1216(R7), PLDL1KEEP
+	PRFM 1280(R7), PLDL1KEEP
+	MOVD R12, R14
+	FMOVQ 64(R7), F31
+	FMOVQ 80(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 0(R12)
+	FMOVQ F28, 16(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 64(R12)
+	FMOVQ F28, 80(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 128(R12)
+	FMOVQ F28, 144(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 192(R12)
+	FMOVQ F30, 208(R12)
+	FMOVQ 128(R7), F31
+	FMOVQ 144(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 256(R12)
+	FMOVQ F28, 272(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 320(R12)
+	FMOVQ F28, 336(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 384(R12)
+	FMOVQ F28, 400(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 448(R12)
+	FMOVQ F30, 464(R12)
+	FMOVQ 192(R7), F31
+	FMOVQ 208(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 512(R12)
+	FMOVQ F28, 528(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 576(R12)
+	FMOVQ F28, 592(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 640(R12)
+	FMOVQ F28, 656(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 704(R12)
+	FMOVQ F30, 720(R12)
+	FMOVQ 256(R7), F31
+	FMOVQ 272(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 768(R12)
+	FMOVQ F28, 784(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 832(R12)
+	FMOVQ F28, 848(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 896(R12)
+	FMOVQ F28, 912(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 960(R12)
+	FMOVQ F30, 976(R12)
+	FMOVQ 96(R7), F31
+	FMOVQ 112(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 32(R12)
+	FMOVQ F28, 48(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 96(R12)
+	FMOVQ F28, 112(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 160(R12)
+	FMOVQ F28, 176(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 224(R12)
+	FMOVQ F30, 240(R12)
+	FMOVQ 160(R7), F31
+	FMOVQ 176(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 288(R12)
+	FMOVQ F28, 304(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 352(R12)
+	FMOVQ F28, 368(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 416(R12)
+	FMOVQ F28, 432(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 480(R12)
+	FMOVQ F30, 496(R12)
+	FMOVQ 224(R7), F31
+	FMOVQ 240(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 544(R12)
+	FMOVQ F28, 560(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 608(R12)
+	FMOVQ F28, 624(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 672(R12)
+	FMOVQ F28, 688(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 736(R12)
+	FMOVQ F30, 752(R12)
+	FMOVQ 288(R7), F31
+	FMOVQ 304(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 800(R12)
+	FMOVQ F28, 816(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 864(R12)
+	FMOVQ F28, 880(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 928(R12)
+	FMOVQ F28, 944(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 992(R12)
+	FMOVQ F30, 1008(R12)
+	VMOVI $0, V31.B16
+	FMOVQ F31, 1024(R12)
+	FMOVQ F31, 1040(R12)
+	FMOVQ F31, 1056(R12)
+	FMOVQ F31, 1072(R12)
+	FMOVQ F31, 1088(R12)
+	FMOVQ F31, 1104(R12)
+	FMOVQ F31, 1120(R12)
+	FMOVQ F31, 1136(R12)
+	FMOVQ F31, 1152(R12)
+	FMOVQ F31, 1168(R12)
+	FMOVQ F31, 1184(R12)
+	FMOVQ F31, 1200(R12)
+	FMOVQ F31, 1216(R12)
+	FMOVQ F31, 1232(R12)
+	FMOVQ F31, 1248(R12)
+	FMOVQ F31, 1264(R12)
+	ADD $320, R7, R13
+	MOVD $8, R17
+
+loop4:
+	PRFM 1024(R13), PLDL1KEEP
+	PRFM 1088(R13), PLDL1KEEP
+	PRFM 1152(R13), PLDL1KEEP
+	PRFM 1216(R13), PLDL1KEEP
+	PRFM 1280(R13), PLDL1KEEP
+	PRFM 1344(R13), PLDL1KEEP
+	PRFM 1408(R13), PLDL1KEEP
+	PRFM 1472(R13), PLDL1KEEP
+	FLDPQ 0(R8), (F31, F30)
+	FLDPQ 0(R9), (F29, F28)
+	FLDPQ 0(R10), (F27, F26)
+	FLDPQ 0(R11), (F25, F24)
+	FMOVQ 0(R13), F23
+	VDUP V31.S[0], V22.S4
+	WORD $0x0e36c2f5 // smull v21.8h, v23.8b, v22.8b
+	WORD $0x4e36c2f6 // smull2 v22.8h, v23.16b, v22.16b
+	VDUP V29.S[0], V20.S4
+	WORD $0x0e34c2f3 // smull v19.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f4 // smull2 v20.8h, v23.16b, v20.16b
+	VDUP V27.S[0], V18.S4
+	WORD $0x0e32c2f1 // smull v17.8h, v23.8b, v18.8b
+	WORD $0x4e32c2f2 // smull2 v18.8h, v23.16b, v18.16b
+	VDUP V25.S[0], V16.S4
+	WORD $0x0e30c2ef // smull v15.8h, v23.8b, v16.8b
+	WORD $0x4e30c2f7 // smull2 v23.8h, v23.16b, v16.16b
+	FMOVQ 64(R13), F16
+	VDUP V31.S[1], V14.S4
+	WORD $0x0e2e8215 // smlal v21.8h, v16.8b, v14.8b
+	WORD $0x4e2e8216 // smlal2 v22.8h, v16.16b, v14.16b
+	VDUP V29.S[1], V14.S4
+	WORD $0x0e2e8213 // smlal v19.8h, v16.8b, v14.8b
+	WORD $0x4e2e8214 // smlal2 v20.8h, v16.16b, v14.16b
+	VDUP V27.S[1], V14.S4
+	WORD $0x0e2e8211 // smlal v17.8h, v16.8b, v14.8b
+	WORD $0x4e2e8212 // smlal2 v18.8h, v16.16b, v14.16b
+	VDUP V25.S[1], V14.S4
+	WORD $0x0e2e820f // smlal v15.8h, v16.8b, v14.8b
+	WORD $0x4e2e8217 // smlal2 v23.8h, v16.16b, v14.16b
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a94 // saddlp v20.4s, v20.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e6029f0 // saddlp v16.4s, v15.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 128(R13), F15
+	VDUP V31.S[2], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[2], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[2], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[2], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 192(R13), F8
+	VDUP V31.S[3], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V29.S[3], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V27.S[3], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V25.S[3], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	VADDP V22.S4, V21.S4, V22.S4
+	VADDP V20.S4, V19.S4, V21.S4
+	VADDP V18.S4, V17.S4, V20.S4
+	VADDP V23.S4, V16.S4, V23.S4
+	FMOVQ 0(R14), F19
+	FMOVQ 1024(R12), F18
+	WORD $0x4eb396d2 // mla v18.4s, v22.4s, v19.4s
+	FMOVQ F18, 1024(R12)
+	FMOVQ 1088(R12), F22
+	WORD $0x4eb396b6 // mla v22.4s, v21.4s, v19.4s
+	FMOVQ F22, 1088(R12)
+	FMOVQ 1152(R12), F22
+	WORD $0x4eb39696 // mla v22.4s, v20.4s, v19.4s
+	FMOVQ F22, 1152(R12)
+	FMOVQ 1216(R12), F22
+	WORD $0x4eb396f6 // mla v22.4s, v23.4s, v19.4s
+	FMOVQ F22, 1216(R12)
+	FMOVQ 256(R13), F23
+	VDUP V30.S[0], V22.S4
+	WORD $0x0e36c2f5 // smull v21.8h, v23.8b, v22.8b
+	WORD $0x4e36c2f6 // smull2 v22.8h, v23.16b, v22.16b
+	VDUP V28.S[0], V20.S4
+	WORD $0x0e34c2f3 // smull v19.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f4 // smull2 v20.8h, v23.16b, v20.16b
+	VDUP V26.S[0], V18.S4
+	WORD $0x0e32c2f1 // smull v17.8h, v23.8b, v18.8b
+	WORD $0x4e32c2f2 // smull2 v18.8h, v23.16b, v18.16b
+	VDUP V24.S[0], V16.S4
+	WORD $0x0e30c2ef // smull v15.8h, v23.8b, v16.8b
+	WORD $0x4e30c2f7 // smull2 v23.8h, v23.16b, v16.16b
+	FMOVQ 320(R13), F16
+	VDUP V30.S[1], V14.S4
+	WORD $0x0e2e8215 // smlal v21.8h, v16.8b, v14.8b
+	WORD $0x4e2e8216 // smlal2 v22.8h, v16.16b, v14.16b
+	VDUP V28.S[1], V14.S4
+	WORD $0x0e2e8213 // smlal v19.8h, v16.8b, v14.8b
+	WORD $0x4e2e8214 // smlal2 v20.8h, v16.16b, v14.16b
+	VDUP V26.S[1], V14.S4
+	WORD $0x0e2e8211 // smlal v17.8h, v16.8b, v14.8b
+	WORD $0x4e2e8212 // smlal2 v18.8h, v16.16b, v14.16b
+	VDUP V24.S[1], V14.S4
+	WORD $0x0e2e820f // smlal v15.8h, v16.8b, v14.8b
+	WORD $0x4e2e8217 // smlal2 v23.8h, v16.16b, v14.16b
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a94 // saddlp v20.4s, v20.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e6029f0 // saddlp v16.4s, v15.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 384(R13), F15
+	VDUP V30.S[2], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V28.S[2], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V26.S[2], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V24.S[2], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 448(R13), F8
+	VDUP V30.S[3], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[3], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[3], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[3], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	VADDP V22.S4, V21.S4, V22.S4
+	VADDP V20.S4, V19.S4, V21.S4
+	VADDP V18.S4, V17.S4, V20.S4
+	VADDP V23.S4, V16.S4, V23.S4
+	FMOVQ 64(R14), F19
+	FMOVQ 1024(R12), F18
+	WORD $0x4eb396d2 // mla v18.4s, v22.4s, v19.4s
+	FMOVQ F18, 1024(R12)
+	FMOVQ 1088(R12), F22
+	WORD $0x4eb396b6 // mla v22.4s, v21.4s, v19.4s
+	FMOVQ F22, 1088(R12)
+	FMOVQ 1152(R12), F22
+	WORD $0x4eb39696 // mla v22.4s, v20.4s, v19.4s
+	FMOVQ F22, 1152(R12)
+	FMOVQ 1216(R12), F22
+	WORD $0x4eb396f6 // mla v22.4s, v23.4s, v19.4s
+	FMOVQ F22, 1216(R12)
+	FMOVQ 16(R13), F23
+	VDUP V31.S[0], V22.S4
+	WORD $0x0e36c2f5 // smull v21.8h, v23.8b, v22.8b
+	WORD $0x4e36c2f6 // smull2 v22.8h, v23.16b, v22.16b
+	VDUP V29.S[0], V20.S4
+	WORD $0x0e34c2f3 // smull v19.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f4 // smull2 v20.8h, v23.16b, v20.16b
+	VDUP V27.S[0], V18.S4
+	WORD $0x0e32c2f1 // smull v17.8h, v23.8b, v18.8b
+	WORD $0x4e32c2f2 // smull2 v18.8h, v23.16b, v18.16b
+	VDUP V25.S[0], V16.S4
+	WORD $0x0e30c2ef // smull v15.8h, v23.8b, v16.8b
+	WORD $0x4e30c2f7 // smull2 v23.8h, v23.16b, v16.16b
+	FMOVQ 80(R13), F16
+	VDUP V31.S[1], V14.S4
+	WORD $0x0e2e8215 // smlal v21.8h, v16.8b, v14.8b
+	WORD $0x4e2e8216 // smlal2 v22.8h, v16.16b, v14.16b
+	VDUP V29.S[1], V14.S4
+	WORD $0x0e2e8213 // smlal v19.8h, v16.8b, v14.8b
+	WORD $0x4e2e8214 // smlal2 v20.8h, v16.16b, v14.16b
+	VDUP V27.S[1], V14.S4
+	WORD $0x0e2e8211 // smlal v17.8h, v16.8b, v14.8b
+	WORD $0x4e2e8212 // smlal2 v18.8h, v16.16b, v14.16b
+	VDUP V25.S[1], V14.S4
+	WORD $0x0e2e820f // smlal v15.8h, v16.8b, v14.8b
+	WORD $0x4e2e8217 // smlal2 v23.8h, v16.16b, v14.16b
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a94 // saddlp v20.4s, v20.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e6029f0 // saddlp v16.4s, v15.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 144(R13), F15
+	VDUP V31.S[2], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[2], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[2], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[2], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 208(R13), F8
+	VDUP V31.S[3], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V29.S[3], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V27.S[3], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V25.S[3], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	VADDP V22.S4, V21.S4, V22.S4
+	VADDP V20.S4, V19.S4, V21.S4
+	VADDP V18.S4, V17.S4, V20.S4
+	VADDP V23.S4, V16.S4, V23.S4
+	FMOVQ 16(R14), F19
+	FMOVQ 1040(R12), F18
+	WORD $0x4eb396d2 // mla v18.4s, v22.4s, v19.4s
+	FMOVQ F18, 1040(R12)
+	FMOVQ 1104(R12), F22
+	WORD $0x4eb396b6 // mla v22.4s, v21.4s, v19.4s
+	FMOVQ F22, 1104(R12)
+	FMOVQ 1168(R12), F22
+	WORD $0x4eb39696 // mla v22.4s, v20.4s, v19.4s
+	FMOVQ F22, 1168(R12)
+	FMOVQ 1232(R12), F22
+	WORD $0x4eb396f6 // mla v22.4s, v23.4s, v19.4s
+	FMOVQ F22, 1232(R12)
+	FMOVQ 272(R13), F23
+	VDUP V30.S[0], V22.S4
+	WORD $0x0e36c2f5 // smull v21.8h, v23.8b, v22.8b
+	WORD $0x4e36c2f6 // smull2 v22.8h, v23.16b, v22.16b
+	VDUP V28.S[0], V20.S4
+	WORD $0x0e34c2f3 // smull v19.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f4 // smull2 v20.8h, v23.16b, v20.16b
+	VDUP V26.S[0], V18.S4
+	WORD $0x0e32c2f1 // smull v17.8h, v23.8b, v18.8b
+	WORD $0x4e32c2f2 // smull2 v18.8h, v23.16b, v18.16b
+	VDUP V24.S[0], V16.S4
+	WORD $0x0e30c2ef // smull v15.8h, v23.8b, v16.8b
+	WORD $0x4e30c2f7 // smull2 v23.8h, v23.16b, v16.16b
+	FMOVQ 336(R13), F16
+	VDUP V30.S[1], V14.S4
+	WORD $0x0e2e8215 // smlal v21.8h, v16.8b, v14.8b
+	WORD $0x4e2e8216 // smlal2 v22.8h, v16.16b, v14.16b
+	VDUP V28.S[1], V14.S4
+	WORD $0x0e2e8213 // smlal v19.8h, v16.8b, v14.8b
+	WORD $0x4e2e8214 // smlal2 v20.8h, v16.16b, v14.16b
+	VDUP V26.S[1], V14.S4
+	WORD $0x0e2e8211 // smlal v17.8h, v16.8b, v14.8b
+	WORD $0x4e2e8212 // smlal2 v18.8h, v16.16b, v14.16b
+	VDUP V24.S[1], V14.S4
+	WORD $0x0e2e820f // smlal v15.8h, v16.8b, v14.8b
+	WORD $0x4e2e8217 // smlal2 v23.8h, v16.16b, v14.16b
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a94 // saddlp v20.4s, v20.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e6029f0 // saddlp v16.4s, v15.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 400(R13), F15
+	VDUP V30.S[2], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V28.S[2], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V26.S[2], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V24.S[2], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 464(R13), F8
+	VDUP V30.S[3], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[3], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[3], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[3], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	VADDP V22.S4, V21.S4, V22.S4
+	VADDP V20.S4, V19.S4, V21.S4
+	VADDP V18.S4, V17.S4, V20.S4
+	VADDP V23.S4, V16.S4, V23.S4
+	FMOVQ 80(R14), F19
+	FMOVQ 1040(R12), F18
+	WORD $0x4eb396d2 // mla v18.4s, v22.4s, v19.4s
+	FMOVQ F18, 1040(R12)
+	FMOVQ 1104(R12), F22
+	WORD $0x4eb396b6 // mla v22.4s, v21.4s, v19.4s
+	FMOVQ F22, 1104(R12)
+	FMOVQ 1168(R12), F22
+	WORD $0x4eb39696 // mla v22.4s, v20.4s, v19.4s
+	FMOVQ F22, 1168(R12)
+	FMOVQ 1232(R12), F22
+	WORD $0x4eb396f6 // mla v22.4s, v23.4s, v19.4s
+	FMOVQ F22, 1232(R12)
+	FMOVQ 32(R13), F23
+	VDUP V31.S[0], V22.S4
+	WORD $0x0e36c2f5 // smull v21.8h, v23.8b, v22.8b
+	WORD $0x4e36c2f6 // smull2 v22.8h, v23.16b, v22.16b
+	VDUP V29.S[0], V20.S4
+	WORD $0x0e34c2f3 // smull v19.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f4 // smull2 v20.8h, v23.16b, v20.16b
+	VDUP V27.S[0], V18.S4
+	WORD $0x0e32c2f1 // smull v17.8h, v23.8b, v18.8b
+	WORD $0x4e32c2f2 // smull2 v18.8h, v23.16b, v18.16b
+	VDUP V25.S[0], V16.S4
+	WORD $0x0e30c2ef // smull v15.8h, v23.8b, v16.8b
+	WORD $0x4e30c2f7 // smull2 v23.8h, v23.16b, v16.16b
+	FMOVQ 96(R13), F16
+	VDUP V31.S[1], V14.S4
+	WORD $0x0e2e8215 // smlal v21.8h, v16.8b, v14.8b
+	WORD $0x4e2e8216 // smlal2 v22.8h, v16.16b, v14.16b
+	VDUP V29.S[1], V14.S4
+	WORD $0x0e2e8213 // smlal v19.8h, v16.8b, v14.8b
+	WORD $0x4e2e8214 // smlal2 v20.8h, v16.16b, v14.16b
+	VDUP V27.S[1], V14.S4
+	WORD $0x0e2e8211 // smlal v17.8h, v16.8b, v14.8b
+	WORD $0x4e2e8212 // smlal2 v18.8h, v16.16b, v14.16b
+	VDUP V25.S[1], V14.S4
+	WORD $0x0e2e820f // smlal v15.8h, v16.8b, v14.8b
+	WORD $0x4e2e8217 // smlal2 v23.8h, v16.16b, v14.16b
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a94 // saddlp v20.4s, v20.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e6029f0 // saddlp v16.4s, v15.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 160(R13), F15
+	VDUP V31.S[2], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[2], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[2], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[2], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 224(R13), F8
+	VDUP V31.S[3], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V29.S[3], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V27.S[3], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V25.S[3], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	VADDP V22.S4, V21.S4, V22.S4
+	VADDP V20.S4, V19.S4, V21.S4
+	VADDP V18.S4, V17.S4, V20.S4
+	VADDP V23.S4, V16.S4, V23.S4
+	FMOVQ 32(R14), F19
+	FMOVQ 1056(R12), F18
+	WORD $0x4eb396d2 // mla v18.4s, v22.4s, v19.4s
+	FMOVQ F18, 1056(R12)
+	FMOVQ 1120(R12), F22
+	WORD $0x4eb396b6 // mla v22.4s, v21.4s, v19.4s
+	FMOVQ F22, 1120(R12)
+	FMOVQ 1184(R12), F22
+	WORD $0x4eb39696 // mla v22.4s, v20.4s, v19.4s
+	FMOVQ F22, 1184(R12)
+	FMOVQ 1248(R12), F22
+	WORD $0x4eb396f6 // mla v22.4s, v23.4s, v19.4s
+	FMOVQ F22, 1248(R12)
+	FMOVQ 288(R13), F23
+	VDUP V30.S[0], V22.S4
+	WORD $0x0e36c2f5 // smull v21.8h, v23.8b, v22.8b
+	WORD $0x4e36c2f6 // smull2 v22.8h, v23.16b, v22.16b
+	VDUP V28.S[0], V20.S4
+	WORD $0x0e34c2f3 // smull v19.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f4 // smull2 v20.8h, v23.16b, v20.16b
+	VDUP V26.S[0], V18.S4
+	WORD $0x0e32c2f1 // smull v17.8h, v23.8b, v18.8b
+	WORD $0x4e32c2f2 // smull2 v18.8h, v23.16b, v18.16b
+	VDUP V24.S[0], V16.S4
+	WORD $0x0e30c2ef // smull v15.8h, v23.8b, v16.8b
+	WORD $0x4e30c2f7 // smull2 v23.8h, v23.16b, v16.16b
+	FMOVQ 352(R13), F16
+	VDUP V30.S[1], V14.S4
+	WORD $0x0e2e8215 // smlal v21.8h, v16.8b, v14.8b
+	WORD $0x4e2e8216 // smlal2 v22.8h, v16.16b, v14.16b
+	VDUP V28.S[1], V14.S4
+	WORD $0x0e2e8213 // smlal v19.8h, v16.8b, v14.8b
+	WORD $0x4e2e8214 // smlal2 v20.8h, v16.16b, v14.16b
+	VDUP V26.S[1], V14.S4
+	WORD $0x0e2e8211 // smlal v17.8h, v16.8b, v14.8b
+	WORD $0x4e2e8212 // smlal2 v18.8h, v16.16b, v14.16b
+	VDUP V24.S[1], V14.S4
+	WORD $0x0e2e820f // smlal v15.8h, v16.8b, v14.8b
+	WORD $0x4e2e8217 // smlal2 v23.8h, v16.16b, v14.16b
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a94 // saddlp v20.4s, v20.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e6029f0 // saddlp v16.4s, v15.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 416(R13), F15
+	VDUP V30.S[2], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V28.S[2], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V26.S[2], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V24.S[2], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 480(R13), F8
+	VDUP V30.S[3], V6.S4
+	WORD $0x0e26810d // smlal v13.8h, v8.8b, v6.8b
+	WORD $0x4e26810e // smlal2 v14.8h, v8.16b, v6.16b
+	VDUP V28.S[3], V6.S4
+	WORD $0x0e26810b // smlal v11.8h, v8.8b, v6.8b
+	WORD $0x4e26810c // smlal2 v12.8h, v8.16b, v6.16b
+	VDUP V26.S[3], V6.S4
+	WORD $0x0e268109 // smlal v9.8h, v8.8b, v6.8b
+	WORD $0x4e26810a // smlal2 v10.8h, v8.16b, v6.16b
+	VDUP V24.S[3], V6.S4
+	WORD $0x0e268107 // smlal v7.8h, v8.8b, v6.8b
+	WORD $0x4e26810f // smlal2 v15.8h, v8.16b, v6.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	VADDP V22.S4, V21.S4, V22.S4
+	VADDP V20.S4, V19.S4, V21.S4
+	VADDP V18.S4, V17.S4, V20.S4
+	VADDP V23.S4, V16.S4, V23.S4
+	FMOVQ 96(R14), F19
+	FMOVQ 1056(R12), F18
+	WORD $0x4eb396d2 // mla v18.4s, v22.4s, v19.4s
+	FMOVQ F18, 1056(R12)
+	FMOVQ 1120(R12), F22
+	WORD $0x4eb396b6 // mla v22.4s, v21.4s, v19.4s
+	FMOVQ F22, 1120(R12)
+	FMOVQ 1184(R12), F22
+	WORD $0x4eb39696 // mla v22.4s, v20.4s, v19.4s
+	FMOVQ F22, 1184(R12)
+	FMOVQ 1248(R12), F22
+	WORD $0x4eb396f6 // mla v22.4s, v23.4s, v19.4s
+	FMOVQ F22, 1248(R12)
+	FMOVQ 48(R13), F23
+	VDUP V31.S[0], V22.S4
+	WORD $0x0e36c2f5 // smull v21.8h, v23.8b, v22.8b
+	WORD $0x4e36c2f6 // smull2 v22.8h, v23.16b, v22.16b
+	VDUP V29.S[0], V20.S4
+	WORD $0x0e34c2f3 // smull v19.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f4 // smull2 v20.8h, v23.16b, v20.16b
+	VDUP V27.S[0], V18.S4
+	WORD $0x0e32c2f1 // smull v17.8h, v23.8b, v18.8b
+	WORD $0x4e32c2f2 // smull2 v18.8h, v23.16b, v18.16b
+	VDUP V25.S[0], V16.S4
+	WORD $0x0e30c2ef // smull v15.8h, v23.8b, v16.8b
+	WORD $0x4e30c2f7 // smull2 v23.8h, v23.16b, v16.16b
+	FMOVQ 112(R13), F16
+	VDUP V31.S[1], V14.S4
+	WORD $0x0e2e8215 // smlal v21.8h, v16.8b, v14.8b
+	WORD $0x4e2e8216 // smlal2 v22.8h, v16.16b, v14.16b
+	VDUP V29.S[1], V14.S4
+	WORD $0x0e2e8213 // smlal v19.8h, v16.8b, v14.8b
+	WORD $0x4e2e8214 // smlal2 v20.8h, v16.16b, v14.16b
+	VDUP V27.S[1], V14.S4
+	WORD $0x0e2e8211 // smlal v17.8h, v16.8b, v14.8b
+	WORD $0x4e2e8212 // smlal2 v18.8h, v16.16b, v14.16b
+	VDUP V25.S[1], V14.S4
+	WORD $0x0e2e820f // smlal v15.8h, v16.8b, v14.8b
+	WORD $0x4e2e8217 // smlal2 v23.8h, v16.16b, v14.16b
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a73 // saddlp v19.4s, v19.8h
+	WORD $0x4e602a94 // saddlp v20.4s, v20.8h
+	WORD $0x4e602a31 // saddlp v17.4s, v17.8h
+	WORD $0x4e602a52 // saddlp v18.4s, v18.8h
+	WORD $0x4e6029f0 // saddlp v16.4s, v15.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	FMOVQ 176(R13), F15
+	VDUP V31.S[2], V14.S4
+	WORD $0x0e2ec1ed // smull v13.8h, v15.8b, v14.8b
+	WORD $0x4e2ec1ee // smull2 v14.8h, v15.16b, v14.16b
+	VDUP V29.S[2], V12.S4
+	WORD $0x0e2cc1eb // smull v11.8h, v15.8b, v12.8b
+	WORD $0x4e2cc1ec // smull2 v12.8h, v15.16b, v12.16b
+	VDUP V27.S[2], V10.S4
+	WORD $0x0e2ac1e9 // smull v9.8h, v15.8b, v10.8b
+	WORD $0x4e2ac1ea // smull2 v10.8h, v15.16b, v10.16b
+	VDUP V25.S[2], V8.S4
+	WORD $0x0e28c1e7 // smull v7.8h, v15.8b, v8.8b
+	WORD $0x4e28c1ef // smull2 v15.8h, v15.16b, v8.16b
+	FMOVQ 240(R13), F8
+	VDUP V31.S[3], V31.S4
+	WORD $0x0e3f810d // smlal v13.8h, v8.8b, v31.8b
+	WORD $0x4e3f810e // smlal2 v14.8h, v8.16b, v31.16b
+	VDUP V29.S[3], V31.S4
+	WORD $0x0e3f810b // smlal v11.8h, v8.8b, v31.8b
+	WORD $0x4e3f810c // smlal2 v12.8h, v8.16b, v31.16b
+	VDUP V27.S[3], V31.S4
+	WORD $0x0e3f8109 // smlal v9.8h, v8.8b, v31.8b
+	WORD $0x4e3f810a // smlal2 v10.8h, v8.16b, v31.16b
+	VDUP V25.S[3], V31.S4
+	WORD $0x0e3f8107 // smlal v7.8h, v8.8b, v31.8b
+	WORD $0x4e3f810f // smlal2 v15.8h, v8.16b, v31.16b
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606973 // sadalp v19.4s, v11.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x4e606931 // sadalp v17.4s, v9.8h
+	WORD $0x4e606952 // sadalp v18.4s, v10.8h
+	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	VADDP V22.S4, V21.S4, V31.S4
+	VADDP V20.S4, V19.S4, V29.S4
+	VADDP V18.S4, V17.S4, V27.S4
+	VADDP V23.S4, V16.S4, V25.S4
+	FMOVQ 48(R14), F23
+	FMOVQ 1072(R12), F22
+	WORD $0x4eb797f6 // mla v22.4s, v31.4s, v23.4s
+	FMOVQ F22, 1072(R12)
+	FMOVQ 1136(R12), F31
+	WORD $0x4eb797bf // mla v31.4s, v29.4s, v23.4s
+	FMOVQ F31, 1136(R12)
+	FMOVQ 1200(R12), F31
+	WORD $0x4eb7977f // mla v31.4s, v27.4s, v23.4s
+	FMOVQ F31, 1200(R12)
+	FMOVQ 1264(R12), F31
+	WORD $0x4eb7973f // mla v31.4s, v25.4s, v23.4s
+	FMOVQ F31, 1264(R12)
+	FMOVQ 304(R13), F31
+	VDUP V30.S[0], V29.S4
+	WORD $0x0e3dc3fb // smull v27.8h, v31.8b, v29.8b
+	WORD $0x4e3dc3fd // smull2 v29.8h, v31.16b, v29.16b
+	VDUP V28.S[0], V25.S4
+	WORD $0x0e39c3f7 // smull v23.8h, v31.8b, v25.8b
+	WORD $0x4e39c3f9 // smull2 v25.8h, v31.16b, v25.16b
+	VDUP V26.S[0], V22.S4
+	WORD $0x0e36c3f5 // smull v21.8h, v31.8b, v22.8b
+	WORD $0x4e36c3f6 // smull2 v22.8h, v31.16b, v22.16b
+	VDUP V24.S[0], V20.S4
+	WORD $0x0e34c3f3 // smull v19.8h, v31.8b, v20.8b
+	WORD $0x4e34c3ff // smull2 v31.8h, v31.16b, v20.16b
+	FMOVQ 368(R13), F20
+	VDUP V30.S[1], V18.S4
+	WORD $0x0e32829b // smlal v27.8h, v20.8b, v18.8b
+	WORD $0x4e32829d // smlal2 v29.8h, v20.16b, v18.16b
+	VDUP V28.S[1], V18.S4
+	WORD $0x0e328297 // smlal v23.8h, v20.8b, v18.8b
+	WORD $0x4e328299 // smlal2 v25.8h, v20.16b, v18.16b
+	VDUP V26.S[1], V18.S4
+	WORD $0x0e328295 // smlal v21.8h, v20.8b, v18.8b
+	WORD $0x4e328296 // smlal2 v22.8h, v20.16b, v18.16b
+	VDUP V24.S[1], V18.S4
+	WORD $0x0e328293 // smlal v19.8h, v20.8b, v18.8b
+	WORD $0x4e32829f // smlal2 v31.8h, v20.16b, v18.16b
+	WORD $0x4e602b7b // saddlp v27.4s, v27.8h
+	WORD $0x4e602bbd // saddlp v29.4s, v29.8h
+	WORD $0x4e602af7 // saddlp v23.4s, v23.8h
+	WORD $0x4e602b39 // saddlp v25.4s, v25.8h
+	WORD $0x4e602ab5 // saddlp v21.4s, v21.8h
+	WORD $0x4e602ad6 // saddlp v22.4s, v22.8h
+	WORD $0x4e602a74 // saddlp v20.4s, v19.8h
+	WORD $0x4e602bff // saddlp v31.4s, v31.8h
+	FMOVQ 432(R13), F19
+	VDUP V30.S[2], V18.S4
+	WORD $0x0e32c271 // smull v17.8h, v19.8b, v18.8b
+	WORD $0x4e32c272 // smull2 v18.8h, v19.16b, v18.16b
+	VDUP V28.S[2], V16.S4
+	WORD $0x0e30c26f // smull v15.8h, v19.8b, v16.8b
+	WORD $0x4e30c270 // smull2 v16.8h, v19.16b, v16.16b
+	VDUP V26.S[2], V14.S4
+	WORD $0x0e2ec26d // smull v13.8h, v19.8b, v14.8b
+	WORD $0x4e2ec26e // smull2 v14.8h, v19.16b, v14.16b
+	VDUP V24.S[2], V12.S4
+	WORD $0x0e2cc26b // smull v11.8h, v19.8b, v12.8b
+	WORD $0x4e2cc273 // smull2 v19.8h, v19.16b, v12.16b
+	FMOVQ 496(R13), F12
+	VDUP V30.S[3], V30.S4
+	WORD $0x0e3e8191 // smlal v17.8h, v12.8b, v30.8b
+	WORD $0x4e3e8192 // smlal2 v18.8h, v12.16b, v30.16b
+	VDUP V28.S[3], V30.S4
+	WORD $0x0e3e818f // smlal v15.8h, v12.8b, v30.8b
+	WORD $0x4e3e8190 // smlal2 v16.8h, v12.16b, v30.16b
+	VDUP V26.S[3], V30.S4
+	WORD $0x0e3e818d // smlal v13.8h, v12.8b, v30.8b
+	WORD $0x4e3e818e // smlal2 v14.8h, v12.16b, v30.16b
+	VDUP V24.S[3], V30.S4
+	WORD $0x0e3e818b // smlal v11.8h, v12.8b, v30.8b
+	WORD $0x4e3e8193 // smlal2 v19.8h, v12.16b, v30.16b
+	WORD $0x4e606a3b // sadalp v27.4s, v17.8h
+	WORD $0x4e606a5d // sadalp v29.4s, v18.8h
+	WORD $0x4e6069f7 // sadalp v23.4s, v15.8h
+	WORD $0x4e606a19 // sadalp v25.4s, v16.8h
+	WORD $0x4e6069b5 // sadalp v21.4s, v13.8h
+	WORD $0x4e6069d6 // sadalp v22.4s, v14.8h
+	WORD $0x4e606974 // sadalp v20.4s, v11.8h
+	WORD $0x4e606a7f // sadalp v31.4s, v19.8h
+	VADDP V29.S4, V27.S4, V30.S4
+	VADDP V25.S4, V23.S4, V29.S4
+	VADDP V22.S4, V21.S4, V28.S4
+	VADDP V31.S4, V20.S4, V31.S4
+	FMOVQ 112(R14), F27
+	FMOVQ 1072(R12), F26
+	WORD $0x4ebb97da // mla v26.4s, v30.4s, v27.4s
+	FMOVQ F26, 1072(R12)
+	FMOVQ 1136(R12), F30
+	WORD $0x4ebb97be // mla v30.4s, v29.4s, v27.4s
+	FMOVQ F30, 1136(R12)
+	FMOVQ 1200(R12), F30
+	WORD $0x4ebb979e // mla v30.4s, v28.4s, v27.4s
+	FMOVQ F30, 1200(R12)
+	FMOVQ 1264(R12), F30
+	WORD $0x4ebb97fe // mla v30.4s, v31.4s, v27.4s
+	FMOVQ F30, 1264(R12)
+	ADD $512, R13
+	ADD $128, R14
+	ADD $40, R8
+	ADD $40, R9
+	ADD $40, R10
+	ADD $40, R11
+	SUBS $1, R17
+	BNE loop4
+	FMOVQ 0(R7), F31
+	FMOVQ 1024(R12), F30
+	FMOVS 16(R8), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 0(R2), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 0(R2)
+	FMOVQ 1088(R12), F30
+	FMOVS 16(R9), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 0(R3), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 0(R3)
+	FMOVQ 1152(R12), F30
+	FMOVS 16(R10), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 0(R4), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 0(R4)
+	FMOVQ 1216(R12), F30
+	FMOVS 16(R11), F29
+	WORD $0x4f9d93ff // fmul v31.4s, v31.4s, v29.s[0]
+	FMOVQ 0(R5), F29
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V31.S4, V30.S4, V29.S4
+	FMOVQ F29, 0(R5)
+	FMOVQ 16(R7), F31
+	FMOVQ 1040(R12), F30
+	FMOVS 16(R8), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 16(R2), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 16(R2)
+	FMOVQ 1104(R12), F30
+	FMOVS 16(R9), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 16(R3), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 16(R3)
+	FMOVQ 1168(R12), F30
+	FMOVS 16(R10), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 16(R4), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 16(R4)
+	FMOVQ 1232(R12), F30
+	FMOVS 16(R11), F29
+	WORD $0x4f9d93ff // fmul v31.4s, v31.4s, v29.s[0]
+	FMOVQ 16(R5), F29
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V31.S4, V30.S4, V29.S4
+	FMOVQ F29, 16(R5)
+	FMOVQ 32(R7), F31
+	FMOVQ 1056(R12), F30
+	FMOVS 16(R8), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 32(R2), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 32(R2)
+	FMOVQ 1120(R12), F30
+	FMOVS 16(R9), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 32(R3), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 32(R3)
+	FMOVQ 1184(R12), F30
+	FMOVS 16(R10), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 32(R4), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 32(R4)
+	FMOVQ 1248(R12), F30
+	FMOVS 16(R11), F29
+	WORD $0x4f9d93ff // fmul v31.4s, v31.4s, v29.s[0]
+	FMOVQ 32(R5), F29
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V31.S4, V30.S4, V29.S4
+	FMOVQ F29, 32(R5)
+	FMOVQ 48(R7), F31
+	FMOVQ 1072(R12), F30
+	FMOVS 16(R8), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 48(R2), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 48(R2)
+	FMOVQ 1136(R12), F30
+	FMOVS 16(R9), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 48(R3), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 48(R3)
+	FMOVQ 1200(R12), F30
+	FMOVS 16(R10), F29
+	WORD $0x4f9d93fd // fmul v29.4s, v31.4s, v29.s[0]
+	FMOVQ 48(R4), F28
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V29.S4, V30.S4, V28.S4
+	FMOVQ F28, 48(R4)
+	FMOVQ 1264(R12), F30
+	FMOVS 16(R11), F29
+	WORD $0x4f9d93ff // fmul v31.4s, v31.4s, v29.s[0]
+	FMOVQ 48(R5), F29
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V31.S4, V30.S4, V29.S4
+	FMOVQ F29, 48(R5)
+	MOVD R13, R7
+	ADD $52, R8
+	ADD $52, R9
+	ADD $52, R10
+	ADD $52, R11
+	SUBS $1, R15
+	BNE loop3
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	ADD R16, R4
+	ADD R16, R5
+	SUBS $1, R6
+	BNE loop1
+	RET

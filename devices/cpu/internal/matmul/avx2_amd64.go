@@ -137,6 +137,26 @@ var routinesAVX2 = [256]*routines{
 		panelStep:       0,
 		panelBlockBytes: 4672,
 	},
+	unpacked32: {
+		interleave:      interleaveUnpacked32,
+		direct:          [...]directFunc{directUnpacked32x1AVX2, directUnpacked32x2AVX2, directUnpacked32x3AVX2, directUnpacked32x4AVX2},
+		directBatch:     28,
+		expand:          expandUnpacked32AVX2,
+		panel:           panelUnpacked32x4AVX2,
+		panelRows:       4,
+		panelStep:       0,
+		panelBlockBytes: 576,
+	},
+	unpacked256: {
+		interleave:      interleaveUnpacked256,
+		direct:          [...]directFunc{directUnpacked256x1AVX2, directUnpacked256x2AVX2, directUnpacked256x3AVX2, directUnpacked256x4AVX2},
+		directBatch:     28,
+		expand:          expandUnpacked256AVX2,
+		panel:           panelUnpacked256x4AVX2,
+		panelRows:       4,
+		panelStep:       0,
+		panelBlockBytes: 5184,
+	},
 	graph.F32: {
 		interleave:      interleaveF32,
 		direct:          [...]directFunc{directF32x1AVX2, directF32x2AVX2, directF32x3AVX2, directF32x4AVX2},
@@ -407,6 +427,42 @@ func expandIQ4_XSAVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
 func panelIQ4_XSx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func directUnpacked32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func expandUnpacked32AVX2(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelUnpacked32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func directUnpacked256x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func expandUnpacked256AVX2(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelUnpacked256x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func panelF32x6AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)

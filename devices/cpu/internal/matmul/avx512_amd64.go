@@ -137,6 +137,26 @@ var routinesAVX512 = [256]*routines{
 		panelStep:       0,
 		panelBlockBytes: 4672,
 	},
+	unpacked32: {
+		interleave:      interleaveUnpacked32,
+		direct:          [...]directFunc{directUnpacked32x1AVX512, directUnpacked32x2AVX512, directUnpacked32x3AVX512, directUnpacked32x4AVX512},
+		directBatch:     8,
+		expand:          expandUnpacked32AVX512,
+		panel:           panelUnpacked32x8AVX512,
+		panelRows:       8,
+		panelStep:       0,
+		panelBlockBytes: 576,
+	},
+	unpacked256: {
+		interleave:      interleaveUnpacked256,
+		direct:          [...]directFunc{directUnpacked256x1AVX512, directUnpacked256x2AVX512, directUnpacked256x3AVX512, directUnpacked256x4AVX512},
+		directBatch:     8,
+		expand:          expandUnpacked256AVX512,
+		panel:           panelUnpacked256x8AVX512,
+		panelRows:       8,
+		panelStep:       0,
+		panelBlockBytes: 5184,
+	},
 	graph.F32: {
 		interleave:      interleaveF32,
 		direct:          [...]directFunc{directF32x1AVX512, directF32x2AVX512, directF32x3AVX512, directF32x4AVX512},
@@ -407,6 +427,42 @@ func expandIQ4_XSAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
 func panelIQ4_XSx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func directUnpacked32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func expandUnpacked32AVX512(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelUnpacked32x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func directUnpacked256x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func expandUnpacked256AVX512(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelUnpacked256x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func panelF32x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)

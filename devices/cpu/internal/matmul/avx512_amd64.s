@@ -18904,6 +18904,2647 @@ loop2:
 	VZEROUPPER
 	RET
 
+// func directUnpacked32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·directUnpacked32x1AVX512(SB), NOSPLIT, $0-89
+	MOVQ   w+0(FP), AX
+	MOVQ   work+24(FP), CX
+	MOVQ   wApart+72(FP), SI
+	MOVQ   tiles+64(FP), DI
+	IMUL3Q $-256, DI, R8
+	ADDQ   $+1280, R8
+	IMUL3Q $+1600, DI, DI
+	ADDQ   CX, DI
+	MOVB   resume+88(FP), DL
+	TESTB  DL, DL
+	JNZ    resume
+	MOVQ   AX, DX
+	MOVQ   CX, BX
+
+tile1:
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile1
+	JMP     start
+
+resume:
+	MOVQ out+16(FP), R9
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile2:
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, (BX)
+	MOVQ    outApart+80(FP), R10
+	ADDQ    R10, R9
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile2
+
+start:
+	MOVQ x+8(FP), DX
+	MOVQ DX, R9
+	MOVQ blocks+32(FP), R10
+
+loop3:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile4:
+	PREFETCHT0    (DX)(R8*1)
+	PREFETCHT0    64(DX)(R8*1)
+	PREFETCHT0    128(DX)(R8*1)
+	PREFETCHT0    192(DX)(R8*1)
+	PREFETCHT0    256(DX)(R8*1)
+	PREFETCHT0    320(DX)(R8*1)
+	PREFETCHT0    384(DX)(R8*1)
+	PREFETCHT0    448(DX)(R8*1)
+	PREFETCHT0    512(DX)(R8*1)
+	VMOVUPS       64(DX), Z0
+	VPXORD        repeat80<>+0(SB), Z0, Z1
+	VBROADCASTSS  40(R9), Z0
+	VPMADDWD      repeat1000<>+0(SB), Z0, Z0
+	VPDPBUSD.BCST (R9), Z1, Z0
+	VMOVUPS       128(DX), Z1
+	VPXORD        repeat80<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST 4(R9), Z1, Z0
+	VMOVUPS       192(DX), Z1
+	VPXORD        repeat80<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST 8(R9), Z1, Z0
+	VMOVUPS       256(DX), Z1
+	VPXORD        repeat80<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST 12(R9), Z1, Z0
+	VMOVUPS       320(DX), Z1
+	VPXORD        repeat80<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST 16(R9), Z1, Z0
+	VMOVUPS       384(DX), Z1
+	VPXORD        repeat80<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST 20(R9), Z1, Z0
+	VMOVUPS       448(DX), Z1
+	VPXORD        repeat80<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST 24(R9), Z1, Z0
+	VMOVUPS       512(DX), Z1
+	VPXORD        repeat80<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST 28(R9), Z1, Z0
+	VMOVUPS       (DX), Z1
+	VBROADCASTSS  32(R9), Z2
+	VMULPS        Z2, Z1, Z1
+	VCVTDQ2PS     Z0, Z0
+	VFMADD213PS   (BX), Z1, Z0
+	VMOVUPS       Z0, (BX)
+	ADDQ          SI, DX
+	ADDQ          $+1600, BX
+	CMPQ          BX, DI
+	JNE           tile4
+	ADDQ          $+576, AX
+	ADDQ          $+48, R9
+	DECQ          R10
+	JNZ           loop3
+	MOVQ          out+16(FP), R8
+	MOVQ          AX, DX
+	MOVQ          CX, BX
+
+tile5:
+	MOVQ    R8, AX
+	VMOVUPS (BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outApart+80(FP), AX
+	ADDQ    AX, R8
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile5
+	VZEROUPPER
+	RET
+
+// func directUnpacked32x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
+TEXT ·directUnpacked32x2AVX512(SB), NOSPLIT, $0-89
+	MOVQ   w+0(FP), AX
+	MOVQ   work+24(FP), CX
+	MOVQ   wApart+72(FP), SI
+	MOVQ   tiles+64(FP), DI
+	IMUL3Q $-256, DI, R8
+	ADDQ   $+1280, R8
+	IMUL3Q $+1600, DI, DI
+	ADDQ   CX, DI
+	MOVB   resume+88(FP), DL
+	TESTB  DL, DL
+	JNZ    resume
+	MOVQ   AX, DX
+	MOVQ   CX, BX
+
+tile1:
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z0, 64(BX)
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile1
+	JMP     start
+
+resume:
+	MOVQ out+16(FP), R9
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile2:
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, (BX)
+	MOVQ    outStride+56(FP), R11
+	MOVQ    rows+40(FP), R12
+	XORQ    R13, R13
+	CMPQ    R12, $0x01
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 64(BX)
+	MOVQ    outApart+80(FP), R10
+	ADDQ    R10, R9
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile2
+
+start:
+	MOVQ    x+8(FP), DX
+	MOVQ    DX, R9
+	MOVQ    xStride+48(FP), BX
+	MOVQ    rows+40(FP), R10
+	XORQ    R11, R11
+	CMPQ    R10, $0x01
+	CMOVQEQ R11, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R10
+	MOVQ    blocks+32(FP), R11
+
+loop3:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile4:
+	PREFETCHT0    (DX)(R8*1)
+	PREFETCHT0    64(DX)(R8*1)
+	PREFETCHT0    128(DX)(R8*1)
+	PREFETCHT0    192(DX)(R8*1)
+	PREFETCHT0    256(DX)(R8*1)
+	PREFETCHT0    320(DX)(R8*1)
+	PREFETCHT0    384(DX)(R8*1)
+	PREFETCHT0    448(DX)(R8*1)
+	PREFETCHT0    512(DX)(R8*1)
+	VMOVUPS       64(DX), Z0
+	VPXORD        repeat80<>+0(SB), Z0, Z2
+	VBROADCASTSS  40(R9), Z0
+	VPMADDWD      repeat1000<>+0(SB), Z0, Z0
+	VPDPBUSD.BCST (R9), Z2, Z0
+	VBROADCASTSS  40(R10), Z1
+	VPMADDWD      repeat1000<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST (R10), Z2, Z1
+	VMOVUPS       128(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 4(R9), Z2, Z0
+	VPDPBUSD.BCST 4(R10), Z2, Z1
+	VMOVUPS       192(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 8(R9), Z2, Z0
+	VPDPBUSD.BCST 8(R10), Z2, Z1
+	VMOVUPS       256(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 12(R9), Z2, Z0
+	VPDPBUSD.BCST 12(R10), Z2, Z1
+	VMOVUPS       320(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 16(R9), Z2, Z0
+	VPDPBUSD.BCST 16(R10), Z2, Z1
+	VMOVUPS       384(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 20(R9), Z2, Z0
+	VPDPBUSD.BCST 20(R10), Z2, Z1
+	VMOVUPS       448(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 24(R9), Z2, Z0
+	VPDPBUSD.BCST 24(R10), Z2, Z1
+	VMOVUPS       512(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 28(R9), Z2, Z0
+	VPDPBUSD.BCST 28(R10), Z2, Z1
+	VMOVUPS       (DX), Z2
+	VBROADCASTSS  32(R9), Z3
+	VMULPS        Z3, Z2, Z3
+	VCVTDQ2PS     Z0, Z0
+	VFMADD213PS   (BX), Z3, Z0
+	VMOVUPS       Z0, (BX)
+	VBROADCASTSS  32(R10), Z0
+	VMULPS        Z0, Z2, Z0
+	VCVTDQ2PS     Z1, Z1
+	VFMADD213PS   64(BX), Z0, Z1
+	VMOVUPS       Z1, 64(BX)
+	ADDQ          SI, DX
+	ADDQ          $+1600, BX
+	CMPQ          BX, DI
+	JNE           tile4
+	ADDQ          $+576, AX
+	ADDQ          $+48, R9
+	ADDQ          $+48, R10
+	DECQ          R11
+	JNZ           loop3
+	MOVQ          out+16(FP), R8
+	MOVQ          AX, DX
+	MOVQ          CX, BX
+
+tile5:
+	MOVQ    R8, AX
+	VMOVUPS (BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outStride+56(FP), CX
+	MOVQ    rows+40(FP), R9
+	XORQ    R10, R10
+	CMPQ    R9, $0x01
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 64(BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outApart+80(FP), AX
+	ADDQ    AX, R8
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile5
+	VZEROUPPER
+	RET
+
+// func directUnpacked32x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
+TEXT ·directUnpacked32x3AVX512(SB), NOSPLIT, $0-89
+	MOVQ   w+0(FP), AX
+	MOVQ   work+24(FP), CX
+	MOVQ   wApart+72(FP), SI
+	MOVQ   tiles+64(FP), DI
+	MOVQ   $+2048, R8
+	IMUL3Q $+1600, DI, DI
+	ADDQ   CX, DI
+	MOVB   resume+88(FP), DL
+	TESTB  DL, DL
+	JNZ    resume
+	MOVQ   AX, DX
+	MOVQ   CX, BX
+
+tile1:
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z0, 64(BX)
+	VMOVUPS Z0, 128(BX)
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile1
+	JMP     start
+
+resume:
+	MOVQ out+16(FP), R9
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile2:
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, (BX)
+	MOVQ    outStride+56(FP), R11
+	MOVQ    rows+40(FP), R12
+	XORQ    R13, R13
+	CMPQ    R12, $0x01
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 64(BX)
+	CMPQ    R12, $0x02
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 128(BX)
+	MOVQ    outApart+80(FP), R10
+	ADDQ    R10, R9
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile2
+
+start:
+	MOVQ    x+8(FP), DX
+	MOVQ    DX, R9
+	MOVQ    xStride+48(FP), BX
+	MOVQ    rows+40(FP), R11
+	XORQ    R12, R12
+	CMPQ    R11, $0x01
+	CMOVQEQ R12, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R10
+	CMPQ    R11, $0x02
+	CMOVQEQ R12, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R11
+	MOVQ    blocks+32(FP), R12
+
+loop3:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile4:
+	PREFETCHT0    (DX)(R8*1)
+	PREFETCHT0    64(DX)(R8*1)
+	PREFETCHT0    128(DX)(R8*1)
+	PREFETCHT0    192(DX)(R8*1)
+	PREFETCHT0    256(DX)(R8*1)
+	PREFETCHT0    320(DX)(R8*1)
+	PREFETCHT0    384(DX)(R8*1)
+	PREFETCHT0    448(DX)(R8*1)
+	PREFETCHT0    512(DX)(R8*1)
+	VMOVUPS       64(DX), Z0
+	VPXORD        repeat80<>+0(SB), Z0, Z3
+	VBROADCASTSS  40(R9), Z0
+	VPMADDWD      repeat1000<>+0(SB), Z0, Z0
+	VPDPBUSD.BCST (R9), Z3, Z0
+	VBROADCASTSS  40(R10), Z1
+	VPMADDWD      repeat1000<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST (R10), Z3, Z1
+	VBROADCASTSS  40(R11), Z2
+	VPMADDWD      repeat1000<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST (R11), Z3, Z2
+	VMOVUPS       128(DX), Z3
+	VPXORD        repeat80<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 4(R9), Z3, Z0
+	VPDPBUSD.BCST 4(R10), Z3, Z1
+	VPDPBUSD.BCST 4(R11), Z3, Z2
+	VMOVUPS       192(DX), Z3
+	VPXORD        repeat80<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 8(R9), Z3, Z0
+	VPDPBUSD.BCST 8(R10), Z3, Z1
+	VPDPBUSD.BCST 8(R11), Z3, Z2
+	VMOVUPS       256(DX), Z3
+	VPXORD        repeat80<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 12(R9), Z3, Z0
+	VPDPBUSD.BCST 12(R10), Z3, Z1
+	VPDPBUSD.BCST 12(R11), Z3, Z2
+	VMOVUPS       320(DX), Z3
+	VPXORD        repeat80<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 16(R9), Z3, Z0
+	VPDPBUSD.BCST 16(R10), Z3, Z1
+	VPDPBUSD.BCST 16(R11), Z3, Z2
+	VMOVUPS       384(DX), Z3
+	VPXORD        repeat80<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 20(R9), Z3, Z0
+	VPDPBUSD.BCST 20(R10), Z3, Z1
+	VPDPBUSD.BCST 20(R11), Z3, Z2
+	VMOVUPS       448(DX), Z3
+	VPXORD        repeat80<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 24(R9), Z3, Z0
+	VPDPBUSD.BCST 24(R10), Z3, Z1
+	VPDPBUSD.BCST 24(R11), Z3, Z2
+	VMOVUPS       512(DX), Z3
+	VPXORD        repeat80<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 28(R9), Z3, Z0
+	VPDPBUSD.BCST 28(R10), Z3, Z1
+	VPDPBUSD.BCST 28(R11), Z3, Z2
+	VMOVUPS       (DX), Z3
+	VBROADCASTSS  32(R9), Z4
+	VMULPS        Z4, Z3, Z4
+	VCVTDQ2PS     Z0, Z0
+	VFMADD213PS   (BX), Z4, Z0
+	VMOVUPS       Z0, (BX)
+	VBROADCASTSS  32(R10), Z0
+	VMULPS        Z0, Z3, Z0
+	VCVTDQ2PS     Z1, Z1
+	VFMADD213PS   64(BX), Z0, Z1
+	VMOVUPS       Z1, 64(BX)
+	VBROADCASTSS  32(R11), Z0
+	VMULPS        Z0, Z3, Z0
+	VCVTDQ2PS     Z2, Z1
+	VFMADD213PS   128(BX), Z0, Z1
+	VMOVUPS       Z1, 128(BX)
+	ADDQ          SI, DX
+	ADDQ          $+1600, BX
+	CMPQ          BX, DI
+	JNE           tile4
+	ADDQ          $+576, AX
+	ADDQ          $+48, R9
+	ADDQ          $+48, R10
+	ADDQ          $+48, R11
+	DECQ          R12
+	JNZ           loop3
+	MOVQ          out+16(FP), R8
+	MOVQ          AX, DX
+	MOVQ          CX, BX
+
+tile5:
+	MOVQ    R8, AX
+	VMOVUPS (BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outStride+56(FP), CX
+	MOVQ    rows+40(FP), R9
+	XORQ    R10, R10
+	CMPQ    R9, $0x01
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 64(BX), Z0
+	VMOVUPS Z0, (AX)
+	CMPQ    R9, $0x02
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 128(BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outApart+80(FP), AX
+	ADDQ    AX, R8
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile5
+	VZEROUPPER
+	RET
+
+// func directUnpacked32x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
+TEXT ·directUnpacked32x4AVX512(SB), NOSPLIT, $0-89
+	MOVQ   w+0(FP), AX
+	MOVQ   work+24(FP), CX
+	MOVQ   wApart+72(FP), SI
+	MOVQ   tiles+64(FP), DI
+	MOVQ   $+2048, R8
+	IMUL3Q $+1600, DI, DI
+	ADDQ   CX, DI
+	MOVB   resume+88(FP), DL
+	TESTB  DL, DL
+	JNZ    resume
+	MOVQ   AX, DX
+	MOVQ   CX, BX
+
+tile1:
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z0, 64(BX)
+	VMOVUPS Z0, 128(BX)
+	VMOVUPS Z0, 192(BX)
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile1
+	JMP     start
+
+resume:
+	MOVQ out+16(FP), R9
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile2:
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, (BX)
+	MOVQ    outStride+56(FP), R11
+	MOVQ    rows+40(FP), R12
+	XORQ    R13, R13
+	CMPQ    R12, $0x01
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 64(BX)
+	CMPQ    R12, $0x02
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 128(BX)
+	CMPQ    R12, $0x03
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 192(BX)
+	MOVQ    outApart+80(FP), R10
+	ADDQ    R10, R9
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile2
+
+start:
+	MOVQ    x+8(FP), DX
+	MOVQ    DX, R9
+	MOVQ    xStride+48(FP), BX
+	MOVQ    rows+40(FP), R12
+	XORQ    R13, R13
+	CMPQ    R12, $0x01
+	CMOVQEQ R13, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R10
+	CMPQ    R12, $0x02
+	CMOVQEQ R13, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R11
+	CMPQ    R12, $0x03
+	CMOVQEQ R13, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R12
+	MOVQ    blocks+32(FP), R13
+
+loop3:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile4:
+	PREFETCHT0    (DX)(R8*1)
+	PREFETCHT0    64(DX)(R8*1)
+	PREFETCHT0    128(DX)(R8*1)
+	PREFETCHT0    192(DX)(R8*1)
+	PREFETCHT0    256(DX)(R8*1)
+	PREFETCHT0    320(DX)(R8*1)
+	PREFETCHT0    384(DX)(R8*1)
+	PREFETCHT0    448(DX)(R8*1)
+	PREFETCHT0    512(DX)(R8*1)
+	VMOVUPS       64(DX), Z0
+	VPXORD        repeat80<>+0(SB), Z0, Z4
+	VBROADCASTSS  40(R9), Z0
+	VPMADDWD      repeat1000<>+0(SB), Z0, Z0
+	VPDPBUSD.BCST (R9), Z4, Z0
+	VBROADCASTSS  40(R10), Z1
+	VPMADDWD      repeat1000<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST (R10), Z4, Z1
+	VBROADCASTSS  40(R11), Z2
+	VPMADDWD      repeat1000<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST (R11), Z4, Z2
+	VBROADCASTSS  40(R12), Z3
+	VPMADDWD      repeat1000<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST (R12), Z4, Z3
+	VMOVUPS       128(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 4(R9), Z4, Z0
+	VPDPBUSD.BCST 4(R10), Z4, Z1
+	VPDPBUSD.BCST 4(R11), Z4, Z2
+	VPDPBUSD.BCST 4(R12), Z4, Z3
+	VMOVUPS       192(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 8(R9), Z4, Z0
+	VPDPBUSD.BCST 8(R10), Z4, Z1
+	VPDPBUSD.BCST 8(R11), Z4, Z2
+	VPDPBUSD.BCST 8(R12), Z4, Z3
+	VMOVUPS       256(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 12(R9), Z4, Z0
+	VPDPBUSD.BCST 12(R10), Z4, Z1
+	VPDPBUSD.BCST 12(R11), Z4, Z2
+	VPDPBUSD.BCST 12(R12), Z4, Z3
+	VMOVUPS       320(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 16(R9), Z4, Z0
+	VPDPBUSD.BCST 16(R10), Z4, Z1
+	VPDPBUSD.BCST 16(R11), Z4, Z2
+	VPDPBUSD.BCST 16(R12), Z4, Z3
+	VMOVUPS       384(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 20(R9), Z4, Z0
+	VPDPBUSD.BCST 20(R10), Z4, Z1
+	VPDPBUSD.BCST 20(R11), Z4, Z2
+	VPDPBUSD.BCST 20(R12), Z4, Z3
+	VMOVUPS       448(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 24(R9), Z4, Z0
+	VPDPBUSD.BCST 24(R10), Z4, Z1
+	VPDPBUSD.BCST 24(R11), Z4, Z2
+	VPDPBUSD.BCST 24(R12), Z4, Z3
+	VMOVUPS       512(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 28(R9), Z4, Z0
+	VPDPBUSD.BCST 28(R10), Z4, Z1
+	VPDPBUSD.BCST 28(R11), Z4, Z2
+	VPDPBUSD.BCST 28(R12), Z4, Z3
+	VMOVUPS       (DX), Z4
+	VBROADCASTSS  32(R9), Z5
+	VMULPS        Z5, Z4, Z5
+	VCVTDQ2PS     Z0, Z0
+	VFMADD213PS   (BX), Z5, Z0
+	VMOVUPS       Z0, (BX)
+	VBROADCASTSS  32(R10), Z0
+	VMULPS        Z0, Z4, Z0
+	VCVTDQ2PS     Z1, Z1
+	VFMADD213PS   64(BX), Z0, Z1
+	VMOVUPS       Z1, 64(BX)
+	VBROADCASTSS  32(R11), Z0
+	VMULPS        Z0, Z4, Z0
+	VCVTDQ2PS     Z2, Z1
+	VFMADD213PS   128(BX), Z0, Z1
+	VMOVUPS       Z1, 128(BX)
+	VBROADCASTSS  32(R12), Z0
+	VMULPS        Z0, Z4, Z0
+	VCVTDQ2PS     Z3, Z1
+	VFMADD213PS   192(BX), Z0, Z1
+	VMOVUPS       Z1, 192(BX)
+	ADDQ          SI, DX
+	ADDQ          $+1600, BX
+	CMPQ          BX, DI
+	JNE           tile4
+	ADDQ          $+576, AX
+	ADDQ          $+48, R9
+	ADDQ          $+48, R10
+	ADDQ          $+48, R11
+	ADDQ          $+48, R12
+	DECQ          R13
+	JNZ           loop3
+	MOVQ          out+16(FP), R8
+	MOVQ          AX, DX
+	MOVQ          CX, BX
+
+tile5:
+	MOVQ    R8, AX
+	VMOVUPS (BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outStride+56(FP), CX
+	MOVQ    rows+40(FP), R9
+	XORQ    R10, R10
+	CMPQ    R9, $0x01
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 64(BX), Z0
+	VMOVUPS Z0, (AX)
+	CMPQ    R9, $0x02
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 128(BX), Z0
+	VMOVUPS Z0, (AX)
+	CMPQ    R9, $0x03
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 192(BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outApart+80(FP), AX
+	ADDQ    AX, R8
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile5
+	VZEROUPPER
+	RET
+
+// func expandUnpacked32AVX512(panel *byte, w *byte, work *byte, blocks int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·expandUnpacked32AVX512(SB), NOSPLIT, $0-32
+	MOVQ w+8(FP), AX
+	MOVQ work+16(FP), CX
+	MOVQ panel+0(FP), CX
+	MOVQ blocks+24(FP), DX
+
+loop1:
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
+	PREFETCHT0 1280(AX)
+	PREFETCHT0 1344(AX)
+	PREFETCHT0 1408(AX)
+	PREFETCHT0 1472(AX)
+	PREFETCHT0 1536(AX)
+	VMOVUPS    64(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, (CX)
+	VMOVUPS    128(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 64(CX)
+	VMOVUPS    192(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 128(CX)
+	VMOVUPS    256(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 192(CX)
+	VMOVUPS    320(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 256(CX)
+	VMOVUPS    384(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 320(CX)
+	VMOVUPS    448(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 384(CX)
+	VMOVUPS    512(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 448(CX)
+	ADDQ       $+512, CX
+	VMOVUPS    (AX), Z0
+	VMOVUPS    Z0, (CX)
+	ADDQ       $+64, CX
+	ADDQ       $+576, AX
+	DECQ       DX
+	JNZ        loop1
+	VZEROUPPER
+	RET
+
+// func panelUnpacked32x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
+TEXT ·panelUnpacked32x8AVX512(SB), NOSPLIT, $0-73
+	MOVQ       w+0(FP), AX
+	MOVQ       work+24(FP), CX
+	MOVQ       out+16(FP), CX
+	MOVQ       outStride+56(FP), DX
+	IMUL3Q     $0x08, DX, DX
+	PREFETCHT0 (CX)(DX*1)
+	MOVQ       outStride+56(FP), BX
+	MOVQ       rows+40(FP), SI
+	XORQ       DI, DI
+	CMPQ       SI, $0x01
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x02
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x03
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x04
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x05
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x06
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x07
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	MOVQ       next+64(FP), CX
+	MOVQ       xStride+48(FP), DX
+	IMUL3Q     $0x08, DX, DX
+	MOVB       resume+72(FP), BL
+	TESTB      BL, BL
+	JNZ        resume
+	VXORPS     Z7, Z7, Z7
+	VMOVUPS    Z7, Z0
+	VMOVUPS    Z7, Z1
+	VMOVUPS    Z7, Z2
+	VMOVUPS    Z7, Z3
+	VMOVUPS    Z7, Z4
+	VMOVUPS    Z7, Z5
+	VMOVUPS    Z7, Z6
+	VMOVUPS    Z7, Z7
+	JMP        start
+
+resume:
+	MOVQ    out+16(FP), BX
+	VMOVUPS (BX), Z0
+	MOVQ    outStride+56(FP), SI
+	MOVQ    rows+40(FP), DI
+	XORQ    R8, R8
+	CMPQ    DI, $0x01
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z1
+	CMPQ    DI, $0x02
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z2
+	CMPQ    DI, $0x03
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z3
+	CMPQ    DI, $0x04
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z4
+	CMPQ    DI, $0x05
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z5
+	CMPQ    DI, $0x06
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z6
+	CMPQ    DI, $0x07
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z7
+
+start:
+	MOVQ    x+8(FP), BX
+	MOVQ    BX, SI
+	MOVQ    xStride+48(FP), DI
+	MOVQ    rows+40(FP), R8
+	XORQ    R9, R9
+	CMPQ    R8, $0x01
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R10
+	CMPQ    R8, $0x02
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R11
+	CMPQ    R8, $0x03
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R12
+	CMPQ    R8, $0x04
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R13
+	CMPQ    R8, $0x05
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R14
+	CMPQ    R8, $0x06
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R15
+	CMPQ    R8, $0x07
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    blocks+32(FP), DI
+
+loop1:
+	PREFETCHT0    (SI)(DX*1)
+	PREFETCHT0    (R10)(DX*1)
+	PREFETCHT0    (R11)(DX*1)
+	PREFETCHT0    (R12)(DX*1)
+	PREFETCHT0    (R13)(DX*1)
+	PREFETCHT0    (R14)(DX*1)
+	PREFETCHT0    (R15)(DX*1)
+	PREFETCHT0    (BX)(DX*1)
+	PREFETCHT1    (CX)
+	PREFETCHT1    64(CX)
+	ADDQ          $+128, CX
+	VMOVUPS       (AX), Z16
+	VBROADCASTSS  40(SI), Z8
+	VPMADDWD      repeat1000<>+0(SB), Z8, Z8
+	VPDPBUSD.BCST (SI), Z16, Z8
+	VBROADCASTSS  40(R10), Z9
+	VPMADDWD      repeat1000<>+0(SB), Z9, Z9
+	VPDPBUSD.BCST (R10), Z16, Z9
+	VBROADCASTSS  40(R11), Z10
+	VPMADDWD      repeat1000<>+0(SB), Z10, Z10
+	VPDPBUSD.BCST (R11), Z16, Z10
+	VBROADCASTSS  40(R12), Z11
+	VPMADDWD      repeat1000<>+0(SB), Z11, Z11
+	VPDPBUSD.BCST (R12), Z16, Z11
+	VBROADCASTSS  40(R13), Z12
+	VPMADDWD      repeat1000<>+0(SB), Z12, Z12
+	VPDPBUSD.BCST (R13), Z16, Z12
+	VBROADCASTSS  40(R14), Z13
+	VPMADDWD      repeat1000<>+0(SB), Z13, Z13
+	VPDPBUSD.BCST (R14), Z16, Z13
+	VBROADCASTSS  40(R15), Z14
+	VPMADDWD      repeat1000<>+0(SB), Z14, Z14
+	VPDPBUSD.BCST (R15), Z16, Z14
+	VBROADCASTSS  40(BX), Z15
+	VPMADDWD      repeat1000<>+0(SB), Z15, Z15
+	VPDPBUSD.BCST (BX), Z16, Z15
+	VMOVUPS       64(AX), Z16
+	VPDPBUSD.BCST 4(SI), Z16, Z8
+	VPDPBUSD.BCST 4(R10), Z16, Z9
+	VPDPBUSD.BCST 4(R11), Z16, Z10
+	VPDPBUSD.BCST 4(R12), Z16, Z11
+	VPDPBUSD.BCST 4(R13), Z16, Z12
+	VPDPBUSD.BCST 4(R14), Z16, Z13
+	VPDPBUSD.BCST 4(R15), Z16, Z14
+	VPDPBUSD.BCST 4(BX), Z16, Z15
+	VMOVUPS       128(AX), Z16
+	VPDPBUSD.BCST 8(SI), Z16, Z8
+	VPDPBUSD.BCST 8(R10), Z16, Z9
+	VPDPBUSD.BCST 8(R11), Z16, Z10
+	VPDPBUSD.BCST 8(R12), Z16, Z11
+	VPDPBUSD.BCST 8(R13), Z16, Z12
+	VPDPBUSD.BCST 8(R14), Z16, Z13
+	VPDPBUSD.BCST 8(R15), Z16, Z14
+	VPDPBUSD.BCST 8(BX), Z16, Z15
+	VMOVUPS       192(AX), Z16
+	VPDPBUSD.BCST 12(SI), Z16, Z8
+	VPDPBUSD.BCST 12(R10), Z16, Z9
+	VPDPBUSD.BCST 12(R11), Z16, Z10
+	VPDPBUSD.BCST 12(R12), Z16, Z11
+	VPDPBUSD.BCST 12(R13), Z16, Z12
+	VPDPBUSD.BCST 12(R14), Z16, Z13
+	VPDPBUSD.BCST 12(R15), Z16, Z14
+	VPDPBUSD.BCST 12(BX), Z16, Z15
+	VMOVUPS       256(AX), Z16
+	VPDPBUSD.BCST 16(SI), Z16, Z8
+	VPDPBUSD.BCST 16(R10), Z16, Z9
+	VPDPBUSD.BCST 16(R11), Z16, Z10
+	VPDPBUSD.BCST 16(R12), Z16, Z11
+	VPDPBUSD.BCST 16(R13), Z16, Z12
+	VPDPBUSD.BCST 16(R14), Z16, Z13
+	VPDPBUSD.BCST 16(R15), Z16, Z14
+	VPDPBUSD.BCST 16(BX), Z16, Z15
+	VMOVUPS       320(AX), Z16
+	VPDPBUSD.BCST 20(SI), Z16, Z8
+	VPDPBUSD.BCST 20(R10), Z16, Z9
+	VPDPBUSD.BCST 20(R11), Z16, Z10
+	VPDPBUSD.BCST 20(R12), Z16, Z11
+	VPDPBUSD.BCST 20(R13), Z16, Z12
+	VPDPBUSD.BCST 20(R14), Z16, Z13
+	VPDPBUSD.BCST 20(R15), Z16, Z14
+	VPDPBUSD.BCST 20(BX), Z16, Z15
+	VMOVUPS       384(AX), Z16
+	VPDPBUSD.BCST 24(SI), Z16, Z8
+	VPDPBUSD.BCST 24(R10), Z16, Z9
+	VPDPBUSD.BCST 24(R11), Z16, Z10
+	VPDPBUSD.BCST 24(R12), Z16, Z11
+	VPDPBUSD.BCST 24(R13), Z16, Z12
+	VPDPBUSD.BCST 24(R14), Z16, Z13
+	VPDPBUSD.BCST 24(R15), Z16, Z14
+	VPDPBUSD.BCST 24(BX), Z16, Z15
+	VMOVUPS       448(AX), Z16
+	VPDPBUSD.BCST 28(SI), Z16, Z8
+	VPDPBUSD.BCST 28(R10), Z16, Z9
+	VPDPBUSD.BCST 28(R11), Z16, Z10
+	VPDPBUSD.BCST 28(R12), Z16, Z11
+	VPDPBUSD.BCST 28(R13), Z16, Z12
+	VPDPBUSD.BCST 28(R14), Z16, Z13
+	VPDPBUSD.BCST 28(R15), Z16, Z14
+	VPDPBUSD.BCST 28(BX), Z16, Z15
+	ADDQ          $+512, AX
+	VMOVUPS       (AX), Z16
+	VBROADCASTSS  32(SI), Z17
+	VMULPS        Z17, Z16, Z17
+	VCVTDQ2PS     Z8, Z8
+	VFMADD231PS   Z17, Z8, Z0
+	VBROADCASTSS  32(R10), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z9, Z9
+	VFMADD231PS   Z8, Z9, Z1
+	VBROADCASTSS  32(R11), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z10, Z9
+	VFMADD231PS   Z8, Z9, Z2
+	VBROADCASTSS  32(R12), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z11, Z9
+	VFMADD231PS   Z8, Z9, Z3
+	VBROADCASTSS  32(R13), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z12, Z9
+	VFMADD231PS   Z8, Z9, Z4
+	VBROADCASTSS  32(R14), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z13, Z9
+	VFMADD231PS   Z8, Z9, Z5
+	VBROADCASTSS  32(R15), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z14, Z9
+	VFMADD231PS   Z8, Z9, Z6
+	VBROADCASTSS  32(BX), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z15, Z9
+	VFMADD231PS   Z8, Z9, Z7
+	ADDQ          $+64, AX
+	ADDQ          $+48, SI
+	ADDQ          $+48, R10
+	ADDQ          $+48, R11
+	ADDQ          $+48, R12
+	ADDQ          $+48, R13
+	ADDQ          $+48, R14
+	ADDQ          $+48, R15
+	ADDQ          $+48, BX
+	DECQ          DI
+	JNZ           loop1
+	MOVQ          out+16(FP), AX
+	VMOVUPS       Z0, (AX)
+	MOVQ          outStride+56(FP), CX
+	MOVQ          rows+40(FP), DX
+	XORQ          BX, BX
+	CMPQ          DX, $0x01
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z1, (AX)
+	CMPQ          DX, $0x02
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	CMPQ          DX, $0x03
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z3, (AX)
+	CMPQ          DX, $0x04
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	CMPQ          DX, $0x05
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z5, (AX)
+	CMPQ          DX, $0x06
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z6, (AX)
+	CMPQ          DX, $0x07
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z7, (AX)
+	VZEROUPPER
+	RET
+
+// func directUnpacked256x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·directUnpacked256x1AVX512(SB), NOSPLIT, $0-89
+	MOVQ   w+0(FP), AX
+	MOVQ   work+24(FP), CX
+	MOVQ   wApart+72(FP), SI
+	MOVQ   tiles+64(FP), DI
+	IMUL3Q $-256, DI, R8
+	ADDQ   $+1280, R8
+	IMUL3Q $+1600, DI, DI
+	ADDQ   CX, DI
+	MOVB   resume+88(FP), DL
+	TESTB  DL, DL
+	JNZ    resume
+	MOVQ   AX, DX
+	MOVQ   CX, BX
+
+tile1:
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile1
+	JMP     start
+
+resume:
+	MOVQ out+16(FP), R9
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile2:
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, (BX)
+	MOVQ    outApart+80(FP), R10
+	ADDQ    R10, R9
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile2
+
+start:
+	MOVQ x+8(FP), DX
+	MOVQ DX, R9
+	MOVQ blocks+32(FP), R10
+
+loop3:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile4:
+	PREFETCHT0 (DX)(R8*1)
+	PREFETCHT0 64(DX)(R8*1)
+	PREFETCHT0 128(DX)(R8*1)
+	PREFETCHT0 192(DX)(R8*1)
+	PREFETCHT0 256(DX)(R8*1)
+	VMOVUPS    64(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 128(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 192(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 256(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 320(BX)
+	VMOVUPS    128(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 384(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 448(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 512(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 576(BX)
+	VMOVUPS    192(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 640(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 704(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 768(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 832(BX)
+	VMOVUPS    256(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 896(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 960(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1024(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 1088(BX)
+	VXORPS     Z0, Z0, Z0
+	VMOVUPS    Z0, 64(BX)
+	ADDQ       SI, DX
+	ADDQ       $+1600, BX
+	CMPQ       BX, DI
+	JNE        tile4
+	ADDQ       $+320, AX
+	XORQ       R11, R11
+
+part5:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile6:
+	PREFETCHT0    (DX)(R8*1)
+	PREFETCHT0    64(DX)(R8*1)
+	PREFETCHT0    128(DX)(R8*1)
+	PREFETCHT0    192(DX)(R8*1)
+	PREFETCHT0    256(DX)(R8*1)
+	PREFETCHT0    320(DX)(R8*1)
+	PREFETCHT0    384(DX)(R8*1)
+	PREFETCHT0    448(DX)(R8*1)
+	VMOVUPS       (DX), Z0
+	VPXORD        repeat80<>+0(SB), Z0, Z1
+	VBROADCASTSS  32(R9), Z0
+	VPMADDWD      repeat0400<>+0(SB), Z0, Z0
+	VPDPBUSD.BCST (R9), Z1, Z0
+	VMOVUPS       64(DX), Z1
+	VPXORD        repeat80<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST 4(R9), Z1, Z0
+	VMOVUPS       128(DX), Z1
+	VPXORD        repeat80<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST 8(R9), Z1, Z0
+	VMOVUPS       192(DX), Z1
+	VPXORD        repeat80<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST 12(R9), Z1, Z0
+	VPMULLD       128(BX)(R11*1), Z0, Z0
+	VPADDD        64(BX), Z0, Z0
+	VMOVUPS       256(DX), Z1
+	VPXORD        repeat80<>+0(SB), Z1, Z2
+	VBROADCASTSS  36(R9), Z1
+	VPMADDWD      repeat0400<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST 16(R9), Z2, Z1
+	VMOVUPS       320(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 20(R9), Z2, Z1
+	VMOVUPS       384(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 24(R9), Z2, Z1
+	VMOVUPS       448(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 28(R9), Z2, Z1
+	VPMULLD       192(BX)(R11*1), Z1, Z1
+	VPADDD        Z0, Z1, Z0
+	VMOVUPS       Z0, 64(BX)
+	ADDQ          SI, DX
+	ADDQ          $+1600, BX
+	CMPQ          BX, DI
+	JNE           tile6
+	ADDQ          $+512, AX
+	ADDQ          $+40, R9
+	ADDQ          $+128, R11
+	CMPQ          R11, $+1024
+	JNE           part5
+	MOVQ          AX, DX
+	MOVQ          CX, BX
+
+tile7:
+	VMOVUPS      -4416(DX), Z0
+	VBROADCASTSS 16(R9), Z1
+	VMULPS       Z1, Z0, Z0
+	VCVTDQ2PS    64(BX), Z1
+	VFMADD213PS  (BX), Z0, Z1
+	VMOVUPS      Z1, (BX)
+	ADDQ         SI, DX
+	ADDQ         $+1600, BX
+	CMPQ         BX, DI
+	JNE          tile7
+	ADDQ         $+52, R9
+	DECQ         R10
+	JNZ          loop3
+	MOVQ         out+16(FP), R8
+	MOVQ         AX, DX
+	MOVQ         CX, BX
+
+tile8:
+	MOVQ    R8, AX
+	VMOVUPS (BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outApart+80(FP), AX
+	ADDQ    AX, R8
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile8
+	VZEROUPPER
+	RET
+
+// func directUnpacked256x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
+TEXT ·directUnpacked256x2AVX512(SB), NOSPLIT, $0-89
+	MOVQ   w+0(FP), AX
+	MOVQ   work+24(FP), CX
+	MOVQ   wApart+72(FP), SI
+	MOVQ   tiles+64(FP), DI
+	IMUL3Q $-256, DI, R8
+	ADDQ   $+1280, R8
+	IMUL3Q $+1600, DI, DI
+	ADDQ   CX, DI
+	MOVB   resume+88(FP), DL
+	TESTB  DL, DL
+	JNZ    resume
+	MOVQ   AX, DX
+	MOVQ   CX, BX
+
+tile1:
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z0, 64(BX)
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile1
+	JMP     start
+
+resume:
+	MOVQ out+16(FP), R9
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile2:
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, (BX)
+	MOVQ    outStride+56(FP), R11
+	MOVQ    rows+40(FP), R12
+	XORQ    R13, R13
+	CMPQ    R12, $0x01
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 64(BX)
+	MOVQ    outApart+80(FP), R10
+	ADDQ    R10, R9
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile2
+
+start:
+	MOVQ    x+8(FP), DX
+	MOVQ    DX, R9
+	MOVQ    xStride+48(FP), BX
+	MOVQ    rows+40(FP), R10
+	XORQ    R11, R11
+	CMPQ    R10, $0x01
+	CMOVQEQ R11, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R10
+	MOVQ    blocks+32(FP), R11
+
+loop3:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile4:
+	PREFETCHT0 (DX)(R8*1)
+	PREFETCHT0 64(DX)(R8*1)
+	PREFETCHT0 128(DX)(R8*1)
+	PREFETCHT0 192(DX)(R8*1)
+	PREFETCHT0 256(DX)(R8*1)
+	VMOVUPS    64(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 256(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 320(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 384(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 448(BX)
+	VMOVUPS    128(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 512(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 576(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 640(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 704(BX)
+	VMOVUPS    192(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 768(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 832(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 896(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 960(BX)
+	VMOVUPS    256(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1024(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1088(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1152(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 1216(BX)
+	VXORPS     Z0, Z0, Z0
+	VMOVUPS    Z0, 128(BX)
+	VMOVUPS    Z0, 192(BX)
+	ADDQ       SI, DX
+	ADDQ       $+1600, BX
+	CMPQ       BX, DI
+	JNE        tile4
+	ADDQ       $+320, AX
+	XORQ       R12, R12
+
+part5:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile6:
+	PREFETCHT0    (DX)(R8*1)
+	PREFETCHT0    64(DX)(R8*1)
+	PREFETCHT0    128(DX)(R8*1)
+	PREFETCHT0    192(DX)(R8*1)
+	PREFETCHT0    256(DX)(R8*1)
+	PREFETCHT0    320(DX)(R8*1)
+	PREFETCHT0    384(DX)(R8*1)
+	PREFETCHT0    448(DX)(R8*1)
+	VMOVUPS       (DX), Z0
+	VPXORD        repeat80<>+0(SB), Z0, Z2
+	VBROADCASTSS  32(R9), Z0
+	VPMADDWD      repeat0400<>+0(SB), Z0, Z0
+	VPDPBUSD.BCST (R9), Z2, Z0
+	VBROADCASTSS  32(R10), Z1
+	VPMADDWD      repeat0400<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST (R10), Z2, Z1
+	VMOVUPS       64(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 4(R9), Z2, Z0
+	VPDPBUSD.BCST 4(R10), Z2, Z1
+	VMOVUPS       128(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 8(R9), Z2, Z0
+	VPDPBUSD.BCST 8(R10), Z2, Z1
+	VMOVUPS       192(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 12(R9), Z2, Z0
+	VPDPBUSD.BCST 12(R10), Z2, Z1
+	VMOVUPS       256(BX)(R12*1), Z2
+	VPMULLD       Z2, Z0, Z0
+	VPMULLD       Z2, Z1, Z1
+	VPADDD        128(BX), Z0, Z0
+	VPADDD        192(BX), Z1, Z1
+	VMOVUPS       256(DX), Z2
+	VPXORD        repeat80<>+0(SB), Z2, Z4
+	VBROADCASTSS  36(R9), Z2
+	VPMADDWD      repeat0400<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST 16(R9), Z4, Z2
+	VBROADCASTSS  36(R10), Z3
+	VPMADDWD      repeat0400<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 16(R10), Z4, Z3
+	VMOVUPS       320(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 20(R9), Z4, Z2
+	VPDPBUSD.BCST 20(R10), Z4, Z3
+	VMOVUPS       384(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 24(R9), Z4, Z2
+	VPDPBUSD.BCST 24(R10), Z4, Z3
+	VMOVUPS       448(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 28(R9), Z4, Z2
+	VPDPBUSD.BCST 28(R10), Z4, Z3
+	VMOVUPS       320(BX)(R12*1), Z4
+	VPMULLD       Z4, Z2, Z2
+	VPMULLD       Z4, Z3, Z3
+	VPADDD        Z0, Z2, Z0
+	VPADDD        Z1, Z3, Z1
+	VMOVUPS       Z0, 128(BX)
+	VMOVUPS       Z1, 192(BX)
+	ADDQ          SI, DX
+	ADDQ          $+1600, BX
+	CMPQ          BX, DI
+	JNE           tile6
+	ADDQ          $+512, AX
+	ADDQ          $+40, R9
+	ADDQ          $+40, R10
+	ADDQ          $+128, R12
+	CMPQ          R12, $+1024
+	JNE           part5
+	MOVQ          AX, DX
+	MOVQ          CX, BX
+
+tile7:
+	VMOVUPS      -4416(DX), Z0
+	VBROADCASTSS 16(R9), Z1
+	VMULPS       Z1, Z0, Z1
+	VCVTDQ2PS    128(BX), Z2
+	VFMADD213PS  (BX), Z1, Z2
+	VMOVUPS      Z2, (BX)
+	VBROADCASTSS 16(R10), Z1
+	VMULPS       Z1, Z0, Z0
+	VCVTDQ2PS    192(BX), Z1
+	VFMADD213PS  64(BX), Z0, Z1
+	VMOVUPS      Z1, 64(BX)
+	ADDQ         SI, DX
+	ADDQ         $+1600, BX
+	CMPQ         BX, DI
+	JNE          tile7
+	ADDQ         $+52, R9
+	ADDQ         $+52, R10
+	DECQ         R11
+	JNZ          loop3
+	MOVQ         out+16(FP), R8
+	MOVQ         AX, DX
+	MOVQ         CX, BX
+
+tile8:
+	MOVQ    R8, AX
+	VMOVUPS (BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outStride+56(FP), CX
+	MOVQ    rows+40(FP), R9
+	XORQ    R10, R10
+	CMPQ    R9, $0x01
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 64(BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outApart+80(FP), AX
+	ADDQ    AX, R8
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile8
+	VZEROUPPER
+	RET
+
+// func directUnpacked256x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
+TEXT ·directUnpacked256x3AVX512(SB), NOSPLIT, $0-89
+	MOVQ   w+0(FP), AX
+	MOVQ   work+24(FP), CX
+	MOVQ   wApart+72(FP), SI
+	MOVQ   tiles+64(FP), DI
+	MOVQ   $+2048, R8
+	IMUL3Q $+1600, DI, DI
+	ADDQ   CX, DI
+	MOVB   resume+88(FP), DL
+	TESTB  DL, DL
+	JNZ    resume
+	MOVQ   AX, DX
+	MOVQ   CX, BX
+
+tile1:
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z0, 64(BX)
+	VMOVUPS Z0, 128(BX)
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile1
+	JMP     start
+
+resume:
+	MOVQ out+16(FP), R9
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile2:
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, (BX)
+	MOVQ    outStride+56(FP), R11
+	MOVQ    rows+40(FP), R12
+	XORQ    R13, R13
+	CMPQ    R12, $0x01
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 64(BX)
+	CMPQ    R12, $0x02
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 128(BX)
+	MOVQ    outApart+80(FP), R10
+	ADDQ    R10, R9
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile2
+
+start:
+	MOVQ    x+8(FP), DX
+	MOVQ    DX, R9
+	MOVQ    xStride+48(FP), BX
+	MOVQ    rows+40(FP), R11
+	XORQ    R12, R12
+	CMPQ    R11, $0x01
+	CMOVQEQ R12, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R10
+	CMPQ    R11, $0x02
+	CMOVQEQ R12, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R11
+	MOVQ    blocks+32(FP), R12
+
+loop3:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile4:
+	PREFETCHT0 (DX)(R8*1)
+	PREFETCHT0 64(DX)(R8*1)
+	PREFETCHT0 128(DX)(R8*1)
+	PREFETCHT0 192(DX)(R8*1)
+	PREFETCHT0 256(DX)(R8*1)
+	VMOVUPS    64(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 384(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 448(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 512(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 576(BX)
+	VMOVUPS    128(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 640(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 704(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 768(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 832(BX)
+	VMOVUPS    192(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 896(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 960(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1024(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 1088(BX)
+	VMOVUPS    256(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1152(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1216(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1280(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 1344(BX)
+	VXORPS     Z0, Z0, Z0
+	VMOVUPS    Z0, 192(BX)
+	VMOVUPS    Z0, 256(BX)
+	VMOVUPS    Z0, 320(BX)
+	ADDQ       SI, DX
+	ADDQ       $+1600, BX
+	CMPQ       BX, DI
+	JNE        tile4
+	ADDQ       $+320, AX
+	XORQ       R13, R13
+
+part5:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile6:
+	PREFETCHT0    (DX)(R8*1)
+	PREFETCHT0    64(DX)(R8*1)
+	PREFETCHT0    128(DX)(R8*1)
+	PREFETCHT0    192(DX)(R8*1)
+	PREFETCHT0    256(DX)(R8*1)
+	PREFETCHT0    320(DX)(R8*1)
+	PREFETCHT0    384(DX)(R8*1)
+	PREFETCHT0    448(DX)(R8*1)
+	VMOVUPS       (DX), Z0
+	VPXORD        repeat80<>+0(SB), Z0, Z3
+	VBROADCASTSS  32(R9), Z0
+	VPMADDWD      repeat0400<>+0(SB), Z0, Z0
+	VPDPBUSD.BCST (R9), Z3, Z0
+	VBROADCASTSS  32(R10), Z1
+	VPMADDWD      repeat0400<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST (R10), Z3, Z1
+	VBROADCASTSS  32(R11), Z2
+	VPMADDWD      repeat0400<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST (R11), Z3, Z2
+	VMOVUPS       64(DX), Z3
+	VPXORD        repeat80<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 4(R9), Z3, Z0
+	VPDPBUSD.BCST 4(R10), Z3, Z1
+	VPDPBUSD.BCST 4(R11), Z3, Z2
+	VMOVUPS       128(DX), Z3
+	VPXORD        repeat80<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 8(R9), Z3, Z0
+	VPDPBUSD.BCST 8(R10), Z3, Z1
+	VPDPBUSD.BCST 8(R11), Z3, Z2
+	VMOVUPS       192(DX), Z3
+	VPXORD        repeat80<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 12(R9), Z3, Z0
+	VPDPBUSD.BCST 12(R10), Z3, Z1
+	VPDPBUSD.BCST 12(R11), Z3, Z2
+	VMOVUPS       384(BX)(R13*1), Z3
+	VPMULLD       Z3, Z0, Z0
+	VPMULLD       Z3, Z1, Z1
+	VPMULLD       Z3, Z2, Z2
+	VPADDD        192(BX), Z0, Z0
+	VPADDD        256(BX), Z1, Z1
+	VPADDD        320(BX), Z2, Z2
+	VMOVUPS       256(DX), Z3
+	VPXORD        repeat80<>+0(SB), Z3, Z6
+	VBROADCASTSS  36(R9), Z3
+	VPMADDWD      repeat0400<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST 16(R9), Z6, Z3
+	VBROADCASTSS  36(R10), Z4
+	VPMADDWD      repeat0400<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 16(R10), Z6, Z4
+	VBROADCASTSS  36(R11), Z5
+	VPMADDWD      repeat0400<>+0(SB), Z5, Z5
+	VPDPBUSD.BCST 16(R11), Z6, Z5
+	VMOVUPS       320(DX), Z6
+	VPXORD        repeat80<>+0(SB), Z6, Z6
+	VPDPBUSD.BCST 20(R9), Z6, Z3
+	VPDPBUSD.BCST 20(R10), Z6, Z4
+	VPDPBUSD.BCST 20(R11), Z6, Z5
+	VMOVUPS       384(DX), Z6
+	VPXORD        repeat80<>+0(SB), Z6, Z6
+	VPDPBUSD.BCST 24(R9), Z6, Z3
+	VPDPBUSD.BCST 24(R10), Z6, Z4
+	VPDPBUSD.BCST 24(R11), Z6, Z5
+	VMOVUPS       448(DX), Z6
+	VPXORD        repeat80<>+0(SB), Z6, Z6
+	VPDPBUSD.BCST 28(R9), Z6, Z3
+	VPDPBUSD.BCST 28(R10), Z6, Z4
+	VPDPBUSD.BCST 28(R11), Z6, Z5
+	VMOVUPS       448(BX)(R13*1), Z6
+	VPMULLD       Z6, Z3, Z3
+	VPMULLD       Z6, Z4, Z4
+	VPMULLD       Z6, Z5, Z5
+	VPADDD        Z0, Z3, Z0
+	VPADDD        Z1, Z4, Z1
+	VPADDD        Z2, Z5, Z2
+	VMOVUPS       Z0, 192(BX)
+	VMOVUPS       Z1, 256(BX)
+	VMOVUPS       Z2, 320(BX)
+	ADDQ          SI, DX
+	ADDQ          $+1600, BX
+	CMPQ          BX, DI
+	JNE           tile6
+	ADDQ          $+512, AX
+	ADDQ          $+40, R9
+	ADDQ          $+40, R10
+	ADDQ          $+40, R11
+	ADDQ          $+128, R13
+	CMPQ          R13, $+1024
+	JNE           part5
+	MOVQ          AX, DX
+	MOVQ          CX, BX
+
+tile7:
+	VMOVUPS      -4416(DX), Z0
+	VBROADCASTSS 16(R9), Z1
+	VMULPS       Z1, Z0, Z1
+	VCVTDQ2PS    192(BX), Z2
+	VFMADD213PS  (BX), Z1, Z2
+	VMOVUPS      Z2, (BX)
+	VBROADCASTSS 16(R10), Z1
+	VMULPS       Z1, Z0, Z1
+	VCVTDQ2PS    256(BX), Z2
+	VFMADD213PS  64(BX), Z1, Z2
+	VMOVUPS      Z2, 64(BX)
+	VBROADCASTSS 16(R11), Z1
+	VMULPS       Z1, Z0, Z0
+	VCVTDQ2PS    320(BX), Z1
+	VFMADD213PS  128(BX), Z0, Z1
+	VMOVUPS      Z1, 128(BX)
+	ADDQ         SI, DX
+	ADDQ         $+1600, BX
+	CMPQ         BX, DI
+	JNE          tile7
+	ADDQ         $+52, R9
+	ADDQ         $+52, R10
+	ADDQ         $+52, R11
+	DECQ         R12
+	JNZ          loop3
+	MOVQ         out+16(FP), R8
+	MOVQ         AX, DX
+	MOVQ         CX, BX
+
+tile8:
+	MOVQ    R8, AX
+	VMOVUPS (BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outStride+56(FP), CX
+	MOVQ    rows+40(FP), R9
+	XORQ    R10, R10
+	CMPQ    R9, $0x01
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 64(BX), Z0
+	VMOVUPS Z0, (AX)
+	CMPQ    R9, $0x02
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 128(BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outApart+80(FP), AX
+	ADDQ    AX, R8
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile8
+	VZEROUPPER
+	RET
+
+// func directUnpacked256x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
+TEXT ·directUnpacked256x4AVX512(SB), NOSPLIT, $0-89
+	MOVQ   w+0(FP), AX
+	MOVQ   work+24(FP), CX
+	MOVQ   wApart+72(FP), SI
+	MOVQ   tiles+64(FP), DI
+	MOVQ   $+2048, R8
+	IMUL3Q $+1600, DI, DI
+	ADDQ   CX, DI
+	MOVB   resume+88(FP), DL
+	TESTB  DL, DL
+	JNZ    resume
+	MOVQ   AX, DX
+	MOVQ   CX, BX
+
+tile1:
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z0, 64(BX)
+	VMOVUPS Z0, 128(BX)
+	VMOVUPS Z0, 192(BX)
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile1
+	JMP     start
+
+resume:
+	MOVQ out+16(FP), R9
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile2:
+	MOVQ    R9, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, (BX)
+	MOVQ    outStride+56(FP), R11
+	MOVQ    rows+40(FP), R12
+	XORQ    R13, R13
+	CMPQ    R12, $0x01
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 64(BX)
+	CMPQ    R12, $0x02
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 128(BX)
+	CMPQ    R12, $0x03
+	CMOVQEQ R13, R11
+	ADDQ    R11, R10
+	VMOVUPS (R10), Z0
+	VMOVUPS Z0, 192(BX)
+	MOVQ    outApart+80(FP), R10
+	ADDQ    R10, R9
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile2
+
+start:
+	MOVQ    x+8(FP), DX
+	MOVQ    DX, R9
+	MOVQ    xStride+48(FP), BX
+	MOVQ    rows+40(FP), R12
+	XORQ    R13, R13
+	CMPQ    R12, $0x01
+	CMOVQEQ R13, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R10
+	CMPQ    R12, $0x02
+	CMOVQEQ R13, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R11
+	CMPQ    R12, $0x03
+	CMOVQEQ R13, BX
+	ADDQ    BX, DX
+	MOVQ    DX, R12
+	MOVQ    blocks+32(FP), R13
+
+loop3:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile4:
+	PREFETCHT0 (DX)(R8*1)
+	PREFETCHT0 64(DX)(R8*1)
+	PREFETCHT0 128(DX)(R8*1)
+	PREFETCHT0 192(DX)(R8*1)
+	PREFETCHT0 256(DX)(R8*1)
+	VMOVUPS    64(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 512(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 576(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 640(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 704(BX)
+	VMOVUPS    128(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 768(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 832(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 896(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 960(BX)
+	VMOVUPS    192(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1024(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1088(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1152(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 1216(BX)
+	VMOVUPS    256(DX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1280(BX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1344(BX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 1408(BX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 1472(BX)
+	VXORPS     Z0, Z0, Z0
+	VMOVUPS    Z0, 256(BX)
+	VMOVUPS    Z0, 320(BX)
+	VMOVUPS    Z0, 384(BX)
+	VMOVUPS    Z0, 448(BX)
+	ADDQ       SI, DX
+	ADDQ       $+1600, BX
+	CMPQ       BX, DI
+	JNE        tile4
+	ADDQ       $+320, AX
+	XORQ       R14, R14
+
+part5:
+	MOVQ AX, DX
+	MOVQ CX, BX
+
+tile6:
+	PREFETCHT0    (DX)(R8*1)
+	PREFETCHT0    64(DX)(R8*1)
+	PREFETCHT0    128(DX)(R8*1)
+	PREFETCHT0    192(DX)(R8*1)
+	PREFETCHT0    256(DX)(R8*1)
+	PREFETCHT0    320(DX)(R8*1)
+	PREFETCHT0    384(DX)(R8*1)
+	PREFETCHT0    448(DX)(R8*1)
+	VMOVUPS       (DX), Z0
+	VPXORD        repeat80<>+0(SB), Z0, Z4
+	VBROADCASTSS  32(R9), Z0
+	VPMADDWD      repeat0400<>+0(SB), Z0, Z0
+	VPDPBUSD.BCST (R9), Z4, Z0
+	VBROADCASTSS  32(R10), Z1
+	VPMADDWD      repeat0400<>+0(SB), Z1, Z1
+	VPDPBUSD.BCST (R10), Z4, Z1
+	VBROADCASTSS  32(R11), Z2
+	VPMADDWD      repeat0400<>+0(SB), Z2, Z2
+	VPDPBUSD.BCST (R11), Z4, Z2
+	VBROADCASTSS  32(R12), Z3
+	VPMADDWD      repeat0400<>+0(SB), Z3, Z3
+	VPDPBUSD.BCST (R12), Z4, Z3
+	VMOVUPS       64(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 4(R9), Z4, Z0
+	VPDPBUSD.BCST 4(R10), Z4, Z1
+	VPDPBUSD.BCST 4(R11), Z4, Z2
+	VPDPBUSD.BCST 4(R12), Z4, Z3
+	VMOVUPS       128(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 8(R9), Z4, Z0
+	VPDPBUSD.BCST 8(R10), Z4, Z1
+	VPDPBUSD.BCST 8(R11), Z4, Z2
+	VPDPBUSD.BCST 8(R12), Z4, Z3
+	VMOVUPS       192(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 12(R9), Z4, Z0
+	VPDPBUSD.BCST 12(R10), Z4, Z1
+	VPDPBUSD.BCST 12(R11), Z4, Z2
+	VPDPBUSD.BCST 12(R12), Z4, Z3
+	VMOVUPS       512(BX)(R14*1), Z4
+	VPMULLD       Z4, Z0, Z0
+	VPMULLD       Z4, Z1, Z1
+	VPMULLD       Z4, Z2, Z2
+	VPMULLD       Z4, Z3, Z3
+	VPADDD        256(BX), Z0, Z0
+	VPADDD        320(BX), Z1, Z1
+	VPADDD        384(BX), Z2, Z2
+	VPADDD        448(BX), Z3, Z3
+	VMOVUPS       256(DX), Z4
+	VPXORD        repeat80<>+0(SB), Z4, Z8
+	VBROADCASTSS  36(R9), Z4
+	VPMADDWD      repeat0400<>+0(SB), Z4, Z4
+	VPDPBUSD.BCST 16(R9), Z8, Z4
+	VBROADCASTSS  36(R10), Z5
+	VPMADDWD      repeat0400<>+0(SB), Z5, Z5
+	VPDPBUSD.BCST 16(R10), Z8, Z5
+	VBROADCASTSS  36(R11), Z6
+	VPMADDWD      repeat0400<>+0(SB), Z6, Z6
+	VPDPBUSD.BCST 16(R11), Z8, Z6
+	VBROADCASTSS  36(R12), Z7
+	VPMADDWD      repeat0400<>+0(SB), Z7, Z7
+	VPDPBUSD.BCST 16(R12), Z8, Z7
+	VMOVUPS       320(DX), Z8
+	VPXORD        repeat80<>+0(SB), Z8, Z8
+	VPDPBUSD.BCST 20(R9), Z8, Z4
+	VPDPBUSD.BCST 20(R10), Z8, Z5
+	VPDPBUSD.BCST 20(R11), Z8, Z6
+	VPDPBUSD.BCST 20(R12), Z8, Z7
+	VMOVUPS       384(DX), Z8
+	VPXORD        repeat80<>+0(SB), Z8, Z8
+	VPDPBUSD.BCST 24(R9), Z8, Z4
+	VPDPBUSD.BCST 24(R10), Z8, Z5
+	VPDPBUSD.BCST 24(R11), Z8, Z6
+	VPDPBUSD.BCST 24(R12), Z8, Z7
+	VMOVUPS       448(DX), Z8
+	VPXORD        repeat80<>+0(SB), Z8, Z8
+	VPDPBUSD.BCST 28(R9), Z8, Z4
+	VPDPBUSD.BCST 28(R10), Z8, Z5
+	VPDPBUSD.BCST 28(R11), Z8, Z6
+	VPDPBUSD.BCST 28(R12), Z8, Z7
+	VMOVUPS       576(BX)(R14*1), Z8
+	VPMULLD       Z8, Z4, Z4
+	VPMULLD       Z8, Z5, Z5
+	VPMULLD       Z8, Z6, Z6
+	VPMULLD       Z8, Z7, Z7
+	VPADDD        Z0, Z4, Z0
+	VPADDD        Z1, Z5, Z1
+	VPADDD        Z2, Z6, Z2
+	VPADDD        Z3, Z7, Z3
+	VMOVUPS       Z0, 256(BX)
+	VMOVUPS       Z1, 320(BX)
+	VMOVUPS       Z2, 384(BX)
+	VMOVUPS       Z3, 448(BX)
+	ADDQ          SI, DX
+	ADDQ          $+1600, BX
+	CMPQ          BX, DI
+	JNE           tile6
+	ADDQ          $+512, AX
+	ADDQ          $+40, R9
+	ADDQ          $+40, R10
+	ADDQ          $+40, R11
+	ADDQ          $+40, R12
+	ADDQ          $+128, R14
+	CMPQ          R14, $+1024
+	JNE           part5
+	MOVQ          AX, DX
+	MOVQ          CX, BX
+
+tile7:
+	VMOVUPS      -4416(DX), Z0
+	VBROADCASTSS 16(R9), Z1
+	VMULPS       Z1, Z0, Z1
+	VCVTDQ2PS    256(BX), Z2
+	VFMADD213PS  (BX), Z1, Z2
+	VMOVUPS      Z2, (BX)
+	VBROADCASTSS 16(R10), Z1
+	VMULPS       Z1, Z0, Z1
+	VCVTDQ2PS    320(BX), Z2
+	VFMADD213PS  64(BX), Z1, Z2
+	VMOVUPS      Z2, 64(BX)
+	VBROADCASTSS 16(R11), Z1
+	VMULPS       Z1, Z0, Z1
+	VCVTDQ2PS    384(BX), Z2
+	VFMADD213PS  128(BX), Z1, Z2
+	VMOVUPS      Z2, 128(BX)
+	VBROADCASTSS 16(R12), Z1
+	VMULPS       Z1, Z0, Z0
+	VCVTDQ2PS    448(BX), Z1
+	VFMADD213PS  192(BX), Z0, Z1
+	VMOVUPS      Z1, 192(BX)
+	ADDQ         SI, DX
+	ADDQ         $+1600, BX
+	CMPQ         BX, DI
+	JNE          tile7
+	ADDQ         $+52, R9
+	ADDQ         $+52, R10
+	ADDQ         $+52, R11
+	ADDQ         $+52, R12
+	DECQ         R13
+	JNZ          loop3
+	MOVQ         out+16(FP), R8
+	MOVQ         AX, DX
+	MOVQ         CX, BX
+
+tile8:
+	MOVQ    R8, AX
+	VMOVUPS (BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outStride+56(FP), CX
+	MOVQ    rows+40(FP), R9
+	XORQ    R10, R10
+	CMPQ    R9, $0x01
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 64(BX), Z0
+	VMOVUPS Z0, (AX)
+	CMPQ    R9, $0x02
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 128(BX), Z0
+	VMOVUPS Z0, (AX)
+	CMPQ    R9, $0x03
+	CMOVQEQ R10, CX
+	ADDQ    CX, AX
+	VMOVUPS 192(BX), Z0
+	VMOVUPS Z0, (AX)
+	MOVQ    outApart+80(FP), AX
+	ADDQ    AX, R8
+	ADDQ    SI, DX
+	ADDQ    $+1600, BX
+	CMPQ    BX, DI
+	JNE     tile8
+	VZEROUPPER
+	RET
+
+// func expandUnpacked256AVX512(panel *byte, w *byte, work *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·expandUnpacked256AVX512(SB), NOSPLIT, $0-32
+	MOVQ w+8(FP), AX
+	MOVQ work+16(FP), CX
+	MOVQ panel+0(FP), DX
+	MOVQ blocks+24(FP), BX
+
+loop1:
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
+	PREFETCHT0 1280(AX)
+	VMOVUPS    64(AX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, (CX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 64(CX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 128(CX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 192(CX)
+	VMOVUPS    128(AX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 256(CX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 320(CX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 384(CX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 448(CX)
+	VMOVUPS    192(AX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 512(CX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 576(CX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 640(CX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 704(CX)
+	VMOVUPS    256(AX), Z0
+	VPSHUFB    repeat0000000004040404080808080c0c0c0c<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 768(CX)
+	VPSHUFB    repeat0101010105050505090909090d0d0d0d<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 832(CX)
+	VPSHUFB    repeat02020202060606060a0a0a0a0e0e0e0e<>+0(SB), Z0, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VMOVUPS    Z1, 896(CX)
+	VPSHUFB    repeat03030303070707070b0b0b0b0f0f0f0f<>+0(SB), Z0, Z0
+	VPSRAD     $0x18, Z0, Z0
+	VMOVUPS    Z0, 960(CX)
+	ADDQ       $+320, AX
+	XORQ       SI, SI
+
+part2:
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	PREFETCHT0 1152(AX)
+	PREFETCHT0 1216(AX)
+	PREFETCHT0 1280(AX)
+	PREFETCHT0 1344(AX)
+	PREFETCHT0 1408(AX)
+	PREFETCHT0 1472(AX)
+	VMOVUPS    (CX)(SI*1), Z0
+	VMOVUPS    Z0, (DX)
+	VMOVUPS    64(CX)(SI*1), Z0
+	VMOVUPS    Z0, 64(DX)
+	VMOVUPS    (AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 128(DX)
+	VMOVUPS    64(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 192(DX)
+	VMOVUPS    128(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 256(DX)
+	VMOVUPS    192(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 320(DX)
+	VMOVUPS    256(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 384(DX)
+	VMOVUPS    320(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 448(DX)
+	VMOVUPS    384(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 512(DX)
+	VMOVUPS    448(AX), Z0
+	VPXORD     repeat80<>+0(SB), Z0, Z0
+	VMOVUPS    Z0, 576(DX)
+	ADDQ       $+640, DX
+	ADDQ       $+512, AX
+	ADDQ       $+128, SI
+	CMPQ       SI, $+1024
+	JNE        part2
+	VMOVUPS    -4416(AX), Z0
+	VMOVUPS    Z0, (DX)
+	ADDQ       $+64, DX
+	DECQ       BX
+	JNZ        loop1
+	VZEROUPPER
+	RET
+
+// func panelUnpacked256x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
+TEXT ·panelUnpacked256x8AVX512(SB), NOSPLIT, $0-73
+	MOVQ       w+0(FP), AX
+	MOVQ       work+24(FP), CX
+	MOVQ       out+16(FP), CX
+	MOVQ       outStride+56(FP), DX
+	IMUL3Q     $0x08, DX, DX
+	PREFETCHT0 (CX)(DX*1)
+	MOVQ       outStride+56(FP), BX
+	MOVQ       rows+40(FP), SI
+	XORQ       DI, DI
+	CMPQ       SI, $0x01
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x02
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x03
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x04
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x05
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x06
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	CMPQ       SI, $0x07
+	CMOVQEQ    DI, BX
+	ADDQ       BX, CX
+	PREFETCHT0 (CX)(DX*1)
+	MOVQ       next+64(FP), CX
+	MOVQ       xStride+48(FP), DX
+	IMUL3Q     $0x08, DX, DX
+	MOVB       resume+72(FP), BL
+	TESTB      BL, BL
+	JNZ        resume
+	VXORPS     Z7, Z7, Z7
+	VMOVUPS    Z7, Z0
+	VMOVUPS    Z7, Z1
+	VMOVUPS    Z7, Z2
+	VMOVUPS    Z7, Z3
+	VMOVUPS    Z7, Z4
+	VMOVUPS    Z7, Z5
+	VMOVUPS    Z7, Z6
+	VMOVUPS    Z7, Z7
+	JMP        start
+
+resume:
+	MOVQ    out+16(FP), BX
+	VMOVUPS (BX), Z0
+	MOVQ    outStride+56(FP), SI
+	MOVQ    rows+40(FP), DI
+	XORQ    R8, R8
+	CMPQ    DI, $0x01
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z1
+	CMPQ    DI, $0x02
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z2
+	CMPQ    DI, $0x03
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z3
+	CMPQ    DI, $0x04
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z4
+	CMPQ    DI, $0x05
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z5
+	CMPQ    DI, $0x06
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z6
+	CMPQ    DI, $0x07
+	CMOVQEQ R8, SI
+	ADDQ    SI, BX
+	VMOVUPS (BX), Z7
+
+start:
+	MOVQ    x+8(FP), BX
+	MOVQ    BX, SI
+	MOVQ    xStride+48(FP), DI
+	MOVQ    rows+40(FP), R8
+	XORQ    R9, R9
+	CMPQ    R8, $0x01
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R10
+	CMPQ    R8, $0x02
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R11
+	CMPQ    R8, $0x03
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R12
+	CMPQ    R8, $0x04
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R13
+	CMPQ    R8, $0x05
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R14
+	CMPQ    R8, $0x06
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    BX, R15
+	CMPQ    R8, $0x07
+	CMOVQEQ R9, DI
+	ADDQ    DI, BX
+	MOVQ    blocks+32(FP), DI
+
+loop1:
+	VXORPS  Z15, Z15, Z15
+	VMOVUPS Z15, Z8
+	VMOVUPS Z15, Z9
+	VMOVUPS Z15, Z10
+	VMOVUPS Z15, Z11
+	VMOVUPS Z15, Z12
+	VMOVUPS Z15, Z13
+	VMOVUPS Z15, Z14
+	VMOVUPS Z15, Z15
+	MOVQ    $+8, R8
+
+loop2:
+	PREFETCHT0    (SI)(DX*1)
+	PREFETCHT0    (R10)(DX*1)
+	PREFETCHT0    (R11)(DX*1)
+	PREFETCHT0    (R12)(DX*1)
+	PREFETCHT0    (R13)(DX*1)
+	PREFETCHT0    (R14)(DX*1)
+	PREFETCHT0    (R15)(DX*1)
+	PREFETCHT0    (BX)(DX*1)
+	PREFETCHT1    (CX)
+	PREFETCHT1    64(CX)
+	ADDQ          $+128, CX
+	VMOVUPS       128(AX), Z24
+	VBROADCASTSS  32(SI), Z16
+	VPMADDWD      repeat0400<>+0(SB), Z16, Z16
+	VPDPBUSD.BCST (SI), Z24, Z16
+	VBROADCASTSS  32(R10), Z17
+	VPMADDWD      repeat0400<>+0(SB), Z17, Z17
+	VPDPBUSD.BCST (R10), Z24, Z17
+	VBROADCASTSS  32(R11), Z18
+	VPMADDWD      repeat0400<>+0(SB), Z18, Z18
+	VPDPBUSD.BCST (R11), Z24, Z18
+	VBROADCASTSS  32(R12), Z19
+	VPMADDWD      repeat0400<>+0(SB), Z19, Z19
+	VPDPBUSD.BCST (R12), Z24, Z19
+	VBROADCASTSS  32(R13), Z20
+	VPMADDWD      repeat0400<>+0(SB), Z20, Z20
+	VPDPBUSD.BCST (R13), Z24, Z20
+	VBROADCASTSS  32(R14), Z21
+	VPMADDWD      repeat0400<>+0(SB), Z21, Z21
+	VPDPBUSD.BCST (R14), Z24, Z21
+	VBROADCASTSS  32(R15), Z22
+	VPMADDWD      repeat0400<>+0(SB), Z22, Z22
+	VPDPBUSD.BCST (R15), Z24, Z22
+	VBROADCASTSS  32(BX), Z23
+	VPMADDWD      repeat0400<>+0(SB), Z23, Z23
+	VPDPBUSD.BCST (BX), Z24, Z23
+	VMOVUPS       192(AX), Z24
+	VPDPBUSD.BCST 4(SI), Z24, Z16
+	VPDPBUSD.BCST 4(R10), Z24, Z17
+	VPDPBUSD.BCST 4(R11), Z24, Z18
+	VPDPBUSD.BCST 4(R12), Z24, Z19
+	VPDPBUSD.BCST 4(R13), Z24, Z20
+	VPDPBUSD.BCST 4(R14), Z24, Z21
+	VPDPBUSD.BCST 4(R15), Z24, Z22
+	VPDPBUSD.BCST 4(BX), Z24, Z23
+	VMOVUPS       256(AX), Z24
+	VPDPBUSD.BCST 8(SI), Z24, Z16
+	VPDPBUSD.BCST 8(R10), Z24, Z17
+	VPDPBUSD.BCST 8(R11), Z24, Z18
+	VPDPBUSD.BCST 8(R12), Z24, Z19
+	VPDPBUSD.BCST 8(R13), Z24, Z20
+	VPDPBUSD.BCST 8(R14), Z24, Z21
+	VPDPBUSD.BCST 8(R15), Z24, Z22
+	VPDPBUSD.BCST 8(BX), Z24, Z23
+	VMOVUPS       320(AX), Z24
+	VPDPBUSD.BCST 12(SI), Z24, Z16
+	VPDPBUSD.BCST 12(R10), Z24, Z17
+	VPDPBUSD.BCST 12(R11), Z24, Z18
+	VPDPBUSD.BCST 12(R12), Z24, Z19
+	VPDPBUSD.BCST 12(R13), Z24, Z20
+	VPDPBUSD.BCST 12(R14), Z24, Z21
+	VPDPBUSD.BCST 12(R15), Z24, Z22
+	VPDPBUSD.BCST 12(BX), Z24, Z23
+	VMOVUPS       (AX), Z24
+	VPMULLD       Z24, Z16, Z16
+	VPMULLD       Z24, Z17, Z17
+	VPMULLD       Z24, Z18, Z18
+	VPMULLD       Z24, Z19, Z19
+	VPMULLD       Z24, Z20, Z20
+	VPMULLD       Z24, Z21, Z21
+	VPMULLD       Z24, Z22, Z22
+	VPMULLD       Z24, Z23, Z23
+	VPADDD        Z8, Z16, Z8
+	VPADDD        Z9, Z17, Z9
+	VPADDD        Z10, Z18, Z10
+	VPADDD        Z11, Z19, Z11
+	VPADDD        Z12, Z20, Z12
+	VPADDD        Z13, Z21, Z13
+	VPADDD        Z14, Z22, Z14
+	VPADDD        Z15, Z23, Z15
+	VMOVUPS       384(AX), Z24
+	VBROADCASTSS  36(SI), Z16
+	VPMADDWD      repeat0400<>+0(SB), Z16, Z16
+	VPDPBUSD.BCST 16(SI), Z24, Z16
+	VBROADCASTSS  36(R10), Z17
+	VPMADDWD      repeat0400<>+0(SB), Z17, Z17
+	VPDPBUSD.BCST 16(R10), Z24, Z17
+	VBROADCASTSS  36(R11), Z18
+	VPMADDWD      repeat0400<>+0(SB), Z18, Z18
+	VPDPBUSD.BCST 16(R11), Z24, Z18
+	VBROADCASTSS  36(R12), Z19
+	VPMADDWD      repeat0400<>+0(SB), Z19, Z19
+	VPDPBUSD.BCST 16(R12), Z24, Z19
+	VBROADCASTSS  36(R13), Z20
+	VPMADDWD      repeat0400<>+0(SB), Z20, Z20
+	VPDPBUSD.BCST 16(R13), Z24, Z20
+	VBROADCASTSS  36(R14), Z21
+	VPMADDWD      repeat0400<>+0(SB), Z21, Z21
+	VPDPBUSD.BCST 16(R14), Z24, Z21
+	VBROADCASTSS  36(R15), Z22
+	VPMADDWD      repeat0400<>+0(SB), Z22, Z22
+	VPDPBUSD.BCST 16(R15), Z24, Z22
+	VBROADCASTSS  36(BX), Z23
+	VPMADDWD      repeat0400<>+0(SB), Z23, Z23
+	VPDPBUSD.BCST 16(BX), Z24, Z23
+	VMOVUPS       448(AX), Z24
+	VPDPBUSD.BCST 20(SI), Z24, Z16
+	VPDPBUSD.BCST 20(R10), Z24, Z17
+	VPDPBUSD.BCST 20(R11), Z24, Z18
+	VPDPBUSD.BCST 20(R12), Z24, Z19
+	VPDPBUSD.BCST 20(R13), Z24, Z20
+	VPDPBUSD.BCST 20(R14), Z24, Z21
+	VPDPBUSD.BCST 20(R15), Z24, Z22
+	VPDPBUSD.BCST 20(BX), Z24, Z23
+	VMOVUPS       512(AX), Z24
+	VPDPBUSD.BCST 24(SI), Z24, Z16
+	VPDPBUSD.BCST 24(R10), Z24, Z17
+	VPDPBUSD.BCST 24(R11), Z24, Z18
+	VPDPBUSD.BCST 24(R12), Z24, Z19
+	VPDPBUSD.BCST 24(R13), Z24, Z20
+	VPDPBUSD.BCST 24(R14), Z24, Z21
+	VPDPBUSD.BCST 24(R15), Z24, Z22
+	VPDPBUSD.BCST 24(BX), Z24, Z23
+	VMOVUPS       576(AX), Z24
+	VPDPBUSD.BCST 28(SI), Z24, Z16
+	VPDPBUSD.BCST 28(R10), Z24, Z17
+	VPDPBUSD.BCST 28(R11), Z24, Z18
+	VPDPBUSD.BCST 28(R12), Z24, Z19
+	VPDPBUSD.BCST 28(R13), Z24, Z20
+	VPDPBUSD.BCST 28(R14), Z24, Z21
+	VPDPBUSD.BCST 28(R15), Z24, Z22
+	VPDPBUSD.BCST 28(BX), Z24, Z23
+	VMOVUPS       64(AX), Z24
+	VPMULLD       Z24, Z16, Z16
+	VPMULLD       Z24, Z17, Z17
+	VPMULLD       Z24, Z18, Z18
+	VPMULLD       Z24, Z19, Z19
+	VPMULLD       Z24, Z20, Z20
+	VPMULLD       Z24, Z21, Z21
+	VPMULLD       Z24, Z22, Z22
+	VPMULLD       Z24, Z23, Z23
+	VPADDD        Z8, Z16, Z8
+	VPADDD        Z9, Z17, Z9
+	VPADDD        Z10, Z18, Z10
+	VPADDD        Z11, Z19, Z11
+	VPADDD        Z12, Z20, Z12
+	VPADDD        Z13, Z21, Z13
+	VPADDD        Z14, Z22, Z14
+	VPADDD        Z15, Z23, Z15
+	ADDQ          $+40, SI
+	ADDQ          $+40, R10
+	ADDQ          $+40, R11
+	ADDQ          $+40, R12
+	ADDQ          $+40, R13
+	ADDQ          $+40, R14
+	ADDQ          $+40, R15
+	ADDQ          $+40, BX
+	ADDQ          $+640, AX
+	DECQ          R8
+	JNZ           loop2
+	VMOVUPS       (AX), Z16
+	VBROADCASTSS  16(SI), Z17
+	VMULPS        Z17, Z16, Z17
+	VCVTDQ2PS     Z8, Z8
+	VFMADD231PS   Z17, Z8, Z0
+	VBROADCASTSS  16(R10), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z9, Z9
+	VFMADD231PS   Z8, Z9, Z1
+	VBROADCASTSS  16(R11), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z10, Z9
+	VFMADD231PS   Z8, Z9, Z2
+	VBROADCASTSS  16(R12), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z11, Z9
+	VFMADD231PS   Z8, Z9, Z3
+	VBROADCASTSS  16(R13), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z12, Z9
+	VFMADD231PS   Z8, Z9, Z4
+	VBROADCASTSS  16(R14), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z13, Z9
+	VFMADD231PS   Z8, Z9, Z5
+	VBROADCASTSS  16(R15), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z14, Z9
+	VFMADD231PS   Z8, Z9, Z6
+	VBROADCASTSS  16(BX), Z8
+	VMULPS        Z8, Z16, Z8
+	VCVTDQ2PS     Z15, Z9
+	VFMADD231PS   Z8, Z9, Z7
+	ADDQ          $+64, AX
+	ADDQ          $+52, SI
+	ADDQ          $+52, R10
+	ADDQ          $+52, R11
+	ADDQ          $+52, R12
+	ADDQ          $+52, R13
+	ADDQ          $+52, R14
+	ADDQ          $+52, R15
+	ADDQ          $+52, BX
+	DECQ          DI
+	JNZ           loop1
+	MOVQ          out+16(FP), AX
+	VMOVUPS       Z0, (AX)
+	MOVQ          outStride+56(FP), CX
+	MOVQ          rows+40(FP), DX
+	XORQ          BX, BX
+	CMPQ          DX, $0x01
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z1, (AX)
+	CMPQ          DX, $0x02
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	CMPQ          DX, $0x03
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z3, (AX)
+	CMPQ          DX, $0x04
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	CMPQ          DX, $0x05
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z5, (AX)
+	CMPQ          DX, $0x06
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z6, (AX)
+	CMPQ          DX, $0x07
+	CMOVQEQ       BX, CX
+	ADDQ          CX, AX
+	VMOVUPS       Z7, (AX)
+	VZEROUPPER
+	RET
+
 // func panelF32x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·panelF32x8AVX512(SB), NOSPLIT, $0-73

@@ -137,6 +137,26 @@ var routinesAVXVNNI = [256]*routines{
 		panelStep:       0,
 		panelBlockBytes: 4672,
 	},
+	unpacked32: {
+		interleave:      interleaveUnpacked32,
+		direct:          [...]directFunc{directUnpacked32x1AVXVNNI, directUnpacked32x2AVXVNNI, directUnpacked32x3AVXVNNI, directUnpacked32x4AVXVNNI},
+		directBatch:     8,
+		expand:          expandUnpacked32AVXVNNI,
+		panel:           panelUnpacked32x5AVXVNNI,
+		panelRows:       5,
+		panelStep:       0,
+		panelBlockBytes: 576,
+	},
+	unpacked256: {
+		interleave:      interleaveUnpacked256,
+		direct:          [...]directFunc{directUnpacked256x1AVXVNNI, directUnpacked256x2AVXVNNI, directUnpacked256x3AVXVNNI, directUnpacked256x4AVXVNNI},
+		directBatch:     8,
+		expand:          expandUnpacked256AVXVNNI,
+		panel:           panelUnpacked256x5AVXVNNI,
+		panelRows:       5,
+		panelStep:       0,
+		panelBlockBytes: 5184,
+	},
 	graph.F32: {
 		interleave:      interleaveF32,
 		direct:          [...]directFunc{directF32x1AVX2, directF32x2AVX2, directF32x3AVX2, directF32x4AVX2},
@@ -407,3 +427,39 @@ func expandIQ4_XSAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
 func panelIQ4_XSx5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func directUnpacked32x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func expandUnpacked32AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelUnpacked32x5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func directUnpacked256x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+
+//go:noescape
+func expandUnpacked256AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
+
+//go:noescape
+func panelUnpacked256x5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)

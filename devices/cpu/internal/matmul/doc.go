@@ -3,8 +3,8 @@
 //
 // # Arithmetic
 //
-// For quantised weights, activations are rounded to bytes in blocks of the
-// weights' length. A block's products are summed exactly, as integers, and blocks
+// For quantised weights, activations are rounded to bytes in blocks of 32, or
+// of 256 if the weights' blocks are that long. A block's products are summed exactly, as integers, and blocks
 // are added to the result from first to last. Float weights are added column by
 // column. So on one tier an output has the same bits whatever the layout, the
 // range of rows or the rest of the batch. generic.go is the specification.
@@ -23,6 +23,13 @@
 // A few activation rows meet the weights directly, unpacked in registers as they
 // stream from memory. For many rows, a stretch of a tile is first expanded into a
 // panel that stays in the L1 cache. ../gen/matmul writes both kinds for x86 from
-// one skeleton, and ../gen/arm64 for Arm. A new type needs a description in each,
-// a row in layouts and a case in splitters.
+// one skeleton, and ../gen/arm64 for Arm.
+//
+// # Types without a kernel
+//
+// A new type needs nothing here. Its decoder, in package quant, turns a stretch of
+// a tile into integers and scales, or floats, which shared kernels multiply by the
+// whole batch: see decoded.go. A kernel of its own is tuning. It takes a
+// description in each generator and a row in layouts, and gives the same bits
+// unless the type has offsets.
 package matmul

@@ -40,6 +40,9 @@ var layouts = [256]layout{
 	graph.IQ4_XS: {scaleBytes: 2, groupsAt: 2, groupBytes: 6},
 }
 
+// hasOwnKernel reports whether t is multiplied as it is stored, on every tier.
+func hasOwnKernel(t graph.Type) bool { return t == graph.F32 || layouts[t].scaleBytes > 0 }
+
 const maxBlockBytes = 210
 
 // fieldBytes is the size of the field at an offset of a packed block: four bytes

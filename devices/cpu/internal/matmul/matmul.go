@@ -27,6 +27,7 @@ type Input struct {
 // Kernel multiplies weights of one type and layout.
 type Kernel struct {
 	typ    graph.Type
+	form   graph.Type // what the routines read: typ, or what its decoder gives
 	packed bool
 	fast   *routines // nil on the generic tier
 }
@@ -34,9 +35,17 @@ type Kernel struct {
 // For returns the kernel for weights of any type but I32. Packed weights are
 // those that Pack has rearranged on the same tier.
 func For(level tier.Tier, t graph.Type, packed bool) Kernel {
-	fast := routinesFor(level, t)
-	return Kernel{typ: t, packed: packed && fast != nil, fast: fast}
+	k := Kernel{typ: t, form: t}
+	if !hasOwnKernel(t) {
+		k.form = decodedForm(t)
+	}
+	k.fast = routinesFor(level, k.form)
+	k.packed = packed && k.packs()
+	return k
 }
+
+// packs reports whether the weights have a packed layout.
+func (k Kernel) packs() bool { return k.fast != nil && k.form == k.typ }
 
 // Multiply sets out[i*outStride+j] to row j of w times row i of x, for from <= j < to.
 func (k Kernel) Multiply(out []float32, outStride int, w Matrix, from, to int, x Input, s *Scratch) {
@@ -66,8 +75,11 @@ type product struct {
 	scratch   *Scratch
 }
 
-func (k Kernel) blockLen() int         { return int(k.typ.BlockLen()) }
-func (k Kernel) blockBytes() int       { return int(k.typ.BlockBytes()) }
+// blockLen and blockBytes describe the blocks that the routines read.
+func (k Kernel) blockLen() int   { return formSizes[k.form].values }
+func (k Kernel) blockBytes() int { return formSizes[k.form].bytes }
+
+// rowBytes is the size of some columns as they are stored.
 func (k Kernel) rowBytes(cols int) int { return int(k.typ.RowBytes(int64(cols))) }
 
 // view looks at the start of data as count values of type T.

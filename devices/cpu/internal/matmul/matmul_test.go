@@ -19,6 +19,15 @@ type problem struct {
 	typ   graph.Type
 	w     Matrix // not packed
 	x     [][]float32
+	// shared takes the route of a type that has no kernel of its own.
+	shared bool
+}
+
+func (p problem) kernel(packed bool) Kernel {
+	if form := decodedForm(p.typ); p.shared {
+		return Kernel{typ: p.typ, form: form, fast: routinesFor(p.level, form)}
+	}
+	return For(p.level, p.typ, packed)
 }
 
 func weightTypes() []graph.Type {
@@ -38,7 +47,7 @@ func newProblem(level tier.Tier, typ graph.Type, cols, rows, batch int) problem 
 	rng := rand.New(rand.NewPCG(uint64(cols), uint64(rows)))
 	cols = roundUp(cols, int(typ.BlockLen()))
 	stride := int(typ.RowBytes(int64(cols)))
-	p := problem{level, typ, Matrix{make([]byte, rows*stride), cols, rows, stride}, make([][]float32, batch)}
+	p := problem{level, typ, Matrix{make([]byte, rows*stride), cols, rows, stride}, make([][]float32, batch), false}
 	quant.Random(typ, p.w.Data, rng, 1)
 	for i := range p.x {
 		p.x[i] = make([]float32, cols)
@@ -50,7 +59,7 @@ func newProblem(level tier.Tier, typ graph.Type, cols, rows, batch int) problem 
 }
 
 func (p problem) weights(packed bool) (Kernel, Matrix) {
-	k, w := For(p.level, p.typ, packed), p.w
+	k, w := p.kernel(packed), p.w
 	if packed {
 		w.Data = bytes.Clone(w.Data)
 		k.Pack(w, 0, w.Rows, new(Scratch))
@@ -59,7 +68,7 @@ func (p problem) weights(packed bool) (Kernel, Matrix) {
 }
 
 func (p problem) input() Input {
-	k := For(p.level, p.typ, false)
+	k := p.kernel(false)
 	x := Input{Rows: len(p.x), Stride: k.InputStride(p.w.Cols)}
 	x.Data = make([]byte, x.Rows*x.Stride)
 	for i, row := range p.x {
@@ -114,7 +123,7 @@ func checkSame(t *testing.T, what string, got, want []float32) {
 func TestProductsAreCloseToFloat64(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
 		tolerance := 1e-4
-		if typ.Quantized() {
+		if For(level, typ, false).Format() != Float {
 			tolerance = 0.04 // about five deviations of the error of rounding activations
 		}
 		for _, cols := range []int{1, 7, 8, 75, 1301} {
@@ -125,7 +134,7 @@ func TestProductsAreCloseToFloat64(t *testing.T) {
 
 func TestAssemblyHasTheBitsOfItsTwin(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
-		if level == tier.Generic || !typ.Quantized() {
+		if level == tier.Generic || For(level, typ, false).Format() == Float {
 			t.Skip("only quantised assembly must match: the float twin leaves it to the compiler whether to fuse")
 		}
 		p := newProblem(level, typ, 2304, 35, 31)
@@ -142,11 +151,28 @@ func TestAssemblyHasTheBitsOfItsTwin(t *testing.T) {
 	})
 }
 
+func TestADecoderAloneGivesTheResultsOfATypesOwnKernel(t *testing.T) {
+	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
+		if !typ.Quantized() || !hasOwnKernel(typ) {
+			t.Skip("there is only one route for this type")
+		}
+		for _, batch := range []int{1, 19} {
+			own := newProblem(level, typ, 1301, 35, batch)
+			shared := own
+			if shared.shared = true; quant.HasOffset(typ) {
+				shared.checkAgainstFloat64(t, 1e-4)
+			} else {
+				checkSame(t, "product", shared.solve(false), own.solve(true))
+			}
+		}
+	})
+}
+
 // Activations of ±1 are exact as bytes, and with saturated weights they fill the 16-bit sums.
 func TestExtremeValuesDoNotOverflow(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
-		if !typ.Quantized() {
-			t.Skip("a float type has no 16-bit sums")
+		if !typ.Quantized() || !hasOwnKernel(typ) {
+			t.Skip("a float type has no 16-bit sums, and the types with kernels bring the shared ones their extremes")
 		}
 		for _, batch := range []int{2, 32} {
 			p := newProblem(level, typ, 256, 16, batch)
@@ -159,6 +185,8 @@ func TestExtremeValuesDoNotOverflow(t *testing.T) {
 			for i := range p.x {
 				p.x[i] = slices.Repeat([]float32{float32(1 - i%2*2)}, 256)
 			}
+			p.checkAgainstFloat64(t, 1e-3)
+			p.shared = true
 			p.checkAgainstFloat64(t, 1e-3)
 		}
 	})

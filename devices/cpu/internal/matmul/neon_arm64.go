@@ -122,6 +122,24 @@ var routinesNEON = [256]*routines{
 		panelRows:       4,
 		panelBlockBytes: 4672,
 	},
+	unpacked32: {
+		interleave:      interleaveUnpacked32,
+		direct:          [...]directFunc{directUnpacked32x1NEON, directUnpacked32x2NEON, directUnpacked32x3NEON, directUnpacked32x4NEON},
+		directBatch:     8,
+		expand:          expandUnpacked32,
+		panel:           threeOrFour(panelNarrowx3NEON, panelNarrowx4NEON),
+		panelRows:       4,
+		panelBlockBytes: 576,
+	},
+	unpacked256: {
+		interleave:      interleaveUnpacked256,
+		direct:          [...]directFunc{directUnpacked256x1NEON, directUnpacked256x2NEON, directUnpacked256x3NEON, directUnpacked256x4NEON},
+		directBatch:     8,
+		expand:          expandUnpacked256,
+		panel:           threeOrFour(panelGroups16x3NEON, panelGroups16x4NEON),
+		panelRows:       4,
+		panelBlockBytes: 5184,
+	},
 	graph.F32: {
 		interleave:      interleaveF32,
 		direct:          [...]directFunc{directF32x1, directF32x2, directF32x3, directF32x4},
@@ -384,3 +402,33 @@ func panelGroups8x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStr
 
 //go:noescape
 func expandIQ4_XS(panel, w, work *byte, blocks int)
+
+//go:noescape
+func directUnpacked32x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked32x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func expandUnpacked32(panel, w, work *byte, blocks int)
+
+//go:noescape
+func directUnpacked256x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func directUnpacked256x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+
+//go:noescape
+func expandUnpacked256(panel, w, work *byte, blocks int)

@@ -33460,3 +33460,3383 @@ loop2:
 	SUBS $1, R2
 	BNE loop1
 	RET
+
+// func directUnpacked32x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked32x1NEON(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R3
+
+loop1:
+	MOVD R0, R4
+	MOVD x+8(FP), R5
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+
+resume2:
+	FMOVQ 0(R2), F31
+	FMOVQ 16(R2), F30
+	FMOVQ 32(R2), F29
+	FMOVQ 48(R2), F28
+	MOVD blocks+32(FP), R6
+
+loop3:
+	PRFM 1024(R4), PLDL1KEEP
+	PRFM 1088(R4), PLDL1KEEP
+	PRFM 1152(R4), PLDL1KEEP
+	PRFM 1216(R4), PLDL1KEEP
+	PRFM 1280(R4), PLDL1KEEP
+	PRFM 1344(R4), PLDL1KEEP
+	PRFM 1408(R4), PLDL1KEEP
+	PRFM 1472(R4), PLDL1KEEP
+	PRFM 1536(R4), PLDL1KEEP
+	FLDPQ 0(R5), (F27, F26)
+	VMOVI $0, V25.B16
+	VMOVI $0, V24.B16
+	VMOVI $0, V23.B16
+	VMOVI $0, V22.B16
+	FMOVQ 64(R4), F21
+	FMOVQ 80(R4), F20
+	FMOVQ 96(R4), F19
+	FMOVQ 112(R4), F18
+	WORD $0x4f9be2b9 // sdot v25.4s, v21.16b, v27.4b[0]
+	WORD $0x4f9be298 // sdot v24.4s, v20.16b, v27.4b[0]
+	WORD $0x4f9be277 // sdot v23.4s, v19.16b, v27.4b[0]
+	WORD $0x4f9be256 // sdot v22.4s, v18.16b, v27.4b[0]
+	FMOVQ 320(R4), F21
+	FMOVQ 336(R4), F20
+	FMOVQ 352(R4), F19
+	FMOVQ 368(R4), F18
+	WORD $0x4f9ae2b9 // sdot v25.4s, v21.16b, v26.4b[0]
+	WORD $0x4f9ae298 // sdot v24.4s, v20.16b, v26.4b[0]
+	WORD $0x4f9ae277 // sdot v23.4s, v19.16b, v26.4b[0]
+	WORD $0x4f9ae256 // sdot v22.4s, v18.16b, v26.4b[0]
+	FMOVQ 128(R4), F21
+	FMOVQ 144(R4), F20
+	FMOVQ 160(R4), F19
+	FMOVQ 176(R4), F18
+	WORD $0x4fbbe2b9 // sdot v25.4s, v21.16b, v27.4b[1]
+	WORD $0x4fbbe298 // sdot v24.4s, v20.16b, v27.4b[1]
+	WORD $0x4fbbe277 // sdot v23.4s, v19.16b, v27.4b[1]
+	WORD $0x4fbbe256 // sdot v22.4s, v18.16b, v27.4b[1]
+	FMOVQ 384(R4), F21
+	FMOVQ 400(R4), F20
+	FMOVQ 416(R4), F19
+	FMOVQ 432(R4), F18
+	WORD $0x4fbae2b9 // sdot v25.4s, v21.16b, v26.4b[1]
+	WORD $0x4fbae298 // sdot v24.4s, v20.16b, v26.4b[1]
+	WORD $0x4fbae277 // sdot v23.4s, v19.16b, v26.4b[1]
+	WORD $0x4fbae256 // sdot v22.4s, v18.16b, v26.4b[1]
+	FMOVQ 192(R4), F21
+	FMOVQ 208(R4), F20
+	FMOVQ 224(R4), F19
+	FMOVQ 240(R4), F18
+	WORD $0x4f9beab9 // sdot v25.4s, v21.16b, v27.4b[2]
+	WORD $0x4f9bea98 // sdot v24.4s, v20.16b, v27.4b[2]
+	WORD $0x4f9bea77 // sdot v23.4s, v19.16b, v27.4b[2]
+	WORD $0x4f9bea56 // sdot v22.4s, v18.16b, v27.4b[2]
+	FMOVQ 448(R4), F21
+	FMOVQ 464(R4), F20
+	FMOVQ 480(R4), F19
+	FMOVQ 496(R4), F18
+	WORD $0x4f9aeab9 // sdot v25.4s, v21.16b, v26.4b[2]
+	WORD $0x4f9aea98 // sdot v24.4s, v20.16b, v26.4b[2]
+	WORD $0x4f9aea77 // sdot v23.4s, v19.16b, v26.4b[2]
+	WORD $0x4f9aea56 // sdot v22.4s, v18.16b, v26.4b[2]
+	FMOVQ 256(R4), F21
+	FMOVQ 272(R4), F20
+	FMOVQ 288(R4), F19
+	FMOVQ 304(R4), F18
+	WORD $0x4fbbeab9 // sdot v25.4s, v21.16b, v27.4b[3]
+	WORD $0x4fbbea98 // sdot v24.4s, v20.16b, v27.4b[3]
+	WORD $0x4fbbea77 // sdot v23.4s, v19.16b, v27.4b[3]
+	WORD $0x4fbbea56 // sdot v22.4s, v18.16b, v27.4b[3]
+	FMOVQ 512(R4), F27
+	FMOVQ 528(R4), F21
+	FMOVQ 544(R4), F20
+	FMOVQ 560(R4), F19
+	WORD $0x4fbaeb79 // sdot v25.4s, v27.16b, v26.4b[3]
+	WORD $0x4fbaeab8 // sdot v24.4s, v21.16b, v26.4b[3]
+	WORD $0x4fbaea97 // sdot v23.4s, v20.16b, v26.4b[3]
+	WORD $0x4fbaea76 // sdot v22.4s, v19.16b, v26.4b[3]
+	FMOVD 32(R5), F27
+	FMOVD 32(R5), F26
+	FMOVD 32(R5), F21
+	FMOVD 32(R5), F20
+	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
+	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	FMOVQ 0(R4), F19
+	FMOVQ 16(R4), F18
+	FMOVQ 32(R4), F17
+	FMOVQ 48(R4), F16
+	WORD $0x4f9b927b // fmul v27.4s, v19.4s, v27.s[0]
+	WORD $0x4f9a925a // fmul v26.4s, v18.4s, v26.s[0]
+	WORD $0x4f959235 // fmul v21.4s, v17.4s, v21.s[0]
+	WORD $0x4f949214 // fmul v20.4s, v16.4s, v20.s[0]
+	VFMLA V27.S4, V25.S4, V31.S4
+	VFMLA V26.S4, V24.S4, V30.S4
+	VFMLA V21.S4, V23.S4, V29.S4
+	VFMLA V20.S4, V22.S4, V28.S4
+	ADD $576, R4
+	ADD $48, R5
+	SUBS $1, R6
+	BNE loop3
+	FMOVQ F31, 0(R2)
+	FMOVQ F30, 16(R2)
+	FMOVQ F29, 32(R2)
+	FMOVQ F28, 48(R2)
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	SUBS $1, R3
+	BNE loop1
+	RET
+
+// func directUnpacked32x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked32x2NEON(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R4
+
+loop1:
+	MOVD R0, R5
+	MOVD x+8(FP), R6
+	ADD R1, R6, R7
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+
+resume2:
+	FMOVQ 0(R2), F31
+	FMOVQ 16(R2), F30
+	FMOVQ 32(R2), F29
+	FMOVQ 48(R2), F28
+	FMOVQ 0(R3), F27
+	FMOVQ 16(R3), F26
+	FMOVQ 32(R3), F25
+	FMOVQ 48(R3), F24
+	MOVD blocks+32(FP), R8
+
+loop3:
+	PRFM 1024(R5), PLDL1KEEP
+	PRFM 1088(R5), PLDL1KEEP
+	PRFM 1152(R5), PLDL1KEEP
+	PRFM 1216(R5), PLDL1KEEP
+	PRFM 1280(R5), PLDL1KEEP
+	PRFM 1344(R5), PLDL1KEEP
+	PRFM 1408(R5), PLDL1KEEP
+	PRFM 1472(R5), PLDL1KEEP
+	PRFM 1536(R5), PLDL1KEEP
+	FLDPQ 0(R6), (F23, F22)
+	FLDPQ 0(R7), (F21, F20)
+	VMOVI $0, V19.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V16.B16
+	FMOVQ 64(R5), F15
+	FMOVQ 80(R5), F14
+	WORD $0x4f97e1f3 // sdot v19.4s, v15.16b, v23.4b[0]
+	WORD $0x4f97e1d2 // sdot v18.4s, v14.16b, v23.4b[0]
+	WORD $0x4f95e1f1 // sdot v17.4s, v15.16b, v21.4b[0]
+	WORD $0x4f95e1d0 // sdot v16.4s, v14.16b, v21.4b[0]
+	FMOVQ 320(R5), F15
+	FMOVQ 336(R5), F14
+	WORD $0x4f96e1f3 // sdot v19.4s, v15.16b, v22.4b[0]
+	WORD $0x4f96e1d2 // sdot v18.4s, v14.16b, v22.4b[0]
+	WORD $0x4f94e1f1 // sdot v17.4s, v15.16b, v20.4b[0]
+	WORD $0x4f94e1d0 // sdot v16.4s, v14.16b, v20.4b[0]
+	FMOVQ 128(R5), F15
+	FMOVQ 144(R5), F14
+	WORD $0x4fb7e1f3 // sdot v19.4s, v15.16b, v23.4b[1]
+	WORD $0x4fb7e1d2 // sdot v18.4s, v14.16b, v23.4b[1]
+	WORD $0x4fb5e1f1 // sdot v17.4s, v15.16b, v21.4b[1]
+	WORD $0x4fb5e1d0 // sdot v16.4s, v14.16b, v21.4b[1]
+	FMOVQ 384(R5), F15
+	FMOVQ 400(R5), F14
+	WORD $0x4fb6e1f3 // sdot v19.4s, v15.16b, v22.4b[1]
+	WORD $0x4fb6e1d2 // sdot v18.4s, v14.16b, v22.4b[1]
+	WORD $0x4fb4e1f1 // sdot v17.4s, v15.16b, v20.4b[1]
+	WORD $0x4fb4e1d0 // sdot v16.4s, v14.16b, v20.4b[1]
+	FMOVQ 192(R5), F15
+	FMOVQ 208(R5), F14
+	WORD $0x4f97e9f3 // sdot v19.4s, v15.16b, v23.4b[2]
+	WORD $0x4f97e9d2 // sdot v18.4s, v14.16b, v23.4b[2]
+	WORD $0x4f95e9f1 // sdot v17.4s, v15.16b, v21.4b[2]
+	WORD $0x4f95e9d0 // sdot v16.4s, v14.16b, v21.4b[2]
+	FMOVQ 448(R5), F15
+	FMOVQ 464(R5), F14
+	WORD $0x4f96e9f3 // sdot v19.4s, v15.16b, v22.4b[2]
+	WORD $0x4f96e9d2 // sdot v18.4s, v14.16b, v22.4b[2]
+	WORD $0x4f94e9f1 // sdot v17.4s, v15.16b, v20.4b[2]
+	WORD $0x4f94e9d0 // sdot v16.4s, v14.16b, v20.4b[2]
+	FMOVQ 256(R5), F15
+	FMOVQ 272(R5), F14
+	WORD $0x4fb7e9f3 // sdot v19.4s, v15.16b, v23.4b[3]
+	WORD $0x4fb7e9d2 // sdot v18.4s, v14.16b, v23.4b[3]
+	WORD $0x4fb5e9f1 // sdot v17.4s, v15.16b, v21.4b[3]
+	WORD $0x4fb5e9d0 // sdot v16.4s, v14.16b, v21.4b[3]
+	FMOVQ 512(R5), F15
+	FMOVQ 528(R5), F14
+	WORD $0x4fb6e9f3 // sdot v19.4s, v15.16b, v22.4b[3]
+	WORD $0x4fb6e9d2 // sdot v18.4s, v14.16b, v22.4b[3]
+	WORD $0x4fb4e9f1 // sdot v17.4s, v15.16b, v20.4b[3]
+	WORD $0x4fb4e9d0 // sdot v16.4s, v14.16b, v20.4b[3]
+	FMOVD 32(R6), F15
+	FMOVD 32(R6), F14
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	FMOVQ 0(R5), F13
+	FMOVQ 16(R5), F12
+	WORD $0x4f8f91af // fmul v15.4s, v13.4s, v15.s[0]
+	WORD $0x4f8e918e // fmul v14.4s, v12.4s, v14.s[0]
+	VFMLA V15.S4, V19.S4, V31.S4
+	VFMLA V14.S4, V18.S4, V30.S4
+	FMOVD 32(R7), F19
+	FMOVD 32(R7), F18
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f9391b3 // fmul v19.4s, v13.4s, v19.s[0]
+	WORD $0x4f929192 // fmul v18.4s, v12.4s, v18.s[0]
+	VFMLA V19.S4, V17.S4, V27.S4
+	VFMLA V18.S4, V16.S4, V26.S4
+	VMOVI $0, V19.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V16.B16
+	FMOVQ 96(R5), F15
+	FMOVQ 112(R5), F14
+	WORD $0x4f97e1f3 // sdot v19.4s, v15.16b, v23.4b[0]
+	WORD $0x4f97e1d2 // sdot v18.4s, v14.16b, v23.4b[0]
+	WORD $0x4f95e1f1 // sdot v17.4s, v15.16b, v21.4b[0]
+	WORD $0x4f95e1d0 // sdot v16.4s, v14.16b, v21.4b[0]
+	FMOVQ 352(R5), F15
+	FMOVQ 368(R5), F14
+	WORD $0x4f96e1f3 // sdot v19.4s, v15.16b, v22.4b[0]
+	WORD $0x4f96e1d2 // sdot v18.4s, v14.16b, v22.4b[0]
+	WORD $0x4f94e1f1 // sdot v17.4s, v15.16b, v20.4b[0]
+	WORD $0x4f94e1d0 // sdot v16.4s, v14.16b, v20.4b[0]
+	FMOVQ 160(R5), F15
+	FMOVQ 176(R5), F14
+	WORD $0x4fb7e1f3 // sdot v19.4s, v15.16b, v23.4b[1]
+	WORD $0x4fb7e1d2 // sdot v18.4s, v14.16b, v23.4b[1]
+	WORD $0x4fb5e1f1 // sdot v17.4s, v15.16b, v21.4b[1]
+	WORD $0x4fb5e1d0 // sdot v16.4s, v14.16b, v21.4b[1]
+	FMOVQ 416(R5), F15
+	FMOVQ 432(R5), F14
+	WORD $0x4fb6e1f3 // sdot v19.4s, v15.16b, v22.4b[1]
+	WORD $0x4fb6e1d2 // sdot v18.4s, v14.16b, v22.4b[1]
+	WORD $0x4fb4e1f1 // sdot v17.4s, v15.16b, v20.4b[1]
+	WORD $0x4fb4e1d0 // sdot v16.4s, v14.16b, v20.4b[1]
+	FMOVQ 224(R5), F15
+	FMOVQ 240(R5), F14
+	WORD $0x4f97e9f3 // sdot v19.4s, v15.16b, v23.4b[2]
+	WORD $0x4f97e9d2 // sdot v18.4s, v14.16b, v23.4b[2]
+	WORD $0x4f95e9f1 // sdot v17.4s, v15.16b, v21.4b[2]
+	WORD $0x4f95e9d0 // sdot v16.4s, v14.16b, v21.4b[2]
+	FMOVQ 480(R5), F15
+	FMOVQ 496(R5), F14
+	WORD $0x4f96e9f3 // sdot v19.4s, v15.16b, v22.4b[2]
+	WORD $0x4f96e9d2 // sdot v18.4s, v14.16b, v22.4b[2]
+	WORD $0x4f94e9f1 // sdot v17.4s, v15.16b, v20.4b[2]
+	WORD $0x4f94e9d0 // sdot v16.4s, v14.16b, v20.4b[2]
+	FMOVQ 288(R5), F15
+	FMOVQ 304(R5), F14
+	WORD $0x4fb7e9f3 // sdot v19.4s, v15.16b, v23.4b[3]
+	WORD $0x4fb7e9d2 // sdot v18.4s, v14.16b, v23.4b[3]
+	WORD $0x4fb5e9f1 // sdot v17.4s, v15.16b, v21.4b[3]
+	WORD $0x4fb5e9d0 // sdot v16.4s, v14.16b, v21.4b[3]
+	FMOVQ 544(R5), F23
+	FMOVQ 560(R5), F21
+	WORD $0x4fb6eaf3 // sdot v19.4s, v23.16b, v22.4b[3]
+	WORD $0x4fb6eab2 // sdot v18.4s, v21.16b, v22.4b[3]
+	WORD $0x4fb4eaf1 // sdot v17.4s, v23.16b, v20.4b[3]
+	WORD $0x4fb4eab0 // sdot v16.4s, v21.16b, v20.4b[3]
+	FMOVD 32(R6), F23
+	FMOVD 32(R6), F22
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4e21da54 // scvtf v20.4s, v18.4s
+	FMOVQ 32(R5), F19
+	FMOVQ 48(R5), F18
+	WORD $0x4f979277 // fmul v23.4s, v19.4s, v23.s[0]
+	WORD $0x4f969256 // fmul v22.4s, v18.4s, v22.s[0]
+	VFMLA V23.S4, V21.S4, V29.S4
+	VFMLA V22.S4, V20.S4, V28.S4
+	FMOVD 32(R7), F23
+	FMOVD 32(R7), F22
+	WORD $0x4e21da35 // scvtf v21.4s, v17.4s
+	WORD $0x4e21da14 // scvtf v20.4s, v16.4s
+	WORD $0x4f979277 // fmul v23.4s, v19.4s, v23.s[0]
+	WORD $0x4f969256 // fmul v22.4s, v18.4s, v22.s[0]
+	VFMLA V23.S4, V21.S4, V25.S4
+	VFMLA V22.S4, V20.S4, V24.S4
+	ADD $576, R5
+	ADD $48, R6
+	ADD $48, R7
+	SUBS $1, R8
+	BNE loop3
+	FMOVQ F31, 0(R2)
+	FMOVQ F30, 16(R2)
+	FMOVQ F29, 32(R2)
+	FMOVQ F28, 48(R2)
+	FMOVQ F27, 0(R3)
+	FMOVQ F26, 16(R3)
+	FMOVQ F25, 32(R3)
+	FMOVQ F24, 48(R3)
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	SUBS $1, R4
+	BNE loop1
+	RET
+
+// func directUnpacked32x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked32x3NEON(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R5
+
+loop1:
+	MOVD R0, R6
+	MOVD x+8(FP), R7
+	ADD R1, R7, R8
+	ADD R1, R8, R9
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+	FMOVQ F31, 0(R4)
+	FMOVQ F31, 16(R4)
+	FMOVQ F31, 32(R4)
+	FMOVQ F31, 48(R4)
+
+resume2:
+	FMOVQ 0(R2), F31
+	FMOVQ 16(R2), F30
+	FMOVQ 32(R2), F29
+	FMOVQ 48(R2), F28
+	FMOVQ 0(R3), F27
+	FMOVQ 16(R3), F26
+	FMOVQ 32(R3), F25
+	FMOVQ 48(R3), F24
+	FMOVQ 0(R4), F23
+	FMOVQ 16(R4), F22
+	FMOVQ 32(R4), F21
+	FMOVQ 48(R4), F20
+	MOVD blocks+32(FP), R10
+
+loop3:
+	PRFM 1024(R6), PLDL1KEEP
+	PRFM 1088(R6), PLDL1KEEP
+	PRFM 1152(R6), PLDL1KEEP
+	PRFM 1216(R6), PLDL1KEEP
+	PRFM 1280(R6), PLDL1KEEP
+	PRFM 1344(R6), PLDL1KEEP
+	PRFM 1408(R6), PLDL1KEEP
+	PRFM 1472(R6), PLDL1KEEP
+	PRFM 1536(R6), PLDL1KEEP
+	FLDPQ 0(R7), (F19, F18)
+	FLDPQ 0(R8), (F17, F16)
+	FLDPQ 0(R9), (F15, F14)
+	VMOVI $0, V13.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V11.B16
+	FMOVQ 64(R6), F10
+	WORD $0x4f93e14d // sdot v13.4s, v10.16b, v19.4b[0]
+	WORD $0x4f91e14c // sdot v12.4s, v10.16b, v17.4b[0]
+	WORD $0x4f8fe14b // sdot v11.4s, v10.16b, v15.4b[0]
+	FMOVQ 320(R6), F10
+	WORD $0x4f92e14d // sdot v13.4s, v10.16b, v18.4b[0]
+	WORD $0x4f90e14c // sdot v12.4s, v10.16b, v16.4b[0]
+	WORD $0x4f8ee14b // sdot v11.4s, v10.16b, v14.4b[0]
+	FMOVQ 128(R6), F10
+	WORD $0x4fb3e14d // sdot v13.4s, v10.16b, v19.4b[1]
+	WORD $0x4fb1e14c // sdot v12.4s, v10.16b, v17.4b[1]
+	WORD $0x4fafe14b // sdot v11.4s, v10.16b, v15.4b[1]
+	FMOVQ 384(R6), F10
+	WORD $0x4fb2e14d // sdot v13.4s, v10.16b, v18.4b[1]
+	WORD $0x4fb0e14c // sdot v12.4s, v10.16b, v16.4b[1]
+	WORD $0x4faee14b // sdot v11.4s, v10.16b, v14.4b[1]
+	FMOVQ 192(R6), F10
+	WORD $0x4f93e94d // sdot v13.4s, v10.16b, v19.4b[2]
+	WORD $0x4f91e94c // sdot v12.4s, v10.16b, v17.4b[2]
+	WORD $0x4f8fe94b // sdot v11.4s, v10.16b, v15.4b[2]
+	FMOVQ 448(R6), F10
+	WORD $0x4f92e94d // sdot v13.4s, v10.16b, v18.4b[2]
+	WORD $0x4f90e94c // sdot v12.4s, v10.16b, v16.4b[2]
+	WORD $0x4f8ee94b // sdot v11.4s, v10.16b, v14.4b[2]
+	FMOVQ 256(R6), F10
+	WORD $0x4fb3e94d // sdot v13.4s, v10.16b, v19.4b[3]
+	WORD $0x4fb1e94c // sdot v12.4s, v10.16b, v17.4b[3]
+	WORD $0x4fafe94b // sdot v11.4s, v10.16b, v15.4b[3]
+	FMOVQ 512(R6), F10
+	WORD $0x4fb2e94d // sdot v13.4s, v10.16b, v18.4b[3]
+	WORD $0x4fb0e94c // sdot v12.4s, v10.16b, v16.4b[3]
+	WORD $0x4faee94b // sdot v11.4s, v10.16b, v14.4b[3]
+	FMOVD 32(R7), F10
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R6), F9
+	WORD $0x4f8a912a // fmul v10.4s, v9.4s, v10.s[0]
+	VFMLA V10.S4, V13.S4, V31.S4
+	FMOVD 32(R8), F13
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4f8d912d // fmul v13.4s, v9.4s, v13.s[0]
+	VFMLA V13.S4, V12.S4, V27.S4
+	FMOVD 32(R9), F13
+	WORD $0x4e21d96c // scvtf v12.4s, v11.4s
+	WORD $0x4f8d912d // fmul v13.4s, v9.4s, v13.s[0]
+	VFMLA V13.S4, V12.S4, V23.S4
+	VMOVI $0, V13.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V11.B16
+	FMOVQ 80(R6), F10
+	WORD $0x4f93e14d // sdot v13.4s, v10.16b, v19.4b[0]
+	WORD $0x4f91e14c // sdot v12.4s, v10.16b, v17.4b[0]
+	WORD $0x4f8fe14b // sdot v11.4s, v10.16b, v15.4b[0]
+	FMOVQ 336(R6), F10
+	WORD $0x4f92e14d // sdot v13.4s, v10.16b, v18.4b[0]
+	WORD $0x4f90e14c // sdot v12.4s, v10.16b, v16.4b[0]
+	WORD $0x4f8ee14b // sdot v11.4s, v10.16b, v14.4b[0]
+	FMOVQ 144(R6), F10
+	WORD $0x4fb3e14d // sdot v13.4s, v10.16b, v19.4b[1]
+	WORD $0x4fb1e14c // sdot v12.4s, v10.16b, v17.4b[1]
+	WORD $0x4fafe14b // sdot v11.4s, v10.16b, v15.4b[1]
+	FMOVQ 400(R6), F10
+	WORD $0x4fb2e14d // sdot v13.4s, v10.16b, v18.4b[1]
+	WORD $0x4fb0e14c // sdot v12.4s, v10.16b, v16.4b[1]
+	WORD $0x4faee14b // sdot v11.4s, v10.16b, v14.4b[1]
+	FMOVQ 208(R6), F10
+	WORD $0x4f93e94d // sdot v13.4s, v10.16b, v19.4b[2]
+	WORD $0x4f91e94c // sdot v12.4s, v10.16b, v17.4b[2]
+	WORD $0x4f8fe94b // sdot v11.4s, v10.16b, v15.4b[2]
+	FMOVQ 464(R6), F10
+	WORD $0x4f92e94d // sdot v13.4s, v10.16b, v18.4b[2]
+	WORD $0x4f90e94c // sdot v12.4s, v10.16b, v16.4b[2]
+	WORD $0x4f8ee94b // sdot v11.4s, v10.16b, v14.4b[2]
+	FMOVQ 272(R6), F10
+	WORD $0x4fb3e94d // sdot v13.4s, v10.16b, v19.4b[3]
+	WORD $0x4fb1e94c // sdot v12.4s, v10.16b, v17.4b[3]
+	WORD $0x4fafe94b // sdot v11.4s, v10.16b, v15.4b[3]
+	FMOVQ 528(R6), F10
+	WORD $0x4fb2e94d // sdot v13.4s, v10.16b, v18.4b[3]
+	WORD $0x4fb0e94c // sdot v12.4s, v10.16b, v16.4b[3]
+	WORD $0x4faee94b // sdot v11.4s, v10.16b, v14.4b[3]
+	FMOVD 32(R7), F10
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 16(R6), F9
+	WORD $0x4f8a912a // fmul v10.4s, v9.4s, v10.s[0]
+	VFMLA V10.S4, V13.S4, V30.S4
+	FMOVD 32(R8), F13
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4f8d912d // fmul v13.4s, v9.4s, v13.s[0]
+	VFMLA V13.S4, V12.S4, V26.S4
+	FMOVD 32(R9), F13
+	WORD $0x4e21d96c // scvtf v12.4s, v11.4s
+	WORD $0x4f8d912d // fmul v13.4s, v9.4s, v13.s[0]
+	VFMLA V13.S4, V12.S4, V22.S4
+	VMOVI $0, V13.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V11.B16
+	FMOVQ 96(R6), F10
+	WORD $0x4f93e14d // sdot v13.4s, v10.16b, v19.4b[0]
+	WORD $0x4f91e14c // sdot v12.4s, v10.16b, v17.4b[0]
+	WORD $0x4f8fe14b // sdot v11.4s, v10.16b, v15.4b[0]
+	FMOVQ 352(R6), F10
+	WORD $0x4f92e14d // sdot v13.4s, v10.16b, v18.4b[0]
+	WORD $0x4f90e14c // sdot v12.4s, v10.16b, v16.4b[0]
+	WORD $0x4f8ee14b // sdot v11.4s, v10.16b, v14.4b[0]
+	FMOVQ 160(R6), F10
+	WORD $0x4fb3e14d // sdot v13.4s, v10.16b, v19.4b[1]
+	WORD $0x4fb1e14c // sdot v12.4s, v10.16b, v17.4b[1]
+	WORD $0x4fafe14b // sdot v11.4s, v10.16b, v15.4b[1]
+	FMOVQ 416(R6), F10
+	WORD $0x4fb2e14d // sdot v13.4s, v10.16b, v18.4b[1]
+	WORD $0x4fb0e14c // sdot v12.4s, v10.16b, v16.4b[1]
+	WORD $0x4faee14b // sdot v11.4s, v10.16b, v14.4b[1]
+	FMOVQ 224(R6), F10
+	WORD $0x4f93e94d // sdot v13.4s, v10.16b, v19.4b[2]
+	WORD $0x4f91e94c // sdot v12.4s, v10.16b, v17.4b[2]
+	WORD $0x4f8fe94b // sdot v11.4s, v10.16b, v15.4b[2]
+	FMOVQ 480(R6), F10
+	WORD $0x4f92e94d // sdot v13.4s, v10.16b, v18.4b[2]
+	WORD $0x4f90e94c // sdot v12.4s, v10.16b, v16.4b[2]
+	WORD $0x4f8ee94b // sdot v11.4s, v10.16b, v14.4b[2]
+	FMOVQ 288(R6), F10
+	WORD $0x4fb3e94d // sdot v13.4s, v10.16b, v19.4b[3]
+	WORD $0x4fb1e94c // sdot v12.4s, v10.16b, v17.4b[3]
+	WORD $0x4fafe94b // sdot v11.4s, v10.16b, v15.4b[3]
+	FMOVQ 544(R6), F10
+	WORD $0x4fb2e94d // sdot v13.4s, v10.16b, v18.4b[3]
+	WORD $0x4fb0e94c // sdot v12.4s, v10.16b, v16.4b[3]
+	WORD $0x4faee94b // sdot v11.4s, v10.16b, v14.4b[3]
+	FMOVD 32(R7), F10
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 32(R6), F9
+	WORD $0x4f8a912a // fmul v10.4s, v9.4s, v10.s[0]
+	VFMLA V10.S4, V13.S4, V29.S4
+	FMOVD 32(R8), F13
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4f8d912d // fmul v13.4s, v9.4s, v13.s[0]
+	VFMLA V13.S4, V12.S4, V25.S4
+	FMOVD 32(R9), F13
+	WORD $0x4e21d96c // scvtf v12.4s, v11.4s
+	WORD $0x4f8d912d // fmul v13.4s, v9.4s, v13.s[0]
+	VFMLA V13.S4, V12.S4, V21.S4
+	VMOVI $0, V13.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V11.B16
+	FMOVQ 112(R6), F10
+	WORD $0x4f93e14d // sdot v13.4s, v10.16b, v19.4b[0]
+	WORD $0x4f91e14c // sdot v12.4s, v10.16b, v17.4b[0]
+	WORD $0x4f8fe14b // sdot v11.4s, v10.16b, v15.4b[0]
+	FMOVQ 368(R6), F10
+	WORD $0x4f92e14d // sdot v13.4s, v10.16b, v18.4b[0]
+	WORD $0x4f90e14c // sdot v12.4s, v10.16b, v16.4b[0]
+	WORD $0x4f8ee14b // sdot v11.4s, v10.16b, v14.4b[0]
+	FMOVQ 176(R6), F10
+	WORD $0x4fb3e14d // sdot v13.4s, v10.16b, v19.4b[1]
+	WORD $0x4fb1e14c // sdot v12.4s, v10.16b, v17.4b[1]
+	WORD $0x4fafe14b // sdot v11.4s, v10.16b, v15.4b[1]
+	FMOVQ 432(R6), F10
+	WORD $0x4fb2e14d // sdot v13.4s, v10.16b, v18.4b[1]
+	WORD $0x4fb0e14c // sdot v12.4s, v10.16b, v16.4b[1]
+	WORD $0x4faee14b // sdot v11.4s, v10.16b, v14.4b[1]
+	FMOVQ 240(R6), F10
+	WORD $0x4f93e94d // sdot v13.4s, v10.16b, v19.4b[2]
+	WORD $0x4f91e94c // sdot v12.4s, v10.16b, v17.4b[2]
+	WORD $0x4f8fe94b // sdot v11.4s, v10.16b, v15.4b[2]
+	FMOVQ 496(R6), F10
+	WORD $0x4f92e94d // sdot v13.4s, v10.16b, v18.4b[2]
+	WORD $0x4f90e94c // sdot v12.4s, v10.16b, v16.4b[2]
+	WORD $0x4f8ee94b // sdot v11.4s, v10.16b, v14.4b[2]
+	FMOVQ 304(R6), F10
+	WORD $0x4fb3e94d // sdot v13.4s, v10.16b, v19.4b[3]
+	WORD $0x4fb1e94c // sdot v12.4s, v10.16b, v17.4b[3]
+	WORD $0x4fafe94b // sdot v11.4s, v10.16b, v15.4b[3]
+	FMOVQ 560(R6), F19
+	WORD $0x4fb2ea6d // sdot v13.4s, v19.16b, v18.4b[3]
+	WORD $0x4fb0ea6c // sdot v12.4s, v19.16b, v16.4b[3]
+	WORD $0x4faeea6b // sdot v11.4s, v19.16b, v14.4b[3]
+	FMOVD 32(R7), F19
+	WORD $0x4e21d9b2 // scvtf v18.4s, v13.4s
+	FMOVQ 48(R6), F17
+	WORD $0x4f939233 // fmul v19.4s, v17.4s, v19.s[0]
+	VFMLA V19.S4, V18.S4, V28.S4
+	FMOVD 32(R8), F19
+	WORD $0x4e21d992 // scvtf v18.4s, v12.4s
+	WORD $0x4f939233 // fmul v19.4s, v17.4s, v19.s[0]
+	VFMLA V19.S4, V18.S4, V24.S4
+	FMOVD 32(R9), F19
+	WORD $0x4e21d972 // scvtf v18.4s, v11.4s
+	WORD $0x4f939233 // fmul v19.4s, v17.4s, v19.s[0]
+	VFMLA V19.S4, V18.S4, V20.S4
+	ADD $576, R6
+	ADD $48, R7
+	ADD $48, R8
+	ADD $48, R9
+	SUBS $1, R10
+	BNE loop3
+	FMOVQ F31, 0(R2)
+	FMOVQ F30, 16(R2)
+	FMOVQ F29, 32(R2)
+	FMOVQ F28, 48(R2)
+	FMOVQ F27, 0(R3)
+	FMOVQ F26, 16(R3)
+	FMOVQ F25, 32(R3)
+	FMOVQ F24, 48(R3)
+	FMOVQ F23, 0(R4)
+	FMOVQ F22, 16(R4)
+	FMOVQ F21, 32(R4)
+	FMOVQ F20, 48(R4)
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	ADD R16, R4
+	SUBS $1, R5
+	BNE loop1
+	RET
+
+// func directUnpacked32x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked32x4NEON(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R6
+
+loop1:
+	MOVD R0, R7
+	MOVD x+8(FP), R8
+	ADD R1, R8, R9
+	ADD R1, R9, R10
+	ADD R1, R10, R11
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+	FMOVQ F31, 0(R4)
+	FMOVQ F31, 16(R4)
+	FMOVQ F31, 32(R4)
+	FMOVQ F31, 48(R4)
+	FMOVQ F31, 0(R5)
+	FMOVQ F31, 16(R5)
+	FMOVQ F31, 32(R5)
+	FMOVQ F31, 48(R5)
+
+resume2:
+	FMOVQ 0(R2), F31
+	FMOVQ 16(R2), F30
+	FMOVQ 32(R2), F29
+	FMOVQ 48(R2), F28
+	FMOVQ 0(R3), F27
+	FMOVQ 16(R3), F26
+	FMOVQ 32(R3), F25
+	FMOVQ 48(R3), F24
+	FMOVQ 0(R4), F23
+	FMOVQ 16(R4), F22
+	FMOVQ 32(R4), F21
+	FMOVQ 48(R4), F20
+	FMOVQ 0(R5), F19
+	FMOVQ 16(R5), F18
+	FMOVQ 32(R5), F17
+	FMOVQ 48(R5), F16
+	MOVD blocks+32(FP), R12
+
+loop3:
+	PRFM 1024(R7), PLDL1KEEP
+	PRFM 1088(R7), PLDL1KEEP
+	PRFM 1152(R7), PLDL1KEEP
+	PRFM 1216(R7), PLDL1KEEP
+	PRFM 1280(R7), PLDL1KEEP
+	PRFM 1344(R7), PLDL1KEEP
+	PRFM 1408(R7), PLDL1KEEP
+	PRFM 1472(R7), PLDL1KEEP
+	PRFM 1536(R7), PLDL1KEEP
+	FLDPQ 0(R8), (F15, F14)
+	FLDPQ 0(R9), (F13, F12)
+	FLDPQ 0(R10), (F11, F10)
+	FLDPQ 0(R11), (F9, F8)
+	VMOVI $0, V7.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 64(R7), F3
+	WORD $0x4f8fe067 // sdot v7.4s, v3.16b, v15.4b[0]
+	WORD $0x4f8de066 // sdot v6.4s, v3.16b, v13.4b[0]
+	WORD $0x4f8be065 // sdot v5.4s, v3.16b, v11.4b[0]
+	WORD $0x4f89e064 // sdot v4.4s, v3.16b, v9.4b[0]
+	FMOVQ 320(R7), F3
+	WORD $0x4f8ee067 // sdot v7.4s, v3.16b, v14.4b[0]
+	WORD $0x4f8ce066 // sdot v6.4s, v3.16b, v12.4b[0]
+	WORD $0x4f8ae065 // sdot v5.4s, v3.16b, v10.4b[0]
+	WORD $0x4f88e064 // sdot v4.4s, v3.16b, v8.4b[0]
+	FMOVQ 128(R7), F3
+	WORD $0x4fafe067 // sdot v7.4s, v3.16b, v15.4b[1]
+	WORD $0x4fade066 // sdot v6.4s, v3.16b, v13.4b[1]
+	WORD $0x4fabe065 // sdot v5.4s, v3.16b, v11.4b[1]
+	WORD $0x4fa9e064 // sdot v4.4s, v3.16b, v9.4b[1]
+	FMOVQ 384(R7), F3
+	WORD $0x4faee067 // sdot v7.4s, v3.16b, v14.4b[1]
+	WORD $0x4face066 // sdot v6.4s, v3.16b, v12.4b[1]
+	WORD $0x4faae065 // sdot v5.4s, v3.16b, v10.4b[1]
+	WORD $0x4fa8e064 // sdot v4.4s, v3.16b, v8.4b[1]
+	FMOVQ 192(R7), F3
+	WORD $0x4f8fe867 // sdot v7.4s, v3.16b, v15.4b[2]
+	WORD $0x4f8de866 // sdot v6.4s, v3.16b, v13.4b[2]
+	WORD $0x4f8be865 // sdot v5.4s, v3.16b, v11.4b[2]
+	WORD $0x4f89e864 // sdot v4.4s, v3.16b, v9.4b[2]
+	FMOVQ 448(R7), F3
+	WORD $0x4f8ee867 // sdot v7.4s, v3.16b, v14.4b[2]
+	WORD $0x4f8ce866 // sdot v6.4s, v3.16b, v12.4b[2]
+	WORD $0x4f8ae865 // sdot v5.4s, v3.16b, v10.4b[2]
+	WORD $0x4f88e864 // sdot v4.4s, v3.16b, v8.4b[2]
+	FMOVQ 256(R7), F3
+	WORD $0x4fafe867 // sdot v7.4s, v3.16b, v15.4b[3]
+	WORD $0x4fade866 // sdot v6.4s, v3.16b, v13.4b[3]
+	WORD $0x4fabe865 // sdot v5.4s, v3.16b, v11.4b[3]
+	WORD $0x4fa9e864 // sdot v4.4s, v3.16b, v9.4b[3]
+	FMOVQ 512(R7), F3
+	WORD $0x4faee867 // sdot v7.4s, v3.16b, v14.4b[3]
+	WORD $0x4face866 // sdot v6.4s, v3.16b, v12.4b[3]
+	WORD $0x4faae865 // sdot v5.4s, v3.16b, v10.4b[3]
+	WORD $0x4fa8e864 // sdot v4.4s, v3.16b, v8.4b[3]
+	FMOVD 32(R8), F3
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 0(R7), F2
+	WORD $0x4f839043 // fmul v3.4s, v2.4s, v3.s[0]
+	VFMLA V3.S4, V7.S4, V31.S4
+	FMOVD 32(R9), F7
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4f879047 // fmul v7.4s, v2.4s, v7.s[0]
+	VFMLA V7.S4, V6.S4, V27.S4
+	FMOVD 32(R10), F7
+	WORD $0x4e21d8a6 // scvtf v6.4s, v5.4s
+	WORD $0x4f879047 // fmul v7.4s, v2.4s, v7.s[0]
+	VFMLA V7.S4, V6.S4, V23.S4
+	FMOVD 32(R11), F7
+	WORD $0x4e21d886 // scvtf v6.4s, v4.4s
+	WORD $0x4f879047 // fmul v7.4s, v2.4s, v7.s[0]
+	VFMLA V7.S4, V6.S4, V19.S4
+	VMOVI $0, V7.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 80(R7), F3
+	WORD $0x4f8fe067 // sdot v7.4s, v3.16b, v15.4b[0]
+	WORD $0x4f8de066 // sdot v6.4s, v3.16b, v13.4b[0]
+	WORD $0x4f8be065 // sdot v5.4s, v3.16b, v11.4b[0]
+	WORD $0x4f89e064 // sdot v4.4s, v3.16b, v9.4b[0]
+	FMOVQ 336(R7), F3
+	WORD $0x4f8ee067 // sdot v7.4s, v3.16b, v14.4b[0]
+	WORD $0x4f8ce066 // sdot v6.4s, v3.16b, v12.4b[0]
+	WORD $0x4f8ae065 // sdot v5.4s, v3.16b, v10.4b[0]
+	WORD $0x4f88e064 // sdot v4.4s, v3.16b, v8.4b[0]
+	FMOVQ 144(R7), F3
+	WORD $0x4fafe067 // sdot v7.4s, v3.16b, v15.4b[1]
+	WORD $0x4fade066 // sdot v6.4s, v3.16b, v13.4b[1]
+	WORD $0x4fabe065 // sdot v5.4s, v3.16b, v11.4b[1]
+	WORD $0x4fa9e064 // sdot v4.4s, v3.16b, v9.4b[1]
+	FMOVQ 400(R7), F3
+	WORD $0x4faee067 // sdot v7.4s, v3.16b, v14.4b[1]
+	WORD $0x4face066 // sdot v6.4s, v3.16b, v12.4b[1]
+	WORD $0x4faae065 // sdot v5.4s, v3.16b, v10.4b[1]
+	WORD $0x4fa8e064 // sdot v4.4s, v3.16b, v8.4b[1]
+	FMOVQ 208(R7), F3
+	WORD $0x4f8fe867 // sdot v7.4s, v3.16b, v15.4b[2]
+	WORD $0x4f8de866 // sdot v6.4s, v3.16b, v13.4b[2]
+	WORD $0x4f8be865 // sdot v5.4s, v3.16b, v11.4b[2]
+	WORD $0x4f89e864 // sdot v4.4s, v3.16b, v9.4b[2]
+	FMOVQ 464(R7), F3
+	WORD $0x4f8ee867 // sdot v7.4s, v3.16b, v14.4b[2]
+	WORD $0x4f8ce866 // sdot v6.4s, v3.16b, v12.4b[2]
+	WORD $0x4f8ae865 // sdot v5.4s, v3.16b, v10.4b[2]
+	WORD $0x4f88e864 // sdot v4.4s, v3.16b, v8.4b[2]
+	FMOVQ 272(R7), F3
+	WORD $0x4fafe867 // sdot v7.4s, v3.16b, v15.4b[3]
+	WORD $0x4fade866 // sdot v6.4s, v3.16b, v13.4b[3]
+	WORD $0x4fabe865 // sdot v5.4s, v3.16b, v11.4b[3]
+	WORD $0x4fa9e864 // sdot v4.4s, v3.16b, v9.4b[3]
+	FMOVQ 528(R7), F3
+	WORD $0x4faee867 // sdot v7.4s, v3.16b, v14.4b[3]
+	WORD $0x4face866 // sdot v6.4s, v3.16b, v12.4b[3]
+	WORD $0x4faae865 // sdot v5.4s, v3.16b, v10.4b[3]
+	WORD $0x4fa8e864 // sdot v4.4s, v3.16b, v8.4b[3]
+	FMOVD 32(R8), F3
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 16(R7), F2
+	WORD $0x4f839043 // fmul v3.4s, v2.4s, v3.s[0]
+	VFMLA V3.S4, V7.S4, V30.S4
+	FMOVD 32(R9), F7
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4f879047 // fmul v7.4s, v2.4s, v7.s[0]
+	VFMLA V7.S4, V6.S4, V26.S4
+	FMOVD 32(R10), F7
+	WORD $0x4e21d8a6 // scvtf v6.4s, v5.4s
+	WORD $0x4f879047 // fmul v7.4s, v2.4s, v7.s[0]
+	VFMLA V7.S4, V6.S4, V22.S4
+	FMOVD 32(R11), F7
+	WORD $0x4e21d886 // scvtf v6.4s, v4.4s
+	WORD $0x4f879047 // fmul v7.4s, v2.4s, v7.s[0]
+	VFMLA V7.S4, V6.S4, V18.S4
+	VMOVI $0, V7.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 96(R7), F3
+	WORD $0x4f8fe067 // sdot v7.4s, v3.16b, v15.4b[0]
+	WORD $0x4f8de066 // sdot v6.4s, v3.16b, v13.4b[0]
+	WORD $0x4f8be065 // sdot v5.4s, v3.16b, v11.4b[0]
+	WORD $0x4f89e064 // sdot v4.4s, v3.16b, v9.4b[0]
+	FMOVQ 352(R7), F3
+	WORD $0x4f8ee067 // sdot v7.4s, v3.16b, v14.4b[0]
+	WORD $0x4f8ce066 // sdot v6.4s, v3.16b, v12.4b[0]
+	WORD $0x4f8ae065 // sdot v5.4s, v3.16b, v10.4b[0]
+	WORD $0x4f88e064 // sdot v4.4s, v3.16b, v8.4b[0]
+	FMOVQ 160(R7), F3
+	WORD $0x4fafe067 // sdot v7.4s, v3.16b, v15.4b[1]
+	WORD $0x4fade066 // sdot v6.4s, v3.16b, v13.4b[1]
+	WORD $0x4fabe065 // sdot v5.4s, v3.16b, v11.4b[1]
+	WORD $0x4fa9e064 // sdot v4.4s, v3.16b, v9.4b[1]
+	FMOVQ 416(R7), F3
+	WORD $0x4faee067 // sdot v7.4s, v3.16b, v14.4b[1]
+	WORD $0x4face066 // sdot v6.4s, v3.16b, v12.4b[1]
+	WORD $0x4faae065 // sdot v5.4s, v3.16b, v10.4b[1]
+	WORD $0x4fa8e064 // sdot v4.4s, v3.16b, v8.4b[1]
+	FMOVQ 224(R7), F3
+	WORD $0x4f8fe867 // sdot v7.4s, v3.16b, v15.4b[2]
+	WORD $0x4f8de866 // sdot v6.4s, v3.16b, v13.4b[2]
+	WORD $0x4f8be865 // sdot v5.4s, v3.16b, v11.4b[2]
+	WORD $0x4f89e864 // sdot v4.4s, v3.16b, v9.4b[2]
+	FMOVQ 480(R7), F3
+	WORD $0x4f8ee867 // sdot v7.4s, v3.16b, v14.4b[2]
+	WORD $0x4f8ce866 // sdot v6.4s, v3.16b, v12.4b[2]
+	WORD $0x4f8ae865 // sdot v5.4s, v3.16b, v10.4b[2]
+	WORD $0x4f88e864 // sdot v4.4s, v3.16b, v8.4b[2]
+	FMOVQ 288(R7), F3
+	WORD $0x4fafe867 // sdot v7.4s, v3.16b, v15.4b[3]
+	WORD $0x4fade866 // sdot v6.4s, v3.16b, v13.4b[3]
+	WORD $0x4fabe865 // sdot v5.4s, v3.16b, v11.4b[3]
+	WORD $0x4fa9e864 // sdot v4.4s, v3.16b, v9.4b[3]
+	FMOVQ 544(R7), F3
+	WORD $0x4faee867 // sdot v7.4s, v3.16b, v14.4b[3]
+	WORD $0x4face866 // sdot v6.4s, v3.16b, v12.4b[3]
+	WORD $0x4faae865 // sdot v5.4s, v3.16b, v10.4b[3]
+	WORD $0x4fa8e864 // sdot v4.4s, v3.16b, v8.4b[3]
+	FMOVD 32(R8), F3
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R7), F2
+	WORD $0x4f839043 // fmul v3.4s, v2.4s, v3.s[0]
+	VFMLA V3.S4, V7.S4, V29.S4
+	FMOVD 32(R9), F7
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4f879047 // fmul v7.4s, v2.4s, v7.s[0]
+	VFMLA V7.S4, V6.S4, V25.S4
+	FMOVD 32(R10), F7
+	WORD $0x4e21d8a6 // scvtf v6.4s, v5.4s
+	WORD $0x4f879047 // fmul v7.4s, v2.4s, v7.s[0]
+	VFMLA V7.S4, V6.S4, V21.S4
+	FMOVD 32(R11), F7
+	WORD $0x4e21d886 // scvtf v6.4s, v4.4s
+	WORD $0x4f879047 // fmul v7.4s, v2.4s, v7.s[0]
+	VFMLA V7.S4, V6.S4, V17.S4
+	VMOVI $0, V7.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 112(R7), F3
+	WORD $0x4f8fe067 // sdot v7.4s, v3.16b, v15.4b[0]
+	WORD $0x4f8de066 // sdot v6.4s, v3.16b, v13.4b[0]
+	WORD $0x4f8be065 // sdot v5.4s, v3.16b, v11.4b[0]
+	WORD $0x4f89e064 // sdot v4.4s, v3.16b, v9.4b[0]
+	FMOVQ 368(R7), F3
+	WORD $0x4f8ee067 // sdot v7.4s, v3.16b, v14.4b[0]
+	WORD $0x4f8ce066 // sdot v6.4s, v3.16b, v12.4b[0]
+	WORD $0x4f8ae065 // sdot v5.4s, v3.16b, v10.4b[0]
+	WORD $0x4f88e064 // sdot v4.4s, v3.16b, v8.4b[0]
+	FMOVQ 176(R7), F3
+	WORD $0x4fafe067 // sdot v7.4s, v3.16b, v15.4b[1]
+	WORD $0x4fade066 // sdot v6.4s, v3.16b, v13.4b[1]
+	WORD $0x4fabe065 // sdot v5.4s, v3.16b, v11.4b[1]
+	WORD $0x4fa9e064 // sdot v4.4s, v3.16b, v9.4b[1]
+	FMOVQ 432(R7), F3
+	WORD $0x4faee067 // sdot v7.4s, v3.16b, v14.4b[1]
+	WORD $0x4face066 // sdot v6.4s, v3.16b, v12.4b[1]
+	WORD $0x4faae065 // sdot v5.4s, v3.16b, v10.4b[1]
+	WORD $0x4fa8e064 // sdot v4.4s, v3.16b, v8.4b[1]
+	FMOVQ 240(R7), F3
+	WORD $0x4f8fe867 // sdot v7.4s, v3.16b, v15.4b[2]
+	WORD $0x4f8de866 // sdot v6.4s, v3.16b, v13.4b[2]
+	WORD $0x4f8be865 // sdot v5.4s, v3.16b, v11.4b[2]
+	WORD $0x4f89e864 // sdot v4.4s, v3.16b, v9.4b[2]
+	FMOVQ 496(R7), F3
+	WORD $0x4f8ee867 // sdot v7.4s, v3.16b, v14.4b[2]
+	WORD $0x4f8ce866 // sdot v6.4s, v3.16b, v12.4b[2]
+	WORD $0x4f8ae865 // sdot v5.4s, v3.16b, v10.4b[2]
+	WORD $0x4f88e864 // sdot v4.4s, v3.16b, v8.4b[2]
+	FMOVQ 304(R7), F3
+	WORD $0x4fafe867 // sdot v7.4s, v3.16b, v15.4b[3]
+	WORD $0x4fade866 // sdot v6.4s, v3.16b, v13.4b[3]
+	WORD $0x4fabe865 // sdot v5.4s, v3.16b, v11.4b[3]
+	WORD $0x4fa9e864 // sdot v4.4s, v3.16b, v9.4b[3]
+	FMOVQ 560(R7), F15
+	WORD $0x4faee9e7 // sdot v7.4s, v15.16b, v14.4b[3]
+	WORD $0x4face9e6 // sdot v6.4s, v15.16b, v12.4b[3]
+	WORD $0x4faae9e5 // sdot v5.4s, v15.16b, v10.4b[3]
+	WORD $0x4fa8e9e4 // sdot v4.4s, v15.16b, v8.4b[3]
+	FMOVD 32(R8), F15
+	WORD $0x4e21d8ee // scvtf v14.4s, v7.4s
+	FMOVQ 48(R7), F13
+	WORD $0x4f8f91af // fmul v15.4s, v13.4s, v15.s[0]
+	VFMLA V15.S4, V14.S4, V28.S4
+	FMOVD 32(R9), F15
+	WORD $0x4e21d8ce // scvtf v14.4s, v6.4s
+	WORD $0x4f8f91af // fmul v15.4s, v13.4s, v15.s[0]
+	VFMLA V15.S4, V14.S4, V24.S4
+	FMOVD 32(R10), F15
+	WORD $0x4e21d8ae // scvtf v14.4s, v5.4s
+	WORD $0x4f8f91af // fmul v15.4s, v13.4s, v15.s[0]
+	VFMLA V15.S4, V14.S4, V20.S4
+	FMOVD 32(R11), F15
+	WORD $0x4e21d88e // scvtf v14.4s, v4.4s
+	WORD $0x4f8f91af // fmul v15.4s, v13.4s, v15.s[0]
+	VFMLA V15.S4, V14.S4, V16.S4
+	ADD $576, R7
+	ADD $48, R8
+	ADD $48, R9
+	ADD $48, R10
+	ADD $48, R11
+	SUBS $1, R12
+	BNE loop3
+	FMOVQ F31, 0(R2)
+	FMOVQ F30, 16(R2)
+	FMOVQ F29, 32(R2)
+	FMOVQ F28, 48(R2)
+	FMOVQ F27, 0(R3)
+	FMOVQ F26, 16(R3)
+	FMOVQ F25, 32(R3)
+	FMOVQ F24, 48(R3)
+	FMOVQ F23, 0(R4)
+	FMOVQ F22, 16(R4)
+	FMOVQ F21, 32(R4)
+	FMOVQ F20, 48(R4)
+	FMOVQ F19, 0(R5)
+	FMOVQ F18, 16(R5)
+	FMOVQ F17, 32(R5)
+	FMOVQ F16, 48(R5)
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	ADD R16, R4
+	ADD R16, R5
+	SUBS $1, R6
+	BNE loop1
+	RET
+
+// func expandUnpacked32(panel, w, work *byte, blocks int)
+TEXT ·expandUnpacked32(SB), NOSPLIT, $0-32
+	MOVD panel+0(FP), R0
+	MOVD w+8(FP), R1
+	MOVD blocks+24(FP), R2
+
+loop1:
+	PRFM 1024(R1), PLDL1KEEP
+	FMOVQ 0(R1), F31
+	FMOVQ F31, 0(R0)
+	FMOVQ 16(R1), F31
+	FMOVQ F31, 16(R0)
+	FMOVQ 32(R1), F31
+	FMOVQ F31, 32(R0)
+	FMOVQ 48(R1), F31
+	FMOVQ F31, 48(R0)
+	ADD $64, R1
+	ADD $64, R0
+	MOVD $1, R3
+
+loop2:
+	PRFM 1024(R1), PLDL1KEEP
+	PRFM 1088(R1), PLDL1KEEP
+	PRFM 1152(R1), PLDL1KEEP
+	PRFM 1216(R1), PLDL1KEEP
+	PRFM 1280(R1), PLDL1KEEP
+	PRFM 1344(R1), PLDL1KEEP
+	PRFM 1408(R1), PLDL1KEEP
+	PRFM 1472(R1), PLDL1KEEP
+	FMOVQ 0(R1), F31
+	FMOVQ 16(R1), F30
+	FMOVQ 32(R1), F29
+	FMOVQ 48(R1), F28
+	FMOVQ F31, 0(R0)
+	FMOVQ F30, 16(R0)
+	FMOVQ F29, 32(R0)
+	FMOVQ F28, 48(R0)
+	FMOVQ 256(R1), F31
+	FMOVQ 272(R1), F30
+	FMOVQ 288(R1), F29
+	FMOVQ 304(R1), F28
+	FMOVQ F31, 256(R0)
+	FMOVQ F30, 272(R0)
+	FMOVQ F29, 288(R0)
+	FMOVQ F28, 304(R0)
+	FMOVQ 64(R1), F31
+	FMOVQ 80(R1), F30
+	FMOVQ 96(R1), F29
+	FMOVQ 112(R1), F28
+	FMOVQ F31, 64(R0)
+	FMOVQ F30, 80(R0)
+	FMOVQ F29, 96(R0)
+	FMOVQ F28, 112(R0)
+	FMOVQ 320(R1), F31
+	FMOVQ 336(R1), F30
+	FMOVQ 352(R1), F29
+	FMOVQ 368(R1), F28
+	FMOVQ F31, 320(R0)
+	FMOVQ F30, 336(R0)
+	FMOVQ F29, 352(R0)
+	FMOVQ F28, 368(R0)
+	FMOVQ 128(R1), F31
+	FMOVQ 144(R1), F30
+	FMOVQ 160(R1), F29
+	FMOVQ 176(R1), F28
+	FMOVQ F31, 128(R0)
+	FMOVQ F30, 144(R0)
+	FMOVQ F29, 160(R0)
+	FMOVQ F28, 176(R0)
+	FMOVQ 384(R1), F31
+	FMOVQ 400(R1), F30
+	FMOVQ 416(R1), F29
+	FMOVQ 432(R1), F28
+	FMOVQ F31, 384(R0)
+	FMOVQ F30, 400(R0)
+	FMOVQ F29, 416(R0)
+	FMOVQ F28, 432(R0)
+	FMOVQ 192(R1), F31
+	FMOVQ 208(R1), F30
+	FMOVQ 224(R1), F29
+	FMOVQ 240(R1), F28
+	FMOVQ F31, 192(R0)
+	FMOVQ F30, 208(R0)
+	FMOVQ F29, 224(R0)
+	FMOVQ F28, 240(R0)
+	FMOVQ 448(R1), F31
+	FMOVQ 464(R1), F30
+	FMOVQ 480(R1), F29
+	FMOVQ 496(R1), F28
+	FMOVQ F31, 448(R0)
+	FMOVQ F30, 464(R0)
+	FMOVQ F29, 480(R0)
+	FMOVQ F28, 496(R0)
+	ADD $512, R1
+	ADD $512, R0
+	SUBS $1, R3
+	BNE loop2
+	SUBS $1, R2
+	BNE loop1
+	RET
+
+// func directUnpacked256x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked256x1NEON(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R3
+
+loop1:
+	MOVD R0, R4
+	MOVD x+8(FP), R5
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+
+resume2:
+	MOVD work+24(FP), R6
+	MOVD blocks+32(FP), R9
+
+loop3:
+	PRFM 1024(R4), PLDL1KEEP
+	PRFM 1088(R4), PLDL1KEEP
+	PRFM 1152(R4), PLDL1KEEP
+	PRFM 1216(R4), PLDL1KEEP
+	PRFM 1280(R4), PLDL1KEEP
+	MOVD R6, R8
+	FMOVQ 64(R4), F31
+	FMOVQ 80(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 0(R6)
+	FMOVQ F28, 16(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 64(R6)
+	FMOVQ F28, 80(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 128(R6)
+	FMOVQ F28, 144(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 192(R6)
+	FMOVQ F30, 208(R6)
+	FMOVQ 128(R4), F31
+	FMOVQ 144(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 256(R6)
+	FMOVQ F28, 272(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 320(R6)
+	FMOVQ F28, 336(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 384(R6)
+	FMOVQ F28, 400(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 448(R6)
+	FMOVQ F30, 464(R6)
+	FMOVQ 192(R4), F31
+	FMOVQ 208(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 512(R6)
+	FMOVQ F28, 528(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 576(R6)
+	FMOVQ F28, 592(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 640(R6)
+	FMOVQ F28, 656(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 704(R6)
+	FMOVQ F30, 720(R6)
+	FMOVQ 256(R4), F31
+	FMOVQ 272(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 768(R6)
+	FMOVQ F28, 784(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 832(R6)
+	FMOVQ F28, 848(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 896(R6)
+	FMOVQ F28, 912(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 960(R6)
+	FMOVQ F30, 976(R6)
+	FMOVQ 96(R4), F31
+	FMOVQ 112(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 32(R6)
+	FMOVQ F28, 48(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 96(R6)
+	FMOVQ F28, 112(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 160(R6)
+	FMOVQ F28, 176(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 224(R6)
+	FMOVQ F30, 240(R6)
+	FMOVQ 160(R4), F31
+	FMOVQ 176(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 288(R6)
+	FMOVQ F28, 304(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 352(R6)
+	FMOVQ F28, 368(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 416(R6)
+	FMOVQ F28, 432(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 480(R6)
+	FMOVQ F30, 496(R6)
+	FMOVQ 224(R4), F31
+	FMOVQ 240(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 544(R6)
+	FMOVQ F28, 560(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 608(R6)
+	FMOVQ F28, 624(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 672(R6)
+	FMOVQ F28, 688(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 736(R6)
+	FMOVQ F30, 752(R6)
+	FMOVQ 288(R4), F31
+	FMOVQ 304(R4), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 800(R6)
+	FMOVQ F28, 816(R6)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 864(R6)
+	FMOVQ F28, 880(R6)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 928(R6)
+	FMOVQ F28, 944(R6)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 992(R6)
+	FMOVQ F30, 1008(R6)
+	VMOVI $0, V31.B16
+	VMOVI $0, V30.B16
+	VMOVI $0, V29.B16
+	VMOVI $0, V28.B16
+	ADD $320, R4, R7
+	MOVD $8, R10
+
+loop4:
+	PRFM 1024(R7), PLDL1KEEP
+	PRFM 1088(R7), PLDL1KEEP
+	PRFM 1152(R7), PLDL1KEEP
+	PRFM 1216(R7), PLDL1KEEP
+	PRFM 1280(R7), PLDL1KEEP
+	PRFM 1344(R7), PLDL1KEEP
+	PRFM 1408(R7), PLDL1KEEP
+	PRFM 1472(R7), PLDL1KEEP
+	FLDPQ 0(R5), (F27, F26)
+	VMOVI $0, V25.B16
+	VMOVI $0, V24.B16
+	VMOVI $0, V23.B16
+	VMOVI $0, V22.B16
+	FMOVQ 0(R7), F21
+	FMOVQ 16(R7), F20
+	FMOVQ 32(R7), F19
+	FMOVQ 48(R7), F18
+	WORD $0x4f9be2b9 // sdot v25.4s, v21.16b, v27.4b[0]
+	WORD $0x4f9be298 // sdot v24.4s, v20.16b, v27.4b[0]
+	WORD $0x4f9be277 // sdot v23.4s, v19.16b, v27.4b[0]
+	WORD $0x4f9be256 // sdot v22.4s, v18.16b, v27.4b[0]
+	FMOVQ 64(R7), F21
+	FMOVQ 80(R7), F20
+	FMOVQ 96(R7), F19
+	FMOVQ 112(R7), F18
+	WORD $0x4fbbe2b9 // sdot v25.4s, v21.16b, v27.4b[1]
+	WORD $0x4fbbe298 // sdot v24.4s, v20.16b, v27.4b[1]
+	WORD $0x4fbbe277 // sdot v23.4s, v19.16b, v27.4b[1]
+	WORD $0x4fbbe256 // sdot v22.4s, v18.16b, v27.4b[1]
+	FMOVQ 128(R7), F21
+	FMOVQ 144(R7), F20
+	FMOVQ 160(R7), F19
+	FMOVQ 176(R7), F18
+	WORD $0x4f9beab9 // sdot v25.4s, v21.16b, v27.4b[2]
+	WORD $0x4f9bea98 // sdot v24.4s, v20.16b, v27.4b[2]
+	WORD $0x4f9bea77 // sdot v23.4s, v19.16b, v27.4b[2]
+	WORD $0x4f9bea56 // sdot v22.4s, v18.16b, v27.4b[2]
+	FMOVQ 192(R7), F21
+	FMOVQ 208(R7), F20
+	FMOVQ 224(R7), F19
+	FMOVQ 240(R7), F18
+	WORD $0x4fbbeab9 // sdot v25.4s, v21.16b, v27.4b[3]
+	WORD $0x4fbbea98 // sdot v24.4s, v20.16b, v27.4b[3]
+	WORD $0x4fbbea77 // sdot v23.4s, v19.16b, v27.4b[3]
+	WORD $0x4fbbea56 // sdot v22.4s, v18.16b, v27.4b[3]
+	FMOVQ 0(R8), F27
+	FMOVQ 16(R8), F21
+	FMOVQ 32(R8), F20
+	FMOVQ 48(R8), F19
+	WORD $0x4ebb973f // mla v31.4s, v25.4s, v27.4s
+	WORD $0x4eb5971e // mla v30.4s, v24.4s, v21.4s
+	WORD $0x4eb496fd // mla v29.4s, v23.4s, v20.4s
+	WORD $0x4eb396dc // mla v28.4s, v22.4s, v19.4s
+	VMOVI $0, V27.B16
+	VMOVI $0, V25.B16
+	VMOVI $0, V24.B16
+	VMOVI $0, V23.B16
+	FMOVQ 256(R7), F22
+	FMOVQ 272(R7), F21
+	FMOVQ 288(R7), F20
+	FMOVQ 304(R7), F19
+	WORD $0x4f9ae2db // sdot v27.4s, v22.16b, v26.4b[0]
+	WORD $0x4f9ae2b9 // sdot v25.4s, v21.16b, v26.4b[0]
+	WORD $0x4f9ae298 // sdot v24.4s, v20.16b, v26.4b[0]
+	WORD $0x4f9ae277 // sdot v23.4s, v19.16b, v26.4b[0]
+	FMOVQ 320(R7), F22
+	FMOVQ 336(R7), F21
+	FMOVQ 352(R7), F20
+	FMOVQ 368(R7), F19
+	WORD $0x4fbae2db // sdot v27.4s, v22.16b, v26.4b[1]
+	WORD $0x4fbae2b9 // sdot v25.4s, v21.16b, v26.4b[1]
+	WORD $0x4fbae298 // sdot v24.4s, v20.16b, v26.4b[1]
+	WORD $0x4fbae277 // sdot v23.4s, v19.16b, v26.4b[1]
+	FMOVQ 384(R7), F22
+	FMOVQ 400(R7), F21
+	FMOVQ 416(R7), F20
+	FMOVQ 432(R7), F19
+	WORD $0x4f9aeadb // sdot v27.4s, v22.16b, v26.4b[2]
+	WORD $0x4f9aeab9 // sdot v25.4s, v21.16b, v26.4b[2]
+	WORD $0x4f9aea98 // sdot v24.4s, v20.16b, v26.4b[2]
+	WORD $0x4f9aea77 // sdot v23.4s, v19.16b, v26.4b[2]
+	FMOVQ 448(R7), F22
+	FMOVQ 464(R7), F21
+	FMOVQ 480(R7), F20
+	FMOVQ 496(R7), F19
+	WORD $0x4fbaeadb // sdot v27.4s, v22.16b, v26.4b[3]
+	WORD $0x4fbaeab9 // sdot v25.4s, v21.16b, v26.4b[3]
+	WORD $0x4fbaea98 // sdot v24.4s, v20.16b, v26.4b[3]
+	WORD $0x4fbaea77 // sdot v23.4s, v19.16b, v26.4b[3]
+	FMOVQ 64(R8), F26
+	FMOVQ 80(R8), F22
+	FMOVQ 96(R8), F21
+	FMOVQ 112(R8), F20
+	WORD $0x4eba977f // mla v31.4s, v27.4s, v26.4s
+	WORD $0x4eb6973e // mla v30.4s, v25.4s, v22.4s
+	WORD $0x4eb5971d // mla v29.4s, v24.4s, v21.4s
+	WORD $0x4eb496fc // mla v28.4s, v23.4s, v20.4s
+	ADD $512, R7
+	ADD $128, R8
+	ADD $40, R5
+	SUBS $1, R10
+	BNE loop4
+	FMOVQ 0(R4), F27
+	FMOVS 16(R5), F26
+	WORD $0x4f9a937b // fmul v27.4s, v27.4s, v26.s[0]
+	FMOVQ 0(R2), F26
+	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
+	VFMLA V27.S4, V31.S4, V26.S4
+	FMOVQ F26, 0(R2)
+	FMOVQ 16(R4), F31
+	FMOVS 16(R5), F27
+	WORD $0x4f9b93ff // fmul v31.4s, v31.4s, v27.s[0]
+	FMOVQ 16(R2), F27
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V31.S4, V30.S4, V27.S4
+	FMOVQ F27, 16(R2)
+	FMOVQ 32(R4), F31
+	FMOVS 16(R5), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R2), F30
+	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 32(R2)
+	FMOVQ 48(R4), F31
+	FMOVS 16(R5), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R2), F30
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 48(R2)
+	MOVD R7, R4
+	ADD $52, R5
+	SUBS $1, R9
+	BNE loop3
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	SUBS $1, R3
+	BNE loop1
+	RET
+
+// func directUnpacked256x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked256x2NEON(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R4
+
+loop1:
+	MOVD R0, R5
+	MOVD x+8(FP), R6
+	ADD R1, R6, R7
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+
+resume2:
+	MOVD work+24(FP), R8
+	MOVD blocks+32(FP), R11
+
+loop3:
+	PRFM 1024(R5), PLDL1KEEP
+	PRFM 1088(R5), PLDL1KEEP
+	PRFM 1152(R5), PLDL1KEEP
+	PRFM 1216(R5), PLDL1KEEP
+	PRFM 1280(R5), PLDL1KEEP
+	MOVD R8, R10
+	FMOVQ 64(R5), F31
+	FMOVQ 80(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 0(R8)
+	FMOVQ F28, 16(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 64(R8)
+	FMOVQ F28, 80(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 128(R8)
+	FMOVQ F28, 144(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 192(R8)
+	FMOVQ F30, 208(R8)
+	FMOVQ 128(R5), F31
+	FMOVQ 144(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 256(R8)
+	FMOVQ F28, 272(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 320(R8)
+	FMOVQ F28, 336(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 384(R8)
+	FMOVQ F28, 400(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 448(R8)
+	FMOVQ F30, 464(R8)
+	FMOVQ 192(R5), F31
+	FMOVQ 208(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 512(R8)
+	FMOVQ F28, 528(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 576(R8)
+	FMOVQ F28, 592(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 640(R8)
+	FMOVQ F28, 656(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 704(R8)
+	FMOVQ F30, 720(R8)
+	FMOVQ 256(R5), F31
+	FMOVQ 272(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 768(R8)
+	FMOVQ F28, 784(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 832(R8)
+	FMOVQ F28, 848(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 896(R8)
+	FMOVQ F28, 912(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 960(R8)
+	FMOVQ F30, 976(R8)
+	FMOVQ 96(R5), F31
+	FMOVQ 112(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 32(R8)
+	FMOVQ F28, 48(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 96(R8)
+	FMOVQ F28, 112(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 160(R8)
+	FMOVQ F28, 176(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 224(R8)
+	FMOVQ F30, 240(R8)
+	FMOVQ 160(R5), F31
+	FMOVQ 176(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 288(R8)
+	FMOVQ F28, 304(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 352(R8)
+	FMOVQ F28, 368(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 416(R8)
+	FMOVQ F28, 432(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 480(R8)
+	FMOVQ F30, 496(R8)
+	FMOVQ 224(R5), F31
+	FMOVQ 240(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 544(R8)
+	FMOVQ F28, 560(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 608(R8)
+	FMOVQ F28, 624(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 672(R8)
+	FMOVQ F28, 688(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 736(R8)
+	FMOVQ F30, 752(R8)
+	FMOVQ 288(R5), F31
+	FMOVQ 304(R5), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 800(R8)
+	FMOVQ F28, 816(R8)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 864(R8)
+	FMOVQ F28, 880(R8)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 928(R8)
+	FMOVQ F28, 944(R8)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 992(R8)
+	FMOVQ F30, 1008(R8)
+	VMOVI $0, V31.B16
+	VMOVI $0, V30.B16
+	VMOVI $0, V29.B16
+	VMOVI $0, V28.B16
+	VMOVI $0, V27.B16
+	VMOVI $0, V26.B16
+	VMOVI $0, V25.B16
+	VMOVI $0, V24.B16
+	ADD $320, R5, R9
+	MOVD $8, R12
+
+loop4:
+	PRFM 1024(R9), PLDL1KEEP
+	PRFM 1088(R9), PLDL1KEEP
+	PRFM 1152(R9), PLDL1KEEP
+	PRFM 1216(R9), PLDL1KEEP
+	PRFM 1280(R9), PLDL1KEEP
+	PRFM 1344(R9), PLDL1KEEP
+	PRFM 1408(R9), PLDL1KEEP
+	PRFM 1472(R9), PLDL1KEEP
+	FLDPQ 0(R6), (F23, F22)
+	FLDPQ 0(R7), (F21, F20)
+	VMOVI $0, V19.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V16.B16
+	FMOVQ 0(R9), F15
+	FMOVQ 16(R9), F14
+	WORD $0x4f97e1f3 // sdot v19.4s, v15.16b, v23.4b[0]
+	WORD $0x4f97e1d2 // sdot v18.4s, v14.16b, v23.4b[0]
+	WORD $0x4f95e1f1 // sdot v17.4s, v15.16b, v21.4b[0]
+	WORD $0x4f95e1d0 // sdot v16.4s, v14.16b, v21.4b[0]
+	FMOVQ 64(R9), F15
+	FMOVQ 80(R9), F14
+	WORD $0x4fb7e1f3 // sdot v19.4s, v15.16b, v23.4b[1]
+	WORD $0x4fb7e1d2 // sdot v18.4s, v14.16b, v23.4b[1]
+	WORD $0x4fb5e1f1 // sdot v17.4s, v15.16b, v21.4b[1]
+	WORD $0x4fb5e1d0 // sdot v16.4s, v14.16b, v21.4b[1]
+	FMOVQ 128(R9), F15
+	FMOVQ 144(R9), F14
+	WORD $0x4f97e9f3 // sdot v19.4s, v15.16b, v23.4b[2]
+	WORD $0x4f97e9d2 // sdot v18.4s, v14.16b, v23.4b[2]
+	WORD $0x4f95e9f1 // sdot v17.4s, v15.16b, v21.4b[2]
+	WORD $0x4f95e9d0 // sdot v16.4s, v14.16b, v21.4b[2]
+	FMOVQ 192(R9), F15
+	FMOVQ 208(R9), F14
+	WORD $0x4fb7e9f3 // sdot v19.4s, v15.16b, v23.4b[3]
+	WORD $0x4fb7e9d2 // sdot v18.4s, v14.16b, v23.4b[3]
+	WORD $0x4fb5e9f1 // sdot v17.4s, v15.16b, v21.4b[3]
+	WORD $0x4fb5e9d0 // sdot v16.4s, v14.16b, v21.4b[3]
+	FMOVQ 0(R10), F15
+	FMOVQ 16(R10), F14
+	WORD $0x4eaf967f // mla v31.4s, v19.4s, v15.4s
+	WORD $0x4eae965e // mla v30.4s, v18.4s, v14.4s
+	WORD $0x4eaf963b // mla v27.4s, v17.4s, v15.4s
+	WORD $0x4eae961a // mla v26.4s, v16.4s, v14.4s
+	VMOVI $0, V19.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V16.B16
+	FMOVQ 256(R9), F15
+	FMOVQ 272(R9), F14
+	WORD $0x4f96e1f3 // sdot v19.4s, v15.16b, v22.4b[0]
+	WORD $0x4f96e1d2 // sdot v18.4s, v14.16b, v22.4b[0]
+	WORD $0x4f94e1f1 // sdot v17.4s, v15.16b, v20.4b[0]
+	WORD $0x4f94e1d0 // sdot v16.4s, v14.16b, v20.4b[0]
+	FMOVQ 320(R9), F15
+	FMOVQ 336(R9), F14
+	WORD $0x4fb6e1f3 // sdot v19.4s, v15.16b, v22.4b[1]
+	WORD $0x4fb6e1d2 // sdot v18.4s, v14.16b, v22.4b[1]
+	WORD $0x4fb4e1f1 // sdot v17.4s, v15.16b, v20.4b[1]
+	WORD $0x4fb4e1d0 // sdot v16.4s, v14.16b, v20.4b[1]
+	FMOVQ 384(R9), F15
+	FMOVQ 400(R9), F14
+	WORD $0x4f96e9f3 // sdot v19.4s, v15.16b, v22.4b[2]
+	WORD $0x4f96e9d2 // sdot v18.4s, v14.16b, v22.4b[2]
+	WORD $0x4f94e9f1 // sdot v17.4s, v15.16b, v20.4b[2]
+	WORD $0x4f94e9d0 // sdot v16.4s, v14.16b, v20.4b[2]
+	FMOVQ 448(R9), F15
+	FMOVQ 464(R9), F14
+	WORD $0x4fb6e9f3 // sdot v19.4s, v15.16b, v22.4b[3]
+	WORD $0x4fb6e9d2 // sdot v18.4s, v14.16b, v22.4b[3]
+	WORD $0x4fb4e9f1 // sdot v17.4s, v15.16b, v20.4b[3]
+	WORD $0x4fb4e9d0 // sdot v16.4s, v14.16b, v20.4b[3]
+	FMOVQ 64(R10), F15
+	FMOVQ 80(R10), F14
+	WORD $0x4eaf967f // mla v31.4s, v19.4s, v15.4s
+	WORD $0x4eae965e // mla v30.4s, v18.4s, v14.4s
+	WORD $0x4eaf963b // mla v27.4s, v17.4s, v15.4s
+	WORD $0x4eae961a // mla v26.4s, v16.4s, v14.4s
+	VMOVI $0, V19.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V16.B16
+	FMOVQ 32(R9), F15
+	FMOVQ 48(R9), F14
+	WORD $0x4f97e1f3 // sdot v19.4s, v15.16b, v23.4b[0]
+	WORD $0x4f97e1d2 // sdot v18.4s, v14.16b, v23.4b[0]
+	WORD $0x4f95e1f1 // sdot v17.4s, v15.16b, v21.4b[0]
+	WORD $0x4f95e1d0 // sdot v16.4s, v14.16b, v21.4b[0]
+	FMOVQ 96(R9), F15
+	FMOVQ 112(R9), F14
+	WORD $0x4fb7e1f3 // sdot v19.4s, v15.16b, v23.4b[1]
+	WORD $0x4fb7e1d2 // sdot v18.4s, v14.16b, v23.4b[1]
+	WORD $0x4fb5e1f1 // sdot v17.4s, v15.16b, v21.4b[1]
+	WORD $0x4fb5e1d0 // sdot v16.4s, v14.16b, v21.4b[1]
+	FMOVQ 160(R9), F15
+	FMOVQ 176(R9), F14
+	WORD $0x4f97e9f3 // sdot v19.4s, v15.16b, v23.4b[2]
+	WORD $0x4f97e9d2 // sdot v18.4s, v14.16b, v23.4b[2]
+	WORD $0x4f95e9f1 // sdot v17.4s, v15.16b, v21.4b[2]
+	WORD $0x4f95e9d0 // sdot v16.4s, v14.16b, v21.4b[2]
+	FMOVQ 224(R9), F15
+	FMOVQ 240(R9), F14
+	WORD $0x4fb7e9f3 // sdot v19.4s, v15.16b, v23.4b[3]
+	WORD $0x4fb7e9d2 // sdot v18.4s, v14.16b, v23.4b[3]
+	WORD $0x4fb5e9f1 // sdot v17.4s, v15.16b, v21.4b[3]
+	WORD $0x4fb5e9d0 // sdot v16.4s, v14.16b, v21.4b[3]
+	FMOVQ 32(R10), F23
+	FMOVQ 48(R10), F21
+	WORD $0x4eb7967d // mla v29.4s, v19.4s, v23.4s
+	WORD $0x4eb5965c // mla v28.4s, v18.4s, v21.4s
+	WORD $0x4eb79639 // mla v25.4s, v17.4s, v23.4s
+	WORD $0x4eb59618 // mla v24.4s, v16.4s, v21.4s
+	VMOVI $0, V23.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V18.B16
+	FMOVQ 288(R9), F17
+	FMOVQ 304(R9), F16
+	WORD $0x4f96e237 // sdot v23.4s, v17.16b, v22.4b[0]
+	WORD $0x4f96e215 // sdot v21.4s, v16.16b, v22.4b[0]
+	WORD $0x4f94e233 // sdot v19.4s, v17.16b, v20.4b[0]
+	WORD $0x4f94e212 // sdot v18.4s, v16.16b, v20.4b[0]
+	FMOVQ 352(R9), F17
+	FMOVQ 368(R9), F16
+	WORD $0x4fb6e237 // sdot v23.4s, v17.16b, v22.4b[1]
+	WORD $0x4fb6e215 // sdot v21.4s, v16.16b, v22.4b[1]
+	WORD $0x4fb4e233 // sdot v19.4s, v17.16b, v20.4b[1]
+	WORD $0x4fb4e212 // sdot v18.4s, v16.16b, v20.4b[1]
+	FMOVQ 416(R9), F17
+	FMOVQ 432(R9), F16
+	WORD $0x4f96ea37 // sdot v23.4s, v17.16b, v22.4b[2]
+	WORD $0x4f96ea15 // sdot v21.4s, v16.16b, v22.4b[2]
+	WORD $0x4f94ea33 // sdot v19.4s, v17.16b, v20.4b[2]
+	WORD $0x4f94ea12 // sdot v18.4s, v16.16b, v20.4b[2]
+	FMOVQ 480(R9), F17
+	FMOVQ 496(R9), F16
+	WORD $0x4fb6ea37 // sdot v23.4s, v17.16b, v22.4b[3]
+	WORD $0x4fb6ea15 // sdot v21.4s, v16.16b, v22.4b[3]
+	WORD $0x4fb4ea33 // sdot v19.4s, v17.16b, v20.4b[3]
+	WORD $0x4fb4ea12 // sdot v18.4s, v16.16b, v20.4b[3]
+	FMOVQ 96(R10), F22
+	FMOVQ 112(R10), F20
+	WORD $0x4eb696fd // mla v29.4s, v23.4s, v22.4s
+	WORD $0x4eb496bc // mla v28.4s, v21.4s, v20.4s
+	WORD $0x4eb69679 // mla v25.4s, v19.4s, v22.4s
+	WORD $0x4eb49658 // mla v24.4s, v18.4s, v20.4s
+	ADD $512, R9
+	ADD $128, R10
+	ADD $40, R6
+	ADD $40, R7
+	SUBS $1, R12
+	BNE loop4
+	FMOVQ 0(R5), F23
+	FMOVS 16(R6), F22
+	WORD $0x4f9692f6 // fmul v22.4s, v23.4s, v22.s[0]
+	FMOVQ 0(R2), F21
+	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
+	VFMLA V22.S4, V31.S4, V21.S4
+	FMOVQ F21, 0(R2)
+	FMOVS 16(R7), F31
+	WORD $0x4f9f92ff // fmul v31.4s, v23.4s, v31.s[0]
+	FMOVQ 0(R3), F23
+	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
+	VFMLA V31.S4, V27.S4, V23.S4
+	FMOVQ F23, 0(R3)
+	FMOVQ 16(R5), F31
+	FMOVS 16(R6), F27
+	WORD $0x4f9b93fb // fmul v27.4s, v31.4s, v27.s[0]
+	FMOVQ 16(R2), F23
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V27.S4, V30.S4, V23.S4
+	FMOVQ F23, 16(R2)
+	FMOVS 16(R7), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 16(R3), F30
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	VFMLA V31.S4, V27.S4, V30.S4
+	FMOVQ F30, 16(R3)
+	FMOVQ 32(R5), F31
+	FMOVS 16(R6), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R2), F27
+	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
+	VFMLA V30.S4, V29.S4, V27.S4
+	FMOVQ F27, 32(R2)
+	FMOVS 16(R7), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R3), F30
+	WORD $0x4e21db3d // scvtf v29.4s, v25.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 32(R3)
+	FMOVQ 48(R5), F31
+	FMOVS 16(R6), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R2), F29
+	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
+	VFMLA V30.S4, V28.S4, V29.S4
+	FMOVQ F29, 48(R2)
+	FMOVS 16(R7), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R3), F30
+	WORD $0x4e21db1d // scvtf v29.4s, v24.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 48(R3)
+	MOVD R9, R5
+	ADD $52, R6
+	ADD $52, R7
+	SUBS $1, R11
+	BNE loop3
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	SUBS $1, R4
+	BNE loop1
+	RET
+
+// func directUnpacked256x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked256x3NEON(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R5
+
+loop1:
+	MOVD R0, R6
+	MOVD x+8(FP), R7
+	ADD R1, R7, R8
+	ADD R1, R8, R9
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+	FMOVQ F31, 0(R4)
+	FMOVQ F31, 16(R4)
+	FMOVQ F31, 32(R4)
+	FMOVQ F31, 48(R4)
+
+resume2:
+	MOVD work+24(FP), R10
+	MOVD blocks+32(FP), R13
+
+loop3:
+	PRFM 1024(R6), PLDL1KEEP
+	PRFM 1088(R6), PLDL1KEEP
+	PRFM 1152(R6), PLDL1KEEP
+	PRFM 1216(R6), PLDL1KEEP
+	PRFM 1280(R6), PLDL1KEEP
+	MOVD R10, R12
+	FMOVQ 64(R6), F31
+	FMOVQ 80(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 0(R10)
+	FMOVQ F28, 16(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 64(R10)
+	FMOVQ F28, 80(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 128(R10)
+	FMOVQ F28, 144(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 192(R10)
+	FMOVQ F30, 208(R10)
+	FMOVQ 128(R6), F31
+	FMOVQ 144(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 256(R10)
+	FMOVQ F28, 272(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 320(R10)
+	FMOVQ F28, 336(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 384(R10)
+	FMOVQ F28, 400(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 448(R10)
+	FMOVQ F30, 464(R10)
+	FMOVQ 192(R6), F31
+	FMOVQ 208(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 512(R10)
+	FMOVQ F28, 528(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 576(R10)
+	FMOVQ F28, 592(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 640(R10)
+	FMOVQ F28, 656(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 704(R10)
+	FMOVQ F30, 720(R10)
+	FMOVQ 256(R6), F31
+	FMOVQ 272(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 768(R10)
+	FMOVQ F28, 784(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 832(R10)
+	FMOVQ F28, 848(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 896(R10)
+	FMOVQ F28, 912(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 960(R10)
+	FMOVQ F30, 976(R10)
+	FMOVQ 96(R6), F31
+	FMOVQ 112(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 32(R10)
+	FMOVQ F28, 48(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 96(R10)
+	FMOVQ F28, 112(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 160(R10)
+	FMOVQ F28, 176(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 224(R10)
+	FMOVQ F30, 240(R10)
+	FMOVQ 160(R6), F31
+	FMOVQ 176(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 288(R10)
+	FMOVQ F28, 304(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 352(R10)
+	FMOVQ F28, 368(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 416(R10)
+	FMOVQ F28, 432(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 480(R10)
+	FMOVQ F30, 496(R10)
+	FMOVQ 224(R6), F31
+	FMOVQ 240(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 544(R10)
+	FMOVQ F28, 560(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 608(R10)
+	FMOVQ F28, 624(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 672(R10)
+	FMOVQ F28, 688(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 736(R10)
+	FMOVQ F30, 752(R10)
+	FMOVQ 288(R6), F31
+	FMOVQ 304(R6), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 800(R10)
+	FMOVQ F28, 816(R10)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 864(R10)
+	FMOVQ F28, 880(R10)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 928(R10)
+	FMOVQ F28, 944(R10)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 992(R10)
+	FMOVQ F30, 1008(R10)
+	VMOVI $0, V31.B16
+	VMOVI $0, V30.B16
+	VMOVI $0, V29.B16
+	VMOVI $0, V28.B16
+	VMOVI $0, V27.B16
+	VMOVI $0, V26.B16
+	VMOVI $0, V25.B16
+	VMOVI $0, V24.B16
+	VMOVI $0, V23.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V20.B16
+	ADD $320, R6, R11
+	MOVD $8, R14
+
+loop4:
+	PRFM 1024(R11), PLDL1KEEP
+	PRFM 1088(R11), PLDL1KEEP
+	PRFM 1152(R11), PLDL1KEEP
+	PRFM 1216(R11), PLDL1KEEP
+	PRFM 1280(R11), PLDL1KEEP
+	PRFM 1344(R11), PLDL1KEEP
+	PRFM 1408(R11), PLDL1KEEP
+	PRFM 1472(R11), PLDL1KEEP
+	FLDPQ 0(R7), (F19, F18)
+	FLDPQ 0(R8), (F17, F16)
+	FLDPQ 0(R9), (F15, F14)
+	VMOVI $0, V13.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V11.B16
+	FMOVQ 0(R11), F10
+	WORD $0x4f93e14d // sdot v13.4s, v10.16b, v19.4b[0]
+	WORD $0x4f91e14c // sdot v12.4s, v10.16b, v17.4b[0]
+	WORD $0x4f8fe14b // sdot v11.4s, v10.16b, v15.4b[0]
+	FMOVQ 64(R11), F10
+	WORD $0x4fb3e14d // sdot v13.4s, v10.16b, v19.4b[1]
+	WORD $0x4fb1e14c // sdot v12.4s, v10.16b, v17.4b[1]
+	WORD $0x4fafe14b // sdot v11.4s, v10.16b, v15.4b[1]
+	FMOVQ 128(R11), F10
+	WORD $0x4f93e94d // sdot v13.4s, v10.16b, v19.4b[2]
+	WORD $0x4f91e94c // sdot v12.4s, v10.16b, v17.4b[2]
+	WORD $0x4f8fe94b // sdot v11.4s, v10.16b, v15.4b[2]
+	FMOVQ 192(R11), F10
+	WORD $0x4fb3e94d // sdot v13.4s, v10.16b, v19.4b[3]
+	WORD $0x4fb1e94c // sdot v12.4s, v10.16b, v17.4b[3]
+	WORD $0x4fafe94b // sdot v11.4s, v10.16b, v15.4b[3]
+	FMOVQ 0(R12), F10
+	WORD $0x4eaa95bf // mla v31.4s, v13.4s, v10.4s
+	WORD $0x4eaa959b // mla v27.4s, v12.4s, v10.4s
+	WORD $0x4eaa9577 // mla v23.4s, v11.4s, v10.4s
+	VMOVI $0, V13.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V11.B16
+	FMOVQ 256(R11), F10
+	WORD $0x4f92e14d // sdot v13.4s, v10.16b, v18.4b[0]
+	WORD $0x4f90e14c // sdot v12.4s, v10.16b, v16.4b[0]
+	WORD $0x4f8ee14b // sdot v11.4s, v10.16b, v14.4b[0]
+	FMOVQ 320(R11), F10
+	WORD $0x4fb2e14d // sdot v13.4s, v10.16b, v18.4b[1]
+	WORD $0x4fb0e14c // sdot v12.4s, v10.16b, v16.4b[1]
+	WORD $0x4faee14b // sdot v11.4s, v10.16b, v14.4b[1]
+	FMOVQ 384(R11), F10
+	WORD $0x4f92e94d // sdot v13.4s, v10.16b, v18.4b[2]
+	WORD $0x4f90e94c // sdot v12.4s, v10.16b, v16.4b[2]
+	WORD $0x4f8ee94b // sdot v11.4s, v10.16b, v14.4b[2]
+	FMOVQ 448(R11), F10
+	WORD $0x4fb2e94d // sdot v13.4s, v10.16b, v18.4b[3]
+	WORD $0x4fb0e94c // sdot v12.4s, v10.16b, v16.4b[3]
+	WORD $0x4faee94b // sdot v11.4s, v10.16b, v14.4b[3]
+	FMOVQ 64(R12), F10
+	WORD $0x4eaa95bf // mla v31.4s, v13.4s, v10.4s
+	WORD $0x4eaa959b // mla v27.4s, v12.4s, v10.4s
+	WORD $0x4eaa9577 // mla v23.4s, v11.4s, v10.4s
+	VMOVI $0, V13.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V11.B16
+	FMOVQ 16(R11), F10
+	WORD $0x4f93e14d // sdot v13.4s, v10.16b, v19.4b[0]
+	WORD $0x4f91e14c // sdot v12.4s, v10.16b, v17.4b[0]
+	WORD $0x4f8fe14b // sdot v11.4s, v10.16b, v15.4b[0]
+	FMOVQ 80(R11), F10
+	WORD $0x4fb3e14d // sdot v13.4s, v10.16b, v19.4b[1]
+	WORD $0x4fb1e14c // sdot v12.4s, v10.16b, v17.4b[1]
+	WORD $0x4fafe14b // sdot v11.4s, v10.16b, v15.4b[1]
+	FMOVQ 144(R11), F10
+	WORD $0x4f93e94d // sdot v13.4s, v10.16b, v19.4b[2]
+	WORD $0x4f91e94c // sdot v12.4s, v10.16b, v17.4b[2]
+	WORD $0x4f8fe94b // sdot v11.4s, v10.16b, v15.4b[2]
+	FMOVQ 208(R11), F10
+	WORD $0x4fb3e94d // sdot v13.4s, v10.16b, v19.4b[3]
+	WORD $0x4fb1e94c // sdot v12.4s, v10.16b, v17.4b[3]
+	WORD $0x4fafe94b // sdot v11.4s, v10.16b, v15.4b[3]
+	FMOVQ 16(R12), F10
+	WORD $0x4eaa95be // mla v30.4s, v13.4s, v10.4s
+	WORD $0x4eaa959a // mla v26.4s, v12.4s, v10.4s
+	WORD $0x4eaa9576 // mla v22.4s, v11.4s, v10.4s
+	VMOVI $0, V13.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V11.B16
+	FMOVQ 272(R11), F10
+	WORD $0x4f92e14d // sdot v13.4s, v10.16b, v18.4b[0]
+	WORD $0x4f90e14c // sdot v12.4s, v10.16b, v16.4b[0]
+	WORD $0x4f8ee14b // sdot v11.4s, v10.16b, v14.4b[0]
+	FMOVQ 336(R11), F10
+	WORD $0x4fb2e14d // sdot v13.4s, v10.16b, v18.4b[1]
+	WORD $0x4fb0e14c // sdot v12.4s, v10.16b, v16.4b[1]
+	WORD $0x4faee14b // sdot v11.4s, v10.16b, v14.4b[1]
+	FMOVQ 400(R11), F10
+	WORD $0x4f92e94d // sdot v13.4s, v10.16b, v18.4b[2]
+	WORD $0x4f90e94c // sdot v12.4s, v10.16b, v16.4b[2]
+	WORD $0x4f8ee94b // sdot v11.4s, v10.16b, v14.4b[2]
+	FMOVQ 464(R11), F10
+	WORD $0x4fb2e94d // sdot v13.4s, v10.16b, v18.4b[3]
+	WORD $0x4fb0e94c // sdot v12.4s, v10.16b, v16.4b[3]
+	WORD $0x4faee94b // sdot v11.4s, v10.16b, v14.4b[3]
+	FMOVQ 80(R12), F10
+	WORD $0x4eaa95be // mla v30.4s, v13.4s, v10.4s
+	WORD $0x4eaa959a // mla v26.4s, v12.4s, v10.4s
+	WORD $0x4eaa9576 // mla v22.4s, v11.4s, v10.4s
+	VMOVI $0, V13.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V11.B16
+	FMOVQ 32(R11), F10
+	WORD $0x4f93e14d // sdot v13.4s, v10.16b, v19.4b[0]
+	WORD $0x4f91e14c // sdot v12.4s, v10.16b, v17.4b[0]
+	WORD $0x4f8fe14b // sdot v11.4s, v10.16b, v15.4b[0]
+	FMOVQ 96(R11), F10
+	WORD $0x4fb3e14d // sdot v13.4s, v10.16b, v19.4b[1]
+	WORD $0x4fb1e14c // sdot v12.4s, v10.16b, v17.4b[1]
+	WORD $0x4fafe14b // sdot v11.4s, v10.16b, v15.4b[1]
+	FMOVQ 160(R11), F10
+	WORD $0x4f93e94d // sdot v13.4s, v10.16b, v19.4b[2]
+	WORD $0x4f91e94c // sdot v12.4s, v10.16b, v17.4b[2]
+	WORD $0x4f8fe94b // sdot v11.4s, v10.16b, v15.4b[2]
+	FMOVQ 224(R11), F10
+	WORD $0x4fb3e94d // sdot v13.4s, v10.16b, v19.4b[3]
+	WORD $0x4fb1e94c // sdot v12.4s, v10.16b, v17.4b[3]
+	WORD $0x4fafe94b // sdot v11.4s, v10.16b, v15.4b[3]
+	FMOVQ 32(R12), F10
+	WORD $0x4eaa95bd // mla v29.4s, v13.4s, v10.4s
+	WORD $0x4eaa9599 // mla v25.4s, v12.4s, v10.4s
+	WORD $0x4eaa9575 // mla v21.4s, v11.4s, v10.4s
+	VMOVI $0, V13.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V11.B16
+	FMOVQ 288(R11), F10
+	WORD $0x4f92e14d // sdot v13.4s, v10.16b, v18.4b[0]
+	WORD $0x4f90e14c // sdot v12.4s, v10.16b, v16.4b[0]
+	WORD $0x4f8ee14b // sdot v11.4s, v10.16b, v14.4b[0]
+	FMOVQ 352(R11), F10
+	WORD $0x4fb2e14d // sdot v13.4s, v10.16b, v18.4b[1]
+	WORD $0x4fb0e14c // sdot v12.4s, v10.16b, v16.4b[1]
+	WORD $0x4faee14b // sdot v11.4s, v10.16b, v14.4b[1]
+	FMOVQ 416(R11), F10
+	WORD $0x4f92e94d // sdot v13.4s, v10.16b, v18.4b[2]
+	WORD $0x4f90e94c // sdot v12.4s, v10.16b, v16.4b[2]
+	WORD $0x4f8ee94b // sdot v11.4s, v10.16b, v14.4b[2]
+	FMOVQ 480(R11), F10
+	WORD $0x4fb2e94d // sdot v13.4s, v10.16b, v18.4b[3]
+	WORD $0x4fb0e94c // sdot v12.4s, v10.16b, v16.4b[3]
+	WORD $0x4faee94b // sdot v11.4s, v10.16b, v14.4b[3]
+	FMOVQ 96(R12), F10
+	WORD $0x4eaa95bd // mla v29.4s, v13.4s, v10.4s
+	WORD $0x4eaa9599 // mla v25.4s, v12.4s, v10.4s
+	WORD $0x4eaa9575 // mla v21.4s, v11.4s, v10.4s
+	VMOVI $0, V13.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V11.B16
+	FMOVQ 48(R11), F10
+	WORD $0x4f93e14d // sdot v13.4s, v10.16b, v19.4b[0]
+	WORD $0x4f91e14c // sdot v12.4s, v10.16b, v17.4b[0]
+	WORD $0x4f8fe14b // sdot v11.4s, v10.16b, v15.4b[0]
+	FMOVQ 112(R11), F10
+	WORD $0x4fb3e14d // sdot v13.4s, v10.16b, v19.4b[1]
+	WORD $0x4fb1e14c // sdot v12.4s, v10.16b, v17.4b[1]
+	WORD $0x4fafe14b // sdot v11.4s, v10.16b, v15.4b[1]
+	FMOVQ 176(R11), F10
+	WORD $0x4f93e94d // sdot v13.4s, v10.16b, v19.4b[2]
+	WORD $0x4f91e94c // sdot v12.4s, v10.16b, v17.4b[2]
+	WORD $0x4f8fe94b // sdot v11.4s, v10.16b, v15.4b[2]
+	FMOVQ 240(R11), F10
+	WORD $0x4fb3e94d // sdot v13.4s, v10.16b, v19.4b[3]
+	WORD $0x4fb1e94c // sdot v12.4s, v10.16b, v17.4b[3]
+	WORD $0x4fafe94b // sdot v11.4s, v10.16b, v15.4b[3]
+	FMOVQ 48(R12), F19
+	WORD $0x4eb395bc // mla v28.4s, v13.4s, v19.4s
+	WORD $0x4eb39598 // mla v24.4s, v12.4s, v19.4s
+	WORD $0x4eb39574 // mla v20.4s, v11.4s, v19.4s
+	VMOVI $0, V19.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V15.B16
+	FMOVQ 304(R11), F13
+	WORD $0x4f92e1b3 // sdot v19.4s, v13.16b, v18.4b[0]
+	WORD $0x4f90e1b1 // sdot v17.4s, v13.16b, v16.4b[0]
+	WORD $0x4f8ee1af // sdot v15.4s, v13.16b, v14.4b[0]
+	FMOVQ 368(R11), F13
+	WORD $0x4fb2e1b3 // sdot v19.4s, v13.16b, v18.4b[1]
+	WORD $0x4fb0e1b1 // sdot v17.4s, v13.16b, v16.4b[1]
+	WORD $0x4faee1af // sdot v15.4s, v13.16b, v14.4b[1]
+	FMOVQ 432(R11), F13
+	WORD $0x4f92e9b3 // sdot v19.4s, v13.16b, v18.4b[2]
+	WORD $0x4f90e9b1 // sdot v17.4s, v13.16b, v16.4b[2]
+	WORD $0x4f8ee9af // sdot v15.4s, v13.16b, v14.4b[2]
+	FMOVQ 496(R11), F13
+	WORD $0x4fb2e9b3 // sdot v19.4s, v13.16b, v18.4b[3]
+	WORD $0x4fb0e9b1 // sdot v17.4s, v13.16b, v16.4b[3]
+	WORD $0x4faee9af // sdot v15.4s, v13.16b, v14.4b[3]
+	FMOVQ 112(R12), F18
+	WORD $0x4eb2967c // mla v28.4s, v19.4s, v18.4s
+	WORD $0x4eb29638 // mla v24.4s, v17.4s, v18.4s
+	WORD $0x4eb295f4 // mla v20.4s, v15.4s, v18.4s
+	ADD $512, R11
+	ADD $128, R12
+	ADD $40, R7
+	ADD $40, R8
+	ADD $40, R9
+	SUBS $1, R14
+	BNE loop4
+	FMOVQ 0(R6), F19
+	FMOVS 16(R7), F18
+	WORD $0x4f929272 // fmul v18.4s, v19.4s, v18.s[0]
+	FMOVQ 0(R2), F17
+	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
+	VFMLA V18.S4, V31.S4, V17.S4
+	FMOVQ F17, 0(R2)
+	FMOVS 16(R8), F31
+	WORD $0x4f9f927f // fmul v31.4s, v19.4s, v31.s[0]
+	FMOVQ 0(R3), F18
+	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
+	VFMLA V31.S4, V27.S4, V18.S4
+	FMOVQ F18, 0(R3)
+	FMOVS 16(R9), F31
+	WORD $0x4f9f927f // fmul v31.4s, v19.4s, v31.s[0]
+	FMOVQ 0(R4), F27
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	VFMLA V31.S4, V23.S4, V27.S4
+	FMOVQ F27, 0(R4)
+	FMOVQ 16(R6), F31
+	FMOVS 16(R7), F27
+	WORD $0x4f9b93fb // fmul v27.4s, v31.4s, v27.s[0]
+	FMOVQ 16(R2), F23
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V27.S4, V30.S4, V23.S4
+	FMOVQ F23, 16(R2)
+	FMOVS 16(R8), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 16(R3), F27
+	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
+	VFMLA V30.S4, V26.S4, V27.S4
+	FMOVQ F27, 16(R3)
+	FMOVS 16(R9), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 16(R4), F30
+	WORD $0x4e21dadb // scvtf v27.4s, v22.4s
+	VFMLA V31.S4, V27.S4, V30.S4
+	FMOVQ F30, 16(R4)
+	FMOVQ 32(R6), F31
+	FMOVS 16(R7), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R2), F27
+	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
+	VFMLA V30.S4, V29.S4, V27.S4
+	FMOVQ F27, 32(R2)
+	FMOVS 16(R8), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R3), F29
+	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
+	VFMLA V30.S4, V27.S4, V29.S4
+	FMOVQ F29, 32(R3)
+	FMOVS 16(R9), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R4), F30
+	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 32(R4)
+	FMOVQ 48(R6), F31
+	FMOVS 16(R7), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R2), F29
+	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
+	VFMLA V30.S4, V28.S4, V29.S4
+	FMOVQ F29, 48(R2)
+	FMOVS 16(R8), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R3), F29
+	WORD $0x4e21db1c // scvtf v28.4s, v24.4s
+	VFMLA V30.S4, V28.S4, V29.S4
+	FMOVQ F29, 48(R3)
+	FMOVS 16(R9), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R4), F30
+	WORD $0x4e21da9d // scvtf v29.4s, v20.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 48(R4)
+	MOVD R11, R6
+	ADD $52, R7
+	ADD $52, R8
+	ADD $52, R9
+	SUBS $1, R13
+	BNE loop3
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	ADD R16, R4
+	SUBS $1, R5
+	BNE loop1
+	RET
+
+// func directUnpacked256x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+TEXT ·directUnpacked256x4NEON(SB), NOSPLIT, $0-89
+	MOVD w+0(FP), R0
+	MOVD outStride+56(FP), R1
+	MOVD out+16(FP), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	MOVD xStride+48(FP), R1
+	MOVD tiles+64(FP), R6
+
+loop1:
+	MOVD R0, R7
+	MOVD x+8(FP), R8
+	ADD R1, R8, R9
+	ADD R1, R9, R10
+	ADD R1, R10, R11
+	MOVBU resume+88(FP), R16
+	CBNZ R16, resume2
+	VMOVI $0, V31.B16
+	FMOVQ F31, 0(R2)
+	FMOVQ F31, 16(R2)
+	FMOVQ F31, 32(R2)
+	FMOVQ F31, 48(R2)
+	FMOVQ F31, 0(R3)
+	FMOVQ F31, 16(R3)
+	FMOVQ F31, 32(R3)
+	FMOVQ F31, 48(R3)
+	FMOVQ F31, 0(R4)
+	FMOVQ F31, 16(R4)
+	FMOVQ F31, 32(R4)
+	FMOVQ F31, 48(R4)
+	FMOVQ F31, 0(R5)
+	FMOVQ F31, 16(R5)
+	FMOVQ F31, 32(R5)
+	FMOVQ F31, 48(R5)
+
+resume2:
+	MOVD work+24(FP), R12
+	MOVD blocks+32(FP), R15
+
+loop3:
+	PRFM 1024(R7), PLDL1KEEP
+	PRFM 1088(R7), PLDL1KEEP
+	PRFM 1152(R7), PLDL1KEEP
+	PRFM 1216(R7), PLDL1KEEP
+	PRFM 1280(R7), PLDL1KEEP
+	MOVD R12, R14
+	FMOVQ 64(R7), F31
+	FMOVQ 80(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 0(R12)
+	FMOVQ F28, 16(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 64(R12)
+	FMOVQ F28, 80(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 128(R12)
+	FMOVQ F28, 144(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 192(R12)
+	FMOVQ F30, 208(R12)
+	FMOVQ 128(R7), F31
+	FMOVQ 144(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 256(R12)
+	FMOVQ F28, 272(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 320(R12)
+	FMOVQ F28, 336(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 384(R12)
+	FMOVQ F28, 400(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 448(R12)
+	FMOVQ F30, 464(R12)
+	FMOVQ 192(R7), F31
+	FMOVQ 208(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 512(R12)
+	FMOVQ F28, 528(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 576(R12)
+	FMOVQ F28, 592(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 640(R12)
+	FMOVQ F28, 656(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 704(R12)
+	FMOVQ F30, 720(R12)
+	FMOVQ 256(R7), F31
+	FMOVQ 272(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 768(R12)
+	FMOVQ F28, 784(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 832(R12)
+	FMOVQ F28, 848(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 896(R12)
+	FMOVQ F28, 912(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 960(R12)
+	FMOVQ F30, 976(R12)
+	FMOVQ 96(R7), F31
+	FMOVQ 112(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 32(R12)
+	FMOVQ F28, 48(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 96(R12)
+	FMOVQ F28, 112(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 160(R12)
+	FMOVQ F28, 176(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 224(R12)
+	FMOVQ F30, 240(R12)
+	FMOVQ 160(R7), F31
+	FMOVQ 176(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 288(R12)
+	FMOVQ F28, 304(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 352(R12)
+	FMOVQ F28, 368(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 416(R12)
+	FMOVQ F28, 432(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 480(R12)
+	FMOVQ F30, 496(R12)
+	FMOVQ 224(R7), F31
+	FMOVQ 240(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 544(R12)
+	FMOVQ F28, 560(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 608(R12)
+	FMOVQ F28, 624(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 672(R12)
+	FMOVQ F28, 688(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 736(R12)
+	FMOVQ F30, 752(R12)
+	FMOVQ 288(R7), F31
+	FMOVQ 304(R7), F30
+	VSHL $24, V31.S4, V29.S4
+	VSHL $24, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 800(R12)
+	FMOVQ F28, 816(R12)
+	VSHL $16, V31.S4, V29.S4
+	VSHL $16, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 864(R12)
+	FMOVQ F28, 880(R12)
+	VSHL $8, V31.S4, V29.S4
+	VSHL $8, V30.S4, V28.S4
+	WORD $0x4f2807bd // sshr v29.4s, v29.4s, #24
+	WORD $0x4f28079c // sshr v28.4s, v28.4s, #24
+	FMOVQ F29, 928(R12)
+	FMOVQ F28, 944(R12)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F31, 992(R12)
+	FMOVQ F30, 1008(R12)
+	VMOVI $0, V31.B16
+	VMOVI $0, V30.B16
+	VMOVI $0, V29.B16
+	VMOVI $0, V28.B16
+	VMOVI $0, V27.B16
+	VMOVI $0, V26.B16
+	VMOVI $0, V25.B16
+	VMOVI $0, V24.B16
+	VMOVI $0, V23.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V16.B16
+	ADD $320, R7, R13
+	MOVD $8, R17
+
+loop4:
+	PRFM 1024(R13), PLDL1KEEP
+	PRFM 1088(R13), PLDL1KEEP
+	PRFM 1152(R13), PLDL1KEEP
+	PRFM 1216(R13), PLDL1KEEP
+	PRFM 1280(R13), PLDL1KEEP
+	PRFM 1344(R13), PLDL1KEEP
+	PRFM 1408(R13), PLDL1KEEP
+	PRFM 1472(R13), PLDL1KEEP
+	FLDPQ 0(R8), (F15, F14)
+	FLDPQ 0(R9), (F13, F12)
+	FLDPQ 0(R10), (F11, F10)
+	FLDPQ 0(R11), (F9, F8)
+	VMOVI $0, V7.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 0(R13), F3
+	WORD $0x4f8fe067 // sdot v7.4s, v3.16b, v15.4b[0]
+	WORD $0x4f8de066 // sdot v6.4s, v3.16b, v13.4b[0]
+	WORD $0x4f8be065 // sdot v5.4s, v3.16b, v11.4b[0]
+	WORD $0x4f89e064 // sdot v4.4s, v3.16b, v9.4b[0]
+	FMOVQ 64(R13), F3
+	WORD $0x4fafe067 // sdot v7.4s, v3.16b, v15.4b[1]
+	WORD $0x4fade066 // sdot v6.4s, v3.16b, v13.4b[1]
+	WORD $0x4fabe065 // sdot v5.4s, v3.16b, v11.4b[1]
+	WORD $0x4fa9e064 // sdot v4.4s, v3.16b, v9.4b[1]
+	FMOVQ 128(R13), F3
+	WORD $0x4f8fe867 // sdot v7.4s, v3.16b, v15.4b[2]
+	WORD $0x4f8de866 // sdot v6.4s, v3.16b, v13.4b[2]
+	WORD $0x4f8be865 // sdot v5.4s, v3.16b, v11.4b[2]
+	WORD $0x4f89e864 // sdot v4.4s, v3.16b, v9.4b[2]
+	FMOVQ 192(R13), F3
+	WORD $0x4fafe867 // sdot v7.4s, v3.16b, v15.4b[3]
+	WORD $0x4fade866 // sdot v6.4s, v3.16b, v13.4b[3]
+	WORD $0x4fabe865 // sdot v5.4s, v3.16b, v11.4b[3]
+	WORD $0x4fa9e864 // sdot v4.4s, v3.16b, v9.4b[3]
+	FMOVQ 0(R14), F3
+	WORD $0x4ea394ff // mla v31.4s, v7.4s, v3.4s
+	WORD $0x4ea394db // mla v27.4s, v6.4s, v3.4s
+	WORD $0x4ea394b7 // mla v23.4s, v5.4s, v3.4s
+	WORD $0x4ea39493 // mla v19.4s, v4.4s, v3.4s
+	VMOVI $0, V7.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 256(R13), F3
+	WORD $0x4f8ee067 // sdot v7.4s, v3.16b, v14.4b[0]
+	WORD $0x4f8ce066 // sdot v6.4s, v3.16b, v12.4b[0]
+	WORD $0x4f8ae065 // sdot v5.4s, v3.16b, v10.4b[0]
+	WORD $0x4f88e064 // sdot v4.4s, v3.16b, v8.4b[0]
+	FMOVQ 320(R13), F3
+	WORD $0x4faee067 // sdot v7.4s, v3.16b, v14.4b[1]
+	WORD $0x4face066 // sdot v6.4s, v3.16b, v12.4b[1]
+	WORD $0x4faae065 // sdot v5.4s, v3.16b, v10.4b[1]
+	WORD $0x4fa8e064 // sdot v4.4s, v3.16b, v8.4b[1]
+	FMOVQ 384(R13), F3
+	WORD $0x4f8ee867 // sdot v7.4s, v3.16b, v14.4b[2]
+	WORD $0x4f8ce866 // sdot v6.4s, v3.16b, v12.4b[2]
+	WORD $0x4f8ae865 // sdot v5.4s, v3.16b, v10.4b[2]
+	WORD $0x4f88e864 // sdot v4.4s, v3.16b, v8.4b[2]
+	FMOVQ 448(R13), F3
+	WORD $0x4faee867 // sdot v7.4s, v3.16b, v14.4b[3]
+	WORD $0x4face866 // sdot v6.4s, v3.16b, v12.4b[3]
+	WORD $0x4faae865 // sdot v5.4s, v3.16b, v10.4b[3]
+	WORD $0x4fa8e864 // sdot v4.4s, v3.16b, v8.4b[3]
+	FMOVQ 64(R14), F3
+	WORD $0x4ea394ff // mla v31.4s, v7.4s, v3.4s
+	WORD $0x4ea394db // mla v27.4s, v6.4s, v3.4s
+	WORD $0x4ea394b7 // mla v23.4s, v5.4s, v3.4s
+	WORD $0x4ea39493 // mla v19.4s, v4.4s, v3.4s
+	VMOVI $0, V7.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 16(R13), F3
+	WORD $0x4f8fe067 // sdot v7.4s, v3.16b, v15.4b[0]
+	WORD $0x4f8de066 // sdot v6.4s, v3.16b, v13.4b[0]
+	WORD $0x4f8be065 // sdot v5.4s, v3.16b, v11.4b[0]
+	WORD $0x4f89e064 // sdot v4.4s, v3.16b, v9.4b[0]
+	FMOVQ 80(R13), F3
+	WORD $0x4fafe067 // sdot v7.4s, v3.16b, v15.4b[1]
+	WORD $0x4fade066 // sdot v6.4s, v3.16b, v13.4b[1]
+	WORD $0x4fabe065 // sdot v5.4s, v3.16b, v11.4b[1]
+	WORD $0x4fa9e064 // sdot v4.4s, v3.16b, v9.4b[1]
+	FMOVQ 144(R13), F3
+	WORD $0x4f8fe867 // sdot v7.4s, v3.16b, v15.4b[2]
+	WORD $0x4f8de866 // sdot v6.4s, v3.16b, v13.4b[2]
+	WORD $0x4f8be865 // sdot v5.4s, v3.16b, v11.4b[2]
+	WORD $0x4f89e864 // sdot v4.4s, v3.16b, v9.4b[2]
+	FMOVQ 208(R13), F3
+	WORD $0x4fafe867 // sdot v7.4s, v3.16b, v15.4b[3]
+	WORD $0x4fade866 // sdot v6.4s, v3.16b, v13.4b[3]
+	WORD $0x4fabe865 // sdot v5.4s, v3.16b, v11.4b[3]
+	WORD $0x4fa9e864 // sdot v4.4s, v3.16b, v9.4b[3]
+	FMOVQ 16(R14), F3
+	WORD $0x4ea394fe // mla v30.4s, v7.4s, v3.4s
+	WORD $0x4ea394da // mla v26.4s, v6.4s, v3.4s
+	WORD $0x4ea394b6 // mla v22.4s, v5.4s, v3.4s
+	WORD $0x4ea39492 // mla v18.4s, v4.4s, v3.4s
+	VMOVI $0, V7.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 272(R13), F3
+	WORD $0x4f8ee067 // sdot v7.4s, v3.16b, v14.4b[0]
+	WORD $0x4f8ce066 // sdot v6.4s, v3.16b, v12.4b[0]
+	WORD $0x4f8ae065 // sdot v5.4s, v3.16b, v10.4b[0]
+	WORD $0x4f88e064 // sdot v4.4s, v3.16b, v8.4b[0]
+	FMOVQ 336(R13), F3
+	WORD $0x4faee067 // sdot v7.4s, v3.16b, v14.4b[1]
+	WORD $0x4face066 // sdot v6.4s, v3.16b, v12.4b[1]
+	WORD $0x4faae065 // sdot v5.4s, v3.16b, v10.4b[1]
+	WORD $0x4fa8e064 // sdot v4.4s, v3.16b, v8.4b[1]
+	FMOVQ 400(R13), F3
+	WORD $0x4f8ee867 // sdot v7.4s, v3.16b, v14.4b[2]
+	WORD $0x4f8ce866 // sdot v6.4s, v3.16b, v12.4b[2]
+	WORD $0x4f8ae865 // sdot v5.4s, v3.16b, v10.4b[2]
+	WORD $0x4f88e864 // sdot v4.4s, v3.16b, v8.4b[2]
+	FMOVQ 464(R13), F3
+	WORD $0x4faee867 // sdot v7.4s, v3.16b, v14.4b[3]
+	WORD $0x4face866 // sdot v6.4s, v3.16b, v12.4b[3]
+	WORD $0x4faae865 // sdot v5.4s, v3.16b, v10.4b[3]
+	WORD $0x4fa8e864 // sdot v4.4s, v3.16b, v8.4b[3]
+	FMOVQ 80(R14), F3
+	WORD $0x4ea394fe // mla v30.4s, v7.4s, v3.4s
+	WORD $0x4ea394da // mla v26.4s, v6.4s, v3.4s
+	WORD $0x4ea394b6 // mla v22.4s, v5.4s, v3.4s
+	WORD $0x4ea39492 // mla v18.4s, v4.4s, v3.4s
+	VMOVI $0, V7.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 32(R13), F3
+	WORD $0x4f8fe067 // sdot v7.4s, v3.16b, v15.4b[0]
+	WORD $0x4f8de066 // sdot v6.4s, v3.16b, v13.4b[0]
+	WORD $0x4f8be065 // sdot v5.4s, v3.16b, v11.4b[0]
+	WORD $0x4f89e064 // sdot v4.4s, v3.16b, v9.4b[0]
+	FMOVQ 96(R13), F3
+	WORD $0x4fafe067 // sdot v7.4s, v3.16b, v15.4b[1]
+	WORD $0x4fade066 // sdot v6.4s, v3.16b, v13.4b[1]
+	WORD $0x4fabe065 // sdot v5.4s, v3.16b, v11.4b[1]
+	WORD $0x4fa9e064 // sdot v4.4s, v3.16b, v9.4b[1]
+	FMOVQ 160(R13), F3
+	WORD $0x4f8fe867 // sdot v7.4s, v3.16b, v15.4b[2]
+	WORD $0x4f8de866 // sdot v6.4s, v3.16b, v13.4b[2]
+	WORD $0x4f8be865 // sdot v5.4s, v3.16b, v11.4b[2]
+	WORD $0x4f89e864 // sdot v4.4s, v3.16b, v9.4b[2]
+	FMOVQ 224(R13), F3
+	WORD $0x4fafe867 // sdot v7.4s, v3.16b, v15.4b[3]
+	WORD $0x4fade866 // sdot v6.4s, v3.16b, v13.4b[3]
+	WORD $0x4fabe865 // sdot v5.4s, v3.16b, v11.4b[3]
+	WORD $0x4fa9e864 // sdot v4.4s, v3.16b, v9.4b[3]
+	FMOVQ 32(R14), F3
+	WORD $0x4ea394fd // mla v29.4s, v7.4s, v3.4s
+	WORD $0x4ea394d9 // mla v25.4s, v6.4s, v3.4s
+	WORD $0x4ea394b5 // mla v21.4s, v5.4s, v3.4s
+	WORD $0x4ea39491 // mla v17.4s, v4.4s, v3.4s
+	VMOVI $0, V7.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 288(R13), F3
+	WORD $0x4f8ee067 // sdot v7.4s, v3.16b, v14.4b[0]
+	WORD $0x4f8ce066 // sdot v6.4s, v3.16b, v12.4b[0]
+	WORD $0x4f8ae065 // sdot v5.4s, v3.16b, v10.4b[0]
+	WORD $0x4f88e064 // sdot v4.4s, v3.16b, v8.4b[0]
+	FMOVQ 352(R13), F3
+	WORD $0x4faee067 // sdot v7.4s, v3.16b, v14.4b[1]
+	WORD $0x4face066 // sdot v6.4s, v3.16b, v12.4b[1]
+	WORD $0x4faae065 // sdot v5.4s, v3.16b, v10.4b[1]
+	WORD $0x4fa8e064 // sdot v4.4s, v3.16b, v8.4b[1]
+	FMOVQ 416(R13), F3
+	WORD $0x4f8ee867 // sdot v7.4s, v3.16b, v14.4b[2]
+	WORD $0x4f8ce866 // sdot v6.4s, v3.16b, v12.4b[2]
+	WORD $0x4f8ae865 // sdot v5.4s, v3.16b, v10.4b[2]
+	WORD $0x4f88e864 // sdot v4.4s, v3.16b, v8.4b[2]
+	FMOVQ 480(R13), F3
+	WORD $0x4faee867 // sdot v7.4s, v3.16b, v14.4b[3]
+	WORD $0x4face866 // sdot v6.4s, v3.16b, v12.4b[3]
+	WORD $0x4faae865 // sdot v5.4s, v3.16b, v10.4b[3]
+	WORD $0x4fa8e864 // sdot v4.4s, v3.16b, v8.4b[3]
+	FMOVQ 96(R14), F3
+	WORD $0x4ea394fd // mla v29.4s, v7.4s, v3.4s
+	WORD $0x4ea394d9 // mla v25.4s, v6.4s, v3.4s
+	WORD $0x4ea394b5 // mla v21.4s, v5.4s, v3.4s
+	WORD $0x4ea39491 // mla v17.4s, v4.4s, v3.4s
+	VMOVI $0, V7.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V4.B16
+	FMOVQ 48(R13), F3
+	WORD $0x4f8fe067 // sdot v7.4s, v3.16b, v15.4b[0]
+	WORD $0x4f8de066 // sdot v6.4s, v3.16b, v13.4b[0]
+	WORD $0x4f8be065 // sdot v5.4s, v3.16b, v11.4b[0]
+	WORD $0x4f89e064 // sdot v4.4s, v3.16b, v9.4b[0]
+	FMOVQ 112(R13), F3
+	WORD $0x4fafe067 // sdot v7.4s, v3.16b, v15.4b[1]
+	WORD $0x4fade066 // sdot v6.4s, v3.16b, v13.4b[1]
+	WORD $0x4fabe065 // sdot v5.4s, v3.16b, v11.4b[1]
+	WORD $0x4fa9e064 // sdot v4.4s, v3.16b, v9.4b[1]
+	FMOVQ 176(R13), F3
+	WORD $0x4f8fe867 // sdot v7.4s, v3.16b, v15.4b[2]
+	WORD $0x4f8de866 // sdot v6.4s, v3.16b, v13.4b[2]
+	WORD $0x4f8be865 // sdot v5.4s, v3.16b, v11.4b[2]
+	WORD $0x4f89e864 // sdot v4.4s, v3.16b, v9.4b[2]
+	FMOVQ 240(R13), F3
+	WORD $0x4fafe867 // sdot v7.4s, v3.16b, v15.4b[3]
+	WORD $0x4fade866 // sdot v6.4s, v3.16b, v13.4b[3]
+	WORD $0x4fabe865 // sdot v5.4s, v3.16b, v11.4b[3]
+	WORD $0x4fa9e864 // sdot v4.4s, v3.16b, v9.4b[3]
+	FMOVQ 48(R14), F15
+	WORD $0x4eaf94fc // mla v28.4s, v7.4s, v15.4s
+	WORD $0x4eaf94d8 // mla v24.4s, v6.4s, v15.4s
+	WORD $0x4eaf94b4 // mla v20.4s, v5.4s, v15.4s
+	WORD $0x4eaf9490 // mla v16.4s, v4.4s, v15.4s
+	VMOVI $0, V15.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V9.B16
+	FMOVQ 304(R13), F7
+	WORD $0x4f8ee0ef // sdot v15.4s, v7.16b, v14.4b[0]
+	WORD $0x4f8ce0ed // sdot v13.4s, v7.16b, v12.4b[0]
+	WORD $0x4f8ae0eb // sdot v11.4s, v7.16b, v10.4b[0]
+	WORD $0x4f88e0e9 // sdot v9.4s, v7.16b, v8.4b[0]
+	FMOVQ 368(R13), F7
+	WORD $0x4faee0ef // sdot v15.4s, v7.16b, v14.4b[1]
+	WORD $0x4face0ed // sdot v13.4s, v7.16b, v12.4b[1]
+	WORD $0x4faae0eb // sdot v11.4s, v7.16b, v10.4b[1]
+	WORD $0x4fa8e0e9 // sdot v9.4s, v7.16b, v8.4b[1]
+	FMOVQ 432(R13), F7
+	WORD $0x4f8ee8ef // sdot v15.4s, v7.16b, v14.4b[2]
+	WORD $0x4f8ce8ed // sdot v13.4s, v7.16b, v12.4b[2]
+	WORD $0x4f8ae8eb // sdot v11.4s, v7.16b, v10.4b[2]
+	WORD $0x4f88e8e9 // sdot v9.4s, v7.16b, v8.4b[2]
+	FMOVQ 496(R13), F7
+	WORD $0x4faee8ef // sdot v15.4s, v7.16b, v14.4b[3]
+	WORD $0x4face8ed // sdot v13.4s, v7.16b, v12.4b[3]
+	WORD $0x4faae8eb // sdot v11.4s, v7.16b, v10.4b[3]
+	WORD $0x4fa8e8e9 // sdot v9.4s, v7.16b, v8.4b[3]
+	FMOVQ 112(R14), F14
+	WORD $0x4eae95fc // mla v28.4s, v15.4s, v14.4s
+	WORD $0x4eae95b8 // mla v24.4s, v13.4s, v14.4s
+	WORD $0x4eae9574 // mla v20.4s, v11.4s, v14.4s
+	WORD $0x4eae9530 // mla v16.4s, v9.4s, v14.4s
+	ADD $512, R13
+	ADD $128, R14
+	ADD $40, R8
+	ADD $40, R9
+	ADD $40, R10
+	ADD $40, R11
+	SUBS $1, R17
+	BNE loop4
+	FMOVQ 0(R7), F15
+	FMOVS 16(R8), F14
+	WORD $0x4f8e91ee // fmul v14.4s, v15.4s, v14.s[0]
+	FMOVQ 0(R2), F13
+	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
+	VFMLA V14.S4, V31.S4, V13.S4
+	FMOVQ F13, 0(R2)
+	FMOVS 16(R9), F31
+	WORD $0x4f9f91ff // fmul v31.4s, v15.4s, v31.s[0]
+	FMOVQ 0(R3), F14
+	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
+	VFMLA V31.S4, V27.S4, V14.S4
+	FMOVQ F14, 0(R3)
+	FMOVS 16(R10), F31
+	WORD $0x4f9f91ff // fmul v31.4s, v15.4s, v31.s[0]
+	FMOVQ 0(R4), F27
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	VFMLA V31.S4, V23.S4, V27.S4
+	FMOVQ F27, 0(R4)
+	FMOVS 16(R11), F31
+	WORD $0x4f9f91ff // fmul v31.4s, v15.4s, v31.s[0]
+	FMOVQ 0(R5), F27
+	WORD $0x4e21da77 // scvtf v23.4s, v19.4s
+	VFMLA V31.S4, V23.S4, V27.S4
+	FMOVQ F27, 0(R5)
+	FMOVQ 16(R7), F31
+	FMOVS 16(R8), F27
+	WORD $0x4f9b93fb // fmul v27.4s, v31.4s, v27.s[0]
+	FMOVQ 16(R2), F23
+	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
+	VFMLA V27.S4, V30.S4, V23.S4
+	FMOVQ F23, 16(R2)
+	FMOVS 16(R9), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 16(R3), F27
+	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
+	VFMLA V30.S4, V26.S4, V27.S4
+	FMOVQ F27, 16(R3)
+	FMOVS 16(R10), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 16(R4), F27
+	WORD $0x4e21dada // scvtf v26.4s, v22.4s
+	VFMLA V30.S4, V26.S4, V27.S4
+	FMOVQ F27, 16(R4)
+	FMOVS 16(R11), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 16(R5), F30
+	WORD $0x4e21da5b // scvtf v27.4s, v18.4s
+	VFMLA V31.S4, V27.S4, V30.S4
+	FMOVQ F30, 16(R5)
+	FMOVQ 32(R7), F31
+	FMOVS 16(R8), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R2), F27
+	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
+	VFMLA V30.S4, V29.S4, V27.S4
+	FMOVQ F27, 32(R2)
+	FMOVS 16(R9), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R3), F29
+	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
+	VFMLA V30.S4, V27.S4, V29.S4
+	FMOVQ F29, 32(R3)
+	FMOVS 16(R10), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R4), F29
+	WORD $0x4e21dabb // scvtf v27.4s, v21.4s
+	VFMLA V30.S4, V27.S4, V29.S4
+	FMOVQ F29, 32(R4)
+	FMOVS 16(R11), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 32(R5), F30
+	WORD $0x4e21da3d // scvtf v29.4s, v17.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 32(R5)
+	FMOVQ 48(R7), F31
+	FMOVS 16(R8), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R2), F29
+	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
+	VFMLA V30.S4, V28.S4, V29.S4
+	FMOVQ F29, 48(R2)
+	FMOVS 16(R9), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R3), F29
+	WORD $0x4e21db1c // scvtf v28.4s, v24.4s
+	VFMLA V30.S4, V28.S4, V29.S4
+	FMOVQ F29, 48(R3)
+	FMOVS 16(R10), F30
+	WORD $0x4f9e93fe // fmul v30.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R4), F29
+	WORD $0x4e21da9c // scvtf v28.4s, v20.4s
+	VFMLA V30.S4, V28.S4, V29.S4
+	FMOVQ F29, 48(R4)
+	FMOVS 16(R11), F30
+	WORD $0x4f9e93ff // fmul v31.4s, v31.4s, v30.s[0]
+	FMOVQ 48(R5), F30
+	WORD $0x4e21da1d // scvtf v29.4s, v16.4s
+	VFMLA V31.S4, V29.S4, V30.S4
+	FMOVQ F30, 48(R5)
+	MOVD R13, R7
+	ADD $52, R8
+	ADD $52, R9
+	ADD $52, R10
+	ADD $52, R11
+	SUBS $1, R15
+	BNE loop3
+	MOVD wApart+72(FP), R16
+	ADD R16, R0
+	MOVD outApart+80(FP), R16
+	ADD R16, R2
+	ADD R16, R3
+	ADD R16, R4
+	ADD R16, R5
+	SUBS $1, R6
+	BNE loop1
+	RET
+
+// func expandUnpacked256(panel, w, work *byte, blocks int)
+TEXT ·expandUnpacked256(SB), NOSPLIT, $0-32
+	MOVD panel+0(FP), R0
+	MOVD w+8(FP), R1
+	MOVD blocks+24(FP), R2
+
+loop1:
+	PRFM 1024(R1), PLDL1KEEP
+	PRFM 1088(R1), PLDL1KEEP
+	PRFM 1152(R1), PLDL1KEEP
+	PRFM 1216(R1), PLDL1KEEP
+	PRFM 1280(R1), PLDL1KEEP
+	FMOVQ 0(R1), F31
+	FMOVQ F31, 0(R0)
+	FMOVQ 64(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 64(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 128(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 192(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 256(R0)
+	FMOVQ 128(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 320(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 384(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 448(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 512(R0)
+	FMOVQ 192(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 576(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 640(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 704(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 768(R0)
+	FMOVQ 256(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 832(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 896(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 960(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 1024(R0)
+	FMOVQ 16(R1), F31
+	FMOVQ F31, 16(R0)
+	FMOVQ 80(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 80(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 144(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 208(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 272(R0)
+	FMOVQ 144(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 336(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 400(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 464(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 528(R0)
+	FMOVQ 208(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 592(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 656(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 720(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 784(R0)
+	FMOVQ 272(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 848(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 912(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 976(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 1040(R0)
+	FMOVQ 32(R1), F31
+	FMOVQ F31, 32(R0)
+	FMOVQ 96(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 96(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 160(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 224(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 288(R0)
+	FMOVQ 160(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 352(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 416(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 480(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 544(R0)
+	FMOVQ 224(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 608(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 672(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 736(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 800(R0)
+	FMOVQ 288(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 864(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 928(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 992(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 1056(R0)
+	FMOVQ 48(R1), F31
+	FMOVQ F31, 48(R0)
+	FMOVQ 112(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 112(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 176(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 240(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 304(R0)
+	FMOVQ 176(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 368(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 432(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 496(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 560(R0)
+	FMOVQ 240(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 624(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 688(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 752(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 816(R0)
+	FMOVQ 304(R1), F31
+	VSHL $24, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 880(R0)
+	VSHL $16, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 944(R0)
+	VSHL $8, V31.S4, V30.S4
+	WORD $0x4f2807de // sshr v30.4s, v30.4s, #24
+	FMOVQ F30, 1008(R0)
+	WORD $0x4f2807ff // sshr v31.4s, v31.4s, #24
+	FMOVQ F31, 1072(R0)
+	ADD $320, R1
+	ADD $1088, R0
+	MOVD $8, R3
+
+loop2:
+	PRFM 1024(R1), PLDL1KEEP
+	PRFM 1088(R1), PLDL1KEEP
+	PRFM 1152(R1), PLDL1KEEP
+	PRFM 1216(R1), PLDL1KEEP
+	PRFM 1280(R1), PLDL1KEEP
+	PRFM 1344(R1), PLDL1KEEP
+	PRFM 1408(R1), PLDL1KEEP
+	PRFM 1472(R1), PLDL1KEEP
+	FMOVQ 0(R1), F31
+	FMOVQ 16(R1), F30
+	FMOVQ 32(R1), F29
+	FMOVQ 48(R1), F28
+	FMOVQ F31, 0(R0)
+	FMOVQ F30, 16(R0)
+	FMOVQ F29, 32(R0)
+	FMOVQ F28, 48(R0)
+	FMOVQ 64(R1), F31
+	FMOVQ 80(R1), F30
+	FMOVQ 96(R1), F29
+	FMOVQ 112(R1), F28
+	FMOVQ F31, 64(R0)
+	FMOVQ F30, 80(R0)
+	FMOVQ F29, 96(R0)
+	FMOVQ F28, 112(R0)
+	FMOVQ 128(R1), F31
+	FMOVQ 144(R1), F30
+	FMOVQ 160(R1), F29
+	FMOVQ 176(R1), F28
+	FMOVQ F31, 128(R0)
+	FMOVQ F30, 144(R0)
+	FMOVQ F29, 160(R0)
+	FMOVQ F28, 176(R0)
+	FMOVQ 192(R1), F31
+	FMOVQ 208(R1), F30
+	FMOVQ 224(R1), F29
+	FMOVQ 240(R1), F28
+	FMOVQ F31, 192(R0)
+	FMOVQ F30, 208(R0)
+	FMOVQ F29, 224(R0)
+	FMOVQ F28, 240(R0)
+	FMOVQ 256(R1), F31
+	FMOVQ 272(R1), F30
+	FMOVQ 288(R1), F29
+	FMOVQ 304(R1), F28
+	FMOVQ F31, 256(R0)
+	FMOVQ F30, 272(R0)
+	FMOVQ F29, 288(R0)
+	FMOVQ F28, 304(R0)
+	FMOVQ 320(R1), F31
+	FMOVQ 336(R1), F30
+	FMOVQ 352(R1), F29
+	FMOVQ 368(R1), F28
+	FMOVQ F31, 320(R0)
+	FMOVQ F30, 336(R0)
+	FMOVQ F29, 352(R0)
+	FMOVQ F28, 368(R0)
+	FMOVQ 384(R1), F31
+	FMOVQ 400(R1), F30
+	FMOVQ 416(R1), F29
+	FMOVQ 432(R1), F28
+	FMOVQ F31, 384(R0)
+	FMOVQ F30, 400(R0)
+	FMOVQ F29, 416(R0)
+	FMOVQ F28, 432(R0)
+	FMOVQ 448(R1), F31
+	FMOVQ 464(R1), F30
+	FMOVQ 480(R1), F29
+	FMOVQ 496(R1), F28
+	FMOVQ F31, 448(R0)
+	FMOVQ F30, 464(R0)
+	FMOVQ F29, 480(R0)
+	FMOVQ F28, 496(R0)
+	ADD $512, R1
+	ADD $512, R0
+	SUBS $1, R3
+	BNE loop2
+	SUBS $1, R2
+	BNE loop1
+	RET

@@ -28,7 +28,7 @@ func (k Kernel) Unpack(w Matrix, from, to int, s *Scratch) {
 
 // eachTile has each whole tile rewritten from a copy of itself.
 func (k Kernel) eachTile(w Matrix, from, to int, s *Scratch, rewrite func(dst, src []byte)) {
-	if k.fast == nil {
+	if !k.packs() {
 		return
 	}
 	for row := from; row+RowStep <= to; row += RowStep {

@@ -1,6 +1,10 @@
 package matmul
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/weft/weft/internal/quant"
+)
 
 const (
 	lineBytes       = 64       // a cache line, and four bytes from each row of a tile
@@ -14,9 +18,10 @@ type Scratch struct {
 	memory [unsafe.Sizeof(buffers{}) + lineBytes]byte
 	tile   []byte // a copy of the tile that is being packed
 
-	// For the generic tier.
-	block  splitBlock
-	floats [256]float32
+	// What decoders give, for each row of a tile.
+	blocks [RowStep]quant.Block
+	spans  [RowStep][wideLen / spanLen]unpackedSpan
+	floats [RowStep][decodedCols]float32
 }
 
 type buffers struct {

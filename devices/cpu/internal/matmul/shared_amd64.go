@@ -58,6 +58,12 @@ func interleaveQ6_K(tile *byte, rows *byte, stride int, count int)
 //go:noescape
 func interleaveIQ4_XS(tile *byte, rows *byte, stride int, count int)
 
+//go:noescape
+func interleaveUnpacked32(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveUnpacked256(tile *byte, rows *byte, stride int, count int)
+
 // readLimit loads a multiple of 256 bytes, as four streams: more than one keeps memory busier.
 //
 //go:noescape

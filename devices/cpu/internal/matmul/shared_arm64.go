@@ -57,6 +57,12 @@ func interleaveQ6_K(tile, rows *byte, stride, count int)
 func interleaveIQ4_XS(tile, rows *byte, stride, count int)
 
 //go:noescape
+func interleaveUnpacked32(tile, rows *byte, stride, count int)
+
+//go:noescape
+func interleaveUnpacked256(tile, rows *byte, stride, count int)
+
+//go:noescape
 func readLimit(data *byte, size int)
 
 //go:noescape

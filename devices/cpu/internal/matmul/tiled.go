@@ -82,13 +82,14 @@ func (p *product) stretchBlocks(streaming bool) int {
 	if streaming {
 		most = directCols / p.blockLen()
 	}
+	step := int(p.typ.BlockLen()) / p.blockLen() // a decoder takes whole blocks
+	if p.Format() == Float {
+		step = max(step, lineBytes/4) // whole cache lines of activations
+	}
+	most -= most % step
 	blocks := p.w.Cols / p.blockLen()
 	count := (blocks + most - 1) / most
-	length := (blocks + count - 1) / count
-	if p.Format() == Float {
-		return roundUp(length, lineBytes/4) // whole cache lines of activations
-	}
-	return length
+	return roundUp((blocks+count-1)/count, step)
 }
 
 // streamTiles serves small batches, which wait for memory. It cuts the range into
@@ -112,6 +113,13 @@ func (p *product) streamTiles(from, to int) {
 func (p *product) wholeTiles(from, to int) {
 	if p.packed && p.x.Rows <= p.fast.directBatch {
 		p.streamTiles(from, to)
+		return
+	}
+	if p.form != p.typ && p.x.Rows <= p.fast.directBatch && to-from > RowStep {
+		// A small batch stays in the cache anyway, so the weights are read in their order.
+		for row := from; row < to; row += RowStep {
+			p.wholeTiles(row, row+RowStep)
+		}
 		return
 	}
 	blocks, length := p.w.Cols/p.blockLen(), p.stretchBlocks(false)
@@ -146,7 +154,12 @@ func (p *product) partialTile(from, to int) {
 // stage packs a stretch of some rows into the scratch.
 func (p *product) stage(row, rows int, s stretch) *byte {
 	staged := p.scratch.buffers().staged[:]
-	p.interleave(staged, p.w.Data[row*p.w.Stride+s.first*p.blockBytes():], p.w.Stride, rows, s.blocks)
+	weights := p.w.Data[row*p.w.Stride+p.rowBytes(s.first*p.blockLen()):]
+	if p.form == p.typ {
+		p.interleave(staged, weights, p.w.Stride, rows, s.blocks)
+	} else {
+		p.decode(staged, weights, rows, s.blocks*p.blockLen())
+	}
 	return &staged[0]
 }
 

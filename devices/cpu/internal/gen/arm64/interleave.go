@@ -71,6 +71,9 @@ func (v interleaver) wordsIn(first, end int) func(at int) vec {
 
 func (v interleaver) block(t blockType) {
 	narrowBytes := t.scaleBytes + t.groupBytes%4
+	if t.unpacked {
+		narrowBytes = 0
+	}
 	v.narrowFields(t.scaleAt, narrowBytes)
 	if layout.Plain[t.name] != nil {
 		v.recode(t)

@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"strings"
+
+	"github.com/weft/weft/devices/cpu/internal/gen/layout"
 )
 
 // role is the job of a kernel. Package matmul documents them as directFunc and panelFunc.
@@ -35,8 +37,8 @@ func (e entry) String() string {
 	if e.panel != nil {
 		batches = fmt.Sprintf("directBatch: %d,\nexpand: %s,\npanel: threeOrFour(%s)", 2*maxRows, e.expand, strings.Join(e.panel, ", "))
 	}
-	return fmt.Sprintf("graph.%s: {\ninterleave: interleave%[1]s,\ndirect: [...]directFunc{%s},\n%s,\npanelRows: %d,\npanelBlockBytes: %d,\n},\n",
-		e.typeName, strings.Join(e.direct, ", "), batches, maxRows, e.panelBlockBytes)
+	return fmt.Sprintf("%s: {\ninterleave: interleave%s,\ndirect: [...]directFunc{%s},\n%s,\npanelRows: %d,\npanelBlockBytes: %d,\n},\n",
+		layout.TypeConstant(e.typeName), e.typeName, strings.Join(e.direct, ", "), batches, maxRows, e.panelBlockBytes)
 }
 
 // frame is what every kernel has: some activation rows against a tile of weights.

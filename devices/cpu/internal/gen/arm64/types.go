@@ -35,6 +35,8 @@ type blockType struct {
 	scaleAt, groupsAt int
 	hasFifthBits      bool
 
+	// unpacked is set for the forms that decoders give, whose scale is an F32.
+	unpacked bool
 	// expanded is set for the form that a type has in a panel: F32 scale and shift,
 	// 32-bit scales and 16-bit minimums for groups, and signed bytes for values.
 	expanded bool
@@ -65,6 +67,10 @@ var blockTypes = []blockType{
 	{name: "Q6_K", scaleBytes: 2, bits: 6, midpoint: 32, groups: 16, groupBytes: 16, scaleAt: 208, groupsAt: 192,
 		scales: [][]layout.Piece{{whole(2)}, {whole(6)}, {whole(10)}, {whole(14)}}},
 	{name: "IQ4_XS", scaleBytes: 2, bits: 4, levels: nonLinearLevels, groups: 8, groupBytes: 6},
+
+	{name: "Unpacked32", unpacked: true, scaleBytes: 4, bits: 8},
+	{name: "Unpacked256", unpacked: true, scaleBytes: 4, bits: 8, groups: 16, groupBytes: 16,
+		scales: [][]layout.Piece{{whole(4)}, {whole(8)}, {whole(12)}, {whole(16)}}},
 }
 
 func whole(word int) layout.Piece { return layout.Piece{Word: word, Mask: 0xff} }
@@ -97,7 +103,7 @@ func (t blockType) hasShift() bool {
 	if t.expanded {
 		return t.scaleBytes == 8
 	}
-	return t.scaleBytes == 4
+	return t.scaleBytes == 4 && !t.unpacked
 }
 
 func (t blockType) spans() int {

@@ -70,7 +70,7 @@ func (q quarter) steps(span mem) func(step int) vec {
 // factor is the scale (0) or the shift (1).
 func (q quarter) factor(which int) vec {
 	switch {
-	case q.t.expanded:
+	case q.t.expanded || q.t.unpacked:
 		return q.load(q.field(4*which, 4))
 	case q.t.scaleBytes > 1:
 		return q.fcvtl(0, q.loadLow(8, q.field(2*which, 2)))

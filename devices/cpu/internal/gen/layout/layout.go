@@ -2,6 +2,17 @@
 // the twin of layout.go in package matmul, which explains it.
 package layout
 
+import "strings"
+
+// TypeConstant is how package matmul spells a type. The forms that decoders give
+// are its own constants.
+func TypeConstant(name string) string {
+	if strings.HasPrefix(name, "Unpacked") {
+		return strings.ToLower(name)
+	}
+	return "graph." + name
+}
+
 // Place is a bit of each byte of a word.
 type Place struct{ Word, Bit int }
 

@@ -52,6 +52,10 @@ func (a *assembler) interleavers() {
 }
 
 func (v interleaver) block(t blockType) {
+	if t.unpacked {
+		v.wordRange(v.tile, 0, t.bytes())
+		return
+	}
 	v.narrowFields(t.scaleAt, 0, t.scaleBytes)
 	if layout.Plain[t.name] != nil {
 		v.recode(t)

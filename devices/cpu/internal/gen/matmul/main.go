@@ -14,6 +14,8 @@ import (
 
 	"github.com/mmcloughlin/avo/pass"
 	"github.com/mmcloughlin/avo/printer"
+
+	"github.com/weft/weft/devices/cpu/internal/gen/layout"
 )
 
 const destination = "../matmul"
@@ -74,8 +76,8 @@ type entry struct {
 
 // String is Go source for a row of the table.
 func (e entry) String() string {
-	return fmt.Sprintf("graph.%s: {\ninterleave: %s,\ndirect: [...]directFunc{%s},\ndirectBatch: %d,\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelStep: %d,\npanelBlockBytes: %d,\n},\n",
-		e.typeName, interleaveName(e.typeName), strings.Join(e.direct, ", "), e.directBatch, e.expand, e.panel, e.panelRows, e.panelStep, e.panelBlockBytes)
+	return fmt.Sprintf("%s: {\ninterleave: %s,\ndirect: [...]directFunc{%s},\ndirectBatch: %d,\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelStep: %d,\npanelBlockBytes: %d,\n},\n",
+		layout.TypeConstant(e.typeName), interleaveName(e.typeName), strings.Join(e.direct, ", "), e.directBatch, e.expand, e.panel, e.panelRows, e.panelStep, e.panelBlockBytes)
 }
 
 func (a *assembler) write(name, table string) {

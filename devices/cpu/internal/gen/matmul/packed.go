@@ -149,6 +149,9 @@ func (p *packed) groupScale(span, group, v int) op.Op {
 }
 
 func (p *packed) scale(v int) op.Op {
+	if p.unpacked {
+		return fields{p, v}.at(0)
+	}
 	if p.scaleBytes > 1 {
 		return p.do(p.VCVTPH2PS, fields{p, v}.narrowAt(0, 2))
 	}

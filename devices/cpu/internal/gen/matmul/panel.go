@@ -18,8 +18,14 @@ type panel struct {
 func (p *panel) line(n, v int) op.Mem { return p.vectorOf(p.at.Offset(n*lineBytes), v) }
 
 func (p *panel) spanLines() int    { return p.groupsPerSpan + stepsPerSpan }
-func (p *panel) trailerLines() int { return (p.scaleBytes+1)/2 + p.minPairs() }
 func (p *panel) blockBytes() int   { return (p.spans*p.spanLines() + p.trailerLines()) * lineBytes }
+
+func (p *panel) trailerLines() int {
+	if p.hasShift() {
+		return 2 + p.minPairs()
+	}
+	return 1
+}
 
 func (p *panel) block(start func(), span func(int), passed func(int), finish func()) {
 	start()

@@ -19,6 +19,8 @@ type blockType struct {
 	spans      int
 	scaleBytes int // 1 for an exponent, 2 for an F16, 4 for an F16 and a shift
 	groupBytes int
+	// unpacked is set for the forms that decoders give, whose scale is an F32.
+	unpacked bool
 
 	bits   int    // of a value
 	levels []int8 // if set, a value picks one of these
@@ -96,11 +98,17 @@ var blockTypes = []blockType{
 		groupsAt: 4},
 	{name: "Q6_K", spans: 8, scaleBytes: 2, groupBytes: 16, bits: 6, midpoint: 32,
 		runs:          centredHalves(run{}, 1),
-		groupsPerSpan: 2, groupScales: scalesQ6K,
+		groupsPerSpan: 2, groupScales: byteGroups,
 		scaleAt: 208, groupsAt: 192},
 	{name: "IQ4_XS", spans: 8, scaleBytes: 2, groupBytes: 6, bits: 4, midpoint: 128, levels: nonLinearLevels, signed: true,
 		runs: centredHalves(run{centreTimes: 4}, 0), narrowRuns: nibbleSpan,
 		groupsPerSpan: 1, groupScales: scalesIQ4XS},
+
+	{name: "Unpacked32", unpacked: true, spans: 1, scaleBytes: 4, bits: 8, midpoint: 128, signed: true,
+		runs: []run{{steps: inOrder, centreAt: layout.NarrowCentre8At, centreTimes: 16}}, narrowRuns: []run{{steps: inOrder}}},
+	{name: "Unpacked256", unpacked: true, spans: 8, scaleBytes: 4, groupBytes: 16, bits: 8, midpoint: 128, signed: true,
+		runs: centredHalves(run{centreTimes: 4}, 1), narrowRuns: []run{{steps: inOrder[:4]}, {steps: inOrder[4:], group: 1}},
+		groupsPerSpan: 2, groupScales: byteGroups},
 }
 
 // centredHalves is a run like r for each 16 values of a wide span.
@@ -112,7 +120,7 @@ func centredHalves(r run, secondGroup int) []run {
 }
 
 // hasShift is set if a second F16 follows the scale: an offset, or the scale of groupMins.
-func (t blockType) hasShift() bool { return t.scaleBytes == 4 }
+func (t blockType) hasShift() bool { return t.scaleBytes == 4 && !t.unpacked }
 
 func (t blockType) headerBytes() int { return t.scaleBytes + t.groupBytes }
 func (t blockType) spanBytes() int   { return spanLen * t.bits / 8 }
@@ -177,7 +185,13 @@ func sixBitGroups(which int) func(fields) []op.Op {
 	}
 }
 
-func scalesQ6K(f fields) []op.Op { return []op.Op{f.at(2), f.at(6), f.at(10), f.at(14)} }
+// byteGroups finds scales that are a byte each.
+func byteGroups(f fields) (fours []op.Op) {
+	for at := f.scaleBytes; at < f.headerBytes(); at += 4 {
+		fours = append(fours, f.at(at))
+	}
+	return fours
+}
 
 func scalesIQ4XS(f fields) (fours []op.Op) {
 	low, high := f.load(f.at(4)), f.do(f.VPMOVZXWD, f.narrowAt(2, 2))
