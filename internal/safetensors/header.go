@@ -27,24 +27,43 @@ type Entry struct {
 	Range [2]int64 `json:"data_offsets"`
 }
 
-// Tensor describes the entry, without a source. Files often carry masks and
-// counters of other types, so a tensor is refused only when it is wanted.
+// Tensor describes an entry that needs no conversion, without a source.
+// Files often carry masks of other types, so a tensor is refused only when it is wanted.
 func (e Entry) Tensor(name string) (Tensor, error) {
 	typ, ok := types[e.DType]
 	if !ok {
-		return Tensor{}, fmt.Errorf("tensor %q has type %q, which weft cannot read: use an F32, F16 or BF16 checkpoint, or a GGUF file", name, e.DType)
+		return Tensor{}, fmt.Errorf("tensor %q has type %q, which weft cannot read: use an F32, F16, BF16 or FP8 (E4M3) checkpoint, or a GGUF file", name, e.DType)
 	}
-	t := Tensor{Name: name, Type: typ, Shape: slices.Clone(e.Shape)}
-	if slices.Reverse(t.Shape); len(t.Shape) == 0 {
-		t.Shape = []int64{1}
-	}
-	if err := t.Check(); err != nil {
+	if err := e.check(name, typ.BlockBytes()); err != nil {
 		return Tensor{}, err
 	}
-	if size := e.Range[1] - e.Range[0]; size != t.Bytes() {
-		return Tensor{}, fmt.Errorf("tensor %q has %d bytes and its shape needs %d: download the file again", name, size, t.Bytes())
+	return Tensor{Name: name, Type: typ, Shape: reversed(e.Shape)}, nil
+}
+
+// check reports an impossible shape, or one that the data does not fill.
+func (e Entry) check(name string, elementBytes int64) error {
+	const maxLen = 1 << 42
+	n := int64(1)
+	for _, d := range e.Shape {
+		if d < 1 || d > maxLen/n {
+			return fmt.Errorf("tensor %q has the impossible shape %v", name, e.Shape)
+		}
+		n *= d
 	}
-	return t, nil
+	if size := e.Range[1] - e.Range[0]; size != n*elementBytes {
+		return fmt.Errorf("tensor %q has %d bytes and its shape needs %d: download the file again", name, size, n*elementBytes)
+	}
+	return nil
+}
+
+// reversed puts a checked shape in ggml's order, with one to four dimensions.
+// Further ones are folded into the outermost.
+func reversed(shape []int64) []int64 {
+	dims := []int64{1, 1, 1, 1}[:min(max(len(shape), 1), graph.MaxRank)]
+	for i, d := range slices.Backward(shape) {
+		dims[min(len(shape)-1-i, graph.MaxRank-1)] *= d
+	}
+	return dims
 }
 
 // ReadHeader parses the header of a file of the given size, in two reads.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/gguf/tensorfile"
 )
 
@@ -26,6 +27,12 @@ type File struct {
 type located struct {
 	Entry
 	shard *tensorfile.File
+	// scales is set for quantised weights, whose scales were a tensor of their own.
+	scales *located
+}
+
+func (e located) section() graph.FileSource {
+	return e.shard.Section(e.Range[0], e.Range[1]-e.Range[0])
 }
 
 // Open reads the header of one file. The tensors' sources work until Close.
@@ -34,6 +41,7 @@ func Open(path string) (*File, error) {
 	if err := f.add(path); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
+	f.foldScales()
 	return f, nil
 }
 
@@ -61,6 +69,7 @@ func OpenFolder(dir string) (*File, error) {
 			return nil, errors.Join(err, f.Close())
 		}
 	}
+	f.foldScales()
 	return f, nil
 }
 
@@ -97,12 +106,13 @@ func (f *File) add(path string) error {
 		if other, taken := f.entries[name]; taken {
 			return fmt.Errorf("tensor %q is in both %s and %s: download the shards again", name, other.shard.Name(), path)
 		}
-		f.entries[name] = located{e, shard}
+		f.entries[name] = located{Entry: e, shard: shard}
 	}
 	return nil
 }
 
-// Names lists the tensors in alphabetical order.
+// Names lists the tensors in alphabetical order. Quantised weights and their scales
+// are one tensor, under the name that the weights have when they are not quantised.
 func (f *File) Names() []string { return slices.Sorted(maps.Keys(f.entries)) }
 
 // Tensor returns the tensor with the given name.
@@ -111,12 +121,25 @@ func (f *File) Tensor(name string) (Tensor, error) {
 	if !ok {
 		return Tensor{}, fmt.Errorf("%s has no tensor %q", f.path, name)
 	}
-	t, err := e.Tensor(name)
+	t, err := e.read(name)
 	if err != nil {
 		return Tensor{}, fmt.Errorf("%s: %w", e.shard.Name(), err)
 	}
-	t.Source = e.shard.Section(e.Range[0], t.Bytes())
 	return t, nil
+}
+
+func (e located) read(name string) (Tensor, error) {
+	switch {
+	case e.DType == "F8_E4M3":
+		return readFP8(name, e)
+	case e.scales != nil:
+		return readMXFP4(name, e)
+	case e.DType == "I64":
+		return readI64(name, e)
+	}
+	t, err := e.Tensor(name)
+	t.Source = e.section()
+	return t, err
 }
 
 // Close closes every shard.
