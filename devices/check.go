@@ -10,8 +10,8 @@ import (
 // node, and each weight and state is placed wholly inside a buffer.
 func Check(info Info, g *graph.Graph, placed map[string]Placement) error {
 	for _, n := range g.Nodes() {
-		if !info.Supports(n) {
-			return fmt.Errorf("%s on %s data is %w %s", n, OperandType(n), ErrUnsupported, info.Name)
+		if lacking := info.Lacks(n); lacking != "" {
+			return fmt.Errorf("%s on %s data is %w %s, which lacks %s", n, OperandType(n), ErrUnsupported, info.Name, lacking)
 		}
 		if !n.Resident() {
 			continue

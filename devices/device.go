@@ -89,7 +89,7 @@ var (
 	// ErrIndex means that a run met an index out of range. The program still works,
 	// but the run may have changed some state.
 	ErrIndex = errors.New("an index is out of range")
-	// ErrUnsupported means that a graph needs what [Info.Ops] does not list.
+	// ErrUnsupported means that a graph needs what [Info.Ops] or [Info.Features] does not list.
 	ErrUnsupported = errors.New("not supported by the device")
 	// ErrLost means that the device, and all that it held, can no longer be used.
 	ErrLost = errors.New("the device was lost")
@@ -108,18 +108,37 @@ type Info struct {
 	// Ops holds, for each operation of the graph.Compute family that the device
 	// runs, the types that it takes: see [OperandType].
 	Ops map[graph.Op][]graph.Type `json:"ops"`
+	// Features lists the options of those operations that the device has too.
+	Features []graph.Feature `json:"features,omitempty"`
 }
 
 // Supports reports whether the device can hold or compute n.
 func (i Info) Supports(n *graph.Node) bool {
-	return n.Op().Family() != graph.Compute || slices.Contains(i.Ops[n.Op()], OperandType(n))
+	return i.Lacks(n) == ""
+}
+
+// Lacks names what the device lacks to compute n, such as "matmul on q4_0" or
+// "attention.sinks". It is empty if the device supports n.
+func (i Info) Lacks(n *graph.Node) string {
+	if n.Op().Family() != graph.Compute {
+		return ""
+	}
+	if t := OperandType(n); !slices.Contains(i.Ops[n.Op()], t) {
+		return string(n.Op()) + " on " + t.String()
+	}
+	for _, feature := range n.Features() {
+		if !slices.Contains(i.Features, feature) {
+			return string(feature)
+		}
+	}
+	return ""
 }
 
 // OperandType is the type that [Info.Ops] must list for a node of the
 // graph.Compute family: that of attention's cache, or else of the first operand.
 func OperandType(n *graph.Node) graph.Type {
 	if n.Op() == graph.OpAttention {
-		return n.Operands()[graph.AttentionCache].Type()
+		return n.AttentionOperand(graph.AttentionCache).Type()
 	}
 	return n.Operands()[0].Type()
 }

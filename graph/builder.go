@@ -87,8 +87,9 @@ func (b *Builder) Input(name string, t Type, dims ...Dim) *Tensor {
 }
 
 // State declares a tensor that starts as zeros and keeps its value between runs.
-// [Tensor.SetRows], [Tensor.QuantizeRows] and [Builder.Attention] change it in
-// place, in the order in which they were added. Its size must be fixed.
+// [Tensor.SetRows], [Tensor.QuantizeRows], [Builder.Attention] and the recurrent
+// operations change it in place, in the order in which they were added.
+// Its size must be fixed.
 func (b *Builder) State(name string, t Type, dims ...Dim) *Tensor {
 	return b.add(OpState, name, Attrs{Type: t, Shape: dims}, nil)
 }
@@ -127,7 +128,7 @@ func (b *Builder) Output(name string, x *Tensor) { b.add(OpOutput, name, Attrs{}
 func (b *Builder) Apply(op Op, attrs Attrs, operands ...*Tensor) *Tensor {
 	// Only state and copies are changed in place, so that other readers of a
 	// tensor see it unchanged.
-	if i, ok := opTable[op].written(); ok && i < len(operands) {
+	if i, ok := opTable[op].written(attrs); ok && i < len(operands) {
 		if x := operands[i]; x != nil && x.node != nil && x.node.root.op != OpState {
 			operands = slices.Clone(operands)
 			operands[i] = b.Apply(OpCopy, Attrs{Type: x.node.typ}, x)
@@ -206,7 +207,7 @@ func (b *Builder) attach(n *Node, rule opRule, operands []*Tensor) error {
 			return fmt.Errorf("operand %d is not a tensor of this graph", i)
 		}
 		operand := x.node
-		at, writes := rule.written()
+		at, writes := rule.written(n.attrs)
 		if writes && i == at && (operand.root.op != OpState && operand.op != OpCopy || !operand.contiguousRows()) {
 			return errors.New("it can write only to a copy, or to state with contiguous rows")
 		}
@@ -250,13 +251,14 @@ func (a Attrs) check(allowed []string) error {
 		{"start", a.Start != 0}, {"count", a.Count != 0}, {"scale", a.Scale != 0}, {"bias", a.Bias != 0},
 		{"epsilon", a.Epsilon != 0}, {"halves", a.Halves}, {"window", a.Window != 0},
 		{"bidirectional", a.Bidirectional}, {"kernel", len(a.Kernel) > 0}, {"padding", len(a.Padding) > 0},
-		{"dilation", len(a.Dilation) > 0},
+		{"dilation", len(a.Dilation) > 0}, {"soft_cap", a.SoftCap != 0}, {"latent", a.Latent != 0}, {"shared", a.Shared},
+		{"sinks", a.Sinks}, {"last", a.Last}, {"tiled", a.Tiled},
 	} {
 		if f.set && !slices.Contains(allowed, f.name) {
 			return fmt.Errorf("it has no attribute %q", f.name)
 		}
 	}
-	if sum := float64(a.Scale) + float64(a.Bias) + float64(a.Epsilon); math.IsNaN(sum) || math.IsInf(sum, 0) {
+	if sum := float64(a.Scale) + float64(a.Bias) + float64(a.Epsilon) + float64(a.SoftCap); math.IsNaN(sum) || math.IsInf(sum, 0) {
 		return errors.New("its attributes must be finite numbers")
 	}
 	return nil

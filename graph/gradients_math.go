@@ -1,7 +1,5 @@
 package graph
 
-import "math"
-
 // The gradient rules of the operations that calculate.
 
 func backAdd(s pullback, i int) *Tensor { return summed(s.g, s.shape(i)) }
@@ -23,42 +21,12 @@ func backDiv(s pullback, i int) *Tensor {
 }
 
 func backScale(s pullback, _ int) *Tensor { return s.g.Scale(s.n.attrs.Scale, 0) }
-func backSqrt(s pullback, _ int) *Tensor  { return s.g.Div(s.out()).Scale(0.5, 0) }
-func backExp(s pullback, _ int) *Tensor   { return s.g.Mul(s.out()) }
-func backStep(s pullback, _ int) *Tensor  { return filled(s.g, 0) }
-func backReLU(s pullback, _ int) *Tensor  { return s.g.Mul(s.out().Step()) }
-func backTanh(s pullback, _ int) *Tensor  { return s.g.Mul(squared(s.out()).Scale(-1, 1)) }
 
 func squared(x *Tensor) *Tensor { return x.Mul(x) }
 
-func backErf(s pullback, _ int) *Tensor {
-	return s.g.Mul(squared(s.in(0)).Scale(-1, 0).Exp().Scale(2/math.SqrtPi, 0))
-}
-
-func backGELU(s pullback, _ int) *Tensor {
-	const linear, cubic = math.Sqrt2 / math.SqrtPi, 0.044715 * math.Sqrt2 / math.SqrtPi
-	x := s.in(0)
-	square := squared(x)
-	t := x.Mul(square.Scale(cubic, linear)).Tanh()
-	bend := x.Mul(squared(t).Scale(-0.5, 0.5)).Mul(square.Scale(3*cubic, linear))
-	return s.g.Mul(t.Scale(0.5, 0.5).Add(bend))
-}
-
-func backGELUErf(s pullback, _ int) *Tensor {
-	x := s.in(0)
-	density := squared(x).Scale(-0.5, 0).Exp().Scale(1/(math.Sqrt2*math.SqrtPi), 0)
-	return s.g.Mul(x.Scale(1/math.Sqrt2, 0).Erf().Scale(0.5, 0.5).Add(x.Mul(density)))
-}
-
-func backSiLU(s pullback, _ int) *Tensor {
-	x := s.in(0)
-	sigmoid := x.Scale(0.5, 0).Tanh().Scale(0.5, 0.5)
-	return s.g.Mul(sigmoid.Add(x.SwiGLU(sigmoid.Scale(-1, 1))))
-}
-
 func backSwiGLU(s pullback, i int) *Tensor {
 	if i == 0 {
-		return backSiLU(s, 0).Mul(s.in(1))
+		return backSiLU(s.g, s.in(0), nil).Mul(s.in(1))
 	}
 	return s.in(0).SwiGLU(s.g)
 }

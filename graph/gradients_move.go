@@ -71,8 +71,15 @@ func backConcat(s pullback, i int) *Tensor {
 }
 
 func backGetRows(s pullback, _ int) *Tensor {
-	columns := s.g.Transpose()
-	return columns.Scatter(repeated(s.in(1), columns.Shape()), s.shape(0)[1]).Transpose()
+	g, indices := s.g, s.in(1)
+	if shape := s.shape(1); shape.Rank() > 1 {
+		if !shape[0].fixed() || !shape[1].fixed() {
+			return s.refuse("its indices are a matrix with a parameter: give a vector of them")
+		}
+		g, indices = g.Reshape(s.n.shape[0], shape[0]*shape[1]), indices.Reshape(shape[0]*shape[1])
+	}
+	columns := g.Transpose()
+	return columns.Scatter(repeated(indices, columns.Shape()), s.shape(0)[1]).Transpose()
 }
 
 func backSetRows(s pullback, i int) *Tensor {

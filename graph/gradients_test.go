@@ -104,26 +104,18 @@ var functions = map[string]func(p *probe) tensor{
 	"concat":           func(p *probe) tensor { return p.x(2, p.rows).Concat(p.x(3, p.rows), 0).Concat(p.x(5, p.rows, 2), 2) },
 	"get_rows":         func(p *probe) tensor { return p.x(3, 4).GetRows(p.indices(3, 9)) },
 	"get_rows/batch":   func(p *probe) tensor { return p.x(3, 4).GetRows(p.indices(2, p.rows)) },
+	"get_rows/matrix":  func(p *probe) tensor { return p.x(3, 4).GetRows(p.indices(4, 2, 5)) },
 	"set_rows":         func(p *probe) tensor { return p.x(3, 5).SetRows(p.x(3, 7), p.indices(3, 7)) },
 	"set_rows/batch":   func(p *probe) tensor { return p.x(1, 5).SetRows(p.x(1, p.rows), p.indices(2, p.rows)) },
 	"gather":           func(p *probe) tensor { return p.x(4, p.rows).Gather(p.indices(4, 6, p.rows)) },
 	"gather/top":       func(p *probe) tensor { x := p.x(6, p.rows); return x.Gather(x.TopK(2)) },
 	"scatter":          func(p *probe) tensor { return p.x(6, p.rows).Scatter(p.indices(4, 6, p.rows), 5) },
 
-	"add":      func(p *probe) tensor { return p.x(4, 1, 2).Add(p.x(1, p.rows, 1, 2)) },
-	"sub":      func(p *probe) tensor { return p.x(4, p.rows).Sub(p.x(4)).Sub(p.x(1)) },
-	"mul":      func(p *probe) tensor { x := p.x(4, p.rows); return p.x(1, p.rows).Mul(x).Mul(x) },
-	"div":      func(p *probe) tensor { return p.x(4, 1, 2).Div(p.positive(1, p.rows)) },
-	"sqrt":     func(p *probe) tensor { return p.positive(9).Sqrt() },
-	"exp":      func(p *probe) tensor { return p.x(9).Exp() },
-	"erf":      func(p *probe) tensor { return p.x(9).Erf() },
-	"step":     func(p *probe) tensor { x := p.x(9); return x.Step().Add(x) },
-	"relu":     func(p *probe) tensor { return p.x(9).ReLU() },
-	"gelu":     func(p *probe) tensor { return p.x(19).GELU() },
-	"gelu_erf": func(p *probe) tensor { return p.x(19).GELUErf() },
-	"silu":     func(p *probe) tensor { return p.x(19).SiLU() },
-	"tanh":     func(p *probe) tensor { return p.x(9).Tanh() },
-	"swiglu":   func(p *probe) tensor { return p.x(5, p.rows).SwiGLU(p.x(5, p.rows)) },
+	"add":    func(p *probe) tensor { return p.x(4, 1, 2).Add(p.x(1, p.rows, 1, 2)) },
+	"sub":    func(p *probe) tensor { return p.x(4, p.rows).Sub(p.x(4)).Sub(p.x(1)) },
+	"mul":    func(p *probe) tensor { x := p.x(4, p.rows); return p.x(1, p.rows).Mul(x).Mul(x) },
+	"div":    func(p *probe) tensor { return p.x(4, 1, 2).Div(p.positive(1, p.rows)) },
+	"swiglu": func(p *probe) tensor { return p.x(5, p.rows).SwiGLU(p.x(5, p.rows)) },
 
 	"sum":        func(p *probe) tensor { return p.x(5, p.rows, 2).Sum() },
 	"mean":       func(p *probe) tensor { return p.x(5, p.rows).Mean() },
@@ -215,6 +207,21 @@ func (p *probe) slope(run func(map[string]graph.Data) []graph.Data, name string,
 	}
 	p.inputs[name] = original
 	return slope
+}
+
+// Each function of one element has a case. Adding x gives a flat one a slope to compare.
+func init() {
+	for _, op := range graph.Ops() {
+		if f := op.Formula(); f != nil {
+			functions[string(op)] = func(p *probe) tensor {
+				x := p.x(19)
+				if math.IsNaN(f(-1)) {
+					x = x.Scale(1, 3)
+				}
+				return p.Apply(op, graph.Attrs{}, x).Add(x)
+			}
+		}
+	}
 }
 
 func TestGradientsAgreeWithFiniteDifferences(t *testing.T) {

@@ -7,5 +7,6 @@ const (
 	MaxTensorBytes = 1 << 38
 	MaxNameLen     = 256  // bytes in a name or a place
 	MaxTopK        = 1024 // the count of [Tensor.TopK]
-	MaxHeadSize    = 512  // of [Builder.Attention]
+	MaxHeadSize    = 1024 // of [Builder.Attention] and [Builder.LinearAttention]
+	MaxConvKernel  = 16   // of [Builder.CausalConv]
 )

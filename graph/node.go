@@ -71,7 +71,7 @@ func (n *Node) Resident() bool { return n.op == OpWeight || n.op == OpState }
 
 // Written is the operand that n changes in place, or nil.
 func (n *Node) Written() *Node {
-	if i, ok := opTable[n.op].written(); ok {
+	if i, ok := opTable[n.op].written(n.attrs); ok {
 		return n.operands[i]
 	}
 	return nil

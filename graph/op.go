@@ -30,23 +30,14 @@ const (
 	OpScatter      Op = "scatter"
 	OpSteer        Op = "steer"
 
-	OpAdd     Op = "add"
-	OpSub     Op = "sub"
-	OpMul     Op = "mul"
-	OpDiv     Op = "div"
-	OpScale   Op = "scale"
-	OpSqrt    Op = "sqrt"
-	OpExp     Op = "exp"
-	OpErf     Op = "erf"
-	OpStep    Op = "step"
-	OpClamp   Op = "clamp"
-	OpRound   Op = "round"
-	OpReLU    Op = "relu"
-	OpGELU    Op = "gelu"
-	OpGELUErf Op = "gelu_erf"
-	OpSiLU    Op = "silu"
-	OpTanh    Op = "tanh"
-	OpSwiGLU  Op = "swiglu"
+	OpAdd    Op = "add"
+	OpSub    Op = "sub"
+	OpMul    Op = "mul"
+	OpDiv    Op = "div"
+	OpScale  Op = "scale"
+	OpClamp  Op = "clamp"
+	OpRound  Op = "round"
+	OpSwiGLU Op = "swiglu"
 
 	OpSum       Op = "sum"
 	OpMean      Op = "mean"
@@ -63,6 +54,8 @@ const (
 	OpRoPE            Op = "rope"
 	OpAttention       Op = "attention"
 	OpMaskedAttention Op = "masked_attention"
+	OpCausalConv      Op = "causal_conv"
+	OpLinearAttention Op = "linear_attention"
 
 	OpIm2Col  Op = "im2col"
 	OpCol2Im  Op = "col2im"
@@ -88,7 +81,13 @@ type Attrs struct {
 	Halves  bool    `msgpack:"halves,omitempty"`
 	Window  int64   `msgpack:"window,omitempty"`
 
-	Bidirectional bool `msgpack:"bidirectional,omitempty"`
+	Bidirectional bool    `msgpack:"bidirectional,omitempty"`
+	SoftCap       float32 `msgpack:"soft_cap,omitempty"`
+	Latent        int64   `msgpack:"latent,omitempty"`
+	Shared        bool    `msgpack:"shared,omitempty"` // attention has no keys and values
+	Sinks         bool    `msgpack:"sinks,omitempty"`  // attention has that operand
+	Last          bool    `msgpack:"last,omitempty"`   // attention has that operand
+	Tiled         bool    `msgpack:"tiled,omitempty"`
 
 	Kernel   []int64 `msgpack:"kernel,omitempty"`
 	Padding  []int64 `msgpack:"padding,omitempty"`
@@ -128,7 +127,9 @@ type opRule struct {
 	layout   layout
 	anyType  bool // the first operand may have any type, not only F32
 	lists    bool // operands may be empty while the result is not
-	writes   int  // 1 + the index of the operand changed in place
+	// writes gives the index of the operand that is changed in place, if one is.
+	writes  func(Attrs) (int, bool)
+	formula func(float64) float64 // of a function of one element
 	// infer checks the operands and sets the node's type and shape, and for an
 	// alias its root, offset and strides.
 	infer func(n *Node) error
@@ -137,7 +138,12 @@ type opRule struct {
 	whyNone  string
 }
 
-func (r opRule) written() (int, bool) { return r.writes - 1, r.writes > 0 }
+func (r opRule) written(attrs Attrs) (int, bool) {
+	if r.writes == nil {
+		return 0, false
+	}
+	return r.writes(attrs)
+}
 
 func kernel(operands int, infer func(*Node) error, attrs ...string) opRule {
 	return opRule{family: Compute, min: operands, max: operands, infer: infer, attrs: attrs}
@@ -147,11 +153,16 @@ func alias(l layout, infer func(*Node) error, attrs ...string) opRule {
 	return opRule{family: Alias, min: 1, max: 1, layout: l, anyType: true, infer: infer, attrs: attrs}
 }
 
-func (r opRule) optional(n int) opRule    { r.max += n; return r }
-func (r opRule) ofAnyType() opRule        { r.anyType = true; return r }
-func (r opRule) ofLists() opRule          { r.lists = true; return r }
-func (r opRule) strided() opRule          { r.layout = anyStrides; return r }
-func (r opRule) writing(index int) opRule { r.writes = index + 1; return r }
+func (r opRule) optional(n int) opRule { r.max += n; return r }
+func (r opRule) ofAnyType() opRule     { r.anyType = true; return r }
+func (r opRule) ofLists() opRule       { r.lists = true; return r }
+func (r opRule) strided() opRule       { r.layout = anyStrides; return r }
+
+func (r opRule) writing(index int) opRule {
+	return r.writingBy(func(Attrs) (int, bool) { return index, true })
+}
+
+func (r opRule) writingBy(writes func(Attrs) (int, bool)) opRule { r.writes = writes; return r }
 
 func (r opRule) back(g gradientRule) opRule   { r.gradient = g; return r }
 func (r opRule) noGradient(why string) opRule { r.whyNone = why; return r }
@@ -182,23 +193,14 @@ func init() {
 		OpScatter:      kernel(2, inferScatter, "shape").back(backScatter),
 		OpSteer:        kernel(5, inferSteer, "start").ofLists().noGradient("it is for sampling, so take the loss before it"),
 
-		OpAdd:     kernel(2, inferBroadcast).back(backAdd),
-		OpSub:     kernel(2, inferBroadcast).back(backSub),
-		OpMul:     kernel(2, inferBroadcast).back(backMul),
-		OpDiv:     kernel(2, inferBroadcast).back(backDiv),
-		OpScale:   kernel(1, inferSame, "scale", "bias").back(backScale),
-		OpSqrt:    kernel(1, inferSame).back(backSqrt),
-		OpExp:     kernel(1, inferSame).back(backExp),
-		OpErf:     kernel(1, inferSame).back(backErf),
-		OpStep:    kernel(1, inferSame).back(backStep),
-		OpClamp:   kernel(2, inferClamp).noGradient("build the bounds from relu"),
-		OpRound:   kernel(1, inferRound).noGradient("its result is indices"),
-		OpReLU:    kernel(1, inferSame).back(backReLU),
-		OpGELU:    kernel(1, inferSame).back(backGELU),
-		OpGELUErf: kernel(1, inferSame).back(backGELUErf),
-		OpSiLU:    kernel(1, inferSame).back(backSiLU),
-		OpTanh:    kernel(1, inferSame).back(backTanh),
-		OpSwiGLU:  kernel(2, inferSame).back(backSwiGLU),
+		OpAdd:    kernel(2, inferBroadcast).back(backAdd),
+		OpSub:    kernel(2, inferBroadcast).back(backSub),
+		OpMul:    kernel(2, inferBroadcast).back(backMul),
+		OpDiv:    kernel(2, inferBroadcast).back(backDiv),
+		OpScale:  kernel(1, inferSame, "scale", "bias").back(backScale),
+		OpClamp:  kernel(2, inferClamp).noGradient("build the bounds from relu"),
+		OpRound:  kernel(1, inferRound).noGradient("its result is indices"),
+		OpSwiGLU: kernel(2, inferSame).back(backSwiGLU),
 
 		OpSum:       kernel(1, inferReduce(F32)).back(backSum),
 		OpMean:      kernel(1, inferReduce(F32)).back(backMean),
@@ -213,15 +215,20 @@ func init() {
 		OpMatMulExperts: kernel(3, inferMatMulExperts).ofAnyType().back(backMatMulExperts),
 		OpMix:           kernel(2, inferMix).back(backMix),
 		OpRoPE:          kernel(3, inferRoPE, "halves").back(backRoPE),
-		OpAttention: kernel(7, inferAttention, "scale", "window", "bidirectional").writing(AttentionCache).
+		OpAttention: kernel(5, inferAttention, "scale", "window", "bidirectional", "soft_cap", "latent", "shared", "sinks", "last").
+			optional(4).writingBy(attentionWrites).
 			noGradient("it reads a cache that earlier runs wrote, so train with matmul and softmax"),
 		OpMaskedAttention: kernel(3, inferMaskedAttention, "scale").optional(1).noGradient("train with matmul and softmax"),
+		OpCausalConv:      kernel(5, inferCausalConv).writing(ConvState).noGradient("it reads state that earlier runs wrote, so train with im2col and matmul"),
+		OpLinearAttention: kernel(7, inferLinearAttention, "tiled").optional(1).writing(LinearState).
+			noGradient("it reads state that earlier runs wrote, so train with matmul"),
 
 		OpIm2Col:  kernel(1, inferIm2Col, "kernel", "strides", "padding", "dilation", "bias").back(backIm2Col),
 		OpCol2Im:  kernel(1, inferCol2Im, "kernel", "strides", "padding", "dilation", "shape").back(backCol2Im),
 		OpMaxPool: kernel(1, inferPool, "kernel", "strides", "padding").back(backMaxPool),
 		OpAvgPool: kernel(1, inferPool, "kernel", "strides", "padding").back(backAvgPool),
 	}
+	maps.Copy(opTable, unaryOps())
 }
 
 // Ops lists every operation, sorted by name.

@@ -140,17 +140,17 @@ func inferConcat(n *Node) error {
 	return nil
 }
 
-func checkRowIndices(table, indices *Node) error {
+func checkRowIndices(table, indices *Node, rank int) error {
 	if table.shape.Rank() > 2 || table.typ == I32 {
 		return fmt.Errorf("the table must be a matrix of floats or quantised values, not %s", describe(table))
 	}
-	return expect("the indices", indices, I32, indices.shape[0])
+	return expect("the indices", indices, I32, indices.shape[:rank]...)
 }
 
 func inferGetRows(n *Node) error {
 	table, indices := n.operands[0], n.operands[1]
-	n.typ, n.shape = F32, Shape{table.shape[0], indices.shape[0], 1, 1}
-	return checkRowIndices(table, indices)
+	n.typ, n.shape = F32, Shape{table.shape[0], indices.shape[0], indices.shape[1], 1}
+	return checkRowIndices(table, indices, 2)
 }
 
 func inferSetRows(n *Node) error {
@@ -162,7 +162,7 @@ func inferSetRows(n *Node) error {
 	if rows.root == table.root {
 		return errors.New("the rows are part of the table: copy them first")
 	}
-	if err := checkRowIndices(table, indices); err != nil {
+	if err := checkRowIndices(table, indices, 1); err != nil {
 		return err
 	}
 	return expect("the rows", rows, F32, table.shape[0], indices.shape[0])
@@ -174,7 +174,7 @@ func inferQuantizeRows(n *Node) error {
 	if table.typ != Q8_0 && table.typ != Q4_0 {
 		return fmt.Errorf("the table must be q8_0 or q4_0, not %s", table.typ)
 	}
-	return errors.Join(checkRowIndices(table, indices), expect("the rows", rows, F32, table.shape[0], indices.shape[0]))
+	return errors.Join(checkRowIndices(table, indices, 1), expect("the rows", rows, F32, table.shape[0], indices.shape[0]))
 }
 
 func inferGather(n *Node) error {

@@ -43,7 +43,18 @@ var results = []struct {
 	{"f32 [32, 4, ≤8]", attending(func(s sketch, a *Attention) {
 		a.Queries, a.Keys, a.Values, a.Cache = s.f32(32, 4, s.rows), s.f32(32, 2, s.rows), s.f32(32, 2, s.rows), s.Cache("bytes", Q8_0, 32, 2, 3)
 	})},
-	{"f32 [4, ≤8]", func(s sketch) *Tensor { return s.f32(4, s.rows).GELUErf() }},
+	{"f32 [4, ≤8]", func(s sketch) *Tensor { return s.f32(4, s.rows).GELUErf().Sigmoid().Softplus() }},
+	{"f32 [32, 2, ≤8]", func(s sketch) *Tensor { return s.f32(32, 5).GetRows(s.i32(2, s.rows)) }},
+	{"f32 [8, 4, ≤8]", attending(func(s sketch, a *Attention) {
+		a.Values, a.Cache = s.f32(8, 2, s.rows), s.KVCache("narrow", F16, 16, 8, 2, 3)
+	})},
+	{"f32 [12, 4, ≤8]", attending(func(s sketch, a *Attention) {
+		a.Values, a.Latent, a.Cache = nil, 12, s.KVCache("latent", F16, 16, 0, 2, 3)
+		s.Attention(*a)
+		a.Keys, a.Sinks, a.Last, a.SoftCap, a.Window = nil, s.f32(4), s.i32(s.rows), 30, 5
+	})},
+	{"f32 [6, ≤8]", convolving(func(sketch, *CausalConv) {})},
+	{"f32 [6, 4, ≤8]", recurring(func(s sketch, a *LinearAttention) { a.Beta, a.Tiled = s.f32(4, s.rows), true })},
 	{"f32 [5, 2, ≤8]", func(s sketch) *Tensor {
 		return s.MatMulExperts(s.in(Q4_0, 32, 5, 7), s.f32(32, 1, s.rows), s.i32(2, s.rows))
 	}},
@@ -73,7 +84,7 @@ func TestEveryOperationDerivesItsTypeAndShape(t *testing.T) {
 		}
 	}
 	for _, op := range Ops() {
-		if !seen[op] {
+		if !seen[op] && op.Formula() == nil {
 			t.Errorf("no case uses %s", op)
 		}
 	}
@@ -85,6 +96,27 @@ func view(offset int64, dims []Dim, strides ...int64) recipe {
 
 func attending(change func(sketch, *Attention)) recipe {
 	return func(s sketch) *Tensor { return s.attention(func(a *Attention) { change(s, a) }) }
+}
+
+// convolving is valid until change spoils it.
+func convolving(change func(sketch, *CausalConv)) recipe {
+	return func(s sketch) *Tensor {
+		c := CausalConv{X: s.f32(6, s.rows), Weights: s.f32(4, 6), State: s.State("s", F32, 6, 3, 5), Loads: s.i32(s.rows), Stores: s.i32(s.rows)}
+		change(s, &c)
+		return s.CausalConv(c)
+	}
+}
+
+// recurring is valid until change spoils it.
+func recurring(change func(sketch, *LinearAttention)) recipe {
+	return func(s sketch) *Tensor {
+		a := LinearAttention{
+			Queries: s.f32(8, 2, s.rows), Keys: s.f32(8, 2, s.rows), Values: s.f32(6, 4, s.rows), Decay: s.f32(4, s.rows),
+			State: s.State("s", F32, 6, 8, 4, 5), Loads: s.i32(s.rows), Stores: s.i32(s.rows),
+		}
+		change(s, &a)
+		return s.LinearAttention(a)
+	}
 }
 
 func (s sketch) masked(keys, values, mask *Tensor) *Tensor {
@@ -192,10 +224,31 @@ var refusals = []struct {
 	{"the positions must be i32 [3]", func(s sketch) *Tensor { return s.f32(8, 1, 3).RoPE(s.i32(2), s.f32(4), false) }},
 	{"the frequencies must be f32", func(s sketch) *Tensor { return s.f32(8).RoPE(s.i32(1), s.i32(4), false) }},
 
-	{"head size up to 512", attending(func(s sketch, a *Attention) { a.Queries = s.f32(MaxHeadSize+1, 4, s.rows) })},
+	{"head size up to 1024", attending(func(s sketch, a *Attention) { a.Queries = s.f32(MaxHeadSize+1, 4, s.rows) })},
 	{"3 kv heads do not divide 4", attending(func(s sketch, a *Attention) { a.Keys = s.f32(16, 3, s.rows) })},
 	{"the keys must be", attending(func(s sketch, a *Attention) { a.Keys = s.f32(16, 2, 8) })},
-	{"the values must be", attending(func(s sketch, a *Attention) { a.Values = s.f32(8, 2, s.rows) })},
+	{"the values must be", attending(func(s sketch, a *Attention) { a.Values = s.f32(16, 1, s.rows) })},
+	{"the cache must be f16 [1536, 1, 2, 3]", attending(func(s sketch, a *Attention) { a.Values = s.f32(8, 2, s.rows) })},
+	{"a fixed size from 1 to 1024", attending(func(s sketch, a *Attention) { a.Values = s.f32(s.rows, 2, s.rows) })},
+	{"either Values or Latent", attending(func(_ sketch, a *Attention) { a.Values = nil })},
+	{"either Values or Latent", attending(func(_ sketch, a *Attention) { a.Latent = 8 })},
+	{"latent is 17", attending(func(_ sketch, a *Attention) { a.Values, a.Latent = nil, 17 })},
+	{"no earlier attention stores", attending(func(_ sketch, a *Attention) { a.Keys, a.Values = nil, nil })},
+	{"the sinks must be f32 [4]", attending(func(s sketch, a *Attention) { a.Sinks = s.f32(2) })},
+	{"the last positions must be i32", attending(func(s sketch, a *Attention) { a.Last = s.f32(s.rows) })},
+	{"cannot have last positions", attending(func(s sketch, a *Attention) { a.Last, a.Bidirectional = s.i32(s.rows), true })},
+	{"the soft cap is -1", attending(func(_ sketch, a *Attention) { a.SoftCap = -1 })},
+	{"with these attributes it takes 7", func(s sketch) *Tensor { x := s.f32(4); return s.Apply(OpAttention, Attrs{}, x, x, x, x, x) }},
+	{"kernel from 2 to 16", convolving(func(s sketch, c *CausalConv) { c.Weights = s.f32(1, 6) })},
+	{"the weights must be f32 [4, 6]", convolving(func(s sketch, c *CausalConv) { c.Weights = s.f32(4, 5) })},
+	{"the state must be f32 [6, 3, 5]", convolving(func(s sketch, c *CausalConv) { c.State = s.State("long", F32, 6, 4, 5) })},
+	{"must be a state tensor", convolving(func(s sketch, c *CausalConv) { c.State = s.f32(6, 3, 5) })},
+	{"the loads must be i32", convolving(func(s sketch, c *CausalConv) { c.Loads = s.i32(8) })},
+	{"the stores must be i32", recurring(func(s sketch, a *LinearAttention) { a.Stores = s.i32(8) })},
+	{"2 key heads do not divide 3", recurring(func(s sketch, a *LinearAttention) { a.Values = s.f32(6, 3, s.rows) })},
+	{"the keys must be f32 [8, 2", recurring(func(s sketch, a *LinearAttention) { a.Keys = s.f32(8, 4, s.rows) })},
+	{"the state must be f32 [6, 8, 4, 5]", recurring(func(s sketch, a *LinearAttention) { a.State = s.State("turned", F32, 8, 6, 4, 5) })},
+	{"beta must be f32 [4", recurring(func(s sketch, a *LinearAttention) { a.Beta = s.f32(2, s.rows) })},
 	{"the cache must be state", attending(func(s sketch, a *Attention) { a.Cache = s.in(F16, 16*PageSize, 2, 2, 3) })},
 	{"the cache must be f16 [", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("small", F16, 8, 2, 3) })},
 	{"has the head size", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("wraps", F16, 1<<58+16, 2, 3) })},
@@ -203,7 +256,6 @@ var refusals = []struct {
 	{"the sequences must be", attending(func(s sketch, a *Attention) { a.Sequences = s.f32(s.rows) })},
 	{"the pages must be", attending(func(s sketch, a *Attention) { a.Pages = s.i32(2, 2, 2) })},
 	{"window is -1", attending(func(_ sketch, a *Attention) { a.Window = -1 })},
-	{"cannot have a window", attending(func(_ sketch, a *Attention) { a.Window, a.Bidirectional = 4, true })},
 	{"the cache is q8_0 and the head size 16", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("bytes", Q8_0, 16, 2, 3) })},
 	{"the cache is f32", attending(func(s sketch, a *Attention) { a.Cache = s.Cache("floats", F32, 16, 2, 3) })},
 	{"kv heads that divide", func(s sketch) *Tensor { return s.masked(s.in(F16, 8, 5, 4), s.in(F16, 4, 5, 4), nil) }},

@@ -72,8 +72,8 @@ func (x *Tensor) Copy(t Type) *Tensor { return x.apply(OpCopy, Attrs{Type: t}) }
 // Concat is x followed by y along an axis.
 func (x *Tensor) Concat(y *Tensor, axis int) *Tensor { return x.apply(OpConcat, Attrs{Axis: axis}, y) }
 
-// GetRows picks rows of the matrix x, of any type but I32, by a vector of I32
-// indices. An index out of range fails the run.
+// GetRows picks rows of the matrix x, of any type but I32, by I32 indices [m] or
+// [m, n], into [row length, m, n]. An index out of range fails the run.
 func (x *Tensor) GetRows(indices *Tensor) *Tensor { return x.apply(OpGetRows, Attrs{}, indices) }
 
 // SetRows is the matrix x, of a float type, with row indices[i] replaced by row
@@ -117,18 +117,6 @@ func (x *Tensor) Scale(scale, bias float32) *Tensor {
 	return x.apply(OpScale, Attrs{Scale: scale, Bias: bias})
 }
 
-// Sqrt is the square root.
-func (x *Tensor) Sqrt() *Tensor { return x.apply(OpSqrt, Attrs{}) }
-
-// Exp is the exponential.
-func (x *Tensor) Exp() *Tensor { return x.apply(OpExp, Attrs{}) }
-
-// Erf is the error function.
-func (x *Tensor) Erf() *Tensor { return x.apply(OpErf, Attrs{}) }
-
-// Step is 1 where x > 0, and elsewhere 0, even for NaN.
-func (x *Tensor) Step() *Tensor { return x.apply(OpStep, Attrs{}) }
-
 // Clamp is max(min(x, bounds[1]), bounds[0]), for a vector of two bounds, which
 // may be infinite.
 func (x *Tensor) Clamp(bounds *Tensor) *Tensor { return x.apply(OpClamp, Attrs{}, bounds) }
@@ -136,21 +124,6 @@ func (x *Tensor) Clamp(bounds *Tensor) *Tensor { return x.apply(OpClamp, Attrs{}
 // Round is the I32 nearest to each element, and the even one of two. NaN gives 0.
 // With [Tensor.Copy] to F32, it lets a graph compute indices below 2²⁴ exactly.
 func (x *Tensor) Round() *Tensor { return x.apply(OpRound, Attrs{}) }
-
-// ReLU is max(x, 0).
-func (x *Tensor) ReLU() *Tensor { return x.apply(OpReLU, Attrs{}) }
-
-// GELU is x/2 × (1 + tanh(√(2/π) × (x + 0.044715x³))).
-func (x *Tensor) GELU() *Tensor { return x.apply(OpGELU, Attrs{}) }
-
-// GELUErf is x/2 × (1 + erf(x/√2)), which GELU approximates.
-func (x *Tensor) GELUErf() *Tensor { return x.apply(OpGELUErf, Attrs{}) }
-
-// SiLU is x ÷ (1 + exp(−x)).
-func (x *Tensor) SiLU() *Tensor { return x.apply(OpSiLU, Attrs{}) }
-
-// Tanh is the hyperbolic tangent.
-func (x *Tensor) Tanh() *Tensor { return x.apply(OpTanh, Attrs{}) }
 
 // SwiGLU is SiLU(x) × up, for operands of one shape.
 func (x *Tensor) SwiGLU(up *Tensor) *Tensor { return x.apply(OpSwiGLU, Attrs{}, up) }

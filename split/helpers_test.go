@@ -25,7 +25,7 @@ func device(full string, free int64, bandwidth float64) split.Device {
 	for _, op := range graph.Ops() {
 		ops[op] = graph.Types()
 	}
-	return split.Device{Worker: worker, Bandwidth: bandwidth, Info: devices.Info{Name: name, Kind: kind, FreeMemory: free * mib, Ops: ops}}
+	return split.Device{Worker: worker, Bandwidth: bandwidth, Info: devices.Info{Name: name, Kind: kind, FreeMemory: free * mib, Ops: ops, Features: graph.Features()}}
 }
 
 // layered is a residual network with 8 MiB of weights a layer, which is wide

@@ -69,7 +69,7 @@ func (f *fallback) settle(task *graph.Node, must bool) {
 		d = f.best(task, near)
 		f.load[d]++
 		if why == "" && len(near) > 0 {
-			why = lacking(task)
+			why = f.lacking(task, near)
 		} else if why == "" {
 			why = "the fastest device that is free"
 		}

@@ -13,11 +13,18 @@ import (
 
 // kernel is what a device advertises: nodes of one kernel run on the same devices.
 type kernel struct {
-	op  graph.Op
-	typ graph.Type
+	op       graph.Op
+	typ      graph.Type
+	features string
 }
 
-func kernelOf(n *graph.Node) kernel { return kernel{n.Op(), devices.OperandType(n)} }
+func kernelOf(n *graph.Node) kernel {
+	k := kernel{op: n.Op(), typ: devices.OperandType(n)}
+	for _, feature := range n.Features() {
+		k.features += " with " + string(feature)
+	}
+	return k
+}
 
 // restrict finds the devices that each task may run on.
 func (p *planner) restrict() error {
@@ -32,7 +39,7 @@ func (p *planner) restrict() error {
 			capable[k] = p.where(func(d Device) bool { return d.Supports(task) })
 		}
 		if len(capable[k]) == 0 {
-			return fmt.Errorf("%s on %s data is %w on any worker", task, k.typ, devices.ErrUnsupported)
+			return fmt.Errorf("%s on %s data%s is %w on any worker", task, k.typ, k.features, devices.ErrUnsupported)
 		}
 		p.allowed[task.Index()] = capable[k]
 		if err := p.applyPins(task, pins, places); err != nil {

@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
 )
 
@@ -232,11 +231,17 @@ func (c *cutter) commit(shares []share, set []int, why string) bool {
 		if i < 0 {
 			return false
 		}
-		c.put(task, ranked[i], lacking(task))
+		c.put(task, ranked[i], c.lacking(task, set))
 	}
 	return true
 }
 
-func lacking(task *graph.Node) string {
-	return fmt.Sprintf("its neighbours' device lacks %s on %s", task.Op(), devices.OperandType(task))
+// lacking says why a task cannot run on some of a set of devices.
+func (p *planner) lacking(task *graph.Node, set []int) string {
+	for _, d := range slices.Concat(set, p.all) {
+		if what := p.table[d].Lacks(task); what != "" {
+			return "its neighbours' device lacks " + what
+		}
+	}
+	return "shares its state with a node that its neighbours' device cannot run"
 }

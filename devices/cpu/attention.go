@@ -1,6 +1,12 @@
 package cpu
 
-import "github.com/weft/weft/graph"
+import (
+	"fmt"
+
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/devices/cpu/internal/matmul"
+	"github.com/weft/weft/graph"
+)
 
 const (
 	// segmentLen is the run of absolute positions that one softmax covers. The
@@ -20,18 +26,23 @@ type attention struct {
 	*program
 	out, queries, keys, values, cache tensor
 	positions, sequences, pages       tensor
+	sinks, last                       tensor // like keys and values, the zero tensor if absent
 
-	scale         float32
-	window        int // 0 if there is none
-	bidirectional bool
-	size          int // of a head
-	group         int // heads for each kv head
-	tileHeads     int
-	room          int // floats for partials
+	scale, softCap     float32
+	window             int // 0 if there is none
+	bidirectional      bool
+	keySize, valueSize int
+	keyBytes           int // of one kv head in a page
+	latent             bool
+	dot                matmul.Kernel // scores the keys of a latent cache
+	kvHeads            int
+	group              int // heads for each kv head
+	tileHeads          int
+	room               int // floats for partials
 
 	// The run in progress, in the work buffer.
 	position, sequence []int32
-	last               []int32   // by sequence: its greatest position, if attention is bidirectional
+	newest             []int32   // by row: the last position that it sees
 	stretches          []int32   // the first row of each, and then the number of rows
 	partials           []float32 // by tile, segment and query
 	segments           int       // the most that a tile has
@@ -41,22 +52,24 @@ type attention struct {
 }
 
 func compileAttention(c *compiler, n *graph.Node) kernel {
+	var in [graph.AttentionLast + 1]tensor
+	for i, role := range n.AttentionRoles() {
+		in[role] = c.operand(n, i)
+	}
+	attrs := n.Attrs()
 	k := &attention{
-		program:       c.program,
-		out:           c.tensor(n),
-		queries:       c.operand(n, graph.AttentionQueries),
-		keys:          c.operand(n, graph.AttentionKeys),
-		values:        c.operand(n, graph.AttentionValues),
-		cache:         c.operand(n, graph.AttentionCache),
-		positions:     c.operand(n, graph.AttentionPositions),
-		sequences:     c.operand(n, graph.AttentionSequences),
-		pages:         c.operand(n, graph.AttentionPages),
-		scale:         n.Attrs().Scale,
-		window:        int(n.Attrs().Window),
-		bidirectional: n.Attrs().Bidirectional,
+		program: c.program, out: c.tensor(n),
+		queries: in[graph.AttentionQueries], keys: in[graph.AttentionKeys], values: in[graph.AttentionValues], cache: in[graph.AttentionCache],
+		positions: in[graph.AttentionPositions], sequences: in[graph.AttentionSequences], pages: in[graph.AttentionPages],
+		sinks: in[graph.AttentionSinks], last: in[graph.AttentionLast],
+		scale: attrs.Scale, softCap: attrs.SoftCap, window: int(attrs.Window), bidirectional: attrs.Bidirectional, latent: attrs.Latent != 0,
 	}
 	heads, rows := k.out.most(1), k.out.most(2)
-	k.size, k.group = k.out.most(0), heads/k.keys.most(1)
+	k.keySize, k.valueSize, k.kvHeads = k.queries.most(0), k.out.most(0), k.cache.most(2)
+	k.group, k.keyBytes = heads/k.kvHeads, int(k.cache.typ.RowBytes(int64(k.keySize*graph.PageSize)))
+	if k.latent {
+		k.dot = matmul.For(c.device.tier, k.cache.typ, false)
+	}
 	k.tileHeads = ceilDiv(k.group, ceilDiv(k.group, tileQueries))
 	segments := ceilDiv(k.pages.most(0)*graph.PageSize, segmentLen)
 	k.room = min(min(heads*min(rows, tileQueries)*k.partialLen(), maxPartials)*segments, maxPartials)
@@ -64,21 +77,22 @@ func compileAttention(c *compiler, n *graph.Node) kernel {
 	return k
 }
 
-func indexBytes(rows, sequences int) int { return wholeLines(4 * (3*rows + 1 + sequences)) }
+func indexBytes(rows, sequences int) int { return wholeLines(4 * (4*rows + 1 + sequences)) }
 
 func (k *attention) run() error {
 	if err := k.readRows(); err != nil {
 		return err
 	}
 	seen := k.findStretches()
-	k.tiles = k.keys.n[1] * k.headBlocks() * (len(k.stretches) - 1)
+	k.tiles = k.kvHeads * k.headBlocks() * (len(k.stretches) - 1)
 	queries := k.longest * k.tileHeads
-	cost := float64(seen) / float64(len(k.stretches)-1) * float64(k.size) * (4*byteCost + 2*productCost*float64(queries))
+	cost := float64(seen) / float64(len(k.stretches)-1) * float64(k.keySize+k.valueSize) * (2*byteCost + productCost*float64(queries))
 
 	// With too few tiles to keep the threads level, each segment is a unit.
 	whole := k.segments == 1 || k.tiles >= 16*len(k.device.scratch) || k.tiles*k.segments*queries*k.partialLen() > k.room
-	if k.tilesStore = whole && k.tiles == k.keys.n[1]; !k.tilesStore {
-		if err := k.spread((*storing)(k), k.keys.n[1], storeCost*float64(len(k.position)*k.size)); err != nil {
+	stores := k.keys.layout != nil
+	if k.tilesStore = stores && whole && k.tiles == k.kvHeads; stores && !k.tilesStore {
+		if err := k.spread((*storing)(k), k.kvHeads, storeCost*float64(len(k.position)*k.keySize)); err != nil {
 			return err
 		}
 	}
@@ -100,14 +114,40 @@ func (k *attention) readRows() (err error) {
 	if k.sequence, err = checkedCopy(ints[rows:], k.sequences.ints(first), "sequence", k.pages.n[1]); err != nil {
 		return err
 	}
-	if k.bidirectional {
-		k.last = ints[3*rows+1:][:k.pages.n[1]]
-		clear(k.last)
-		for row, sequence := range k.sequence {
-			k.last[sequence] = max(k.last[sequence], k.position[row])
+	switch k.newest = ints[3*rows+1:][:rows]; {
+	case k.last.layout != nil:
+		return k.readLast()
+	case k.bidirectional:
+		k.lookToEnds(ints[4*rows+1:][:k.pages.n[1]])
+	default:
+		k.newest = k.position
+	}
+	return nil
+}
+
+func (k *attention) readLast() error {
+	if _, err := checkedCopy(k.newest, k.last.ints(first), "last position", k.pages.n[0]*graph.PageSize); err != nil {
+		return err
+	}
+	for row, last := range k.newest {
+		if last < k.position[row] {
+			return fmt.Errorf("%w: last position %d is before its row's own, %d", devices.ErrIndex, last, k.position[row])
 		}
 	}
 	return nil
+}
+
+// lookToEnds lets each row see to the end of its sequence or its window.
+func (k *attention) lookToEnds(ends []int32) {
+	clear(ends)
+	for row, sequence := range k.sequence {
+		ends[sequence] = max(ends[sequence], k.position[row])
+	}
+	for row, sequence := range k.sequence {
+		if k.newest[row] = ends[sequence]; k.window > 0 {
+			k.newest[row] = int32(min(int(ends[sequence]), int(k.position[row])+k.window-1))
+		}
+	}
 }
 
 // findStretches returns the number of positions that they see, all told.
@@ -115,11 +155,11 @@ func (k *attention) findStretches() (seen int) {
 	k.segments, k.longest = 0, 0
 	for row, end := 0, 0; row < len(k.position); row = end {
 		for end++; end < min(row+tileQueries/k.tileHeads, len(k.position)); end++ {
-			if k.sequence[end] != k.sequence[row] || k.position[end]-1 != k.position[end-1] {
+			if k.sequence[end] != k.sequence[row] || k.position[end]-1 != k.position[end-1] || k.newest[end] < k.newest[end-1] {
 				break
 			}
 		}
-		from, to := k.oldest(int(k.position[row])), k.newest(end-1)
+		from, to := k.oldest(int(k.position[row])), int(k.newest[end-1])
 		k.stretches = append(k.stretches, int32(row))
 		k.segments, k.longest = max(k.segments, to/segmentLen-from/segmentLen+1), max(k.longest, end-row)
 		seen += to + 1 - from
@@ -136,25 +176,17 @@ func (k *attention) oldest(position int) int {
 	return max(position+1-k.window, 0)
 }
 
-// newest is the last position that a row sees.
-func (k *attention) newest(row int) int {
-	if k.bidirectional {
-		return int(k.last[k.sequence[row]])
-	}
-	return int(k.position[row])
-}
-
 func (k *attention) headBlocks() int { return ceilDiv(k.group, k.tileHeads) }
 
 // Do computes whole tiles.
 func (k *attention) Do(thread, from, to int) {
-	s := &k.device.scratch[thread].attention
+	s := k.device.scratch[thread]
 	next := k.tile(from, s)
 	next.warm(next.from / segmentLen)
 	for unit := from; unit < to; unit++ {
 		t := next
 		if k.tilesStore {
-			k.store(k.device.scratch[thread], t.kvHead)
+			k.store(s, t.kvHead)
 		}
 		t.loadQueries()
 		t.prefetch(k.out)
@@ -167,10 +199,10 @@ func (k *attention) Do(thread, from, to int) {
 			if ahead[0] == nil {
 				ahead = next.opening(next.from / segmentLen)
 			}
-			if !t.attend(segment, s.partials[:], ahead) || k.ctx.Err() != nil {
+			if !t.attend(segment, t.s.partials[:], ahead) || k.ctx.Err() != nil {
 				return
 			}
-			t.merge(segment, s.partials[:])
+			t.merge(segment, t.s.partials[:])
 		}
 		t.finish()
 	}
@@ -189,7 +221,7 @@ type segmenting attention
 func (sg *segmenting) Do(thread, from, to int) {
 	k := (*attention)(sg)
 	find := func(unit int) (t tile, segment int) {
-		t = k.tile(unit%k.tiles, &k.device.scratch[thread].attention)
+		t = k.tile(unit%k.tiles, k.device.scratch[thread])
 		return t, t.from/segmentLen + unit/k.tiles
 	}
 	next, nextSegment := find(from)
@@ -212,7 +244,7 @@ type merging attention
 func (m *merging) Do(thread, from, to int) {
 	k := (*attention)(m)
 	for unit := from; unit < to; unit++ {
-		t := k.tile(unit, &k.device.scratch[thread].attention)
+		t := k.tile(unit, k.device.scratch[thread])
 		for i, segment := 0, t.from/segmentLen; segment*segmentLen < t.to; i, segment = i+1, segment+1 {
 			t.merge(segment, k.slot(unit, i))
 		}

@@ -11,7 +11,7 @@ import (
 // values, then the greatest score and the sum of the weights, padded to a line.
 const partialExtra = cacheLine / 4
 
-func (k *attention) partialLen() int { return k.size + partialExtra }
+func (k *attention) partialLen() int { return k.valueSize + partialExtra }
 
 // scoreStride is no power of two, so that rows do not share sets of the cache.
 const scoreStride = segmentLen + cacheLine/4
@@ -20,6 +20,7 @@ type attentionScratch struct {
 	scores           [tileQueries * scoreStride]float32
 	queries          [tileQueries * graph.MaxHeadSize]float32
 	partials, totals [tileQueries * (graph.MaxHeadSize + partialExtra)]float32
+	prepared         [tileQueries * preparedStride]byte // queries, in the format that scores a latent cache
 	scales           [graph.MaxHeadSize / q8Len * graph.PageSize]float32
 	factors          [tileQueries]float32
 	product          vector.Product
@@ -29,6 +30,7 @@ type attentionScratch struct {
 type tile struct {
 	*attention
 	s           *attentionScratch
+	thread      *scratch
 	kvHead      int
 	head, heads int
 	row, rows   int
@@ -38,29 +40,35 @@ type tile struct {
 
 // tile puts the stretches of one kv head together, as they read the same pages.
 // The late ones, which see the most, go first.
-func (k *attention) tile(unit int, s *attentionScratch) tile {
+func (k *attention) tile(unit int, s *scratch) tile {
 	stretches, blocks := len(k.stretches)-1, k.headBlocks()
 	stretch, block := stretches-1-unit%stretches, unit/stretches
-	t := tile{attention: k, s: s, kvHead: block / blocks, row: int(k.stretches[stretch])}
+	t := tile{attention: k, s: &s.attention, thread: s, kvHead: block / blocks, row: int(k.stretches[stretch])}
 	inGroup := block % blocks * k.tileHeads
 	t.head, t.heads = t.kvHead*k.group+inGroup, min(k.tileHeads, k.group-inGroup)
 	t.rows, t.start = int(k.stretches[stretch+1])-t.row, int(k.position[t.row])
-	t.from, t.to = k.oldest(t.start), k.newest(t.row+t.rows-1)+1
+	t.from, t.to = k.oldest(t.start), int(k.newest[t.row+t.rows-1])+1
 	return t
 }
 
 // visible narrows a range of positions to those that a row sees.
 func (t *tile) visible(row, from, to int) (int, int) {
-	return max(from, t.oldest(t.start+row)), min(to, t.newest(t.row+row)+1)
+	return max(from, t.oldest(t.start+row)), min(to, int(t.newest[t.row+row])+1)
 }
 
 func (t *tile) loadQueries() {
-	dst := t.s.queries[:]
+	dst, scale := t.s.queries[:], t.scale
+	if t.softCap != 0 {
+		scale /= t.softCap
+	}
 	for row := range t.rows {
 		for head := range t.heads {
-			t.vector.Normalize(dst[:t.size], t.queries.floats(coordinates{i1: t.head + head, i2: t.row + row}), 0, t.scale)
-			dst = dst[t.size:]
+			t.vector.Normalize(dst[:t.keySize], t.queries.floats(coordinates{i1: t.head + head, i2: t.row + row}), 0, scale)
+			dst = dst[t.keySize:]
 		}
+	}
+	if t.latent {
+		t.prepareLatentQueries()
 	}
 }
 
@@ -121,11 +129,7 @@ func (t *tile) warm(segment int) {
 // lookAhead is what to prefetch while reading halves[i]: the end of the next, and
 // the start of the one after it.
 func (t *tile) lookAhead(halves [][]byte, i int) [2][]byte {
-	middle := t.size * graph.PageSize
-	if t.cache.typ == graph.Q8_0 {
-		middle /= 2
-	}
-	return [2][]byte{halves[i+1][middle:], halves[i+2]}
+	return [2][]byte{halves[i+1][len(halves[i+1])/2:], halves[i+2]}
 }
 
 // weigh turns scores into weights, and starts the partials.
@@ -134,7 +138,11 @@ func (t *tile) weigh(base int, partials []float32) {
 	for row := range t.rows {
 		from, to := t.visible(row, base, base+segmentLen)
 		for q := row * t.heads; q < (row+1)*t.heads && from < to; q++ {
-			scores, stats := t.s.scores[q*scoreStride:][from-base:to-base], partials[q*t.partialLen()+t.size:]
+			scores, stats := t.s.scores[q*scoreStride:][from-base:to-base], partials[q*t.partialLen()+t.valueSize:]
+			if t.softCap != 0 {
+				t.vector.Tanh(scores, scores)
+				t.vector.Normalize(scores, scores, 0, t.softCap)
+			}
 			stats[0] = max(t.vector.Max(scores), -math.MaxFloat32)
 			stats[1] = t.vector.ExpSum(scores, scores, stats[0])
 		}
@@ -144,7 +152,9 @@ func (t *tile) weigh(base int, partials []float32) {
 // mix adds a page's weighted values to the partials. The rows go together over
 // the slots that all of them see. No row touches another slot, which may hold NaN.
 func (t *tile) mix(values []byte, start int, partials []float32, ahead [2][]byte) {
-	if t.cache.typ == graph.Q8_0 {
+	if t.cache.typ == graph.Q8_0 && t.latent {
+		t.gatherScales(values)
+	} else if t.cache.typ == graph.Q8_0 {
 		t.widenScales(values, ahead)
 	}
 	add := func(row, rows, from, to int) { t.addValues(values, ahead, partials, row, rows, from, to) }
@@ -165,7 +175,7 @@ func (t *tile) mix(values []byte, start int, partials []float32, ahead [2][]byte
 
 // merge folds one segment's partials into the totals.
 func (t *tile) merge(segment int, partials []float32) {
-	n, size := t.partialLen(), t.size
+	n, size := t.partialLen(), t.valueSize
 	// Of a total and a partial, the one with the lesser maximum is scaled down.
 	factors := t.s.factors[:t.rows*t.heads]
 	for q := range factors {
@@ -205,7 +215,11 @@ func (t *tile) finish() {
 	total := t.s.totals[:]
 	for row := range t.rows {
 		for head := range t.heads {
-			t.vector.Normalize(t.out.floats(coordinates{i1: t.head + head, i2: t.row + row}), total, 0, 1/total[t.size+1])
+			weights := total[t.valueSize+1]
+			if t.sinks.layout != nil {
+				weights += float32(math.Exp(float64(t.sinks.floats(first)[t.head+head] - total[t.valueSize])))
+			}
+			t.vector.Normalize(t.out.floats(coordinates{i1: t.head + head, i2: t.row + row}), total, 0, 1/weights)
 			total = total[t.partialLen():]
 		}
 	}

@@ -52,6 +52,8 @@ type scratch struct {
 	block     [blockLen]float32
 	results   [16 << 10]float32 // of an expert, on their way to their rows
 	attention attentionScratch
+	conv      convScratch
+	delta     vector.Delta
 	best      [graph.MaxTopK]candidate
 	gathered  [4 * blockLen]byte
 	matmul    *matmul.Scratch
@@ -101,6 +103,7 @@ func (d *Device) Info() devices.Info {
 		// The system still counts pages as available until they are touched.
 		FreeMemory: min(available, d.capacity-d.held),
 		Ops:        supportedOps(),
+		Features:   graph.Features(),
 	}
 }
 

@@ -29,26 +29,10 @@ func compileElementwise(c *compiler, n *graph.Node) kernel {
 	case graph.OpScale:
 		scale, bias := n.Attrs().Scale, n.Attrs().Bias
 		k.unary = func(dst, x []float32) { v.Scale(dst, x, scale, bias) }
-	case graph.OpSqrt:
-		k.unary, k.cost = sqrtOf, 1
-	case graph.OpExp:
-		k.unary, k.cost = expOf, 8
-	case graph.OpErf:
-		k.unary, k.cost = erfOf, 12
-	case graph.OpStep:
-		k.unary, k.cost = stepOf, 1
 	case graph.OpRound:
 		k.unary, k.cost = roundOf, 2
-	case graph.OpReLU:
-		k.unary = v.ReLU
-	case graph.OpGELU:
-		k.unary, k.cost = v.GELU, expCost
-	case graph.OpGELUErf:
-		k.unary, k.cost = v.GELUErf, 2*expCost
-	case graph.OpSiLU:
-		k.unary, k.cost = v.SiLU, expCost
-	case graph.OpTanh:
-		k.unary, k.cost = v.Tanh, expCost
+	default:
+		k.unary, k.cost = unaryKernel(v, n.Op())
 	}
 	if k.binary != nil && c.follows(n, k) {
 		return nil

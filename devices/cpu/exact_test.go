@@ -28,6 +28,7 @@ type layer struct {
 	size, heads, kvHeads graph.Dim
 	window               int64
 	cache                graph.Type
+	latent               int64 // if not 0, the layer also has sinks and a soft cap, and reads its cache twice
 }
 
 const (
@@ -52,11 +53,20 @@ func (l layer) graph() *graph.Graph {
 		return b.MatMul(weight(name, t, width, int64(l.size*heads)), h).Reshape(l.size, heads, rows)
 	}
 	q, k, v := project("q", graph.Q4_0, l.heads), project("k", graph.Q8_0, l.kvHeads), project("v", graph.F16, l.kvHeads)
-	attended := b.Attention(graph.Attention{
+	attention := graph.Attention{
 		Queries: q.RoPE(positions, frequencies, true), Keys: k.RoPE(positions, frequencies, true), Values: v,
 		Cache:     b.Cache("cache", l.cache, int64(l.size), int64(l.kvHeads), 2*layerPages),
 		Positions: positions, Sequences: sequences, Pages: pages, Scale: 0.1, Window: l.window,
-	})
+	}
+	if l.latent > 0 {
+		attention.Values, attention.Latent, attention.Cache = nil, l.latent, b.KVCache("latent", l.cache, int64(l.size), 0, int64(l.kvHeads), 2*layerPages)
+		attention.Sinks, attention.SoftCap = weight("sinks", graph.F32, int64(l.heads)), 2
+	}
+	attended := b.Attention(attention)
+	if l.latent > 0 {
+		attention.Queries, attention.Keys = q, nil
+		attended = attended.Concat(b.Attention(attention), 0)
+	}
 	x = x.Add(b.MatMul(weight("o", graph.BF16, int64(l.size*l.heads), width), attended.Reshape(l.size*l.heads, rows)))
 	scores := b.MatMul(weight("router", graph.F32, width, 3), x)
 	chosen := scores.TopK(2)
@@ -89,11 +99,11 @@ type schedule struct {
 	cut            bool // into a graph for each node that computes
 }
 
-// pieces cuts g before each node that computes.
+// pieces cuts g before each node that computes, unless it shares the cache of the one before.
 func pieces(g *graph.Graph) (all []*graph.Graph) {
 	from := 0
 	for i, n := range g.Nodes() {
-		if n.Op().Family() == graph.Compute && n.Op() != graph.OpGetRows {
+		if n.Op().Family() == graph.Compute && n.Op() != graph.OpGetRows && !n.Attrs().Shared {
 			all, from = append(all, must(g.Excerpt(from, i))), i
 		}
 	}
@@ -139,7 +149,10 @@ func (s schedule) results(t *testing.T, kernels tier.Tier, g *graph.Graph) (resu
 
 func TestResultsHaveTheSameBitsHoweverTheyAreComputed(t *testing.T) {
 	eachTier(t, func(t *testing.T, kernels tier.Tier) {
-		for _, l := range []layer{{64, 3, 1, 0, graph.F16}, {22, 2, 2, 70, graph.F16}, {16, 26, 1, 5, graph.F16}, {32, 2, 1, 0, graph.Q8_0}} {
+		for _, l := range []layer{
+			{64, 3, 1, 0, graph.F16, 0}, {22, 2, 2, 70, graph.F16, 0}, {16, 26, 1, 5, graph.F16, 0}, {32, 2, 1, 0, graph.Q8_0, 0},
+			{64, 3, 1, 0, graph.F16, 32}, {64, 2, 2, 70, graph.Q8_0, 32},
+		} {
 			t.Run(fmt.Sprint(l), func(t *testing.T) {
 				g := l.graph()
 				want := schedule{threads: 1, batch: length}.results(t, kernels, g)
@@ -166,7 +179,7 @@ func (fixedPorts) Send(*graph.Node, []byte) error              { return nil }
 
 func TestComputeAllocatesNothing(t *testing.T) {
 	eachTier(t, func(t *testing.T, kernels tier.Tier) {
-		p := must(devices.Load(open(t, kernels, 2), layer{64, 4, 2, 0, graph.Q8_0}.graph()))
+		p := must(devices.Load(open(t, kernels, 2), layer{64, 4, 2, 0, graph.Q8_0, 32}.graph()))
 		for _, rows := range []int{1, 20} {
 			ports := fixedPorts(layerInputs(slices.Repeat([]token{{1, length - 1}}, rows), make([]int32, 2*layerPages)))
 			params, ctx := []int64{int64(rows)}, t.Context()

@@ -38,11 +38,13 @@ func compileGetRows(c *compiler, n *graph.Node) kernel {
 func (k *getRows) run() error { return k.spread(k, k.out.rows, callCost+float64(k.out.n[0])/2) }
 
 func (k *getRows) Do(_, from, to int) {
-	for i, index := range k.indices.ints(first)[from:to] {
+	for row := from; row < to; row++ {
+		at := k.out.locate(row)
+		index := k.indices.ints(coordinates{i1: at.i2})[at.i1]
 		if !k.inRange("row", index, k.table.n[1]) {
 			return
 		}
-		dst := k.out.floats(coordinates{i1: from + i})
+		dst := k.out.floats(at)
 		if k.region.isPacked() {
 			matmul.For(k.device.tier, k.table.typ, true).DecodeRow(dst, k.table.matrix(0, 0), int(index))
 		} else {

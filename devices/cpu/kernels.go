@@ -22,7 +22,7 @@ var (
 	notI32     = slices.DeleteFunc(graph.Types(), func(t graph.Type) bool { return t == graph.I32 })
 )
 
-var operations = map[graph.Op]operation{
+var operations = withFormulas(map[graph.Op]operation{
 	graph.OpCopy:         {graph.Types(), compileCopy},
 	graph.OpConcat:       {onlyF32, compileConcat},
 	graph.OpGetRows:      {notI32, compileGetRows},
@@ -32,23 +32,14 @@ var operations = map[graph.Op]operation{
 	graph.OpScatter:      {onlyF32, compileScatter},
 	graph.OpSteer:        {onlyF32, compileSteer},
 
-	graph.OpAdd:     {onlyF32, compileElementwise},
-	graph.OpSub:     {onlyF32, compileElementwise},
-	graph.OpMul:     {onlyF32, compileElementwise},
-	graph.OpDiv:     {onlyF32, compileElementwise},
-	graph.OpScale:   {onlyF32, compileElementwise},
-	graph.OpSqrt:    {onlyF32, compileElementwise},
-	graph.OpExp:     {onlyF32, compileElementwise},
-	graph.OpErf:     {onlyF32, compileElementwise},
-	graph.OpStep:    {onlyF32, compileElementwise},
-	graph.OpClamp:   {onlyF32, compileClamp},
-	graph.OpRound:   {onlyF32, compileElementwise},
-	graph.OpReLU:    {onlyF32, compileElementwise},
-	graph.OpGELU:    {onlyF32, compileElementwise},
-	graph.OpGELUErf: {onlyF32, compileElementwise},
-	graph.OpSiLU:    {onlyF32, compileElementwise},
-	graph.OpTanh:    {onlyF32, compileElementwise},
-	graph.OpSwiGLU:  {onlyF32, compileElementwise},
+	graph.OpAdd:    {onlyF32, compileElementwise},
+	graph.OpSub:    {onlyF32, compileElementwise},
+	graph.OpMul:    {onlyF32, compileElementwise},
+	graph.OpDiv:    {onlyF32, compileElementwise},
+	graph.OpScale:  {onlyF32, compileElementwise},
+	graph.OpClamp:  {onlyF32, compileClamp},
+	graph.OpRound:  {onlyF32, compileElementwise},
+	graph.OpSwiGLU: {onlyF32, compileElementwise},
 
 	graph.OpSum:       {onlyF32, byRow(sumRow)},
 	graph.OpMean:      {onlyF32, byRow(meanRow)},
@@ -65,11 +56,23 @@ var operations = map[graph.Op]operation{
 	graph.OpRoPE:            {onlyF32, compileRoPE},
 	graph.OpAttention:       {[]graph.Type{graph.F16, graph.Q8_0}, compileAttention},
 	graph.OpMaskedAttention: {onlyF32, compileMaskedAttention},
+	graph.OpCausalConv:      {onlyF32, compileCausalConv},
+	graph.OpLinearAttention: {onlyF32, compileLinearAttention},
 
 	graph.OpIm2Col:  {onlyF32, compileIm2Col},
 	graph.OpCol2Im:  {onlyF32, compileCol2Im},
 	graph.OpMaxPool: {onlyF32, compilePool},
 	graph.OpAvgPool: {onlyF32, compilePool},
+})
+
+// withFormulas adds every function of one element.
+func withFormulas(table map[graph.Op]operation) map[graph.Op]operation {
+	for _, op := range graph.Ops() {
+		if op.Formula() != nil {
+			table[op] = operation{onlyF32, compileElementwise}
+		}
+	}
+	return table
 }
 
 func supportedOps() map[graph.Op][]graph.Type {

@@ -3,26 +3,41 @@ package cpu
 import (
 	"math"
 
+	"github.com/weft/weft/devices/cpu/internal/vector"
 	"github.com/weft/weft/graph"
 )
 
-// The functions of each element that have no vector kernel.
+// unaryKernel returns the kernel of a function of one element, and its time for each.
+// A function without a tuned kernel is computed by its formula.
+func unaryKernel(v *vector.Kernels, op graph.Op) (kernel func(dst, x []float32), cost float64) {
+	tuned, ok := map[graph.Op]struct {
+		kernel func(dst, x []float32)
+		cost   float64
+	}{
+		graph.OpSqrt:     {sqrtOf, 1},
+		graph.OpStep:     {stepOf, 1},
+		graph.OpReLU:     {v.ReLU, elementCost},
+		graph.OpGELU:     {v.GELU, expCost},
+		graph.OpGELUErf:  {v.GELUErf, 2 * expCost},
+		graph.OpSiLU:     {v.SiLU, expCost},
+		graph.OpTanh:     {v.Tanh, expCost},
+		graph.OpSigmoid:  {v.Sigmoid, expCost},
+		graph.OpSoftplus: {v.Softplus, 2 * expCost},
+	}[op]
+	if ok {
+		return tuned.kernel, tuned.cost
+	}
+	formula := op.Formula()
+	return func(dst, x []float32) {
+		for i := range dst {
+			dst[i] = float32(formula(float64(x[i])))
+		}
+	}, 10
+}
 
 func sqrtOf(dst, x []float32) {
 	for i := range dst {
 		dst[i] = float32(math.Sqrt(float64(x[i])))
-	}
-}
-
-func expOf(dst, x []float32) {
-	for i := range dst {
-		dst[i] = float32(math.Exp(float64(x[i])))
-	}
-}
-
-func erfOf(dst, x []float32) {
-	for i := range dst {
-		dst[i] = float32(math.Erf(float64(x[i])))
 	}
 }
 
@@ -55,15 +70,12 @@ func compileClamp(c *compiler, n *graph.Node) kernel {
 	return &clamp{c.program, c.tensor(n), c.operand(n, 0), c.operand(n, 1)}
 }
 
-func (k *clamp) run() error { return k.spread(k, k.x.rows, callCost+float64(k.x.n[0])) }
+func (k *clamp) run() error { return k.spread(k, k.x.rows, callCost+elementCost*float64(k.x.n[0])) }
 
 func (k *clamp) Do(_, from, to int) {
 	bounds := k.bounds.floats(first)
 	for row := from; row < to; row++ {
 		at := k.x.locate(row)
-		dst := k.out.floats(at)
-		for i, x := range k.x.floats(at) {
-			dst[i] = max(min(x, bounds[1]), bounds[0])
-		}
+		k.vector.Clamp(k.out.floats(at), k.x.floats(at), bounds[0], bounds[1])
 	}
 }

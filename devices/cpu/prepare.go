@@ -25,7 +25,7 @@ type compiler struct {
 
 // Prepare readies g, and repacks the weights that it only multiplies by.
 func (d *Device) Prepare(g *graph.Graph, placed map[string]devices.Placement) (devices.Program, error) {
-	if err := devices.Check(devices.Info{Name: "cpu", Ops: supportedOps()}, g, placed); err != nil {
+	if err := devices.Check(devices.Info{Name: "cpu", Ops: supportedOps(), Features: graph.Features()}, g, placed); err != nil {
 		return nil, err
 	}
 	c := &compiler{

@@ -6,26 +6,36 @@ import (
 	"github.com/weft/weft/graph"
 )
 
-func squareRoot(x number) number {
-	return number{math.Sqrt(x.value), math.Sqrt(x.value+x.slack) - math.Sqrt(max(x.value-x.slack, 0))}.rounded(4)
+// byFormula applies a function of one element.
+func byFormula(op graph.Op, x number) number {
+	f := op.Formula()
+	y := f(x.value)
+	if math.IsNaN(y) || math.Abs(y) > math.MaxFloat32 {
+		return number{value: y * math.Inf(1)}
+	}
+	var inherited float64
+	for _, end := range []float64{x.value - x.slack, x.value + x.slack} {
+		if change := math.Abs(f(end) - y); change > inherited {
+			inherited = change
+		}
+	}
+	return number{y, inherited + allowedError(op, math.Abs(x.value), math.Abs(y))}.rounded(0)
 }
 
-func exponential(x number) number {
-	y := math.Exp(x.value)
-	if y > math.MaxFloat32 {
-		return number{value: math.Inf(1)}
+// allowedError is relative to the result, but for functions that devices are known
+// to compute exactly, or from a difference that loses digits.
+func allowedError(op graph.Op, x, y float64) float64 {
+	switch op {
+	case graph.OpReLU, graph.OpStep:
+		return 0
+	case graph.OpSqrt:
+		return 4 * unitF32 * y
+	case graph.OpErf, graph.OpTanh:
+		return approximation
+	case graph.OpGELU, graph.OpGELUErf, graph.OpSiLU:
+		return approximation*x + 2*unitF32*y
 	}
-	return number{y, y * (x.slack + approximation)}.rounded(4 * min(math.Abs(x.value), 100))
-}
-
-func step(x number) (y number) {
-	if x.value > 0 {
-		y.value = 1
-	}
-	if math.Abs(x.value) < x.slack {
-		y.slack = 1
-	}
-	return y
+	return (approximation + 4*unitF32*min(x, 100)) * y
 }
 
 func nearestInteger(x number) number {
@@ -40,6 +50,16 @@ func defineClamp(n *graph.Node, out array, in []array) {
 	elementwise(func(x number) number { return number{max(min(x.value, high), low), x.slack} })(n, out, in)
 }
 
+// notFinite holds the arguments beyond the finite numbers on which devices must agree.
+var notFinite = map[graph.Op][]float32{
+	graph.OpSqrt:     {infinity},
+	graph.OpExp:      {-infinity},
+	graph.OpErf:      {infinity},
+	graph.OpStep:     {infinity, -infinity, notANumber},
+	graph.OpSigmoid:  {infinity, -infinity, notANumber},
+	graph.OpSoftplus: {infinity, -infinity, notANumber},
+}
+
 func mathsScenarios() []*scenario {
 	each := func(op graph.Op, values fill, extremes ...float32) *scenario {
 		return newScenario(string(op), func(s *scenario) {
@@ -48,16 +68,18 @@ func mathsScenarios() []*scenario {
 			}
 		})
 	}
-	signed := noise(graph.F32, 3)
-	return []*scenario{
-		each(graph.OpSqrt, between(0, 9), 0, 1e-30, 1e30, -1, infinity),
-		each(graph.OpExp, signed, 0, 1e-20, 80, -80, 200, -200, -infinity),
-		each(graph.OpErf, signed, 0, 1e-20, -1e-4, 20, -20, infinity),
-		each(graph.OpStep, signed, 0, 1e-20, -1e-20, infinity, -infinity, notANumber),
+	var all []*scenario
+	for _, op := range graph.Ops() {
+		if op.Formula() != nil {
+			extremes := []float32{0, 1e-30, 1e-20, -1e-20, -1e-4, 20, -20, 80, -80, 89, -89, 200, -200, 1e10, -1e10}
+			all = append(all, each(op, noise(graph.F32, 3), append(extremes, notFinite[op]...)...))
+		}
+	}
+	return append(all,
 		each(graph.OpRound, noise(graph.F32, 1000), 0.5, 1.5, -2.5, 1<<24-1, 1e10, -1e10, infinity, notANumber),
 		newScenario("clamp/bounds", func(s *scenario) {
 			x := s.floats(70, s.param(5, 5, 1, 0))
 			s.out(x.Clamp(s.input(graph.F32, oneOf(-0.5, 0.25), 2)), x.Clamp(s.input(graph.F32, oneOf(0.1, float32(math.Inf(1))), 2)))
 		}),
-	}
+	)
 }

@@ -21,23 +21,14 @@ var definitions = map[graph.Op]definition{
 	graph.OpScatter:      defineScatter,
 	graph.OpSteer:        defineSteer,
 
-	graph.OpAdd:     pairwise(add),
-	graph.OpSub:     pairwise(func(a, b number) number { return add(a, number{-b.value, b.slack}) }),
-	graph.OpMul:     pairwise(mul),
-	graph.OpDiv:     pairwise(div),
-	graph.OpSwiGLU:  pairwise(func(a, b number) number { return mul(silu(a), b) }),
-	graph.OpScale:   defineScale,
-	graph.OpSqrt:    elementwise(squareRoot),
-	graph.OpExp:     elementwise(exponential),
-	graph.OpErf:     elementwise(func(x number) number { return number{math.Erf(x.value), 1.2*x.slack + approximation} }),
-	graph.OpStep:    elementwise(step),
-	graph.OpClamp:   defineClamp,
-	graph.OpRound:   elementwise(nearestInteger),
-	graph.OpReLU:    elementwise(func(x number) number { return number{max(x.value, 0), x.slack} }),
-	graph.OpGELU:    elementwise(gelu),
-	graph.OpGELUErf: elementwise(func(x number) number { return gated(x, math.Erfc(-x.value/math.Sqrt2)/2) }),
-	graph.OpSiLU:    elementwise(silu),
-	graph.OpTanh:    elementwise(func(x number) number { return number{math.Tanh(x.value), x.slack + approximation} }),
+	graph.OpAdd:    pairwise(add),
+	graph.OpSub:    pairwise(func(a, b number) number { return add(a, number{-b.value, b.slack}) }),
+	graph.OpMul:    pairwise(mul),
+	graph.OpDiv:    pairwise(div),
+	graph.OpSwiGLU: pairwise(func(a, b number) number { return mul(byFormula(graph.OpSiLU, a), b) }),
+	graph.OpScale:  defineScale,
+	graph.OpClamp:  defineClamp,
+	graph.OpRound:  elementwise(nearestInteger),
 
 	graph.OpSum:       rowwise(func(out, row []number) { out[0] = sum(row) }),
 	graph.OpMean:      rowwise(func(out, row []number) { out[0] = mean(row) }),
@@ -54,11 +45,20 @@ var definitions = map[graph.Op]definition{
 	graph.OpRoPE:            defineRoPE,
 	graph.OpAttention:       defineAttention,
 	graph.OpMaskedAttention: defineMaskedAttention,
+	graph.OpCausalConv:      defineCausalConv,
+	graph.OpLinearAttention: defineLinearAttention,
 
 	graph.OpIm2Col:  defineIm2Col,
 	graph.OpCol2Im:  defineCol2Im,
 	graph.OpMaxPool: definePool,
 	graph.OpAvgPool: definePool,
+}
+
+func definitionOf(op graph.Op) definition {
+	if op.Formula() != nil {
+		return elementwise(func(x number) number { return byFormula(op, x) })
+	}
+	return definitions[op]
 }
 
 // approximation is the error allowed to a float32 exponential, tangent or sine.
@@ -72,18 +72,6 @@ func mul(a, b number) number {
 
 func div(a, b number) number {
 	return mul(a, number{1 / b.value, b.slack / square(b.value)}.rounded(4))
-}
-
-// gated is x times a gate from 0 to 1. Neither gate makes the slope exceed 1.2.
-func gated(x number, gate float64) number {
-	return number{x.value * gate, 1.2*x.slack + approximation*math.Abs(x.value)}.rounded(2)
-}
-
-func silu(x number) number { return gated(x, 1/(1+math.Exp(-x.value))) }
-
-func gelu(x number) number {
-	v := x.value
-	return gated(x, (1+math.Tanh(math.Sqrt(2/math.Pi)*(v+0.044715*v*v*v)))/2)
 }
 
 func elementwise(f func(number) number) definition {

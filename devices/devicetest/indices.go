@@ -34,12 +34,21 @@ func indexPromises() []promise {
 			}))
 		}),
 	}
-	for _, rows := range []int{1, 40} { // two pages, for one sequence
+	conv, linear := func(s *scenario) { s.causalConv(20, 4) }, recurring{size: 16, valueSize: 16, keyHeads: 1, heads: 2}.build
+	all = append(all,
+		badIndex("conv_load", graph.ConvLoads, slotCount, conv), badIndex("conv_store", graph.ConvStores, slotCount, conv),
+		badIndex("linear_load", graph.LinearLoads, slotCount, linear), badIndex("linear_store", graph.LinearStores, slotCount, linear),
+		badIndex("last", graph.AttentionPages+1, 2*graph.PageSize, func(s *scenario) {
+			op, dim := attending{size: 64, heads: 2, kvHeads: 1, span: 2, steps: [][]int{{5}}}.declare(s)
+			op.Queries, op.Keys, op.Values = s.floats(64, 2, dim), s.floats(64, 1, dim), s.floats(64, 1, dim)
+			s.out(s.Attention(op))
+		}))
+	for _, rows := range []int{1, 40} { // three pages, two of them for one sequence
 		all = append(all,
 			badIndex(fmt.Sprint("position_of_", rows), graph.AttentionPositions, 2*graph.PageSize, attention(rows, false)),
 			badIndex(fmt.Sprint("sequence_of_", rows), graph.AttentionSequences, 1, attention(rows, false)),
-			badIndex(fmt.Sprint("page_of_", rows), graph.AttentionPages, 2, attention(rows, false)),
-			badIndex(fmt.Sprint("q8_0_page_of_", rows), graph.AttentionPages, 2, attention(rows, true)),
+			badIndex(fmt.Sprint("page_of_", rows), graph.AttentionPages, 3, attention(rows, false)),
+			badIndex(fmt.Sprint("q8_0_page_of_", rows), graph.AttentionPages, 3, attention(rows, true)),
 			badIndex(fmt.Sprint("expert_of_", rows), 2, 5, func(s *scenario) {
 				s.out(s.MatMulExperts(s.weight(graph.Q8_0, 64, 16, 5), s.floats(64, 1, graph.Dim(rows)), s.indices(5, 2, graph.Dim(rows))))
 			}))
@@ -59,6 +68,9 @@ func badIndex(name string, operand int, limit int32, build func(*scenario)) prom
 			}
 			if n.Op() == graph.OpSteer { // for which −1 means no mask
 				negative = -2
+			}
+			if n.Op() == graph.OpCausalConv || n.Op() == graph.OpLinearAttention {
+				negative = graph.LoadZeros - 1
 			}
 		}
 		params := t.runs()[0]

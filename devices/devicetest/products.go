@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
 )
 
 // In a long sum, the bound on the terms' errors added up would hide a wrong term.
@@ -114,101 +113,4 @@ func exactIn8Bits(block []number) bool {
 		}
 	}
 	return true
-}
-
-// paging is attention's operands.
-type paging []array
-
-func (in paging) locate(row, position int64) (page, slot int64) {
-	pages := in[graph.AttentionPages].row(in[graph.AttentionSequences].integer(row))
-	return int64(pages[position/graph.PageSize].value), position % graph.PageSize
-}
-
-// entry is the key and the value of one kv head, at a position of a row's sequence.
-func (in paging) entry(row, position, head int64) (key, value []number) {
-	cache, size := in[graph.AttentionCache], in[graph.AttentionQueries].extents[0]
-	page, slot := in.locate(row, position)
-	first := (page*cache.extents[2] + head) * 2
-	return cache.row(first)[slot*size:][:size], cache.row(first + 1)[slot*size:][:size]
-}
-
-// end is the greatest position that a row's sequence has in the run.
-func (in paging) end(row int64) (last int64) {
-	sequences := in[graph.AttentionSequences]
-	for other := range sequences.extents[0] {
-		if sequences.integer(other) == sequences.integer(row) {
-			last = max(last, in[graph.AttentionPositions].integer(other))
-		}
-	}
-	return last
-}
-
-// store rounds a key or a value for a cache. A device may widen a Q8_0 block to
-// f16, and round the other way what lies half-way between two steps.
-func store(out []number, t graph.Type, row []number) {
-	if t != graph.Q8_0 {
-		convert(out, t, row, graph.F32)
-		return
-	}
-	values, blocks := make([]float32, len(row)), make([]byte, t.RowBytes(int64(len(row))))
-	for i, x := range row {
-		values[i] = float32(x.value)
-	}
-	_ = quant.Encode(t, blocks, values) // the shape rule has made them whole blocks
-	for i, rounded := range decode(t, blocks) {
-		step := peak(row[i/32*32:][:32]) / 127
-		rounded.slack = 2*unitF16*math.Abs(rounded.value) + row[i].slack
-		if _, part := math.Modf(math.Abs(row[i].value) / step); row[i].slack > 0 || math.Abs(part-0.5) < 1e-4 {
-			rounded.slack += step
-		}
-		out[i] = rounded
-	}
-}
-
-func defineAttention(n *graph.Node, out array, operands []array) {
-	in := paging(operands)
-	heads, kvHeads := out.extents[1], in[graph.AttentionKeys].extents[1]
-	for i := range out.extents[2] * kvHeads {
-		row := i / kvHeads
-		key, value := in.entry(row, in[graph.AttentionPositions].integer(row), i%kvHeads)
-		store(key, n.Written().Type(), in[graph.AttentionKeys].row(i))
-		store(value, n.Written().Type(), in[graph.AttentionValues].row(i))
-	}
-	inParallel(out.extents.Rows(), func(i int64) {
-		row, first := i/heads, int64(0)
-		last := in[graph.AttentionPositions].integer(row)
-		if n.Attrs().Bidirectional {
-			last = in.end(row)
-		}
-		if window := n.Attrs().Window; window > 0 {
-			first = max(0, last+1-window)
-		}
-		query, _ := activations(in[graph.AttentionQueries].row(i), graph.F16)
-		scores, values := make([]number, last+1-first), make([][]number, last+1-first)
-		scale := float64(n.Attrs().Scale)
-		for j := range scores {
-			var key []number
-			key, values[j] = in.entry(row, first+int64(j), i%heads/(heads/kvHeads))
-			score, variance := dot(key, query)
-			scores[j] = number{score * scale, math.Sqrt(variance) * math.Abs(scale)}
-		}
-		average(out.row(i), scores, values)
-	})
-}
-
-// average weighs values by the softmax of scores, which may be rounded to f16.
-func average(out, scores []number, values [][]number) {
-	total, shared := logSumExp(scores).value, 0.0
-	for j, score := range scores {
-		p := math.Exp(score.value - total)
-		doubt := p*(score.slack+spread*unitF16) + unitF32
-		shared += square(doubt)
-		for i, v := range values[j] {
-			out[i].value += p * v.value
-			out[i].slack += square(doubt*math.Abs(v.value) + p*v.slack)
-		}
-	}
-	for i, x := range out {
-		out[i].slack = math.Sqrt(x.slack) + math.Sqrt(shared)*math.Abs(x.value) + approximation
-	}
 }

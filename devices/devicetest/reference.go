@@ -2,6 +2,7 @@ package devicetest
 
 import (
 	"math"
+	"slices"
 
 	"github.com/weft/weft/graph"
 )
@@ -59,12 +60,14 @@ func (r *reference) compute(n *graph.Node) {
 		in[i] = r.load(operand)
 	}
 	out := newArray(n.Shape().At(r.params))
-	definitions[n.Op()](n, out, in)
-	if n.Op() == graph.OpAttention {
-		cache := n.Written()
-		r.store(cache, in[graph.AttentionCache])
+	definitionOf(n.Op())(n, out, in)
+	if state := n.Written(); state != nil {
+		r.store(state, in[slices.Index(n.Operands(), state)])
+	}
+	if cache := n.Written(); cache != nil && n.Op() == graph.OpAttention {
+		p := newPaging(n, in)
 		for row := range out.extents[2] {
-			page, _ := paging(in).locate(row, in[graph.AttentionPositions].integer(row))
+			page, _ := p.locate(row, p.position(row))
 			r.opaque[cache.Index()] = append(r.opaque[cache.Index()], page)
 		}
 	}

@@ -59,8 +59,8 @@ func report(t *testing.T, err error) {
 
 func advertised(info devices.Info, g *graph.Graph) error {
 	for _, n := range g.Nodes() {
-		if !info.Supports(n) {
-			return fmt.Errorf("%s on %s: %w", n.Op(), devices.OperandType(n), errNotAdvertised)
+		if lacking := info.Lacks(n); lacking != "" {
+			return fmt.Errorf("%s: %w", lacking, errNotAdvertised)
 		}
 	}
 	return nil
@@ -70,6 +70,7 @@ func advertised(info devices.Info, g *graph.Graph) error {
 var families = []func() []*scenario{
 	elementScenarios, moveScenarios, rowScenarios, matMulScenarios, attentionScenarios, chainScenarios,
 	expertScenarios, steerScenarios, imageScenarios, mathsScenarios, maskedScenarios, quantizeScenarios, fusedScenarios,
+	attentionOptionScenarios, recurrentScenarios, headScenarios,
 }
 
 func scenarios() (all []*scenario) {
@@ -84,6 +85,7 @@ func scenarios() (all []*scenario) {
 func checkCoverage(info devices.Info, all []*scenario) error {
 	exists, reached := map[graph.Op]bool{}, map[graph.Op][]graph.Type{}
 	var errs []error
+	unused := graph.Features()
 	for _, s := range all {
 		g, err := s.Build()
 		if err != nil {
@@ -93,10 +95,14 @@ func checkCoverage(info devices.Info, all []*scenario) error {
 		runs := advertised(info, g) == nil
 		for _, n := range g.Nodes() {
 			exists[n.Op()] = true
+			unused = slices.DeleteFunc(unused, func(f graph.Feature) bool { return slices.Contains(n.Features(), f) })
 			if runs && n.Op().Family() == graph.Compute {
 				reached[n.Op()] = append(reached[n.Op()], devices.OperandType(n))
 			}
 		}
+	}
+	for _, feature := range unused {
+		errs = append(errs, fmt.Errorf("%s has no case: add one to package devicetest", feature))
 	}
 	for _, op := range graph.Ops() {
 		if !exists[op] {

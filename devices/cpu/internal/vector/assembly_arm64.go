@@ -6,6 +6,7 @@ var assembly = map[tier.Tier]*Kernels{
 	tier.ARMv8: {
 		Add: addARMv8, Sub: subARMv8, Mul: mulARMv8, Div: divARMv8, SwiGLU: swiGLUARMv8,
 		ReLU: reLUARMv8, GELU: geLUARMv8, GELUErf: geLUErfARMv8, SiLU: siLUARMv8, Tanh: tanhARMv8,
+		Sigmoid: sigmoid, Softplus: softplus, Clamp: clamp,
 		Scale: scaleARMv8, Normalize: normalizeARMv8, Blend: blendARMv8, Allow: byWords(allowARMv8),
 		Sum: sumARMv8, SumSquares: sumSquaresARMv8, Max: greatestARMv8,
 		ExpSum: expSumARMv8, FirstAbove: firstAboveARMv8,

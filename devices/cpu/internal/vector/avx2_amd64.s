@@ -7187,6 +7187,393 @@ line1:
 	JCS        line1
 	RET
 
+// func clampAVX2(dst []float32, x []float32, low float32, high float32)
+// Requires: AVX, AVX2
+TEXT ·clampAVX2(SB), NOSPLIT, $0-56
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	VBROADCASTSS low+48(FP), Y0
+	VBROADCASTSS high+52(FP), Y1
+	MOVQ         dst_len+8(FP), DX
+	XORQ         BX, BX
+	LEAQ         -16(DX), SI
+	JMP          test3
+
+loop2:
+	VMOVUPS (CX)(BX*4), Y2
+	VMINPS  Y2, Y1, Y2
+	VMAXPS  Y2, Y0, Y2
+	VMOVUPS Y2, (AX)(BX*4)
+	VMOVUPS 32(CX)(BX*4), Y2
+	VMINPS  Y2, Y1, Y2
+	VMAXPS  Y2, Y0, Y2
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x10, BX
+
+test3:
+	CMPQ BX, SI
+	JLE  loop2
+	LEAQ -8(DX), SI
+	JMP  test5
+
+loop4:
+	VMOVUPS (CX)(BX*4), Y2
+	VMINPS  Y2, Y1, Y2
+	VMAXPS  Y2, Y0, Y2
+	VMOVUPS Y2, (AX)(BX*4)
+	ADDQ    $0x08, BX
+
+test5:
+	CMPQ         BX, SI
+	JLE          loop4
+	SUBQ         BX, DX
+	JZ           done1
+	VMOVQ        DX, X2
+	VPBROADCASTD X2, Y2
+	VPCMPGTD     constants<>+0(SB), Y2, Y2
+	VMASKMOVPS   (CX)(BX*4), Y2, Y3
+	VMINPS       Y3, Y1, Y1
+	VMAXPS       Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
+
+done1:
+	VZEROUPPER
+	RET
+
+// func sigmoidAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sigmoidAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	XORQ BX, BX
+	LEAQ -8(DX), SI
+	JMP  test3
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      constants<>+448(SB), Y1
+	VMULPS       constants<>+64(SB), Y0, Y0
+	VMOVUPS      constants<>+96(SB), Y2
+	VMINPS       Y0, Y2, Y0
+	VMOVUPS      constants<>+128(SB), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMOVUPS      constants<>+160(SB), Y2
+	VFMADD213PS  constants<>+192(SB), Y0, Y2
+	VSUBPS       constants<>+192(SB), Y2, Y3
+	VFNMADD231PS constants<>+224(SB), Y3, Y0
+	VFNMADD231PS constants<>+256(SB), Y3, Y0
+	VMOVUPS      constants<>+288(SB), Y3
+	VFMADD213PS  constants<>+320(SB), Y0, Y3
+	VFMADD213PS  constants<>+352(SB), Y0, Y3
+	VFMADD213PS  constants<>+384(SB), Y0, Y3
+	VFMADD213PS  constants<>+416(SB), Y0, Y3
+	VFMADD213PS  constants<>+448(SB), Y0, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VMULPS       Y0, Y3, Y0
+	VADDPS       constants<>+448(SB), Y0, Y0
+	VFMADD213PS  constants<>+448(SB), Y2, Y0
+	VDIVPS       Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x08, BX
+
+test3:
+	CMPQ         BX, SI
+	JLE          loop2
+	SUBQ         BX, DX
+	JZ           done1
+	VMOVQ        DX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     constants<>+0(SB), Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMOVUPS      constants<>+448(SB), Y2
+	VMULPS       constants<>+64(SB), Y1, Y1
+	VMOVUPS      constants<>+96(SB), Y3
+	VMINPS       Y1, Y3, Y1
+	VMOVUPS      constants<>+128(SB), Y3
+	VMAXPS       Y1, Y3, Y1
+	VMOVUPS      constants<>+160(SB), Y3
+	VFMADD213PS  constants<>+192(SB), Y1, Y3
+	VSUBPS       constants<>+192(SB), Y3, Y4
+	VFNMADD231PS constants<>+224(SB), Y4, Y1
+	VFNMADD231PS constants<>+256(SB), Y4, Y1
+	VMOVUPS      constants<>+288(SB), Y4
+	VFMADD213PS  constants<>+320(SB), Y1, Y4
+	VFMADD213PS  constants<>+352(SB), Y1, Y4
+	VFMADD213PS  constants<>+384(SB), Y1, Y4
+	VFMADD213PS  constants<>+416(SB), Y1, Y4
+	VFMADD213PS  constants<>+448(SB), Y1, Y4
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y1, Y4, Y1
+	VADDPS       constants<>+448(SB), Y1, Y1
+	VFMADD213PS  constants<>+448(SB), Y3, Y1
+	VDIVPS       Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+done1:
+	VZEROUPPER
+	RET
+
+// func softplusAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·softplusAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	XORQ BX, BX
+	LEAQ -8(DX), SI
+	JMP  test3
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VORPS        constants<>+1152(SB), Y0, Y1
+	VMOVUPS      constants<>+128(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      constants<>+160(SB), Y2
+	VFMADD213PS  constants<>+192(SB), Y1, Y2
+	VSUBPS       constants<>+192(SB), Y2, Y3
+	VFNMADD231PS constants<>+224(SB), Y3, Y1
+	VFNMADD231PS constants<>+256(SB), Y3, Y1
+	VMOVUPS      constants<>+288(SB), Y3
+	VFMADD213PS  constants<>+320(SB), Y1, Y3
+	VFMADD213PS  constants<>+352(SB), Y1, Y3
+	VFMADD213PS  constants<>+384(SB), Y1, Y3
+	VFMADD213PS  constants<>+416(SB), Y1, Y3
+	VFMADD213PS  constants<>+448(SB), Y1, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VMULPS       Y1, Y3, Y1
+	VFMADD213PS  Y2, Y2, Y1
+	VADDPS       constants<>+864(SB), Y1, Y2
+	VDIVPS       Y2, Y1, Y1
+	VMULPS       Y1, Y1, Y2
+	VMOVUPS      constants<>+1184(SB), Y3
+	VFMADD213PS  constants<>+1216(SB), Y2, Y3
+	VFMADD213PS  constants<>+1248(SB), Y2, Y3
+	VFMADD213PS  constants<>+1280(SB), Y2, Y3
+	VFMADD213PS  constants<>+1312(SB), Y2, Y3
+	VFMADD213PS  constants<>+1344(SB), Y2, Y3
+	VFMADD213PS  constants<>+864(SB), Y2, Y3
+	VMOVUPS      constants<>+32(SB), Y2
+	VMAXPS       Y0, Y2, Y0
+	VFMADD213PS  Y0, Y1, Y3
+	VMOVUPS      Y3, (AX)(BX*4)
+	ADDQ         $0x08, BX
+
+test3:
+	CMPQ         BX, SI
+	JLE          loop2
+	SUBQ         BX, DX
+	JZ           done1
+	VMOVQ        DX, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     constants<>+0(SB), Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VORPS        constants<>+1152(SB), Y1, Y2
+	VMOVUPS      constants<>+128(SB), Y3
+	VMAXPS       Y2, Y3, Y2
+	VMOVUPS      constants<>+160(SB), Y3
+	VFMADD213PS  constants<>+192(SB), Y2, Y3
+	VSUBPS       constants<>+192(SB), Y3, Y4
+	VFNMADD231PS constants<>+224(SB), Y4, Y2
+	VFNMADD231PS constants<>+256(SB), Y4, Y2
+	VMOVUPS      constants<>+288(SB), Y4
+	VFMADD213PS  constants<>+320(SB), Y2, Y4
+	VFMADD213PS  constants<>+352(SB), Y2, Y4
+	VFMADD213PS  constants<>+384(SB), Y2, Y4
+	VFMADD213PS  constants<>+416(SB), Y2, Y4
+	VFMADD213PS  constants<>+448(SB), Y2, Y4
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y2, Y4, Y2
+	VFMADD213PS  Y3, Y3, Y2
+	VADDPS       constants<>+864(SB), Y2, Y3
+	VDIVPS       Y3, Y2, Y2
+	VMULPS       Y2, Y2, Y3
+	VMOVUPS      constants<>+1184(SB), Y4
+	VFMADD213PS  constants<>+1216(SB), Y3, Y4
+	VFMADD213PS  constants<>+1248(SB), Y3, Y4
+	VFMADD213PS  constants<>+1280(SB), Y3, Y4
+	VFMADD213PS  constants<>+1312(SB), Y3, Y4
+	VFMADD213PS  constants<>+1344(SB), Y3, Y4
+	VFMADD213PS  constants<>+864(SB), Y3, Y4
+	VMOVUPS      constants<>+32(SB), Y3
+	VMAXPS       Y1, Y3, Y1
+	VFMADD213PS  Y1, Y2, Y4
+	VMASKMOVPS   Y4, Y0, (AX)(BX*4)
+
+done1:
+	VZEROUPPER
+	RET
+
+// func deltaAVX2(d *byte)
+// Requires: AVX, FMA3
+TEXT ·deltaAVX2(SB), NOSPLIT, $0-8
+	MOVQ         d+0(FP), AX
+	XORQ         CX, CX
+	MOVQ         Delta_FromStride+0(AX), DX
+	MOVQ         Delta_ToStride+0(AX), BX
+	VBROADCASTSS Delta_Decay+0(AX), Y0
+	SHLQ         $0x02, DX
+	SHLQ         $0x02, BX
+
+band1:
+	LEAQ    32(CX), SI
+	CMPQ    SI, Delta_Cols+0(AX)
+	JGT     narrower2
+	MOVQ    Delta_Value+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	VMOVUPS (SI), Y1
+	VMOVUPS 32(SI), Y2
+	VMOVUPS 64(SI), Y3
+	VMOVUPS 96(SI), Y4
+	CMPB    Delta_Corrects+0(AX), $0x00
+	JEQ     update3
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	MOVQ    Delta_From+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Delta_Key+0(AX), DI
+	XORQ    R8, R8
+
+row4:
+	VBROADCASTSS (DI)(R8*4), Y9
+	VFMADD231PS  (SI), Y9, Y5
+	VFMADD231PS  32(SI), Y9, Y6
+	VFMADD231PS  64(SI), Y9, Y7
+	VFMADD231PS  96(SI), Y9, Y8
+	ADDQ         DX, SI
+	INCQ         R8
+	CMPQ         R8, Delta_Depth+0(AX)
+	JLT          row4
+	VBROADCASTSS Delta_Beta+0(AX), Y9
+	VFNMADD231PS Y5, Y0, Y1
+	VMULPS       Y9, Y1, Y1
+	VFNMADD231PS Y6, Y0, Y2
+	VMULPS       Y9, Y2, Y2
+	VFNMADD231PS Y7, Y0, Y3
+	VMULPS       Y9, Y3, Y3
+	VFNMADD231PS Y8, Y0, Y4
+	VMULPS       Y9, Y4, Y4
+
+update3:
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	MOVQ   Delta_To+0(AX), SI
+	LEAQ   (SI)(CX*4), SI
+	MOVQ   Delta_Query+0(AX), DI
+	MOVQ   Delta_From+0(AX), R8
+	LEAQ   (R8)(CX*4), R8
+	MOVQ   Delta_Key+0(AX), R9
+	XORQ   R10, R10
+
+row5:
+	VBROADCASTSS (R9)(R10*4), Y9
+	VBROADCASTSS (DI)(R10*4), Y10
+	VMULPS       (R8), Y0, Y11
+	VFMADD231PS  Y1, Y9, Y11
+	VMOVUPS      Y11, (SI)
+	VFMADD231PS  Y11, Y10, Y5
+	VMULPS       32(R8), Y0, Y11
+	VFMADD231PS  Y2, Y9, Y11
+	VMOVUPS      Y11, 32(SI)
+	VFMADD231PS  Y11, Y10, Y6
+	VMULPS       64(R8), Y0, Y11
+	VFMADD231PS  Y3, Y9, Y11
+	VMOVUPS      Y11, 64(SI)
+	VFMADD231PS  Y11, Y10, Y7
+	VMULPS       96(R8), Y0, Y11
+	VFMADD231PS  Y4, Y9, Y11
+	VMOVUPS      Y11, 96(SI)
+	VFMADD231PS  Y11, Y10, Y8
+	ADDQ         BX, SI
+	ADDQ         DX, R8
+	INCQ         R10
+	CMPQ         R10, Delta_Depth+0(AX)
+	JLT          row5
+	MOVQ         Delta_Out+0(AX), SI
+	LEAQ         (SI)(CX*4), SI
+	VMOVUPS      Y5, (SI)
+	VMOVUPS      Y6, 32(SI)
+	VMOVUPS      Y7, 64(SI)
+	VMOVUPS      Y8, 96(SI)
+	ADDQ         $0x10, CX
+	ADDQ         $0x10, CX
+	JMP          band1
+
+narrower2:
+band6:
+	LEAQ    16(CX), SI
+	CMPQ    SI, Delta_Cols+0(AX)
+	JGT     narrower7
+	MOVQ    Delta_Value+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	VMOVUPS (SI), Y1
+	VMOVUPS 32(SI), Y2
+	CMPB    Delta_Corrects+0(AX), $0x00
+	JEQ     update8
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	MOVQ    Delta_From+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Delta_Key+0(AX), DI
+	XORQ    R8, R8
+
+row9:
+	VBROADCASTSS (DI)(R8*4), Y5
+	VFMADD231PS  (SI), Y5, Y3
+	VFMADD231PS  32(SI), Y5, Y4
+	ADDQ         DX, SI
+	INCQ         R8
+	CMPQ         R8, Delta_Depth+0(AX)
+	JLT          row9
+	VBROADCASTSS Delta_Beta+0(AX), Y5
+	VFNMADD231PS Y3, Y0, Y1
+	VMULPS       Y5, Y1, Y1
+	VFNMADD231PS Y4, Y0, Y2
+	VMULPS       Y5, Y2, Y2
+
+update8:
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	MOVQ   Delta_To+0(AX), SI
+	LEAQ   (SI)(CX*4), SI
+	MOVQ   Delta_Query+0(AX), DI
+	MOVQ   Delta_From+0(AX), R8
+	LEAQ   (R8)(CX*4), R8
+	MOVQ   Delta_Key+0(AX), R9
+	XORQ   R10, R10
+
+row10:
+	VBROADCASTSS (R9)(R10*4), Y5
+	VBROADCASTSS (DI)(R10*4), Y6
+	VMULPS       (R8), Y0, Y7
+	VFMADD231PS  Y1, Y5, Y7
+	VMOVUPS      Y7, (SI)
+	VFMADD231PS  Y7, Y6, Y3
+	VMULPS       32(R8), Y0, Y7
+	VFMADD231PS  Y2, Y5, Y7
+	VMOVUPS      Y7, 32(SI)
+	VFMADD231PS  Y7, Y6, Y4
+	ADDQ         BX, SI
+	ADDQ         DX, R8
+	INCQ         R10
+	CMPQ         R10, Delta_Depth+0(AX)
+	JLT          row10
+	MOVQ         Delta_Out+0(AX), SI
+	LEAQ         (SI)(CX*4), SI
+	VMOVUPS      Y3, (SI)
+	VMOVUPS      Y4, 32(SI)
+	ADDQ         $0x08, CX
+	ADDQ         $0x08, CX
+	JMP          band6
+
+narrower7:
+	VZEROUPPER
+	RET
+
 DATA constants<>+0(SB)/8, $0x0000000100000000
 DATA constants<>+8(SB)/8, $0x0000000300000002
 DATA constants<>+16(SB)/8, $0x0000000500000004
@@ -7331,4 +7718,32 @@ DATA constants<>+1120(SB)/8, $0x0040000000400000
 DATA constants<>+1128(SB)/8, $0x0040000000400000
 DATA constants<>+1136(SB)/8, $0x0040000000400000
 DATA constants<>+1144(SB)/8, $0x0040000000400000
-GLOBL constants<>(SB), RODATA|NOPTR, $1152
+DATA constants<>+1152(SB)/8, $0x8000000080000000
+DATA constants<>+1160(SB)/8, $0x8000000080000000
+DATA constants<>+1168(SB)/8, $0x8000000080000000
+DATA constants<>+1176(SB)/8, $0x8000000080000000
+DATA constants<>+1184(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+1192(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+1200(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+1208(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+1216(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+1224(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+1232(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+1240(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+1248(SB)/8, $0x3e638e393e638e39
+DATA constants<>+1256(SB)/8, $0x3e638e393e638e39
+DATA constants<>+1264(SB)/8, $0x3e638e393e638e39
+DATA constants<>+1272(SB)/8, $0x3e638e393e638e39
+DATA constants<>+1280(SB)/8, $0x3e9249253e924925
+DATA constants<>+1288(SB)/8, $0x3e9249253e924925
+DATA constants<>+1296(SB)/8, $0x3e9249253e924925
+DATA constants<>+1304(SB)/8, $0x3e9249253e924925
+DATA constants<>+1312(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+1320(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+1328(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+1336(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+1344(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+1352(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+1360(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+1368(SB)/8, $0x3f2aaaab3f2aaaab
+GLOBL constants<>(SB), RODATA|NOPTR, $1376

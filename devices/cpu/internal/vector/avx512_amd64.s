@@ -10092,6 +10092,582 @@ line1:
 	JCS        line1
 	RET
 
+// func clampAVX512(dst []float32, x []float32, low float32, high float32)
+// Requires: AVX, AVX512F
+TEXT ·clampAVX512(SB), NOSPLIT, $0-56
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	VBROADCASTSS low+48(FP), Z0
+	VBROADCASTSS high+52(FP), Z1
+	MOVQ         dst_len+8(FP), DX
+	XORQ         BX, BX
+	LEAQ         -32(DX), SI
+	JMP          test3
+
+loop2:
+	VMOVUPS (CX)(BX*4), Z2
+	VMINPS  Z2, Z1, Z2
+	VMAXPS  Z2, Z0, Z2
+	VMOVUPS Z2, (AX)(BX*4)
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMINPS  Z2, Z1, Z2
+	VMAXPS  Z2, Z0, Z2
+	VMOVUPS Z2, 64(AX)(BX*4)
+	ADDQ    $0x20, BX
+
+test3:
+	CMPQ BX, SI
+	JLE  loop2
+	LEAQ -16(DX), SI
+	JMP  test5
+
+loop4:
+	VMOVUPS (CX)(BX*4), Z2
+	VMINPS  Z2, Z1, Z2
+	VMAXPS  Z2, Z0, Z2
+	VMOVUPS Z2, (AX)(BX*4)
+	ADDQ    $0x10, BX
+
+test5:
+	CMPQ         BX, SI
+	JLE          loop4
+	SUBQ         BX, DX
+	JZ           done1
+	VMOVQ        DX, X2
+	VPBROADCASTD X2, Z2
+	VPCMPGTD     constants<>+0(SB), Z2, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z2
+	VMINPS       Z2, Z1, Z1
+	VMAXPS       Z1, Z0, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+done1:
+	VZEROUPPER
+	RET
+
+// func sigmoidAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512F
+TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	XORQ BX, BX
+	LEAQ -16(DX), SI
+	JMP  test3
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      constants<>+896(SB), Z1
+	VMULPS       constants<>+128(SB), Z0, Z0
+	VMOVUPS      constants<>+192(SB), Z2
+	VMINPS       Z0, Z2, Z0
+	VMOVUPS      constants<>+256(SB), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMOVUPS      constants<>+320(SB), Z2
+	VFMADD213PS  constants<>+384(SB), Z0, Z2
+	VSUBPS       constants<>+384(SB), Z2, Z3
+	VFNMADD231PS constants<>+448(SB), Z3, Z0
+	VFNMADD231PS constants<>+512(SB), Z3, Z0
+	VMOVUPS      constants<>+576(SB), Z3
+	VFMADD213PS  constants<>+640(SB), Z0, Z3
+	VFMADD213PS  constants<>+704(SB), Z0, Z3
+	VFMADD213PS  constants<>+768(SB), Z0, Z3
+	VFMADD213PS  constants<>+832(SB), Z0, Z3
+	VFMADD213PS  constants<>+896(SB), Z0, Z3
+	VPSLLD       $0x17, Z2, Z2
+	VMULPS       Z0, Z3, Z0
+	VADDPS       constants<>+896(SB), Z0, Z0
+	VFMADD213PS  constants<>+896(SB), Z2, Z0
+	VDIVPS       Z0, Z1, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x10, BX
+
+test3:
+	CMPQ         BX, SI
+	JLE          loop2
+	SUBQ         BX, DX
+	JZ           done1
+	VMOVQ        DX, X0
+	VPBROADCASTD X0, Z0
+	VPCMPGTD     constants<>+0(SB), Z0, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VMOVUPS      constants<>+896(SB), Z1
+	VMULPS       constants<>+128(SB), Z0, Z0
+	VMOVUPS      constants<>+192(SB), Z2
+	VMINPS       Z0, Z2, Z0
+	VMOVUPS      constants<>+256(SB), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMOVUPS      constants<>+320(SB), Z2
+	VFMADD213PS  constants<>+384(SB), Z0, Z2
+	VSUBPS       constants<>+384(SB), Z2, Z3
+	VFNMADD231PS constants<>+448(SB), Z3, Z0
+	VFNMADD231PS constants<>+512(SB), Z3, Z0
+	VMOVUPS      constants<>+576(SB), Z3
+	VFMADD213PS  constants<>+640(SB), Z0, Z3
+	VFMADD213PS  constants<>+704(SB), Z0, Z3
+	VFMADD213PS  constants<>+768(SB), Z0, Z3
+	VFMADD213PS  constants<>+832(SB), Z0, Z3
+	VFMADD213PS  constants<>+896(SB), Z0, Z3
+	VPSLLD       $0x17, Z2, Z2
+	VMULPS       Z0, Z3, Z0
+	VADDPS       constants<>+896(SB), Z0, Z0
+	VFMADD213PS  constants<>+896(SB), Z2, Z0
+	VDIVPS       Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+done1:
+	VZEROUPPER
+	RET
+
+// func softplusAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·softplusAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	XORQ BX, BX
+	LEAQ -16(DX), SI
+	JMP  test3
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VORPS        constants<>+2176(SB), Z0, Z1
+	VMOVUPS      constants<>+256(SB), Z2
+	VMAXPS       Z1, Z2, Z1
+	VMOVUPS      constants<>+320(SB), Z2
+	VFMADD213PS  constants<>+384(SB), Z1, Z2
+	VSUBPS       constants<>+384(SB), Z2, Z3
+	VFNMADD231PS constants<>+448(SB), Z3, Z1
+	VFNMADD231PS constants<>+512(SB), Z3, Z1
+	VMOVUPS      constants<>+576(SB), Z3
+	VFMADD213PS  constants<>+640(SB), Z1, Z3
+	VFMADD213PS  constants<>+704(SB), Z1, Z3
+	VFMADD213PS  constants<>+768(SB), Z1, Z3
+	VFMADD213PS  constants<>+832(SB), Z1, Z3
+	VFMADD213PS  constants<>+896(SB), Z1, Z3
+	VPSLLD       $0x17, Z2, Z2
+	VMULPS       Z1, Z3, Z1
+	VFMADD213PS  Z2, Z2, Z1
+	VADDPS       constants<>+1728(SB), Z1, Z2
+	VDIVPS       Z2, Z1, Z1
+	VMULPS       Z1, Z1, Z2
+	VMOVUPS      constants<>+2240(SB), Z3
+	VFMADD213PS  constants<>+2304(SB), Z2, Z3
+	VFMADD213PS  constants<>+2368(SB), Z2, Z3
+	VFMADD213PS  constants<>+2432(SB), Z2, Z3
+	VFMADD213PS  constants<>+2496(SB), Z2, Z3
+	VFMADD213PS  constants<>+2560(SB), Z2, Z3
+	VFMADD213PS  constants<>+1728(SB), Z2, Z3
+	VMOVUPS      constants<>+64(SB), Z2
+	VMAXPS       Z0, Z2, Z0
+	VFMADD213PS  Z0, Z1, Z3
+	VMOVUPS      Z3, (AX)(BX*4)
+	ADDQ         $0x10, BX
+
+test3:
+	CMPQ         BX, SI
+	JLE          loop2
+	SUBQ         BX, DX
+	JZ           done1
+	VMOVQ        DX, X0
+	VPBROADCASTD X0, Z0
+	VPCMPGTD     constants<>+0(SB), Z0, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VORPS        constants<>+2176(SB), Z0, Z1
+	VMOVUPS      constants<>+256(SB), Z2
+	VMAXPS       Z1, Z2, Z1
+	VMOVUPS      constants<>+320(SB), Z2
+	VFMADD213PS  constants<>+384(SB), Z1, Z2
+	VSUBPS       constants<>+384(SB), Z2, Z3
+	VFNMADD231PS constants<>+448(SB), Z3, Z1
+	VFNMADD231PS constants<>+512(SB), Z3, Z1
+	VMOVUPS      constants<>+576(SB), Z3
+	VFMADD213PS  constants<>+640(SB), Z1, Z3
+	VFMADD213PS  constants<>+704(SB), Z1, Z3
+	VFMADD213PS  constants<>+768(SB), Z1, Z3
+	VFMADD213PS  constants<>+832(SB), Z1, Z3
+	VFMADD213PS  constants<>+896(SB), Z1, Z3
+	VPSLLD       $0x17, Z2, Z2
+	VMULPS       Z1, Z3, Z1
+	VFMADD213PS  Z2, Z2, Z1
+	VADDPS       constants<>+1728(SB), Z1, Z2
+	VDIVPS       Z2, Z1, Z1
+	VMULPS       Z1, Z1, Z2
+	VMOVUPS      constants<>+2240(SB), Z3
+	VFMADD213PS  constants<>+2304(SB), Z2, Z3
+	VFMADD213PS  constants<>+2368(SB), Z2, Z3
+	VFMADD213PS  constants<>+2432(SB), Z2, Z3
+	VFMADD213PS  constants<>+2496(SB), Z2, Z3
+	VFMADD213PS  constants<>+2560(SB), Z2, Z3
+	VFMADD213PS  constants<>+1728(SB), Z2, Z3
+	VMOVUPS      constants<>+64(SB), Z2
+	VMAXPS       Z0, Z2, Z0
+	VFMADD213PS  Z0, Z1, Z3
+	VMOVUPS      Z3, K1, (AX)(BX*4)
+
+done1:
+	VZEROUPPER
+	RET
+
+// func deltaAVX512(d *byte)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·deltaAVX512(SB), NOSPLIT, $0-8
+	MOVQ         d+0(FP), AX
+	XORQ         CX, CX
+	MOVQ         Delta_FromStride+0(AX), DX
+	MOVQ         Delta_ToStride+0(AX), BX
+	VBROADCASTSS Delta_Decay+0(AX), Z0
+	SHLQ         $0x02, DX
+	SHLQ         $0x02, BX
+
+band1:
+	LEAQ    128(CX), SI
+	CMPQ    SI, Delta_Cols+0(AX)
+	JGT     narrower2
+	MOVQ    Delta_Value+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	VMOVUPS (SI), Z1
+	VMOVUPS 64(SI), Z2
+	VMOVUPS 128(SI), Z3
+	VMOVUPS 192(SI), Z4
+	VMOVUPS 256(SI), Z5
+	VMOVUPS 320(SI), Z6
+	VMOVUPS 384(SI), Z7
+	VMOVUPS 448(SI), Z8
+	CMPB    Delta_Corrects+0(AX), $0x00
+	JEQ     update3
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	MOVQ    Delta_From+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Delta_Key+0(AX), DI
+	XORQ    R8, R8
+
+row4:
+	VBROADCASTSS (DI)(R8*4), Z17
+	VFMADD231PS  (SI), Z17, Z9
+	VFMADD231PS  64(SI), Z17, Z10
+	VFMADD231PS  128(SI), Z17, Z11
+	VFMADD231PS  192(SI), Z17, Z12
+	VFMADD231PS  256(SI), Z17, Z13
+	VFMADD231PS  320(SI), Z17, Z14
+	VFMADD231PS  384(SI), Z17, Z15
+	VFMADD231PS  448(SI), Z17, Z16
+	ADDQ         DX, SI
+	INCQ         R8
+	CMPQ         R8, Delta_Depth+0(AX)
+	JLT          row4
+	VBROADCASTSS Delta_Beta+0(AX), Z17
+	VFNMADD231PS Z9, Z0, Z1
+	VMULPS       Z17, Z1, Z1
+	VFNMADD231PS Z10, Z0, Z2
+	VMULPS       Z17, Z2, Z2
+	VFNMADD231PS Z11, Z0, Z3
+	VMULPS       Z17, Z3, Z3
+	VFNMADD231PS Z12, Z0, Z4
+	VMULPS       Z17, Z4, Z4
+	VFNMADD231PS Z13, Z0, Z5
+	VMULPS       Z17, Z5, Z5
+	VFNMADD231PS Z14, Z0, Z6
+	VMULPS       Z17, Z6, Z6
+	VFNMADD231PS Z15, Z0, Z7
+	VMULPS       Z17, Z7, Z7
+	VFNMADD231PS Z16, Z0, Z8
+	VMULPS       Z17, Z8, Z8
+
+update3:
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	MOVQ   Delta_To+0(AX), SI
+	LEAQ   (SI)(CX*4), SI
+	MOVQ   Delta_Query+0(AX), DI
+	MOVQ   Delta_From+0(AX), R8
+	LEAQ   (R8)(CX*4), R8
+	MOVQ   Delta_Key+0(AX), R9
+	XORQ   R10, R10
+
+row5:
+	VBROADCASTSS (R9)(R10*4), Z17
+	VBROADCASTSS (DI)(R10*4), Z18
+	VMULPS       (R8), Z0, Z19
+	VFMADD231PS  Z1, Z17, Z19
+	VMOVUPS      Z19, (SI)
+	VFMADD231PS  Z19, Z18, Z9
+	VMULPS       64(R8), Z0, Z19
+	VFMADD231PS  Z2, Z17, Z19
+	VMOVUPS      Z19, 64(SI)
+	VFMADD231PS  Z19, Z18, Z10
+	VMULPS       128(R8), Z0, Z19
+	VFMADD231PS  Z3, Z17, Z19
+	VMOVUPS      Z19, 128(SI)
+	VFMADD231PS  Z19, Z18, Z11
+	VMULPS       192(R8), Z0, Z19
+	VFMADD231PS  Z4, Z17, Z19
+	VMOVUPS      Z19, 192(SI)
+	VFMADD231PS  Z19, Z18, Z12
+	VMULPS       256(R8), Z0, Z19
+	VFMADD231PS  Z5, Z17, Z19
+	VMOVUPS      Z19, 256(SI)
+	VFMADD231PS  Z19, Z18, Z13
+	VMULPS       320(R8), Z0, Z19
+	VFMADD231PS  Z6, Z17, Z19
+	VMOVUPS      Z19, 320(SI)
+	VFMADD231PS  Z19, Z18, Z14
+	VMULPS       384(R8), Z0, Z19
+	VFMADD231PS  Z7, Z17, Z19
+	VMOVUPS      Z19, 384(SI)
+	VFMADD231PS  Z19, Z18, Z15
+	VMULPS       448(R8), Z0, Z19
+	VFMADD231PS  Z8, Z17, Z19
+	VMOVUPS      Z19, 448(SI)
+	VFMADD231PS  Z19, Z18, Z16
+	ADDQ         BX, SI
+	ADDQ         DX, R8
+	INCQ         R10
+	CMPQ         R10, Delta_Depth+0(AX)
+	JLT          row5
+	MOVQ         Delta_Out+0(AX), SI
+	LEAQ         (SI)(CX*4), SI
+	VMOVUPS      Z9, (SI)
+	VMOVUPS      Z10, 64(SI)
+	VMOVUPS      Z11, 128(SI)
+	VMOVUPS      Z12, 192(SI)
+	VMOVUPS      Z13, 256(SI)
+	VMOVUPS      Z14, 320(SI)
+	VMOVUPS      Z15, 384(SI)
+	VMOVUPS      Z16, 448(SI)
+	ADDQ         $0x40, CX
+	ADDQ         $0x40, CX
+	JMP          band1
+
+narrower2:
+band6:
+	LEAQ    64(CX), SI
+	CMPQ    SI, Delta_Cols+0(AX)
+	JGT     narrower7
+	MOVQ    Delta_Value+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	VMOVUPS (SI), Z1
+	VMOVUPS 64(SI), Z2
+	VMOVUPS 128(SI), Z3
+	VMOVUPS 192(SI), Z4
+	CMPB    Delta_Corrects+0(AX), $0x00
+	JEQ     update8
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	MOVQ    Delta_From+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Delta_Key+0(AX), DI
+	XORQ    R8, R8
+
+row9:
+	VBROADCASTSS (DI)(R8*4), Z9
+	VFMADD231PS  (SI), Z9, Z5
+	VFMADD231PS  64(SI), Z9, Z6
+	VFMADD231PS  128(SI), Z9, Z7
+	VFMADD231PS  192(SI), Z9, Z8
+	ADDQ         DX, SI
+	INCQ         R8
+	CMPQ         R8, Delta_Depth+0(AX)
+	JLT          row9
+	VBROADCASTSS Delta_Beta+0(AX), Z9
+	VFNMADD231PS Z5, Z0, Z1
+	VMULPS       Z9, Z1, Z1
+	VFNMADD231PS Z6, Z0, Z2
+	VMULPS       Z9, Z2, Z2
+	VFNMADD231PS Z7, Z0, Z3
+	VMULPS       Z9, Z3, Z3
+	VFNMADD231PS Z8, Z0, Z4
+	VMULPS       Z9, Z4, Z4
+
+update8:
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	MOVQ   Delta_To+0(AX), SI
+	LEAQ   (SI)(CX*4), SI
+	MOVQ   Delta_Query+0(AX), DI
+	MOVQ   Delta_From+0(AX), R8
+	LEAQ   (R8)(CX*4), R8
+	MOVQ   Delta_Key+0(AX), R9
+	XORQ   R10, R10
+
+row10:
+	VBROADCASTSS (R9)(R10*4), Z9
+	VBROADCASTSS (DI)(R10*4), Z10
+	VMULPS       (R8), Z0, Z11
+	VFMADD231PS  Z1, Z9, Z11
+	VMOVUPS      Z11, (SI)
+	VFMADD231PS  Z11, Z10, Z5
+	VMULPS       64(R8), Z0, Z11
+	VFMADD231PS  Z2, Z9, Z11
+	VMOVUPS      Z11, 64(SI)
+	VFMADD231PS  Z11, Z10, Z6
+	VMULPS       128(R8), Z0, Z11
+	VFMADD231PS  Z3, Z9, Z11
+	VMOVUPS      Z11, 128(SI)
+	VFMADD231PS  Z11, Z10, Z7
+	VMULPS       192(R8), Z0, Z11
+	VFMADD231PS  Z4, Z9, Z11
+	VMOVUPS      Z11, 192(SI)
+	VFMADD231PS  Z11, Z10, Z8
+	ADDQ         BX, SI
+	ADDQ         DX, R8
+	INCQ         R10
+	CMPQ         R10, Delta_Depth+0(AX)
+	JLT          row10
+	MOVQ         Delta_Out+0(AX), SI
+	LEAQ         (SI)(CX*4), SI
+	VMOVUPS      Z5, (SI)
+	VMOVUPS      Z6, 64(SI)
+	VMOVUPS      Z7, 128(SI)
+	VMOVUPS      Z8, 192(SI)
+	ADDQ         $0x20, CX
+	ADDQ         $0x20, CX
+	JMP          band6
+
+narrower7:
+band11:
+	LEAQ    32(CX), SI
+	CMPQ    SI, Delta_Cols+0(AX)
+	JGT     narrower12
+	MOVQ    Delta_Value+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	VMOVUPS (SI), Z1
+	VMOVUPS 64(SI), Z2
+	CMPB    Delta_Corrects+0(AX), $0x00
+	JEQ     update13
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	MOVQ    Delta_From+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Delta_Key+0(AX), DI
+	XORQ    R8, R8
+
+row14:
+	VBROADCASTSS (DI)(R8*4), Z5
+	VFMADD231PS  (SI), Z5, Z3
+	VFMADD231PS  64(SI), Z5, Z4
+	ADDQ         DX, SI
+	INCQ         R8
+	CMPQ         R8, Delta_Depth+0(AX)
+	JLT          row14
+	VBROADCASTSS Delta_Beta+0(AX), Z5
+	VFNMADD231PS Z3, Z0, Z1
+	VMULPS       Z5, Z1, Z1
+	VFNMADD231PS Z4, Z0, Z2
+	VMULPS       Z5, Z2, Z2
+
+update13:
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	MOVQ   Delta_To+0(AX), SI
+	LEAQ   (SI)(CX*4), SI
+	MOVQ   Delta_Query+0(AX), DI
+	MOVQ   Delta_From+0(AX), R8
+	LEAQ   (R8)(CX*4), R8
+	MOVQ   Delta_Key+0(AX), R9
+	XORQ   R10, R10
+
+row15:
+	VBROADCASTSS (R9)(R10*4), Z5
+	VBROADCASTSS (DI)(R10*4), Z6
+	VMULPS       (R8), Z0, Z7
+	VFMADD231PS  Z1, Z5, Z7
+	VMOVUPS      Z7, (SI)
+	VFMADD231PS  Z7, Z6, Z3
+	VMULPS       64(R8), Z0, Z7
+	VFMADD231PS  Z2, Z5, Z7
+	VMOVUPS      Z7, 64(SI)
+	VFMADD231PS  Z7, Z6, Z4
+	ADDQ         BX, SI
+	ADDQ         DX, R8
+	INCQ         R10
+	CMPQ         R10, Delta_Depth+0(AX)
+	JLT          row15
+	MOVQ         Delta_Out+0(AX), SI
+	LEAQ         (SI)(CX*4), SI
+	VMOVUPS      Z3, (SI)
+	VMOVUPS      Z4, 64(SI)
+	ADDQ         $0x10, CX
+	ADDQ         $0x10, CX
+	JMP          band11
+
+narrower12:
+band16:
+	LEAQ    16(CX), SI
+	CMPQ    SI, Delta_Cols+0(AX)
+	JGT     narrower17
+	MOVQ    Delta_Value+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	VMOVUPS (SI), Z1
+	CMPB    Delta_Corrects+0(AX), $0x00
+	JEQ     update18
+	VXORPS  Z2, Z2, Z2
+	MOVQ    Delta_From+0(AX), SI
+	LEAQ    (SI)(CX*4), SI
+	MOVQ    Delta_Key+0(AX), DI
+	XORQ    R8, R8
+
+row19:
+	VBROADCASTSS (DI)(R8*4), Z3
+	VFMADD231PS  (SI), Z3, Z2
+	ADDQ         DX, SI
+	INCQ         R8
+	CMPQ         R8, Delta_Depth+0(AX)
+	JLT          row19
+	VBROADCASTSS Delta_Beta+0(AX), Z3
+	VFNMADD231PS Z2, Z0, Z1
+	VMULPS       Z3, Z1, Z1
+
+update18:
+	VXORPS Z2, Z2, Z2
+	MOVQ   Delta_To+0(AX), SI
+	LEAQ   (SI)(CX*4), SI
+	MOVQ   Delta_Query+0(AX), DI
+	MOVQ   Delta_From+0(AX), R8
+	LEAQ   (R8)(CX*4), R8
+	MOVQ   Delta_Key+0(AX), R9
+	XORQ   R10, R10
+
+row20:
+	VBROADCASTSS (R9)(R10*4), Z3
+	VBROADCASTSS (DI)(R10*4), Z4
+	VMULPS       (R8), Z0, Z5
+	VFMADD231PS  Z1, Z3, Z5
+	VMOVUPS      Z5, (SI)
+	VFMADD231PS  Z5, Z4, Z2
+	ADDQ         BX, SI
+	ADDQ         DX, R8
+	INCQ         R10
+	CMPQ         R10, Delta_Depth+0(AX)
+	JLT          row20
+	MOVQ         Delta_Out+0(AX), SI
+	LEAQ         (SI)(CX*4), SI
+	VMOVUPS      Z2, (SI)
+	ADDQ         $0x08, CX
+	ADDQ         $0x08, CX
+	JMP          band16
+
+narrower17:
+	VZEROUPPER
+	RET
+
 DATA constants<>+0(SB)/8, $0x0000000100000000
 DATA constants<>+8(SB)/8, $0x0000000300000002
 DATA constants<>+16(SB)/8, $0x0000000500000004
@@ -10364,4 +10940,60 @@ DATA constants<>+2144(SB)/8, $0x0040000000400000
 DATA constants<>+2152(SB)/8, $0x0040000000400000
 DATA constants<>+2160(SB)/8, $0x0040000000400000
 DATA constants<>+2168(SB)/8, $0x0040000000400000
-GLOBL constants<>(SB), RODATA|NOPTR, $2176
+DATA constants<>+2176(SB)/8, $0x8000000080000000
+DATA constants<>+2184(SB)/8, $0x8000000080000000
+DATA constants<>+2192(SB)/8, $0x8000000080000000
+DATA constants<>+2200(SB)/8, $0x8000000080000000
+DATA constants<>+2208(SB)/8, $0x8000000080000000
+DATA constants<>+2216(SB)/8, $0x8000000080000000
+DATA constants<>+2224(SB)/8, $0x8000000080000000
+DATA constants<>+2232(SB)/8, $0x8000000080000000
+DATA constants<>+2240(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+2248(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+2256(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+2264(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+2272(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+2280(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+2288(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+2296(SB)/8, $0x3e1d89d93e1d89d9
+DATA constants<>+2304(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+2312(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+2320(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+2328(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+2336(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+2344(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+2352(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+2360(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA constants<>+2368(SB)/8, $0x3e638e393e638e39
+DATA constants<>+2376(SB)/8, $0x3e638e393e638e39
+DATA constants<>+2384(SB)/8, $0x3e638e393e638e39
+DATA constants<>+2392(SB)/8, $0x3e638e393e638e39
+DATA constants<>+2400(SB)/8, $0x3e638e393e638e39
+DATA constants<>+2408(SB)/8, $0x3e638e393e638e39
+DATA constants<>+2416(SB)/8, $0x3e638e393e638e39
+DATA constants<>+2424(SB)/8, $0x3e638e393e638e39
+DATA constants<>+2432(SB)/8, $0x3e9249253e924925
+DATA constants<>+2440(SB)/8, $0x3e9249253e924925
+DATA constants<>+2448(SB)/8, $0x3e9249253e924925
+DATA constants<>+2456(SB)/8, $0x3e9249253e924925
+DATA constants<>+2464(SB)/8, $0x3e9249253e924925
+DATA constants<>+2472(SB)/8, $0x3e9249253e924925
+DATA constants<>+2480(SB)/8, $0x3e9249253e924925
+DATA constants<>+2488(SB)/8, $0x3e9249253e924925
+DATA constants<>+2496(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+2504(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+2512(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+2520(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+2528(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+2536(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+2544(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+2552(SB)/8, $0x3ecccccd3ecccccd
+DATA constants<>+2560(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+2568(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+2576(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+2584(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+2592(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+2600(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+2608(SB)/8, $0x3f2aaaab3f2aaaab
+DATA constants<>+2616(SB)/8, $0x3f2aaaab3f2aaaab
+GLOBL constants<>(SB), RODATA|NOPTR, $2624

@@ -9,6 +9,7 @@ import (
 var generic = Kernels{
 	Add: add, Sub: sub, Mul: mul, Div: div, SwiGLU: swiGLU,
 	ReLU: reLU, GELU: geLU, GELUErf: geLUErf, SiLU: siLU, Tanh: tanh,
+	Sigmoid: sigmoid, Softplus: softplus, Clamp: clamp,
 	Scale: scale, Normalize: normalize, Blend: blend, Allow: allow,
 	Sum: sum, SumSquares: sumSquares, Max: greatest, ExpSum: expSum, FirstAbove: firstAbove,
 	FromF16: fromF16, FromBF16: fromBF16, ToF16: toF16, ToBF16: toBF16,
@@ -76,6 +77,24 @@ func siLU(dst, x []float32) {
 func tanh(dst, x []float32) {
 	for i := range dst {
 		dst[i] = float32(math.Tanh(float64(x[i])))
+	}
+}
+
+func sigmoid(dst, x []float32) {
+	for i := range dst {
+		dst[i] = 1 / (1 + exp(-x[i]))
+	}
+}
+
+func softplus(dst, x []float32) {
+	for i := range dst {
+		dst[i] = max(x[i], 0) + float32(math.Log1p(math.Exp(-math.Abs(float64(x[i])))))
+	}
+}
+
+func clamp(dst, x []float32, low, high float32) {
+	for i := range dst {
+		dst[i] = max(min(x[i], high), low)
 	}
 }
 

@@ -135,6 +135,18 @@ func rowScaled6AVX2(p *Product)
 func prefetchAVX2(x []byte)
 
 //go:noescape
+func clampAVX2(dst, x []float32, low, high float32)
+
+//go:noescape
+func sigmoidAVX2(dst, x []float32)
+
+//go:noescape
+func softplusAVX2(dst, x []float32)
+
+//go:noescape
+func deltaAVX2(d *Delta)
+
+//go:noescape
 func addAVX512(dst, x, y []float32)
 
 //go:noescape
@@ -265,3 +277,15 @@ func rowScaled6AVX512(p *Product)
 
 //go:noescape
 func prefetchAVX512(x []byte)
+
+//go:noescape
+func clampAVX512(dst, x []float32, low, high float32)
+
+//go:noescape
+func sigmoidAVX512(dst, x []float32)
+
+//go:noescape
+func softplusAVX512(dst, x []float32)
+
+//go:noescape
+func deltaAVX512(d *Delta)

@@ -11,11 +11,13 @@ import "github.com/weft/weft/devices/cpu/internal/tier"
 type Kernels struct {
 	Add, Sub, Mul, Div, SwiGLU func(dst, x, y []float32)
 	ReLU, GELU, SiLU, Tanh     func(dst, x []float32)
-	GELUErf                    func(dst, x []float32)
+	GELUErf, Sigmoid, Softplus func(dst, x []float32)
 	// Scale sets dst to x × scale + bias.
 	Scale func(dst, x []float32, scale, bias float32)
 	// Normalize sets dst to (x − centre) × scale.
 	Normalize func(dst, x []float32, centre, scale float32)
+	// Clamp sets dst to max(min(x, high), low), and keeps a NaN of x.
+	Clamp func(dst, x []float32, low, high float32)
 	// Blend sets dst to x × a + y × b.
 	Blend func(dst, x, y []float32, a, b float32)
 	// Allow sets dst to x where mask has a bit set, and elsewhere to −∞.
@@ -44,6 +46,8 @@ type Kernels struct {
 
 	// products[format][i] computes a Product of i+1 rows and a multiple of ProductStep columns.
 	products [formats][productRows]func(*Product)
+	// delta, if not nil, computes the columns of a Delta up to the last multiple of ProductStep.
+	delta func(*Delta)
 }
 
 // For returns the kernels of a tier that this CPU supports.

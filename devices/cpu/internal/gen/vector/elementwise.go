@@ -92,6 +92,21 @@ func (g *generator) activations() {
 	})
 }
 
+func (g *generator) gates() {
+	g.mapping("clamp", "x", "low,high", 2, func(v []vec) vec { return g.apply(g.VMAXPS, g.apply(g.VMINPS, v[0], v[2]), v[1]) })
+	g.mapping("sigmoid", "x", "", 1, func(v []vec) vec { return g.gated(g.splat(1), g.mul(v[0], g.float(-1))) })
+	g.mapping("softplus", "x", "", 1, func(v []vec) vec {
+		// log(1 + e) is 2 atanh(z), where z = e ÷ (2 + e) is at most 1/3.
+		e := g.exp(g.apply(g.VORPS, g.bits(1<<31), v[0]))
+		z := g.div(e, g.add(e, g.float(2)))
+		square, series := g.mul(z, z), g.splat(2.0/13)
+		for power := 11; power > 0; power -= 2 {
+			g.mulAdd(series, square, g.float(2/float32(power)))
+		}
+		return g.mulAdd(series, z, g.atLeast(v[0], 0))
+	})
+}
+
 // gated is x ÷ (1 + exp(u)).
 func (g *generator) gated(x, u vec) vec {
 	power, rest := g.expParts(g.atMost(u, 89))

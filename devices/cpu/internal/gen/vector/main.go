@@ -37,6 +37,8 @@ func generate(dir string) error {
 		g.conversions()
 		g.products()
 		g.prefetch()
+		g.gates()
+		g.delta()
 		text, err := g.assembly()
 		if err != nil {
 			return err
