@@ -11,7 +11,7 @@ import (
 	"runtime"
 )
 
-// Ephemeral, if set, is the text of a key to use in place of the file's. Only
+// Ephemeral is the text of a key to use in place of the file, or empty. Only
 // tests set it, by importing package ephemeral.
 var Ephemeral string
 

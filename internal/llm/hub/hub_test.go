@@ -249,3 +249,19 @@ func TestNamesFromTheServerCannotLeaveTheCache(t *testing.T) {
 		}
 	}
 }
+
+func TestShardsAreThoseThatTheIndexLists(t *testing.T) {
+	files := folderFiles()
+	files["a.safetensors"], files["b.safetensors"] = files[wholeWeights], weights
+	files[shardIndex] = []byte(`{"weight_map":{"m":"a.safetensors","w":"b.safetensors"}}`)
+	delete(files, wholeWeights)
+	h := newFakeHub(t, files)
+	for _, start := range []string{"first", "second"} {
+		dir, err := fetchModel(t.Context(), newClient(t), "o/r")
+		must(t, err)
+		got, _ := filepath.Glob(filepath.Join(dir, "*.safetensors"))
+		if requests := h.heal(); len(got) != 2 || filepath.Base(got[1]) != "b.safetensors" || start == "second" && len(requests) > 0 {
+			t.Errorf("the %s start has %v after %d requests", start, got, len(requests))
+		}
+	}
+}
