@@ -24,5 +24,8 @@
 // matches [graph.ErrStateLost], and the caller rebuilds the state by repeating
 // the runs that made it.
 //
+// A program computes only with the weights that it first loaded. If a recovery
+// needs some whose source has changed, the run fails with [graph.ErrSourceChanged].
+//
 // [Remote] is for a caller that places tensors itself, and has none of the above.
 package cluster
