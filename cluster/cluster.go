@@ -18,7 +18,7 @@ var (
 	// ErrClosed is returned by a cluster or a program that has been closed.
 	ErrClosed = errors.New("the cluster or program is closed")
 	// ErrNoWorkers is matched by the error of a plan for a cluster whose workers have all gone.
-	ErrNoWorkers = errors.New("no worker is left: start one again at its address")
+	ErrNoWorkers = errors.New("no worker is left")
 	// ErrTooFewWorkers is matched by the error of a program that lost a worker, and
 	// has waited in vain for another.
 	ErrTooFewWorkers = errors.New("the rest cannot take over")

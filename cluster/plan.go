@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -35,7 +36,11 @@ func (c *Cluster) Predict(ctx context.Context, g *graph.Graph) (*split.Plan, err
 // figures could change the choice.
 func (c *Cluster) plan(ctx context.Context, g *graph.Graph, table deviceTable, keep *split.Plan) (*split.Plan, error) {
 	if len(table.devices) == 0 {
-		return nil, ErrNoWorkers
+		advice := "start one again at the address that it had"
+		if len(c.children) > 0 {
+			advice = "restart this program, which starts its own"
+		}
+		return nil, fmt.Errorf("%w: %s", ErrNoWorkers, advice)
 	}
 	opts := c.options(keep)
 	if opts.Parallel == split.Auto && len(table.devices) > 1 {

@@ -54,13 +54,13 @@ func (p *Pool[T]) load(e *entry[T], outages int) bool {
 // its requests do not wait a second time. The caller holds the turn.
 func (p *Pool[T]) loadUnlessOutage(e *entry[T], outages int) (T, error) {
 	if p.outages != outages {
-		return *new(T), cluster.ErrNoWorkers
+		return *new(T), p.outage
 	}
 	instance, err := p.loadMakingRoom(e)
 	if errors.Is(err, cluster.ErrNoWorkers) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.outages++
+		p.outages, p.outage = p.outages+1, err
 	}
 	return instance, err
 }

@@ -64,8 +64,9 @@ type Pool[T Instance] struct {
 
 	mu      sync.Mutex
 	changed chan struct{} // closed, and replaced, at every change to an entry
-	// outages counts the loads that waited in vain for any worker.
+	// outages counts the loads that waited in vain for any worker, and outage is the last one's error.
 	outages int
+	outage  error
 }
 
 type entry[T Instance] struct {
