@@ -26,10 +26,12 @@ func TestMain(m *testing.M) {
 	})
 }
 
-func writeModel(t *testing.T) string {
+func writeModel(t *testing.T) string { return writeSeededModel(t, 0) }
+
+func writeSeededModel(t *testing.T, seed uint64) string {
 	t.Helper()
 	spec, path := synth.Tiny("llama"), filepath.Join(t.TempDir(), "tiny.gguf")
-	spec.Layers, spec.Mix = 4, "Q8_0"
+	spec.Layers, spec.Mix, spec.Seed = 4, "Q8_0", spec.Seed+seed
 	if err := spec.WriteFile(path); err != nil {
 		t.Fatal(err)
 	}

@@ -47,7 +47,7 @@ func writeAdapter(t *testing.T) string {
 func TestServeScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/serve", RequireExplicitExec: true,
-		Setup: scriptSetup(t, map[string]string{"ADAPTER": writeAdapter(t)}),
+		Setup: scriptSetup(t, map[string]string{"ADAPTER": writeAdapter(t), "RETRAINED": writeSeededModel(t, 1)}),
 		Cmds:  map[string]func(*testscript.TestScript, bool, []string){"await": await, "call": call},
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -66,6 +67,32 @@ func TestShardsReadAsOneFileInGGMLOrder(t *testing.T) {
 	}
 	if _, err := f.Tensor("mask"); err == nil || !strings.Contains(err.Error(), "BOOL") {
 		t.Errorf("a boolean tensor gave the error %v", err)
+	}
+}
+
+func TestAShardThatChangesGivesItsOldBytesOrAnError(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows does not replace an open file")
+	}
+	dir := folder(t, map[string]string{indexName: index, "1.safetensors": first, "2.safetensors": second, "new": strings.ToUpper(first)})
+	f, err := OpenFolder(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	t.Chdir(dir)
+	if err := errors.Join(os.Rename("new", "1.safetensors"), os.WriteFile("2.safetensors", []byte(strings.ToUpper(second)), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	read := func(name string) ([]byte, error) {
+		tensor, _ := f.Tensor(name)
+		return io.ReadAll(io.NewSectionReader(tensor.Source, 0, tensor.Bytes()))
+	}
+	if got, err := read("w"); string(got) != "aabbccddeeff" || err != nil {
+		t.Errorf("the replaced shard gave %q, %v", got, err)
+	}
+	if got, err := read("s"); len(got) > 0 || !errors.Is(err, graph.ErrSourceChanged) {
+		t.Errorf("the overwritten shard gave %q, %v", got, err)
 	}
 }
 
