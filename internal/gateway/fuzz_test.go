@@ -85,15 +85,17 @@ func randomGraph(seed uint64) []byte {
 	var nodes []*ggml.Tensor
 	for range 1 + rng.IntN(2) {
 		function := functions[rng.IntN(len(functions))]
-		sources := slices.Clone(nodes)
-		for range rules[function].fewest + rng.IntN(3) {
+		sources, operands := slices.Clone(nodes), rules[function].operands
+		for len(sources) < operands-rng.IntN(2) {
 			sources = append(sources, fresh())
 		}
-		n := fresh()
-		for i := range n.Params {
-			n.Params[i] = int32(pick(0, 0, 0, 2, -1, 0x3f800000))
+		n := s.op(fresh(), function, sources...)
+		// Most ops take few parameters, and a graph that sets others is not translated.
+		for i := range pick(0, 0, 0, 1, 2, 3, 16) {
+			n.Params[i] = int32(pick(0, 0, 1, 2, -1, 0x3f800000))
 		}
-		nodes = append(nodes, s.op(n, function, sources...))
+		s.version.SetFunction(n, function)
+		nodes = append(nodes, n)
 	}
 	return s.encode(0, nodes...)
 }

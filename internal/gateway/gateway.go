@@ -14,6 +14,7 @@ import (
 	"net"
 	"runtime/debug"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/weft/weft/cluster"
@@ -71,7 +72,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 				g.serveClient(serving, conn)
 			})
 		default:
-			g.Logger.Warn("refused a client: too many are connected", "client", conn.RemoteAddr(), "limit", maxClients)
+			g.Logger.Warn("refused a client: too many are connected, so close one or start a second gateway", "client", conn.RemoteAddr(), "limit", maxClients)
 			conn.Close()
 		}
 	}
@@ -91,14 +92,19 @@ func (g *Gateway) serveClient(ctx context.Context, conn net.Conn) {
 	case ctx.Err() != nil || err == io.EOF: //nolint:errorlint // wrapped, it is a request cut short
 		log.Debug("a client left")
 	case errors.Is(err, errOtherVersion):
-		log.Warn("a client hung up on hearing the gateway's version, so it speaks another, which its own log may name: choose that with --protocol",
+		log.Warn("a client hung up on hearing the gateway's version, so it speaks another: "+versionAdvice,
 			"gateway", g.Version.String(), "supported", ggml.Supported())
+	case errors.Is(err, ggml.ErrNumbering):
+		log.Error("ended a connection, since its graph does not fit the gateway's version: "+versionAdvice,
+			"error", err, "gateway", g.Version.String(), "supported", ggml.Supported())
 	case errors.Is(err, devices.ErrUnsupported):
-		log.Error("ended a connection, since weft cannot compute its graph", "error", err)
+		log.Error("ended a connection, since weft cannot compute its graph", "error", err, "gateway", g.Version.String())
 	default:
 		log.Error("ended a connection", "error", err)
 	}
 }
+
+const versionAdvice = "use a client built on a supported release of ggml, and give its version to --protocol"
 
 var errOtherVersion = errors.New("the client left after the greeting")
 
@@ -110,7 +116,7 @@ func (g *Gateway) converse(ctx context.Context, conn net.Conn, log *slog.Logger)
 	}
 	_ = conn.SetDeadline(time.Time{})
 	command, err := client.Next()
-	if errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
 		return errOtherVersion
 	} else if err != nil {
 		return err

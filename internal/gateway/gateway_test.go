@@ -213,13 +213,17 @@ func TestABadRequestEndsItsConnectionAloneAndSaysWhy(t *testing.T) {
 		"read before it is computed": spoilt(func(_ *client, _, y *ggml.Tensor) { y.Sources[0] = y.ID }),
 		"is a view too":              spoilt(func(_ *client, x, _ *ggml.Tensor) { x.ViewOf = x.ID }),
 		"that it is a view of":       spoilt(func(_ *client, x, y *ggml.Tensor) { x.ViewOf = y.ID }),
-		"claims the shape [3]":       spoilt(func(_ *client, _, y *ggml.Tensor) { y.Shape[0] = 3 }),
-		"larger than the limit": spoilt(func(_ *client, x, _ *ggml.Tensor) {
+		"claims the shape [3]":       spoilt(func(c *client, x, y *ggml.Tensor) { c.op(y, "MUL_MAT", x, x).Shape[0] = 3 }),
+		"larger than the limit": spoilt(func(_ *client, x, y *ggml.Tensor) {
 			x.Shape, x.Strides = [4]uint32{1 << 30, 1 << 30, 1, 1}, [4]uint32{}
+			y.Shape = x.Shape
 		}),
 		"an index is out of range": spoilt(func(c *client, x, y *ggml.Tensor) {
 			c.op(y, "GET_ROWS", x, c.setInts(c.tensor(c.alloc(0, 64), i32, 1), 1))
 		}),
+		"shares its memory without": func(c *client, x, y *ggml.Tensor) {
+			c.compute(0, y, c.op(c.over(x, 2), "SQR", c.over(y, 2)))
+		},
 		"raise the worker's --memory": spoilt(wide),
 	} {
 		before := len(l.logged())

@@ -199,3 +199,39 @@ func TestScatteredWritesReachTheWorkerAndKeepWhatLiesBetween(t *testing.T) {
 	must(t, c.Recompute(0))
 	c.expect(y, -9, -9, -3, -9, -5)
 }
+
+func (c *client) floats(x *ggml.Tensor) []float32 {
+	c.t.Helper()
+	data := make([]byte, 4*x.Extents().Elements())
+	must(c.t, c.Get(*x, 0, data))
+	return graph.Data{Type: graph.F32, Bytes: data}.Floats()
+}
+
+func TestClampIsExactForHugeValuesWithOrWithoutItsOperation(t *testing.T) {
+	c, inf := newLab(t, ggml.V4).connect(), float32(math.Inf(1))
+	values := []float32{-inf, -3e38, -1e10, 1e-30, 0.3, 1e10, 3e38, inf}
+	for device := range uint32(2) {
+		for _, bounds := range [][]float32{{-7, 7}, {6.1e-5, inf}, {-inf, 0.1}, {-inf, inf}, {2, 1}} {
+			s := c.alloc(device, 1024)
+			y := floatParams(c.op(c.tensor(s, f32, 4, 2), "CLAMP", c.set(c.tensor(s, f32, 4, 2), values...)), bounds...)
+			c.compute(device, y)
+			for i, got := range c.floats(y) {
+				if want := max(min(values[i], bounds[1]), bounds[0]); got != want {
+					t.Errorf("device %d clamps %g to %v as %g, want %g", device, values[i], bounds, got, want)
+				}
+			}
+		}
+	}
+}
+
+func TestSigmoidKeepsItsSmallResults(t *testing.T) {
+	c, values := newLab(t, ggml.V4).connect(), []float32{-1e30, -60, -20, 0, 20, 1e30}
+	s := c.alloc(0, 1024)
+	y := c.op(c.tensor(s, f32, 6), "SIGMOID", c.set(c.tensor(s, f32, 6), values...))
+	c.compute(0, y)
+	for i, got := range c.floats(y) {
+		if want := 1 / (1 + math.Exp(-float64(values[i]))); !(math.Abs(float64(got)-want) <= 1e-5*want) {
+			t.Errorf("the sigmoid of %g is %g, want %g", values[i], got, want)
+		}
+	}
+}

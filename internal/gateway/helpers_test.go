@@ -200,6 +200,7 @@ func (s *sketch) view(root *ggml.Tensor, offset uint64, lengths ...int64) *ggml.
 
 // op makes x a node.
 func (s *sketch) op(x *ggml.Tensor, function ggml.Op, sources ...*ggml.Tensor) *ggml.Tensor {
+	x.Params = [16]int32{}
 	s.version.SetFunction(x, function)
 	x.Flags |= ggml.FlagCompute
 	for i, source := range sources {

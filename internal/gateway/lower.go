@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/ggml"
@@ -14,8 +13,8 @@ type lowering func(t *translator, n *node) *graph.Tensor
 
 // rule is how one of ggml's functions becomes weft's operations.
 type rule struct {
-	fewest, most int // operands
-	lower        lowering
+	operands int // that it may read
+	lower    lowering
 }
 
 // onlyViews are the operations that compute nothing. Their tensors' addresses
@@ -23,51 +22,51 @@ type rule struct {
 var onlyViews = map[ggml.Op]bool{"NONE": true, "VIEW": true, "RESHAPE": true, "PERMUTE": true, "TRANSPOSE": true}
 
 var rules = map[ggml.Op]rule{
-	"CPY":      {1, 1, lowerCopy},
-	"CONT":     {1, 1, lowerCopy},
-	"DUP":      {1, 1, lowerCopy},
-	"REPEAT":   {1, 1, lowerRepeat},
-	"CONCAT":   {2, 2, lowerConcat},
-	"GET_ROWS": {2, 2, lowerGetRows},
-	"SET_ROWS": {2, 2, lowerSetRows},
+	"CPY":      {1, lowerCopy},
+	"CONT":     {1, lowerCopy},
+	"DUP":      {1, lowerCopy},
+	"REPEAT":   {1, lowerRepeat},
+	"CONCAT":   {2, lowerConcat},
+	"GET_ROWS": {2, lowerGetRows},
+	"SET_ROWS": {2, lowerSetRows},
 
-	"ADD":   {2, 2, pairwise((*graph.Tensor).Add)},
-	"SUB":   {2, 2, pairwise((*graph.Tensor).Sub)},
-	"MUL":   {2, 2, lowerMul},
-	"DIV":   {2, 2, pairwise((*graph.Tensor).Div)},
-	"SCALE": {1, 1, lowerScale},
-	"CLAMP": {1, 1, lowerClamp},
+	"ADD":   {2, pairwise((*graph.Tensor).Add)},
+	"SUB":   {2, pairwise((*graph.Tensor).Sub)},
+	"MUL":   {2, lowerMul},
+	"DIV":   {2, pairwise((*graph.Tensor).Div)},
+	"SCALE": {1, lowerScale},
+	"CLAMP": {1, lowerClamp},
 
-	"NEG":        {1, 1, unary(func(x *graph.Tensor) *graph.Tensor { return x.Scale(-1, 0) })},
-	"SQR":        {1, 1, unary(func(x *graph.Tensor) *graph.Tensor { return x.Mul(x) })},
-	"SQRT":       {1, 1, unary((*graph.Tensor).Sqrt)},
-	"EXP":        {1, 1, unary((*graph.Tensor).Exp)},
-	"TANH":       {1, 1, unary((*graph.Tensor).Tanh)},
-	"SIGMOID":    {1, 1, unary(sigmoid)},
-	"RELU":       {1, 1, unary((*graph.Tensor).ReLU)},
-	"SILU":       {1, 1, unary((*graph.Tensor).SiLU)},
-	"GELU":       {1, 1, unary((*graph.Tensor).GELU)},
-	"GELU_ERF":   {1, 1, unary((*graph.Tensor).GELUErf)},
-	"GELU_QUICK": {1, 1, unary(quickGELU)},
+	"NEG":        {1, unary(func(x *graph.Tensor) *graph.Tensor { return x.Scale(-1, 0) })},
+	"SQR":        {1, unary(func(x *graph.Tensor) *graph.Tensor { return x.Mul(x) })},
+	"SQRT":       {1, unary((*graph.Tensor).Sqrt)},
+	"EXP":        {1, unary((*graph.Tensor).Exp)},
+	"TANH":       {1, unary((*graph.Tensor).Tanh)},
+	"SIGMOID":    {1, lowerSigmoid},
+	"RELU":       {1, unary((*graph.Tensor).ReLU)},
+	"SILU":       {1, unary((*graph.Tensor).SiLU)},
+	"GELU":       {1, unary((*graph.Tensor).GELU)},
+	"GELU_ERF":   {1, unary((*graph.Tensor).GELUErf)},
+	"GELU_QUICK": {1, unary(quickGELU)},
 
-	"SWIGLU":      {1, 2, gated((*graph.Tensor).SwiGLU)},
-	"REGLU":       {1, 2, gatedBy((*graph.Tensor).ReLU)},
-	"GEGLU":       {1, 2, gatedBy((*graph.Tensor).GELU)},
-	"GEGLU_ERF":   {1, 2, gatedBy((*graph.Tensor).GELUErf)},
-	"GEGLU_QUICK": {1, 2, gatedBy(quickGELU)},
+	"SWIGLU":      {2, gated((*graph.Tensor).SwiGLU)},
+	"REGLU":       {2, gatedBy((*graph.Tensor).ReLU)},
+	"GEGLU":       {2, gatedBy((*graph.Tensor).GELU)},
+	"GEGLU_ERF":   {2, gatedBy((*graph.Tensor).GELUErf)},
+	"GEGLU_QUICK": {2, gatedBy(quickGELU)},
 
-	"SUM_ROWS": {1, 1, unary((*graph.Tensor).Sum)},
-	"MEAN":     {1, 1, unary((*graph.Tensor).Mean)},
-	"NORM":     {1, 1, lowerNorm},
-	"RMS_NORM": {1, 1, lowerRMSNorm},
-	"ARGSORT":  {1, 1, lowerArgsort},
-	"TOP_K":    {1, 1, lowerTopK},
+	"SUM_ROWS": {1, unary((*graph.Tensor).Sum)},
+	"MEAN":     {1, unary((*graph.Tensor).Mean)},
+	"NORM":     {1, lowerNorm},
+	"RMS_NORM": {1, lowerRMSNorm},
+	"ARGSORT":  {1, lowerArgsort},
+	"TOP_K":    {1, lowerTopK},
 
-	"MUL_MAT":        {2, 2, lowerMatMul},
-	"MUL_MAT_ID":     {3, 3, lowerExperts},
-	"ROPE":           {2, 3, lowerRoPE},
-	"SOFT_MAX":       {1, 3, lowerSoftmax},
-	"FLASH_ATTN_EXT": {3, 5, lowerAttention},
+	"MUL_MAT":        {2, lowerMatMul},
+	"MUL_MAT_ID":     {3, lowerExperts},
+	"ROPE":           {3, lowerRoPE},
+	"SOFT_MAX":       {3, lowerSoftmax},
+	"FLASH_ATTN_EXT": {5, lowerAttention},
 }
 
 type (
@@ -79,7 +78,11 @@ func unary(f unaryFunc) lowering {
 	return func(t *translator, n *node) *graph.Tensor { return f(t.floats(n.sources[0])) }
 }
 
-func sigmoid(x *graph.Tensor) *graph.Tensor { return x.Scale(0.5, 0).Tanh().Scale(0.5, 0.5) }
+// lowerSigmoid avoids the shorter form with tanh, which rounds small results to 0.
+func lowerSigmoid(t *translator, n *node) *graph.Tensor {
+	one := t.vector(1, func(int64) float64 { return 1 })
+	return one.Div(t.floats(n.sources[0]).Scale(-1, 0).Exp().Scale(1, 1))
+}
 
 func quickGELU(x *graph.Tensor) *graph.Tensor {
 	const slope = 1.702
@@ -119,13 +122,16 @@ func lowerScale(t *translator, n *node) *graph.Tensor {
 }
 
 func lowerClamp(t *translator, n *node) *graph.Tensor {
-	x := t.floats(n.sources[0])
+	x, bounds := t.floats(n.sources[0]), []float32{n.Float(0), max(n.Float(0), n.Float(1))}
+	pair := t.constant(graph.Floats(bounds))
 	if t.supports(graph.OpClamp) {
-		return x.Clamp(t.vector(2, func(i int64) float64 { return float64(n.Float(int(i))) }))
+		return x.Clamp(pair)
 	}
-	// This is exact between the bounds.
-	low, high := max(n.Float(0), -math.MaxFloat32), min(n.Float(1), math.MaxFloat32)
-	return x.Sub(x.Scale(1, -high).ReLU()).Add(x.Scale(-1, low).ReLU())
+	// Pick the median of each element and the bounds. Arithmetic would round a bound
+	// away beside a huge element, and make NaN of an infinite one.
+	count := graph.Dim(x.Shape().Max().Elements())
+	triples := x.Copy(graph.F32).Reshape(1, count).Concat(t.repeat(pair, graph.Shape{2, count, 1, 1}), 0)
+	return reshape(triples.Gather(triples.TopK(2).Slice(0, 1, 1)), x.Shape())
 }
 
 // gated takes the gate and the value from two operands, or from the halves of one.

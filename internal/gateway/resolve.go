@@ -58,6 +58,9 @@ type resolver struct {
 
 // resolve lists the nodes that compute anything.
 func resolve(g *ggml.Graph, to target) ([]*node, error) {
+	if err := to.version.CheckNumbering(g); err != nil {
+		return nil, err
+	}
 	r := &resolver{to, make(map[uint64]*ggml.Tensor, len(g.Tensors)), map[uint64]*tensor{}}
 	for i := range g.Tensors {
 		r.described[g.Tensors[i].ID] = &g.Tensors[i]
@@ -92,11 +95,9 @@ func (r *resolver) node(t *ggml.Tensor, function ggml.Op) (n *node, err error) {
 	if n.tensor, err = r.tensor(t.ID); err != nil {
 		return nil, err
 	}
-	for i, id := range t.Sources[:rule.most] {
-		if id == 0 && i < rule.fewest {
-			return nil, fmt.Errorf("it lacks operand %d", i)
-		} else if id == 0 {
-			continue
+	for i, id := range t.Sources[:rule.operands] {
+		if id == 0 {
+			continue // it is optional, or CheckNumbering would have refused the graph
 		}
 		if n.sources[i], err = r.tensor(id); err != nil {
 			return nil, err

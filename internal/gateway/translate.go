@@ -55,6 +55,9 @@ func translate(g *ggml.Graph, to target) (*translation, error) {
 		translation: translation{feed: map[string]graph.Data{}}, target: to, b: graph.NewBuilder(),
 		results: map[*buffer]extents{}, products: map[*tensor][]*node{}, made: map[recipe]*graph.Tensor{}, constants: map[string]*graph.Tensor{},
 	}
+	if err := checkAliases(nodes); err != nil {
+		return nil, err
+	}
 	t.survey(nodes)
 	for _, n := range nodes {
 		if x := n.lower(t, n); x != nil && !t.failed() {
@@ -69,6 +72,43 @@ func translate(g *ggml.Graph, to target) (*translation, error) {
 	}
 	t.graph, err = t.b.Build()
 	return &t.translation, err
+}
+
+// write is the bytes that a node has left in a root.
+type write struct {
+	extent
+	root *tensor
+}
+
+// checkAliases refuses a graph that reads through one root what it wrote through
+// another. ggml's allocator makes none, and separate values would not see the write.
+func checkAliases(nodes []*node) error {
+	latest := map[*buffer][]write{} // sorted, and none overlap
+	for _, n := range nodes {
+		for _, source := range n.sources {
+			if source == nil {
+				continue
+			}
+			from, to := overlapping(latest[source.buffer], source.extent)
+			for _, w := range latest[source.buffer][from:to] {
+				if w.root != source.root {
+					return fmt.Errorf("%s: %w", n, unsupported("reading %q after writing %q, which shares its memory without being a view of it,", source.Name(), w.root.Name()))
+				}
+			}
+		}
+		// The whole root is marked, which keeps one entry for a root that is written in many parts.
+		writes, whole := latest[n.buffer], n.root.extent
+		from, to := overlapping(writes, whole)
+		parts := []write{{whole, n.root}}
+		if from < to && writes[from].start < whole.start {
+			parts = slices.Insert(parts, 0, write{extent{writes[from].start, whole.start}, writes[from].root})
+		}
+		if from < to && writes[to-1].end > whole.end {
+			parts = append(parts, write{extent{whole.end, writes[to-1].end}, writes[to-1].root})
+		}
+		latest[n.buffer] = slices.Replace(writes, from, to, parts...)
+	}
+	return nil
 }
 
 // fail returns a stand-in, so that a lowering can go on or return at once.

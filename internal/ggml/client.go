@@ -29,7 +29,7 @@ func Greet(conn io.ReadWriter) (*Client, error) {
 		return nil, fmt.Errorf("the server did not return the greeting, as none before version 4 of ggml's RPC protocol does; weft speaks %s: %w", Supported(), err)
 	}
 	if c.Version, err = ParseVersion((&Version{Major: w.Major, Minor: w.Minor, Patch: w.Patch}).String()); err != nil {
-		return nil, fmt.Errorf("the server's %w", err)
+		return nil, fmt.Errorf("the server's %w, so run an rpc-server built on one of those", err)
 	}
 	return c, nil
 }
