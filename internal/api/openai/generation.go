@@ -127,11 +127,14 @@ func readBiases(f field) map[int32]float32 {
 	}
 	if f.IsArray() {
 		f.each(func(item field) {
-			if pair := list(item, 0, 2, func(f field) field { return f }); len(pair) == 2 {
-				add(cmp.Or(pair[0].Str, pair[0].Raw), pair[1])
-			} else {
+			var pair [2]field
+			size := 0
+			item.each(func(f field) { pair[min(size, 1)], size = f, size+1 })
+			if !item.IsArray() || size != len(pair) {
 				item.want("a token's id and its bias")
+				return
 			}
+			add(cmp.Or(pair[0].Str, pair[0].Raw), pair[1])
 		})
 		return biases
 	}
