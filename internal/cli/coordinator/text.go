@@ -44,8 +44,7 @@ func readPrompt(ctx context.Context, args []string) (string, error) {
 	if prompt == "-" {
 		return awaitInput(ctx)
 	}
-	// Terminals and /dev/null are devices. Under nohup, a read of the device fails.
-	if info, err := os.Stdin.Stat(); len(args) == 0 || err != nil || info.Mode()&os.ModeDevice != 0 {
+	if len(args) == 0 || !isPiped(os.Stdin) {
 		return prompt, nil
 	}
 	input, err := awaitInput(ctx)
@@ -56,6 +55,12 @@ func readPrompt(ctx context.Context, args []string) (string, error) {
 		return input, nil
 	}
 	return prompt + "\n\n" + input, nil
+}
+
+// isPiped is false for a terminal and for /dev/null, which under nohup cannot even be read.
+func isPiped(f *os.File) bool {
+	info, err := f.Stat()
+	return err == nil && info.Mode()&os.ModeDevice == 0
 }
 
 // awaitInput reads all of standard input. A pipe that was left open looks just

@@ -88,9 +88,7 @@ func (b *budget) json(text string) {
 
 func (b *budget) message(m Message) {
 	opening, thought, closing := m.splitThought()
-	if !isBlank(m.Content) || m.Reasoning != "" || m.Role == ToolResult {
-		b.left--
-	}
+	b.left--
 	b.text(m.Content[len(opening)+len(thought)+len(closing):])
 	b.name(m.Name)
 	b.name(m.ToolCallID)

@@ -1,7 +1,6 @@
 package chat
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,16 +18,17 @@ type turn struct {
 }
 
 var (
-	thinkOpen  = regexp.MustCompile(`(?i)<(?:\w+:)?think(?:ing)?>|\[THINK\]`)
-	thinkClose = regexp.MustCompile(`(?i)</(?:\w+:)?think(?:ing)?>|\[/THINK\]`)
+	thinkOpen  = regexp.MustCompile(`<(?:\w+:)?think(?:ing)?>|\[THINK\]`)
+	thinkClose = regexp.MustCompile(`</(?:\w+:)?think(?:ing)?>|\[/THINK\]`)
 )
 
 // splitThought cuts the reasoning at the start of an assistant's text into its
 // tags and what lies between. The opening tag is absent if the prompt held it.
 // All three are empty if the text only mentions the tags.
 func (m Message) splitThought() (opening, thought, closing string) {
-	if m.Role != Assistant || !strings.Contains(m.Content, "/think") && !strings.Contains(m.Content, ":think") && !strings.Contains(m.Content, "/THINK") {
-		return "", "", "" // far quicker than the patterns
+	// The words are far quicker to look for than the patterns.
+	if m.Role != Assistant || !strings.Contains(m.Content, "think") && !strings.Contains(m.Content, "THINK") {
+		return "", "", ""
 	}
 	end := thinkClose.FindStringIndex(m.Content)
 	if end == nil {
@@ -325,8 +325,8 @@ func withInstructions(turns []turn, text string) []turn {
 }
 
 func joinText(first, separator, second string) string {
-	if first == "" || second == "" {
-		return cmp.Or(first, second)
+	if first == "" {
+		return second
 	}
 	return first + separator + second
 }

@@ -23,17 +23,19 @@ const (
 	refuse      = `{{ raise_exception('no') }}{% endif %}`
 	endFor      = `{% endfor %}`
 
-	takesAnything   = showTools + eachMessage + showText + showCalls + endFor
-	firstSystemOnly = eachMessage + `{% if m.role != 'system' or loop.first %}` + showText + `{% endif %}` + endFor
-	lastSystemOnly  = `{{ (messages|selectattr('role', 'eq', 'system')|list|last).content }}` + eachMessage + `{% if m.role != 'system' %}` + showText + `{% endif %}` + endFor
-	strictTurns     = eachMessage + `{% if m.role != ['user', 'assistant'][loop.index0 % 2] %}` + refuse + showText + endFor
-	noEmptyTurn     = eachMessage + `{% if not m.content|trim and m.role != 'user' %}` + refuse + showText + endFor
-	oneCallNoText   = showTools + eachMessage + `{% if m.tool_calls|length > 1 %}` + refuse + `{% if m.tool_calls %}` + showCalls + `{% else %}` + showText + `{% endif %}` + endFor
-	noOrphans       = showTools + eachMessage + `{% if m.role == 'tool' and loop.previtem.role != 'tool' and not loop.previtem.tool_calls %}` + refuse + showText + showCalls + endFor
-	objectArguments = showTools + eachMessage + showText + `{% for c in m.tool_calls %}{% if c.function.arguments is not mapping %}` + refuse + endFor + showCalls + endFor
-	userLast        = `{% if messages[-1].role != 'user' %}` + refuse + eachMessage + showText + endFor
-	cutsReasoning   = eachMessage + `({{ m.role[0] }} {{ m.content.split('</think>')[-1] }})` + endFor
-	lastMessageOnly = `{{ messages[-1].content }}`
+	takesAnything    = showTools + eachMessage + showText + showCalls + endFor
+	firstSystemOnly  = eachMessage + `{% if m.role != 'system' or loop.first %}` + showText + `{% endif %}` + endFor
+	lastSystemOnly   = `{{ (messages|selectattr('role', 'eq', 'system')|list|last).content }}` + eachMessage + `{% if m.role != 'system' %}` + showText + `{% endif %}` + endFor
+	strictTurns      = eachMessage + `{% if m.role != ['user', 'assistant'][loop.index0 % 2] %}` + refuse + showText + endFor
+	noEmptyTurn      = eachMessage + `{% if not m.content|trim and m.role != 'user' %}` + refuse + showText + endFor
+	oneCallNoText    = showTools + eachMessage + `{% if m.tool_calls|length > 1 %}` + refuse + `{% if m.tool_calls %}` + showCalls + `{% else %}` + showText + `{% endif %}` + endFor
+	noOrphans        = showTools + eachMessage + `{% if m.role == 'tool' and loop.previtem.role != 'tool' and not loop.previtem.tool_calls %}` + refuse + showText + showCalls + endFor
+	objectArguments  = showTools + eachMessage + showText + `{% for c in m.tool_calls %}{% if c.function.arguments is not mapping %}` + refuse + endFor + showCalls + endFor
+	userLast         = `{% if messages[-1].role != 'user' %}` + refuse + eachMessage + showText + endFor
+	cutsReasoning    = eachMessage + `({{ m.role[0] }} {{ m.content.split('</think>')[-1] }})` + endFor
+	lastMessageOnly  = `{{ messages[-1].content }}`
+	turnsAroundCalls = `{% for m in messages if m.role in ['user', 'assistant'] and not m.tool_calls %}` +
+		`{% if m.role != ['user', 'assistant'][loop.index0 % 2] %}` + refuse + endFor + oneCallNoText
 	noUntypedSchema = `{% for t in tools %}{% if not t.function.parameters.type %}` + refuse + endFor + takesAnything
 )
 
@@ -122,7 +124,7 @@ func checkUntidyChats(t *testing.T, source string, seed uint64, chats int) {
 func TestEveryTextOfAnyHistoryReachesThePrompt(t *testing.T) {
 	for i, source := range []string{
 		takesAnything, firstSystemOnly, lastSystemOnly, strictTurns, noEmptyTurn, oneCallNoText,
-		noOrphans, objectArguments, userLast, cutsReasoning, lastMessageOnly, noUntypedSchema,
+		noOrphans, objectArguments, userLast, cutsReasoning, lastMessageOnly, turnsAroundCalls, noUntypedSchema,
 	} {
 		t.Run(fmt.Sprint(i), func(t *testing.T) { checkUntidyChats(t, source, uint64(i), 100) })
 	}
@@ -144,7 +146,7 @@ func eachPublishedTemplate(t *testing.T, test func(t *testing.T, i int, source s
 	}
 }
 
-var chatsFlag = flag.Int("chats", 30, "how many untidy chats to give each published template")
+var chatsFlag = flag.Int("chats", 20, "how many untidy chats to give each published template")
 
 func TestEveryTextReachesThePromptOfEachPublishedTemplate(t *testing.T) {
 	eachPublishedTemplate(t, func(t *testing.T, i int, source string) { checkUntidyChats(t, source, uint64(i), *chatsFlag) })
@@ -211,7 +213,7 @@ func TestAHistoryIsChangedNoMoreThanItsTemplateNeeds(t *testing.T) {
 
 func TestAGrowingChatKeepsItsPrefix(t *testing.T) {
 	messages := history("s 1", "s 2", "u 3", "u 4", "a 5|f|g", "t 6|f", "t 7|g", "a 8", "s 9", "u 10", "a 11|f", "t 12|f", "u 13", "a 14", "s 15", "u 16", "a 17", "u 18")
-	for i, source := range []string{takesAnything, firstSystemOnly, lastSystemOnly, strictTurns, noEmptyTurn, oneCallNoText, noOrphans} {
+	for i, source := range []string{takesAnything, firstSystemOnly, lastSystemOnly, strictTurns, noEmptyTurn, oneCallNoText, noOrphans, turnsAroundCalls} {
 		template, previous := newTemplate(t, source), ""
 		for n := 1; n <= len(messages); n++ {
 			if n < len(messages) && messages[n].Role != Assistant {

@@ -15,7 +15,7 @@ import (
 // is swapped for a private-use one while the template runs.
 type guard struct {
 	Edges []rune
-	// Tags, such as </think>, stay as they are because the template looks for them.
+	// Tags, such as <tool_response>, stay as they are because the template looks for them.
 	Tags []string
 }
 

@@ -136,7 +136,8 @@ func (r run) whole() (rendering, error) {
 // trim takes each fold that is not needed out of a set that works, the most drastic first.
 func (r run) trim(f folds, turns []turn, keeps func(folds) bool) folds {
 	for fold := asTranscript; fold > 0; fold >>= 1 {
-		if f&fold == 0 {
+		// A filler could part turns that were joined while the chat was shorter, and so change its beginning.
+		if f&fold == 0 || fold == joinSameRole && f&takeTurns != 0 {
 			continue
 		}
 		with, without := r.fold(turns, "tools", f), r.fold(turns, "tools", f&^fold)

@@ -85,7 +85,7 @@ func redirectTests(tokens []string) []string {
 // printOperands turns a ~ b into a|string ~ b|string, since the engine prints None and numbers in its own way.
 func printOperands(tokens []string) string {
 	wrapped := slices.Clone(tokens)
-	if slices.ContainsFunc(tokens, func(token string) bool { return strings.Contains("*/%-", token) }) {
+	if slices.ContainsFunc(tokens, func(token string) bool { return strings.ContainsAny(token[:1], "*/%-") }) {
 		return strings.Join(tokens, "") // a filter would bind tighter than the arithmetic
 	}
 	for i, token := range tokens {
@@ -103,14 +103,14 @@ func operandEnd(tokens []string, i int) (end int) {
 	end = i
 	for depth, first := 0, true; ; first = false {
 		at, token := nextToken(tokens, end)
-		if token == "" || depth == 0 && !first && !strings.Contains(".|([", token[:1]) {
+		if token == "" || depth == 0 && !first && !strings.ContainsAny(token[:1], ".|([") {
 			return end
 		}
 		switch end = at + 1; {
 		case token[0] == '"' || token[0] == '\'':
-		case strings.Contains("([{", token[len(token)-1:]):
+		case strings.ContainsAny(token[len(token)-1:], "([{"):
 			depth++
-		case strings.Contains(")]}", token):
+		case strings.ContainsAny(token, ")]}"):
 			depth--
 		}
 	}
