@@ -14,8 +14,10 @@ import (
 // defaultTags are the GGUF types to take when none is named, best for a first try first.
 var defaultTags = []string{
 	"Q4_K_M", "Q4_K", "Q4_K_L", "Q4_K_XL", "Q4_0", "Q4_K_S", "Q5_K_M", "Q5_K", "Q5_K_L", "Q5_K_XL", "Q5_K_S",
-	"Q8_0", "Q6_K", "Q6_K_L", "Q6_K_XL", "Q8_K_XL", "Q5_0", "Q4_1", "Q5_1", "IQ4_XS", "IQ4_NL", "MXFP4", "MXFP4_MOE",
-	"Q3_K_L", "Q3_K_M", "Q3_K", "Q3_K_S", "Q3_K_XL", "Q2_K", "Q2_K_L", "Q2_K_S", "Q2_K_XL", "F16", "FP16", "BF16", "F32", "FP32",
+	"Q8_0", "Q6_K", "Q6_K_L", "Q6_K_XL", "Q8_K_XL", "Q5_0", "Q4_1", "Q5_1", "IQ4_XS", "IQ4_NL", "MXFP4", "MXFP4_MOE", "NVFP4",
+	"Q3_K_L", "Q3_K_M", "Q3_K", "Q3_K_S", "Q3_K_XL", "IQ3_M", "IQ3_S", "IQ3_XS", "IQ3_XXS",
+	"Q2_K", "Q2_K_L", "Q2_K_S", "Q2_K_XL", "TQ2_0", "Q2_0", "TQ1_0", "Q1_0", "F16", "FP16", "BF16", "F32", "FP32",
+	"IQ2_M", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S", // these spoil a small model
 }
 
 // dynamicPrefix marks Unsloth's mixes, which people name without it.
