@@ -1,6 +1,7 @@
 package api
 
 import (
+	"errors"
 	"net/http"
 	"strings"
 
@@ -24,10 +25,11 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request) error {
 	if m.Template == nil {
 		return openai.Invalid("model", "%s cannot chat: %v: use /v1/completions", o.id, m.NoTemplate)
 	}
-	if err := checkBytes("messages", contentBytes(request.Chat.Messages), m.Network); err != nil {
-		return err
-	}
+	request.Chat.Context = m.Network.Limits.Context
 	prompt, err := m.Template.Prepare(r.Context(), request.Chat)
+	if errors.Is(err, chat.ErrTooLong) {
+		return openai.Invalid("messages", "%v", err).WithCode(contextCode)
+	}
 	if err == nil {
 		err = checkTokens("messages", prompt.Tokens, m.Network)
 	}
@@ -39,17 +41,10 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request) error {
 		idPrefix: "chatcmpl-", object: "chat.completion", chunkObject: "chat.completion.chunk", chunk: writer.chunk, whole: writer.whole,
 	}
 	for i := range request.Choices {
-		o.choices = append(o.choices, choice{prompt: prompt.Tokens, constraint: prompt.NewConstraint(), parser: prompt.NewParser()})
+		o.choices = append(o.choices, choice{prompt: prompt.Tokens, constraint: prompt.NewConstraint(), parser: prompt.NewParser(), checker: prompt.NewChecker()})
 		d.opening = append(d.opening, openai.ChatChoice{Index: i, Delta: &openai.Delta{Role: "assistant", Content: new("")}})
 	}
 	return respond(r.Context(), s, w, o, d)
-}
-
-func contentBytes(messages []chat.Message) (total int) {
-	for _, m := range messages {
-		total += len(m.Content)
-	}
-	return total
 }
 
 type chatWriter struct {

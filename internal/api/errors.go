@@ -10,6 +10,7 @@ import (
 	"github.com/weft/weft/internal/api/served"
 	"github.com/weft/weft/internal/llm/chat"
 	"github.com/weft/weft/internal/llm/generate"
+	"github.com/weft/weft/internal/llm/reply"
 )
 
 // statusHungUp is nginx's status for a client that left. Only the metrics see it.
@@ -32,6 +33,9 @@ func (s *server) explain(ctx context.Context, err error) *openai.Error {
 	}
 	if e, ok := errors.AsType[*chat.RequestError](err); ok {
 		return openai.Invalid(e.Field, "cannot be used: %v", e.Err)
+	}
+	if e, ok := errors.AsType[*reply.InvalidError](err); ok {
+		return openai.NewError(http.StatusInternalServerError, "invalid_reply", e.Error())
 	}
 	s.Logger.Error("a request failed", "error", err)
 	return openai.NewError(http.StatusInternalServerError, "", err.Error())

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math/rand/v2"
@@ -26,6 +27,7 @@ type choice struct {
 	prompt     []int32
 	constraint generate.Constraint
 	parser     parser
+	checker    *reply.Checker // nil if any text will do
 }
 
 // piece is what a choice has added. The last one has a finish.
@@ -111,32 +113,54 @@ func override[T int | uint64 | float64](value, given *T) {
 	}
 }
 
-// follow reads one choice to its end.
-func (j *job) follow(ctx context.Context, index int, c choice, stream *generate.Stream) {
-	stops := stopper{stops: j.Stop}
+// relay posts a choice's pieces until it ends, fails, or proves not to fit its schemas.
+func (j *job) relay(ctx context.Context, index int, c choice, stream *generate.Stream) (generate.Result, error) {
+	stops, checker := stopper{stops: j.Stop}, cmp.Or(c.checker, reply.NewChecker(reply.Schemas{}))
 	for !stops.stopped {
 		token, ok := stream.Next()
 		if !ok {
 			break
 		}
-		j.post(piece{choice: index, tokens: []generate.Token{token}, deltas: stops.filter(c.parser.Push(token.ID))})
+		deltas := stops.filter(c.parser.Push(token.ID))
+		if err := checker.Add(deltas); err != nil {
+			stream.Stop()
+			return generate.Result{}, err
+		}
+		j.post(piece{choice: index, tokens: []generate.Token{token}, deltas: deltas})
 	}
 	result, err := stream.Result()
 	if stops.stopped {
-		stream.Stop()
-		err = nil // the engine runs ahead, and what befell later tokens is no loss
+		stream.Stop() // the engine runs ahead, and what befell later tokens is no loss
+	} else if err != nil {
+		if ctx.Err() == nil {
+			j.lease.Suspect()
+		}
+		return result, err
 	}
 	last := piece{choice: index, deltas: append(stops.filter(c.parser.Flush()), stops.release()...), finish: openai.FinishLength}
-	if stops.stopped || result.Stop == generate.StopEnd {
-		if last.finish = openai.FinishStop; !stops.stopped && c.parser.Calls() > 0 {
+	if err := checker.Add(last.deltas); err != nil {
+		return result, err
+	}
+	switch {
+	case stops.stopped:
+		if checker.Finish() == nil { // JSON that a stop string has cut short is no success
+			last.finish = openai.FinishStop
+		}
+	case result.Stop == generate.StopEnd:
+		if err := checker.Finish(); err != nil {
+			return result, err
+		}
+		if last.finish = openai.FinishStop; c.parser.Calls() > 0 {
 			last.finish = openai.FinishToolCalls
 		}
 	}
-	if err == nil {
-		j.post(last)
-	} else if ctx.Err() == nil {
-		j.lease.Suspect()
-	}
+	j.post(last)
+	return result, nil
+}
+
+// follow reads one choice to its end.
+func (j *job) follow(ctx context.Context, index int, c choice, stream *generate.Stream) {
+	result, err := j.relay(ctx, index, c, stream)
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if index%j.Choices == 0 {

@@ -42,21 +42,45 @@ func (f form) parsing() reply.Options {
 	return opts
 }
 
-func (f form) expr() (*grammar.Expr, error) {
-	calls, err := f.callsByHeader()
-	if err != nil {
-		return nil, err
+// compiledForm holds a reply to a form while it is written, and checks what a grammar cannot hold.
+type compiledForm struct {
+	grammar *grammar.Grammar
+	schemas reply.Schemas
+}
+
+func (f form) compile(vocabulary func() *grammar.Vocabulary) (compiledForm, error) {
+	compiler := grammar.NewCompiler()
+	schemas, calls := reply.Schemas{Arguments: map[string]reply.Schema{}}, map[string]*grammar.Expr{}
+	size := 0
+	for _, tool := range f.Tools {
+		if size += len(tool.Parameters); size > maxToolSchemaBytes {
+			return compiledForm{}, badRequest("tools", "the tools' schemas have more than %d bytes in all: offer fewer tools", maxToolSchemaBytes)
+		}
+		arguments, err := tool.compile(compiler)
+		if err != nil {
+			return compiledForm{}, err
+		}
+		schemas.Arguments[tool.Name] = arguments
+		call := f.afterHeader(arguments.Expr)
+		for _, header := range f.Syntax.Headers(tool.Name) {
+			calls[header] = call
+		}
 	}
 	var answers []*grammar.Expr
 	if f.Schema != nil {
-		e, err := grammar.Schema(f.Schema, grammar.SchemaOptions{})
+		answer, err := compiler.Compile(f.Schema, grammar.SchemaOptions{})
 		if err != nil {
-			return nil, &RequestError{"response_format", err}
+			return compiledForm{}, &RequestError{"response_format", err}
 		}
 		if !f.MustCall {
-			answers = append(answers, e)
+			schemas.Answer, answers = answer, append(answers, answer.Expr)
 		}
 	}
+	return compiledForm{grammar.New(vocabulary(), f.expr(answers, calls)), schemas}, nil
+}
+
+// expr is a whole reply. calls has what follows each header, to the end of the call's JSON.
+func (f form) expr(answers []*grammar.Expr, calls map[string]*grammar.Expr) *grammar.Expr {
 	marker, afterMarker := grammar.Text(f.Syntax.Open()), f.afterMarker(grammar.Cases(calls))
 	if f.Syntax == reply.Llama {
 		marker = grammar.Optional(marker)
@@ -70,11 +94,11 @@ func (f form) expr() (*grammar.Expr, error) {
 	}
 	switch afterThought := grammar.Until(reply.ThinkClose, answer, false); f.Thinking {
 	case isThinking:
-		return afterThought, nil
+		return afterThought
 	case mayThink:
-		return grammar.Choice(answer, grammar.Sequence(grammar.Space, grammar.Text(reply.ThinkOpen), afterThought)), nil
+		return grammar.Choice(answer, grammar.Sequence(grammar.Space, grammar.Text(reply.ThinkOpen), afterThought))
 	default:
-		return answer, nil
+		return answer
 	}
 }
 
@@ -95,8 +119,7 @@ func (f form) freeText(calls map[string]*grammar.Expr, afterMarker *grammar.Expr
 var mistralIDExpr = grammar.Repeat(grammar.OneOf("0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"),
 	reply.MistralIDLength, reply.MistralIDLength)
 
-// callsByHeader returns what follows each tool's header, to the end of the call's JSON.
-func (f form) callsByHeader() (map[string]*grammar.Expr, error) {
+func (f form) afterHeader(arguments *grammar.Expr) *grammar.Expr {
 	before, after := grammar.Sequence(), grammar.Text("}")
 	switch f.Syntax {
 	case reply.MistralList:
@@ -106,30 +129,19 @@ func (f form) callsByHeader() (map[string]*grammar.Expr, error) {
 		before, after = grammar.Sequence(grammar.Optional(id), grammar.Text(reply.MistralArg)), grammar.Sequence()
 	default:
 	}
-	calls := map[string]*grammar.Expr{}
-	size, spent := 0, 0
-	for _, tool := range f.Tools {
-		if size += len(tool.Parameters); size > maxToolSchemaBytes {
-			return nil, badRequest("tools", "the tools' schemas have more than %d bytes in all: offer fewer tools", maxToolSchemaBytes)
-		}
-		arguments, err := tool.arguments(&spent)
-		if err != nil {
-			return nil, err
-		}
-		calls[f.Syntax.Header(tool.Name)] = grammar.Sequence(before, arguments, after)
-	}
-	return calls, nil
+	return grammar.Sequence(before, arguments, after)
 }
 
-func (c callable) arguments(spent *int) (*grammar.Expr, error) {
-	if !isSet(c.Parameters) {
-		return grammar.Text("{}"), nil
+func (c callable) compile(compiler *grammar.Compiler) (*grammar.Schema, error) {
+	parameters := c.Parameters
+	if !isSet(parameters) {
+		parameters = []byte(`{"properties": {}}`)
 	}
-	e, err := grammar.Schema(c.Parameters, grammar.SchemaOptions{ObjectsOnly: true, Lenient: !c.Strict, Spent: spent})
+	schema, err := compiler.Compile(parameters, grammar.SchemaOptions{Arguments: true, Lenient: !c.Strict})
 	if err != nil {
 		return nil, badRequest(parametersField(c.Index), "the parameters of %s: %w", c.Name, err)
 	}
-	return e, nil
+	return schema, nil
 }
 
 // afterMarker is the rest of a reply after the marker of its first call.
@@ -158,21 +170,15 @@ type grammarCache struct {
 
 type cachedGrammar struct {
 	key   [sha256.Size]byte
-	build func() (*grammar.Grammar, error)
+	build func() (compiledForm, error)
 }
 
-func (c *grammarCache) get(f form, vocabulary func() *grammar.Vocabulary) (*grammar.Grammar, error) {
+func (c *grammarCache) get(f form, vocabulary func() *grammar.Vocabulary) (compiledForm, error) {
 	hash := sha256.New()
 	if err := gob.NewEncoder(hash).Encode(f); err != nil {
-		return nil, err
+		return compiledForm{}, err
 	}
-	entry := cachedGrammar{[sha256.Size]byte(hash.Sum(nil)), sync.OnceValues(func() (*grammar.Grammar, error) {
-		e, err := f.expr()
-		if err != nil {
-			return nil, err
-		}
-		return grammar.New(vocabulary(), e), nil
-	})}
+	entry := cachedGrammar{[sha256.Size]byte(hash.Sum(nil)), sync.OnceValues(func() (compiledForm, error) { return f.compile(vocabulary) })}
 	c.mu.Lock()
 	if i := slices.IndexFunc(c.recent, func(e cachedGrammar) bool { return e.key == entry.key }); i >= 0 {
 		entry = c.recent[i]

@@ -20,8 +20,8 @@ type Prompt struct {
 	Tokens []int32
 
 	tokenizer *tokenizer.Tokenizer
-	grammar   *grammar.Grammar
-	parsing   reply.Options
+	compiledForm
+	parsing reply.Options
 }
 
 // NewConstraint returns the constraint for one reply, or nil if any text will do.
@@ -35,6 +35,9 @@ func (p *Prompt) NewConstraint() Constraint {
 // NewParser returns the parser for one reply, which must keep to NewConstraint's constraint.
 func (p *Prompt) NewParser() *reply.Parser { return reply.NewParser(p.tokenizer, p.parsing) }
 
+// NewChecker returns the checker for one reply. A reply is a success only if it passes.
+func (p *Prompt) NewChecker() *reply.Checker { return reply.NewChecker(p.schemas) }
+
 // Prepare renders a request and compiles its schemas. Where the template has no
 // place for tools or for a system message, they go into the text of the other
 // messages. A fault in the request is a *RequestError.
@@ -42,15 +45,13 @@ func (t *Template) Prepare(ctx context.Context, r Request) (*Prompt, error) {
 	if err := r.check(); err != nil {
 		return nil, err
 	}
-	can, err := t.probe(ctx)
-	if err != nil {
-		return nil, err
-	}
 	if r.ToolChoice == (ToolChoice{Mode: ToolsNone}) {
 		r.Tools = nil
 	}
-	if can.syntax.IsMistral() {
-		r.Messages = withMistralIDs(r.Messages)
+	t = t.forRequest(r)
+	can, err := t.probe(ctx)
+	if err != nil {
+		return nil, err
 	}
 	out, err := t.render(ctx, r, can, true)
 	if err != nil {
@@ -59,7 +60,7 @@ func (t *Template) Prepare(ctx context.Context, r Request) (*Prompt, error) {
 	f := newForm(r, can.syntax, t.thinking(out.Text))
 	p := &Prompt{Tokens: t.tokenizer.EncodeGuarded(out.Text, out.Guarded), tokenizer: t.tokenizer, parsing: f.parsing()}
 	if len(f.Tools) > 0 || f.Schema != nil {
-		if p.grammar, err = t.grammars.get(f, func() *grammar.Vocabulary { return t.tokens(can.syntax) }); err != nil {
+		if p.compiledForm, err = t.grammars.get(f, func() *grammar.Vocabulary { return t.tokens(can.syntax) }); err != nil {
 			return nil, err
 		}
 	}

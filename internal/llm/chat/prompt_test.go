@@ -262,7 +262,7 @@ func TestARealVocabularysTokensPassTheConstraintAndParse(t *testing.T) {
 }
 
 func TestAFaultNamesItsField(t *testing.T) {
-	template, unenforceable := newTemplate(t, chatML), json.RawMessage(`{"not":{}}`)
+	template, malformed := newTemplate(t, chatML), json.RawMessage(`{"type":"text"}`)
 	deep := json.RawMessage(strings.Repeat("[", 100) + strings.Repeat("]", 100))
 	for _, c := range []struct {
 		field   string
@@ -272,10 +272,10 @@ func TestAFaultNamesItsField(t *testing.T) {
 		{"tools[0].function.name", Request{Tools: []Tool{{Name: `a"`}}}},
 		{"tools[1].function.name", Request{Tools: []Tool{{Name: "a"}, {Name: "a"}}}},
 		{"tools[0].function.parameters", Request{Tools: []Tool{{Name: "a", Parameters: deep}}}},
-		{"tools[1].function.parameters", Request{Tools: []Tool{{Name: "a", Parameters: unenforceable}, {Name: "b", Parameters: unenforceable, Strict: true}}}},
+		{"tools[1].function.parameters", Request{Tools: []Tool{{Name: "a", Parameters: malformed}, {Name: "b", Parameters: malformed, Strict: true}}}},
 		{"tool_choice", Request{ToolChoice: ToolChoice{Mode: ToolsRequired}}},
 		{"tool_choice", Request{Tools: twoTools, ToolChoice: ToolChoice{Name: "other"}}},
-		{"response_format", Request{Schema: unenforceable}},
+		{"response_format", Request{Schema: malformed}},
 		{variablesField, Request{Variables: map[string]json.RawMessage{"bos_token": json.RawMessage(`""`)}}},
 		{variablesField, Request{Variables: map[string]json.RawMessage{"a": deep}}},
 	} {

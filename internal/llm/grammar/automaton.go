@@ -16,6 +16,7 @@ const maxThreads = 2048
 type position struct {
 	expr *Expr
 	n    int
+	seen memberSet // for membersKind
 	next *frame
 }
 
@@ -37,6 +38,7 @@ func (f *frame) takes() (set byteSet) {
 type state struct {
 	threads  []*frame
 	complete bool
+	marks    marks
 	plain    int // any plain text of up to this many characters may follow
 
 	next   *[256]*state // an entry is nil until first needed
@@ -59,7 +61,10 @@ type automaton struct {
 }
 
 func (a *automaton) frame(e *Expr, n int, next *frame) *frame {
-	at := position{e, n, next}
+	return a.intern(position{expr: e, n: n, next: next})
+}
+
+func (a *automaton) intern(at position) *frame {
 	f := a.frames[at]
 	if f == nil {
 		a.clock++
@@ -98,6 +103,7 @@ func (a *automaton) gather(f *frame) {
 	case sequenceKind:
 		switch len(e.parts) - f.n {
 		case 0:
+			a.found.marks |= e.marks
 			a.gather(f.next)
 		case 1: // leaves nothing on the stack, so a loop in last place needs no new states
 			a.gather(a.frame(e.parts[f.n], 0, f.next))
@@ -106,7 +112,24 @@ func (a *automaton) gather(f *frame) {
 		}
 	case repeatKind:
 		a.gatherRepeat(f)
+	case membersKind:
+		a.gatherMembers(f)
+	case machineKind:
+		a.gatherMachine(f)
+	case unlessKind:
+		a.gatherUnless(f)
 	}
+}
+
+func (a *automaton) gatherUnless(f *frame) {
+	e := f.expr
+	if f.n == len(e.text) {
+		a.gather(a.frame(e.parts[0], 0, f.next))
+		return
+	}
+	ways := &byteWays()[e.text[f.n]]
+	a.gather(a.frame(ways.same, 0, a.frame(e, f.n+1, f.next)))
+	a.gather(a.frame(ways.other, 0, f.next))
 }
 
 func (a *automaton) gatherRepeat(f *frame) {
@@ -134,7 +157,7 @@ func (a *automaton) finish() *state {
 		return dead
 	}
 	slices.SortFunc(found.threads, func(f, g *frame) int { return cmp.Compare(f.id, g.id) })
-	a.key = append(a.key[:0], byte(found.plain), 0)
+	a.key = append(a.key[:0], byte(found.plain), 0, byte(found.marks))
 	if found.complete {
 		a.key[1] = 1
 	}
@@ -143,7 +166,7 @@ func (a *automaton) finish() *state {
 	}
 	s := a.states[string(a.key)]
 	if s == nil {
-		s = &state{threads: slices.Clone(found.threads), complete: found.complete, plain: found.plain}
+		s = &state{threads: slices.Clone(found.threads), complete: found.complete, marks: found.marks, plain: found.plain}
 		a.states[string(a.key)] = s
 	}
 	return s

@@ -1,7 +1,9 @@
 package grammar
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -26,7 +28,53 @@ func (s runeSet) without(lo, hi rune) runeSet {
 	return append(s.within(0, lo-1, 0), s.within(hi+1, unicode.MaxRune, 0)...)
 }
 
-func (s runeSet) has(r rune) bool { return len(s.within(r, r, 0)) > 0 }
+func (s runeSet) has(r rune) bool {
+	i, found := slices.BinarySearch(s, r)
+	return found || i%2 == 1
+}
+
+func (s runeSet) complement() (others runeSet) {
+	next := rune(0)
+	for pair := range slices.Chunk(s, 2) {
+		if pair[0] > next {
+			others = append(others, next, pair[0]-1)
+		}
+		next = pair[1] + 1
+	}
+	return append(others, allRunes.within(next, unicode.MaxRune, 0)...)
+}
+
+// union also takes sets whose pairs are out of order.
+func union(sets []runeSet) runeSet {
+	pairs := slices.SortedFunc(slices.Chunk(slices.Concat(sets...), 2), func(a, b runeSet) int { return cmp.Compare(a[0], b[0]) })
+	all := runeSet{}
+	for _, pair := range pairs {
+		if last := len(all) - 1; last > 0 && pair[0] <= all[last]+1 {
+			all[last] = max(all[last], pair[1])
+		} else {
+			all = append(all, pair...)
+		}
+	}
+	return all
+}
+
+// source spells s as the inside of a class in a pattern.
+func (s runeSet) source() string {
+	var out strings.Builder
+	for pair := range slices.Chunk(s, 2) {
+		fmt.Fprintf(&out, `\x{%x}-\x{%x}`, pair[0], pair[1])
+	}
+	return out.String()
+}
+
+// key tells s from other sets, in a map.
+func (s runeSet) key() string {
+	key := make([]byte, 0, 3*len(s))
+	for _, r := range s {
+		key = append(key, byte(r), byte(r>>8), byte(r>>16))
+	}
+	return string(key)
+}
 
 // speller spells characters as a JSON string holds them. It keeps what it has
 // made, so that like parts of a large class are one expression.
@@ -49,7 +97,7 @@ func (sp speller) unescaped(set runeSet) *Expr {
 
 // encode is a byte that holds lead and a value's high bits, and then more bytes of six bits each.
 func (sp speller) encode(set runeSet, lead byte, more int) *Expr {
-	key := fmt.Sprint(lead, more, set)
+	key := string([]byte{lead, byte(more)}) + set.key()
 	if e := sp[key]; e != nil {
 		return e
 	}
@@ -76,22 +124,27 @@ func (sp speller) encode(set runeSet, lead byte, more int) *Expr {
 
 // class is any character in set, escaped only if it must be.
 func (sp speller) class(set runeSet) *Expr {
-	key := fmt.Sprint(set)
-	if e := sp[key]; e != nil {
+	e := sp.cached("class"+set.key(), func() *Expr { return sp.unescaped(set) })
+	escaped := slices.Concat(set.within(0, ' '-1, 0), set.within('"', '"', 0), set.within('\\', '\\', 0))
+	if len(escaped) == 0 {
 		return e
 	}
-	escapes := map[string]*Expr{}
-	for r := range rune('\\' + 1) {
-		if spelling := escape(string(r)); len(spelling) > 1 && set.has(r) {
-			escapes[spelling] = empty
+	return Choice(e, sp.cached("escapes"+escaped.key(), func() *Expr {
+		escapes := map[string]*Expr{}
+		for r := range rune('\\' + 1) {
+			if escaped.has(r) {
+				escapes[escape(string(r))] = empty
+			}
 		}
+		return Cases(escapes)
+	}))
+}
+
+func (sp speller) cached(key string, build func() *Expr) *Expr {
+	if sp[key] == nil {
+		sp[key] = build()
 	}
-	e := sp.unescaped(set)
-	if len(escapes) > 0 {
-		e.parts = append(e.parts, Cases(escapes))
-	}
-	sp[key] = e
-	return e
+	return sp[key]
 }
 
 // escape spells text as the inside of a JSON string, with no escape that it can do without.
@@ -156,6 +209,6 @@ func (sp speller) otherThan(names []string) *Expr {
 	if !isName {
 		e.parts = append(e.parts, empty)
 	}
-	e.parts = append(e.parts, Sequence(sp.unescaped(others), freeChars))
+	e.parts = append(e.parts, sp.cached("leaving"+others.key(), func() *Expr { return Sequence(sp.unescaped(others), freeChars) }))
 	return e
 }

@@ -10,6 +10,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Unbounded is the maximum of a repetition that has none.
@@ -17,11 +18,16 @@ const Unbounded = math.MaxInt32
 
 // Expr is a set of texts. It may contain itself, and is not changed once in use.
 type Expr struct {
-	kind     exprKind
 	bytes    byteSet
 	text     string
 	parts    []*Expr
 	min, max int
+	machine  *machine
+	kind     exprKind
+	marks    marks // of an empty sequence
+
+	keyed, ordered       bool // of a list of members: it is an object's, and they keep their order
+	required, repeatable bool // of a member
 
 	// takesPlain marks an expression that takes any plain text (see isPlain): of
 	// up to max characters if it is a repetition, and else of any length.
@@ -38,6 +44,9 @@ const (
 	repeatKind
 	bytesKind
 	textKind
+	membersKind // see members.go
+	machineKind
+	unlessKind // text and then the one part, or any text that leaves text or stops within it
 )
 
 // byteSet has a bit for each byte.
@@ -112,12 +121,40 @@ func Unless(cases map[string]*Expr) *Expr {
 	return root
 }
 
-// branch is a trie of keys, which are sorted and share their first depth bytes.
-// If open, a text may leave the trie or stop in it; the first part is the way out.
-func branch(keys []string, depth int, cases map[string]*Expr, open bool) *Expr {
-	if len(keys) == 1 && (!open || len(keys[0]) == depth) {
-		return Sequence(Text(keys[0][depth:]), cases[keys[0]])
+// byteWays has, for each byte, that byte and the texts that do not begin with it.
+var byteWays = sync.OnceValue(func() *[256]struct{ same, other *Expr } {
+	ways := new([256]struct{ same, other *Expr })
+	for b := range ways {
+		others := allBytes
+		others.remove(byte(b))
+		ways[b].same, ways[b].other = Text(string([]byte{byte(b)})), Optional(Sequence(oneByte(others), anyText))
 	}
+	return ways
+})
+
+// stem is a trie of keys, which are sorted and share their first depth bytes.
+// What more they share takes one node, however long it is.
+func stem(keys []string, depth int, cases map[string]*Expr, open bool) *Expr {
+	first, last, end := keys[0], keys[len(keys)-1], depth
+	for end < len(first) && first[end] == last[end] {
+		end++
+	}
+	rest := cases[first]
+	if len(keys) > 1 {
+		rest = branch(keys, end, cases, open)
+	}
+	switch {
+	case open:
+		return &Expr{kind: unlessKind, text: first[depth:end], parts: []*Expr{rest}}
+	case rest == empty:
+		return Text(first[depth:end])
+	}
+	return Sequence(Text(first[depth:end]), rest)
+}
+
+// branch is like stem, but chooses by the next byte. If open, a text may leave
+// the trie or stop in it; the first part is the way out.
+func branch(keys []string, depth int, cases map[string]*Expr, open bool) *Expr {
 	node, other := Choice(), oneByte(allBytes)
 	if open {
 		node.parts = append(node.parts, Sequence(other, anyText), empty)
@@ -132,7 +169,11 @@ func branch(keys []string, depth int, cases map[string]*Expr, open bool) *Expr {
 			n++
 		}
 		other.bytes.remove(key[depth])
-		node.parts = append(node.parts, Sequence(Text(key[depth:depth+1]), branch(keys[:n], depth+1, cases, open)))
+		if open {
+			node.parts = append(node.parts, Sequence(Text(key[depth:depth+1]), stem(keys[:n], depth+1, cases, open)))
+		} else {
+			node.parts = append(node.parts, stem(keys[:n], depth, cases, open))
+		}
 		keys = keys[n:]
 	}
 	return node
@@ -160,49 +201,4 @@ func Until(marker string, next *Expr, optional bool) *Expr {
 	}
 	matched[0].takesPlain = strings.Contains(notPlain, marker[:1])
 	return matched[0]
-}
-
-// prune cuts off every path from root that cannot end, so that a model is never
-// led into one, and reports whether any path is left. It changes only
-// expressions that have such a path, and so none that are shared.
-func prune(root *Expr) bool {
-	users, missing := map[*Expr][]*Expr{root: nil}, map[*Expr]int{}
-	var ready []*Expr
-	for all := []*Expr{root}; len(all) > 0; all = all[1:] {
-		e := all[0]
-		for _, part := range e.parts {
-			if _, seen := users[part]; !seen {
-				all = append(all, part)
-			}
-			users[part] = append(users[part], e)
-		}
-		switch {
-		case e.kind == sequenceKind:
-			missing[e] = len(e.parts)
-		case e.kind == choiceKind || e.kind == repeatKind && e.min > 0:
-			missing[e] = 1
-		}
-		if missing[e] == 0 {
-			ready = append(ready, e)
-		}
-	}
-	for ; len(ready) > 0; ready = ready[1:] {
-		for _, user := range users[ready[0]] {
-			if missing[user]--; missing[user] == 0 {
-				ready = append(ready, user)
-			}
-		}
-	}
-	endless := func(e *Expr) bool { return missing[e] > 0 }
-	for e := range users {
-		if endless(e) || !slices.ContainsFunc(e.parts, endless) {
-			continue
-		}
-		if e.kind == repeatKind {
-			e.max = 0
-		} else {
-			e.parts = slices.DeleteFunc(slices.Clone(e.parts), endless)
-		}
-	}
-	return !endless(root)
 }

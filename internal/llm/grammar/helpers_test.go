@@ -4,10 +4,12 @@ import (
 	"flag"
 	"math/bits"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/dlclark/regexp2/v2"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"pgregory.net/rapid"
 )
@@ -31,13 +33,22 @@ var testVocabulary = func() *Vocabulary {
 	return NewVocabulary(texts, []int32{endToken})
 }()
 
+func compile(schema string, opts SchemaOptions) (*Schema, error) {
+	return NewCompiler().Compile([]byte(schema), opts)
+}
+
+func mustSchema(t rapid.TB, schema string, opts SchemaOptions) *Schema {
+	t.Helper()
+	s, err := compile(schema, opts)
+	if err != nil {
+		t.Fatalf("%.500s: %v", schema, err)
+	}
+	return s
+}
+
 func mustCompile(t rapid.TB, schema string) *Expr {
 	t.Helper()
-	e, err := Schema([]byte(schema), SchemaOptions{})
-	if err != nil {
-		t.Fatalf("%s: %v", schema, err)
-	}
-	return e
+	return mustSchema(t, schema, SchemaOptions{}).Expr
 }
 
 func tokensOf(mask []uint32) (ids []int32) {
@@ -74,6 +85,13 @@ func randomText(g *Grammar, random *rand.Rand, maxTokens int) (text string, ende
 	return text, false, nil
 }
 
+type lookingAround struct{ *regexp2.Regexp }
+
+func (re lookingAround) MatchString(text string) bool {
+	found, _ := re.Regexp.MatchString(text)
+	return found
+}
+
 // validator is an implementation of JSON Schema that shares nothing with this package.
 func validator(schema string) (func(text string) error, error) {
 	document, err := jsonschema.UnmarshalJSON(strings.NewReader(schema))
@@ -82,6 +100,13 @@ func validator(schema string) (func(text string) error, error) {
 	}
 	c := jsonschema.NewCompiler()
 	c.AssertFormat()
+	c.UseRegexpEngine(func(source string) (jsonschema.Regexp, error) {
+		if !strings.Contains(source, "(?=") && !strings.Contains(source, "(?!") && !strings.Contains(source, "(?<!") {
+			return regexp.Compile(source)
+		}
+		re, err := regexp2.Compile(source, regexp2.ECMAScript)
+		return lookingAround{re}, err
+	})
 	c.UseLoader(jsonschema.SchemeURLLoader{})
 	if err := c.AddResource("test:schema", document); err != nil {
 		return nil, err
@@ -96,12 +121,13 @@ func validator(schema string) (func(text string) error, error) {
 	}, err
 }
 
-// matches reports whether text is one of e's.
+// matches reports whether a model may write text, a byte at a time, and end there.
 func matches(e *Expr, text string) bool {
-	var a automaton
-	s := a.start(e)
+	m := New(testVocabulary, e).NewMatcher()
 	for _, b := range []byte(text) {
-		s = a.step(s, b)
+		if m.Accept(byteToken(b)) != nil {
+			return false
+		}
 	}
-	return s.complete
+	return m.Complete()
 }

@@ -1,14 +1,15 @@
 package grammar
 
-import "strings"
+import "github.com/tidwall/gjson"
 
 const (
 	digits = "0123456789"
 	spaces = " \t\r\n"
 
 	maxIndent = 32
-	// maxDigits keeps an integer within 64 bits.
-	maxDigits = 18
+	// maxDigits keeps a model from writing digits for ever, and has room for 256 bits.
+	maxDigits         = 80
+	maxExponentDigits = 3
 )
 
 // White space is bounded, so that a model cannot write it for ever.
@@ -16,6 +17,8 @@ var (
 	// Space may stand before or between JSON values.
 	Space = Repeat(OneOf(" \n"), 0, 4)
 
+	quote = Text(`"`)
+	minus = Text("-")
 	gap   = Choice(empty, Text(" "), Sequence(Text("\n"), Repeat(OneOf(" \t"), 0, maxIndent)))
 	comma = Sequence(Text(","), gap)
 	colon = Sequence(Text(":"), Optional(Text(" ")))
@@ -23,24 +26,23 @@ var (
 
 var (
 	digit      = OneOf(digits)
-	anyInteger = Sequence(Optional(Text("-")), Choice(Text("0"), Sequence(OneOf(digits[1:]), Repeat(digit, 0, maxDigits-1))))
+	anyInteger = Sequence(Optional(minus), Choice(Text("0"), Sequence(OneOf(digits[1:]), Repeat(digit, 0, maxDigits-1))))
 	anyNumber  = Sequence(anyInteger,
 		Optional(Sequence(Text("."), Repeat(digit, 1, maxDigits))),
-		Optional(Sequence(OneOf("eE"), Optional(OneOf("+-")), Repeat(digit, 1, 2))))
-	freeChars  = anyChars(0, Unbounded)
-	anyString  = quoted(freeChars)
-	anyBoolean = Choice(Text("true"), Text("false"))
+		Optional(Sequence(OneOf("eE"), Optional(OneOf("+-")), Repeat(digit, 1, maxExponentDigits))))
+	freeChars = anyChars(0, Unbounded)
+	anyString = quoted(freeChars)
 
 	anyValue = func() *Expr {
 		value := Choice()
-		object := enclosed("{", separated(Sequence(anyString, colon, value), 1, Unbounded), "}", true)
-		array := enclosed("[", separated(value, 1, Unbounded), "]", true)
-		value.parts = []*Expr{object, array, anyString, anyNumber, anyBoolean, Text("null")}
+		object := enclosed(openObject, separated(Sequence(anyString, colon, value), 1, Unbounded), closeObject, true)
+		array := enclosed(openArray, separated(value, 1, Unbounded), closeArray, true)
+		value.parts = []*Expr{object, array, anyString, anyNumber, Text("true"), Text("false"), Text("null")}
 		return value
 	}()
 )
 
-func quoted(inside *Expr) *Expr { return Sequence(Text(`"`), inside, Text(`"`)) }
+func quoted(inside *Expr) *Expr { return Sequence(quote, inside, quote) }
 
 // separated is from least to most items with commas between, and at least one.
 func separated(item *Expr, least, most int) *Expr {
@@ -50,30 +52,24 @@ func separated(item *Expr, least, most int) *Expr {
 	return Sequence(item, Repeat(Sequence(comma, item), max(least-1, 0), most))
 }
 
-func enclosed(opener string, items *Expr, closer string, mayBeEmpty bool) *Expr {
+var (
+	openObject, closeObject = Text("{"), Text("}")
+	openArray, closeArray   = Sequence(Text("["), repeatingMark), Text("]")
+	openUnique              = Sequence(Text("["), uniqueMark)
+)
+
+func enclosed(opener, items, closer *Expr, mayBeEmpty bool) *Expr {
 	inside := Sequence(gap, items, gap)
 	if mayBeEmpty {
 		inside = Optional(inside)
 	}
-	return Sequence(Text(opener), inside, Text(closer))
+	return Sequence(opener, inside, closer)
 }
 
-// spelling is how a schema's own value is written in a reply.
-func (v *value) spelling() string {
-	var parts []string
-	for i, item := range v.items {
-		if parts = append(parts, item.spelling()); v.kind == objectType {
-			parts[i] = `"` + escape(v.keys[i]) + `": ` + parts[i]
-		}
+// spelling is how a scalar in a schema is written in a reply.
+func spelling(v value) string {
+	if v.Type == gjson.String {
+		return `"` + escape(v.Str) + `"`
 	}
-	switch v.kind {
-	case objectType:
-		return "{" + strings.Join(parts, ", ") + "}"
-	case arrayType:
-		return "[" + strings.Join(parts, ", ") + "]"
-	case stringType:
-		return `"` + escape(v.text) + `"`
-	default:
-		return v.text
-	}
+	return v.Raw
 }

@@ -38,6 +38,9 @@ type Matcher struct {
 	grammar *Grammar
 	state   *state
 	err     error
+
+	distinct distinct
+	mask     []uint32 // for the next token, if known
 }
 
 // NewMatcher starts a text.
@@ -55,6 +58,13 @@ func (m *Matcher) Complete() bool { return m.state.complete }
 // slice is shared, and never changes. If no token will do, any is allowed, and
 // Accept then says why.
 func (m *Matcher) Allowed() []uint32 {
+	if m.mask == nil {
+		m.mask = m.distinct.narrow(m.grammar.vocabulary, m.stateMask())
+	}
+	return m.mask
+}
+
+func (m *Matcher) stateMask() []uint32 {
 	g, s := m.grammar, m.state
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -82,8 +92,11 @@ func (m *Matcher) Accept(id int32) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, b := range []byte(g.vocabulary.texts[id]) {
+		before := m.state.marks
 		m.state = g.automaton.step(m.state, b)
+		m.distinct.add(b, before, m.state.marks)
 	}
+	m.mask = nil
 	if m.state == dead { // only if the thread that allowed it was dropped
 		m.state, m.err = &state{}, errTooAmbiguous
 	}
@@ -91,7 +104,7 @@ func (m *Matcher) Accept(id int32) error {
 }
 
 func (g *Grammar) trim() {
-	const stateBytes, frameBytes = 2200, 120
+	const stateBytes, frameBytes = 2200, 200
 	if a := &g.automaton; g.spent+len(a.states)*stateBytes+len(a.frames)*frameBytes > maxCacheBytes {
 		a.forget()
 		g.spent = 0
@@ -121,7 +134,7 @@ func (g *Grammar) mask(s *state) ([]uint32, error) {
 		return nil, errTooAmbiguous
 	case s.complete && s.plain == maxPlainRunes && slices.Equal(mask, v.all):
 		return nil, nil
-	case !slices.ContainsFunc(mask, func(word uint32) bool { return word != 0 }):
+	case isEmpty(mask):
 		return nil, errNoToken
 	}
 	return mask, nil

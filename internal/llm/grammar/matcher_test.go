@@ -41,9 +41,10 @@ func TestMasksEqualTryingEveryToken(t *testing.T) {
 					want = append(want, int32(id))
 				}
 			}
-			if got := tokensOf(m.Allowed()); !slices.Equal(got, want) {
+			if got := tokensOf(m.stateMask()); !slices.Equal(got, want) {
 				t.Fatalf("got %v, want %v", got, want)
 			}
+			want = tokensOf(m.Allowed())
 			if id := want[random.IntN(len(want))]; id == endToken {
 				m = g.NewMatcher()
 			} else if err := m.Accept(id); err != nil {

@@ -1,143 +1,262 @@
 package grammar
 
 import (
-	"math/big"
-	"strings"
+	"cmp"
+	"fmt"
 )
 
 const (
-	// places is how many digits a bounded number may have after its point.
-	places = 9
-	// maxBoundedDigits is how many it may have before.
-	maxBoundedDigits = 40
+	maxModulus = 4096 // each remainder takes a state
+	farDigits  = 9
 )
 
-func (set ruleSet) inBounds(x *big.Rat) bool {
+// number is a number within set's bounds, and a multiple of its step.
+func (c *compiler) number(set ruleSet, integer bool) *Expr {
+	var lower, upper []bound
+	var step decimal
 	for _, r := range set {
-		for side, bounds := range map[int][]bound{-1: r.lower, 1: r.upper} {
-			for _, b := range bounds {
-				if order := x.Cmp(b.limit); order == side || order == 0 && b.exclusive {
-					return false
-				}
+		lower, upper = append(lower, r.lower...), append(upper, r.upper...)
+		if r.multiple != nil && r.multiple.compare(step) > 0 {
+			step = *r.multiple
+		}
+	}
+	free := anyNumber
+	if integer {
+		free = anyInteger
+	}
+	if lower == nil && upper == nil && step.sign == 0 || !c.spend(2) {
+		return free
+	}
+	mirrored := func(bounds []bound) (opposite []bound) {
+		for _, b := range bounds {
+			b.limit.sign = -b.limit.sign
+			opposite = append(opposite, b)
+		}
+		return opposite
+	}
+	positive := c.magnitudes(newRange(bound{}, lower, upper, integer), step)
+	negative := c.magnitudes(newRange(bound{exclusive: true}, mirrored(upper), mirrored(lower), integer), step)
+	if positive == nil || negative == nil {
+		return free
+	}
+	return Choice(positive, Sequence(minus, negative))
+}
+
+// numberRange is what is asked of a number without its sign.
+type numberRange struct {
+	lo, hi           bound
+	bounded, integer bool // bounded says whether hi applies
+	// The number times 10^places is a multiple of modulus, unless that is 0.
+	modulus, places int
+	longest         int // in characters
+}
+
+func newRange(zero bound, lower, upper []bound, integer bool) numberRange {
+	r := numberRange{lo: zero, integer: integer, longest: maxDigits}
+	for _, b := range lower {
+		if !b.admits(r.lo.limit, 1) {
+			r.lo = b
+		}
+	}
+	for _, b := range upper {
+		if !r.bounded || !b.admits(r.hi.limit, -1) {
+			r.hi, r.bounded = b, true
+		}
+	}
+	return r
+}
+
+// magnitudes holds the step if it can, and else only the range. It is nil if it can hold neither.
+func (c *compiler) magnitudes(r numberRange, step decimal) *Expr {
+	if r.bounded && r.hi.limit.sign < 0 {
+		return nothing
+	}
+	if step.sign > 0 {
+		stepped := r
+		stepped.places = max(-step.scale(), 0)
+		step.order += stepped.places
+		stepped.modulus = step.clamped()
+		// Each digit of a bound multiplies the states, and a far one is seldom what a model breaks.
+		if stepped.bounded && stepped.hi.limit.order*stepped.modulus > maxModulus && stepped.hi.limit.order > farDigits {
+			if stepped.bounded, stepped.hi = false, (bound{}); r.integer {
+				stepped.longest = min(r.hi.limit.order, maxDigits)
+			}
+		}
+		if stepped.modulus <= maxModulus {
+			if e := c.magnitudes(stepped, decimal{}); e != nil {
+				return e
 			}
 		}
 	}
-	return true
-}
-
-func powerOfTen(n int) *big.Int { return new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(n)), nil) }
-
-// most is the greatest multiple of 1/scale that is within an upper bound, times scale.
-func (b bound) most(scale *big.Int) *big.Int {
-	n, remainder := new(big.Int).DivMod(new(big.Int).Mul(b.limit.Num(), scale), b.limit.Denom(), new(big.Int))
-	if b.exclusive && remainder.Sign() == 0 {
-		n.Sub(n, big.NewInt(1))
-	}
-	return n
-}
-
-func negative(n *big.Int) *big.Int { return new(big.Int).Neg(n) }
-
-func lesser(a, b *big.Int) *big.Int {
-	if a.Cmp(b) < 0 {
-		return a
-	}
-	return b
-}
-
-// number is a number within set's bounds. One that has any is written without an exponent.
-func (c *compiler) number(set ruleSet, integer bool) *Expr {
-	free, fraction := anyNumber, places
-	if integer {
-		free, fraction = anyInteger, 0
-	}
-	// In units of the last place, the number is from -below to above.
-	scale, reach := powerOfTen(fraction), powerOfTen(maxBoundedDigits+fraction)
-	below, above, bounded := reach, reach, false
-	for _, r := range set {
-		for _, b := range r.upper {
-			above, bounded = lesser(above, b.most(scale)), true
-		}
-		for _, b := range r.lower {
-			below, bounded = lesser(below, bound{new(big.Rat).Neg(b.limit), b.exclusive}.most(scale)), true
-		}
-	}
-	if !bounded {
-		return free
-	}
-	c.spend(20)
-	// A side without a bound stops at the usual number of digits, if the other side leaves room.
-	usual := new(big.Int).Sub(powerOfTen(maxDigits+fraction), big.NewInt(1))
-	if above == reach && negative(below).Cmp(usual) <= 0 {
-		above = usual
-	}
-	if below == reach && negative(above).Cmp(usual) <= 0 {
-		below = usual
-	}
-	return Choice(
-		magnitudes(negative(lesser(below, big.NewInt(0))), above, fraction),
-		Sequence(Text("-"), magnitudes(negative(lesser(above, big.NewInt(-1))), below, fraction)),
-	)
-}
-
-// magnitudes is the numbers from lo to hi, which are in units of the last of fraction places.
-func magnitudes(lo, hi *big.Int, fraction int) *Expr {
-	e := Choice()
-	if lo.Cmp(hi) > 0 {
-		return e
-	}
-	padded := func(n *big.Int) string {
-		return strings.Repeat("0", max(0, fraction+1-len(n.String()))) + n.String()
-	}
-	first, last := padded(lo), padded(hi)
-	d := digitRanges{fraction, map[[2]string]*Expr{}}
-	for n := len(first); n <= len(last); n++ {
-		from, to := "1"+strings.Repeat("0", n-1), strings.Repeat("9", n)
-		if n == len(first) {
-			from = first
-		}
-		if n == len(last) {
-			to = last
-		}
-		e.parts = append(e.parts, d.between(from, to))
+	key := fmt.Sprint(r)
+	e, done := c.scalars[key]
+	if !done {
+		e = c.withBudget(func(work *budget) *Expr {
+			return explorer[numberState]{classes: numberClasses, step: r.step, accepts: r.accepts}.explore(span{0, r.longest}, c.speller, work)
+		})
+		c.scalars[key] = e
 	}
 	return e
 }
 
-type digitRanges struct {
-	fraction int
-	done     map[[2]string]*Expr
+// The classes of a number's characters, after the ten digits.
+const (
+	pointClass = 10 + iota
+	exponentClass
+	plusClass
+	minusClass
+)
+
+var numberClasses = func() (classes []runeSet) {
+	for _, r := range digits {
+		classes = append(classes, runeSet{r, r})
+	}
+	return append(classes, runeSet{'.', '.'}, runeSet{'E', 'E', 'e', 'e'}, runeSet{'+', '+'}, runeSet{'-', '-'})
+}()
+
+type numberPhase uint8
+
+const (
+	atStart numberPhase = iota
+	afterZero
+	inWhole
+	afterPoint
+	inFraction
+	afterE
+	inExponent
+)
+
+// numberState is as much of a number's text as decides whether it is in a range.
+type numberState struct {
+	phase   numberPhase
+	nonzero bool
+	// scientific is set if an exponent may follow.
+	scientific bool
+	order      int16 // as a decimal's, and clamped once it is beyond both bounds
+	lo, hi     comparison
+
+	remainder, places int32
+
+	exponentSign, exponentDigits int8
+	exponent                     int16
 }
 
-// between is the last digits of a number, from lo to hi, which are of one length.
-func (d digitRanges) between(lo, hi string) *Expr {
-	if lo == "" {
-		return empty
+// comparison is how significant digits compare with a bound's, of which matched have been equal.
+type comparison struct {
+	order   int8
+	matched int16
+}
+
+func (c comparison) next(digit int, limit decimal) comparison {
+	if c.order != 0 || limit.sign == 0 {
+		return c
 	}
-	if e := d.done[[2]string{lo, hi}]; e != nil {
-		return e
+	want := 0
+	if int(c.matched) < len(limit.digits) {
+		want = int(limit.digits[c.matched] - '0')
+		c.matched++
 	}
-	zeros, nines := strings.Repeat("0", len(lo)-1), strings.Repeat("9", len(lo)-1)
-	next := Choice()
-	add := func(from, to byte, lo, hi string) {
-		if from <= to {
-			next.parts = append(next.parts, Sequence(OneOf(digits[from-'0':to-'0'+1]), d.between(lo, hi)))
+	if digit != want {
+		return comparison{order: int8(cmp.Compare(digit, want))}
+	}
+	return c
+}
+
+// ended is c when no more digits come.
+func (c comparison) ended(limit decimal) comparison {
+	if c.order == 0 && int(c.matched) < len(limit.digits) {
+		return comparison{order: -1}
+	}
+	return c
+}
+
+func (r numberRange) step(s numberState, class int) (numberState, bool) {
+	ok := false
+	switch {
+	case class < pointClass && s.phase >= afterE:
+		reach := max(r.lo.limit.order, -r.lo.limit.order, r.hi.limit.order, -r.hi.limit.order) + 2
+		s.exponent, s.exponentSign = int16(min(int(s.exponent)*10+class, reach)), cmp.Or(s.exponentSign, 1)
+		s.phase, s.exponentDigits = inExponent, s.exponentDigits+1
+		ok = s.exponentDigits <= maxExponentDigits
+	case class < pointClass && s.phase != afterZero:
+		return r.digit(s, class)
+	case class == pointClass:
+		ok = !r.integer && (s.phase == afterZero || s.phase == inWhole)
+		s.phase = afterPoint
+	case class == exponentClass:
+		ok = s.scientific && (s.phase == inWhole || s.phase == inFraction)
+		s.phase, s.lo, s.hi = afterE, s.lo.ended(r.lo.limit), s.hi.ended(r.hi.limit)
+	case class >= plusClass:
+		ok = s.phase == afterE && s.exponentSign == 0
+		if s.exponentSign = 1; class == minusClass {
+			s.exponentSign = -1
 		}
 	}
-	if lo[0] == hi[0] {
-		add(lo[0], lo[0], lo[1:], hi[1:])
-	} else {
-		add(lo[0], lo[0], lo[1:], nines)
-		add(lo[0]+1, hi[0]-1, zeros, nines)
-		add(hi[0], hi[0], zeros, hi[1:])
+	return s, ok
+}
+
+func (r numberRange) digit(s numberState, digit int) (numberState, bool) {
+	lo, hi := r.lo.limit, r.hi.limit
+	switch {
+	case s.phase == atStart && digit == 0:
+		s.phase = afterZero
+	case s.phase <= inWhole:
+		// An exponent never opens a first digit that is too large without it, or
+		// a model that meant 8 of a range up to 1 would be led on to 8e-5.
+		s.scientific = s.phase == atStart && !r.integer && r.modulus == 0 &&
+			(!r.bounded || decimal{1, digits[digit : digit+1], 1}.compare(hi) <= 0)
+		s.phase, s.order = inWhole, int16(min(int(s.order)+1, max(lo.order, hi.order, 1)+1))
+		if s.order > maxDigits || r.bounded && int(s.order) > hi.order {
+			return s, false
+		}
+	case !s.nonzero && digit == 0:
+		s.phase, s.order = inFraction, int16(max(int(s.order)-1, min(lo.order, hi.order, 0)-1, -maxDigits))
+	default:
+		s.phase = inFraction
 	}
-	e := next
-	if len(lo) == d.fraction {
-		e = Sequence(Text("."), e)
+	if s.nonzero = s.nonzero || digit != 0; s.nonzero {
+		s.lo, s.hi = s.lo.next(digit, lo), s.hi.next(digit, hi)
 	}
-	if len(lo) <= d.fraction && lo == "0"+zeros {
-		e = Optional(e)
+	return r.divide(s, digit)
+}
+
+func (r numberRange) divide(s numberState, digit int) (numberState, bool) {
+	if r.modulus == 0 {
+		return s, true
 	}
-	d.done[[2]string{lo, hi}] = e
-	return e
+	if s.phase == inFraction {
+		if int(s.places) == r.places {
+			return s, digit == 0
+		}
+		s.places++
+	}
+	s.remainder = int32((int(s.remainder)*10 + digit) % r.modulus)
+	return s, true
+}
+
+func (r numberRange) accepts(s numberState) bool {
+	if s.phase == atStart || s.phase == afterPoint || s.phase == afterE {
+		return false
+	}
+	for ; s.remainder != 0; s.places++ {
+		if int(s.places) == r.places {
+			return false
+		}
+		s.remainder = s.remainder * 10 % int32(r.modulus)
+	}
+	return s.within(r.lo, s.lo, 1) && (!r.bounded || s.within(r.hi, s.hi, -1))
+}
+
+func (s numberState) within(b bound, c comparison, side int) bool {
+	order := 1
+	switch {
+	case !s.nonzero:
+		order = -b.limit.sign
+	case b.limit.sign != 0:
+		order = cmp.Or(
+			cmp.Compare(int(s.order)+int(s.exponentSign)*int(s.exponent), b.limit.order),
+			int(c.ended(b.limit).order),
+		)
+	}
+	return order == side || order == 0 && !b.exclusive
 }

@@ -1,65 +1,115 @@
 package grammar
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"slices"
+
+	"github.com/tidwall/gjson"
 )
 
 // Limits on a schema.
 const (
 	maxSchemaBytes = 1 << 20
 	maxSchemaDepth = 64
-	maxProperties  = 1000    // of one object
-	maxSteps       = 200_000 // in compiling it, which anyOf within allOf multiplies
+	maxProperties  = 1000 // of one object
+	// maxSteps bounds the time and memory of compiling, which anyOf within allOf
+	// multiplies. A step stands for about 100 bytes.
+	maxSteps  = 200_000
+	ruleSteps = 5
+	// maxRefDepth bounds the stack, which a chain of references deepens.
+	maxRefDepth = 1000
+)
+
+var (
+	errTooComplex = errors.New("the schema is too complex: use fewer properties, patterns and combinations of anyOf")
+	errNoValue    = errors.New("no value fits the schema: look for bounds that cross, an empty enum, or a required property that holds itself")
 )
 
 // SchemaOptions change how a schema is read.
 type SchemaOptions struct {
-	ObjectsOnly bool // as for a tool's arguments
-	Lenient     bool // pass over keywords that are invalid or cannot be enforced
-	Spent       *int // if set, counts the work of several schemas against one limit
+	// Arguments is for a tool's: they are an object, and keys come in any order, each once.
+	Arguments bool
+	// Lenient passes over keywords that are malformed.
+	Lenient bool
 }
 
-// Schema returns JSON texts that are all valid by a JSON Schema. They are not
-// all the valid texts: properties come in the schema's order, for one.
-func Schema(text []byte, opts SchemaOptions) (*Expr, error) {
+// Schema is a compiled JSON Schema. It is safe for concurrent use.
+type Schema struct {
+	// Expr is the JSON texts that a model may write. It holds most keywords in
+	// full, and leaves the rest to Check.
+	Expr *Expr
+
+	root      *rule
+	arguments bool
+}
+
+// Compiler compiles the schemas of one request, within one limit on their work.
+type Compiler struct {
+	steps       int
+	machineWork int
+	// loose leaves conditions to the check, once they have proved too costly to hold.
+	loose bool
+
+	speller  speller
+	patterns map[string]*pattern
+	scalars  map[string]*Expr // strings and numbers, by what is asked of them
+}
+
+// NewCompiler returns a compiler that has done no work.
+func NewCompiler() *Compiler {
+	return &Compiler{speller: speller{}, patterns: map[string]*pattern{}, scalars: map[string]*Expr{}}
+}
+
+// compiler works on one schema. It keeps its first error, and does nothing much after it.
+type compiler struct {
+	*Compiler
+	SchemaOptions
+	root    value
+	checker *checker // tries listed values and names against other keywords
+
+	rules     map[int]*rule // by the Index of their source
+	typeRules [allTypes + 1]*rule
+	negations map[*rule]*rule
+	ruleCount int
+	children  map[int]map[string]value
+	anchors   map[string]value
+
+	done  map[string]*Expr // by the ids of a ruleSet
+	depth int
+	err   error
+}
+
+// Compile reads a JSON Schema of any draft from the fourth on.
+func (shared *Compiler) Compile(text []byte, opts SchemaOptions) (*Schema, error) {
 	root, err := parseDocument(text)
 	if err != nil {
 		return nil, err
 	}
 	c := &compiler{
-		root: root, lenient: opts.Lenient, steps: cmp.Or(opts.Spent, new(int)),
-		rules: map[*value]*rule{}, done: map[string]*Expr{}, speller: speller{},
+		Compiler: shared, SchemaOptions: opts, root: root, checker: newChecker(),
+		rules: map[int]*rule{}, negations: map[*rule]*rule{}, children: map[int]map[string]value{}, done: map[string]*Expr{},
 	}
-	top := c.newRule(root)
-	if opts.ObjectsOnly {
-		top.types = objectType
+	s := &Schema{root: c.rule(root), arguments: opts.Arguments}
+	if opts.Arguments {
+		s.root = c.imply(objectType, func(r *rule) { r.limited, r.also = false, []*rule{s.root} })
 	}
-	e := c.compile(c.with(ruleSet{top}, root))
+	if c.err != nil {
+		return nil, c.err
+	}
+	before := c.steps
+	if s.Expr = c.compile(c.with(nil, s.root)); errors.Is(c.err, errTooComplex) && !c.loose && len(c.negations) > 0 {
+		c.loose, c.steps, c.err, c.done, c.negations, c.checker = true, before, nil, map[string]*Expr{}, nil, newChecker()
+		s.Expr = c.compile(c.with(nil, s.root))
+	}
 	switch {
 	case c.err != nil:
 		return nil, c.err
-	case !prune(e):
-		return nil, errors.New("no value fits the schema: look for bounds that cross, an empty enum, or a required property that holds itself")
+	case !prune(s.Expr):
+		return nil, errNoValue
 	}
-	return e, nil
-}
-
-// compiler keeps its first error, and does nothing much after it.
-type compiler struct {
-	root    *value
-	lenient bool
-	speller speller
-	checker automaton // tries listed strings against other keywords
-
-	rules     map[*value]*rule
-	ruleCount int
-	done      map[string]*Expr // by the ids of a ruleSet
-	steps     *int
-	err       error
+	s.Expr = Sequence(valueMark, s.Expr)
+	return s, nil
 }
 
 func (c *compiler) fail(err error) {
@@ -68,62 +118,48 @@ func (c *compiler) fail(err error) {
 	}
 }
 
-func (c *compiler) invalid(keyword *value, why string) {
-	if !c.lenient {
-		c.fail(fmt.Errorf("%q at %.200s is not valid: %s", keyword.name, keyword.parent.path(), why))
-	}
-}
-
-func (c *compiler) refuse(keyword *value, advice string) {
-	if !c.lenient {
-		c.fail(fmt.Errorf("%q at %.200s cannot be enforced: %s", keyword.name, keyword.parent.path(), advice))
-	}
-}
-
 // spend counts steps, and reports whether to go on.
 func (c *compiler) spend(steps int) bool {
-	if *c.steps += steps; *c.steps > maxSteps && c.err == nil {
-		c.err = errors.New("the schema is too complex: use fewer properties, patterns and combinations of anyOf")
+	if c.steps += steps; c.steps > maxSteps {
+		c.fail(errTooComplex)
 	}
 	return c.err == nil
 }
 
-// A ruleSet is rules that all apply to one value.
-type ruleSet []*rule
-
-// with returns set and the rules of schema, which may be nil.
-func (c *compiler) with(set ruleSet, schema *value) ruleSet {
-	if schema == nil {
-		return set
+// enter goes a level deeper, and reports whether to go on. The caller comes back up.
+func (c *compiler) enter() bool {
+	if c.depth++; c.depth > maxRefDepth {
+		c.fail(errTooComplex)
 	}
-	set = slices.Clip(set)
-	for queue := []*rule{c.rule(schema)}; len(queue) > 0 && c.spend(1+len(set)/16); queue = queue[1:] {
-		if r := queue[0]; !slices.Contains(set, r) {
-			set, queue = append(set, r), append(queue, r.also...)
-		}
-	}
-	return set
+	return c.err == nil
 }
 
-func (set ruleSet) types() typeSet {
-	types := allTypes
-	for _, r := range set {
-		types &= r.types
+// ask puts a question to the checker, and counts its work.
+func (c *compiler) ask(question func(*checker) bool) bool {
+	const checksInAStep = 16
+	before := c.checker.steps
+	answer := c.err == nil && question(c.checker)
+	if c.spend(c.checker.steps/checksInAStep - before/checksInAStep); c.checker.gaveUp {
+		c.fail(errTooComplex)
 	}
-	return types
+	return answer
 }
 
-func (r *rule) asksAnything() bool {
-	return r.strict || r.types != allTypes || r.literals != nil || r.choices != nil
+// fits reports whether v is valid by every rule in set.
+func (c *compiler) fits(set ruleSet, v value) bool {
+	return c.ask(func(k *checker) bool {
+		clear(k.known)
+		return !slices.ContainsFunc(set, func(r *rule) bool { return !k.fits(r, v) })
+	})
 }
 
 func (c *compiler) compile(set ruleSet) *Expr {
 	set = slices.DeleteFunc(slices.Clone(set), func(r *rule) bool { return !r.asksAnything() })
-	if len(set) == 0 {
-		return anyValue
-	}
-	if !c.spend(len(set)) {
+	switch {
+	case !c.spend(len(set)) || set.types() == 0:
 		return nothing
+	case len(set) == 0:
+		return anyValue
 	}
 	var key []byte
 	for _, r := range set {
@@ -133,17 +169,23 @@ func (c *compiler) compile(set ruleSet) *Expr {
 	if e == nil {
 		e = Choice() // entered first, for a schema that refers to itself
 		c.done[string(key)] = e
-		e.parts = c.alternatives(set)
+		if c.spend(2); c.enter() {
+			e.parts = c.alternatives(set)
+		}
+		c.depth--
 	}
 	return e
 }
 
 func (c *compiler) alternatives(set ruleSet) (parts []*Expr) {
-	if i := slices.IndexFunc(set, func(r *rule) bool { return r.choices != nil }); i >= 0 {
-		return c.choices(set[i].choices, slices.Delete(slices.Clone(set), i, i+1))
+	if texts, listed := c.literals(set); listed {
+		return []*Expr{c.enum(texts)}
 	}
-	if literals, listed := c.literals(set); listed {
-		return []*Expr{c.enum(set, literals)}
+	if i := slices.IndexFunc(set, func(r *rule) bool { return r.branch != nil }); i >= 0 {
+		for _, branch := range c.branches(set[i].branch, slices.Delete(slices.Clone(set), i, i+1)) {
+			parts = append(parts, c.compile(branch))
+		}
+		return parts
 	}
 	types := set.types()
 	for t := nullType; t <= objectType; t <<= 1 {
@@ -157,11 +199,11 @@ func (c *compiler) alternatives(set ruleSet) (parts []*Expr) {
 func (c *compiler) typed(set ruleSet, t typeSet) *Expr {
 	switch t {
 	case nullType:
-		return Text("null")
+		return c.enum(c.fitting(set, []string{"null"}))
 	case booleanType:
-		return anyBoolean
+		return c.enum(c.fitting(set, []string{"true", "false"}))
 	case stringType:
-		return quoted(c.chars(set))
+		return c.string(set)
 	case arrayType:
 		return c.array(set)
 	case objectType:
@@ -171,118 +213,53 @@ func (c *compiler) typed(set ruleSet, t typeSet) *Expr {
 	}
 }
 
-func (c *compiler) choices(list *value, rest ruleSet) (parts []*Expr) {
-	var branches []ruleSet
-	for _, item := range list.items {
-		branch := c.with(rest, item)
-		branches, parts = append(branches, branch), append(parts, c.compile(branch))
+// literals returns the JSON of the values that fit set, if an enum or a const lists them.
+func (c *compiler) literals(set ruleSet) (texts []string, listed bool) {
+	i := slices.IndexFunc(set, func(r *rule) bool { return r.literals != nil })
+	if i < 0 {
+		return nil, false
 	}
-	if list.name != "oneOf" || c.lenient {
-		return parts
+	if l := set[i].literals; c.spend(len(l.texts)/4 + l.size/64) {
+		texts = c.fitting(set, l.texts)
 	}
-	for i, a := range branches {
-		if !c.spend(len(branches) / 8) {
-			break
-		}
-		for j, b := range branches {
-			if i != j && c.err == nil && !c.excludes(a, b, 0) {
-				c.refuse(list, fmt.Sprintf("a value might fit both its schemas %d and %d: use anyOf", i, j))
-			}
-		}
-	}
-	return parts
+	return texts, true
 }
 
-// literals returns the values that every enum and const in set lists, if there is one.
-func (c *compiler) literals(set ruleSet) (values []*value, listed bool) {
-	for _, r := range set {
-		if r.literals == nil || !c.spend(len(r.literals.items)+r.literals.size/32) {
-			continue
-		}
-		if !listed {
-			values, listed = slices.Clone(r.literals.items), true
-			continue
-		}
-		values = common(values, r.literals.items)
-	}
-	types := set.types()
-	return slices.DeleteFunc(values, func(v *value) bool { return v.kind&types == 0 }), listed
+func (c *compiler) fitting(set ruleSet, texts []string) []string {
+	return slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return !c.fits(set, gjson.Parse(text)) })
 }
 
-// common returns those of a that are in b.
-func common(a, b []*value) []*value {
-	inB := map[string]bool{}
-	for _, v := range b {
-		inB[v.identity()] = true
+func (c *compiler) enum(texts []string) *Expr {
+	if !c.spend(3 * len(texts)) {
+		return nothing
 	}
-	return slices.DeleteFunc(a, func(v *value) bool { return !inB[v.identity()] })
-}
-
-// enum is those of values that the rest of set allows.
-func (c *compiler) enum(set ruleSet, values []*value) *Expr {
-	limited := slices.ContainsFunc(set, func(r *rule) bool { return r.strict })
-	cases := map[string]*Expr{}
-	var stringForm *Expr
-	for _, v := range values {
-		fits, spelling := true, v.spelling()
-		switch {
-		case c.err != nil || !limited:
-		case v.number != nil:
-			fits = set.inBounds(v.number)
-		case v.kind == stringType:
-			if stringForm == nil {
-				stringForm = quoted(c.chars(set))
-			}
-			fits = stringForm.parts[1] == freeChars || c.matches(stringForm, spelling)
-		case v.kind == arrayType || v.kind == objectType:
-			keyword := v
-			if v.name != "const" {
-				keyword = v.parent
-			}
-			c.refuse(keyword, "an array or an object in it cannot be checked against other keywords: remove them")
-		}
-		if fits {
-			cases[spelling] = empty
+	scalars, e := map[string]*Expr{}, Choice()
+	for _, text := range texts {
+		if v := gjson.Parse(text); v.Type == gjson.JSON {
+			e.parts = append(e.parts, c.literal(v))
+		} else {
+			scalars[spelling(v)] = empty
 		}
 	}
-	return Cases(cases)
+	e.parts = append(e.parts, Cases(scalars))
+	return e
 }
 
-func (c *compiler) matches(e *Expr, text string) bool {
-	a := &c.checker
-	s := a.start(e)
-	for i := 0; i < len(text) && c.spend(a.work/2); i++ {
-		a.work = 0
-		s = a.step(s, text[i])
+// literal is the ways to write one value.
+func (c *compiler) literal(v value) *Expr {
+	if v.Type != gjson.JSON {
+		return Text(spelling(v))
 	}
-	return s.complete
-}
-
-// excludes reports whether no value that is written for a can be valid by b. It may miss that.
-func (c *compiler) excludes(a, b ruleSet, depth int) bool {
-	shared := a.types() & b.types()
-	ofA, aListed := c.literals(a)
-	ofB, bListed := c.literals(b)
-	switch {
-	case shared == 0:
-		return true
-	case aListed && bListed:
-		return len(common(ofA, ofB)) == 0
-	case aListed || bListed:
-		return !slices.ContainsFunc(append(ofA, ofB...), func(v *value) bool { return v.kind&shared != 0 })
-	case shared != objectType || depth == 3 || !c.spend(1):
-		return false
-	}
-	shapeA, shapeB := c.shape(a), c.shape(b)
-	settled := !slices.ContainsFunc(a, func(r *rule) bool { return r.choices != nil })
-	for _, name := range slices.Concat(shapeB.names, shapeA.names) {
-		switch {
-		case c.err != nil || !shapeA.required[name] && !shapeB.required[name]:
-		case settled && !shapeA.open && !slices.Contains(shapeA.names, name):
-			return true
-		case c.excludes(c.property(a, name), c.property(b, name), depth+1):
-			return true
+	list := &Expr{kind: membersKind, max: Unbounded, keyed: v.IsObject(), ordered: v.IsArray() || !c.Arguments}
+	for key, item := range v.ForEach {
+		if !c.spend(memberSteps) {
+			return nothing
 		}
+		member := Sequence(c.literal(item))
+		if list.keyed {
+			member = namedMember(key.Str, member)
+		}
+		member.required, list.parts = true, append(list.parts, member)
 	}
-	return false
+	return enclosedMembers(list)
 }

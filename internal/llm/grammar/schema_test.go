@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"unicode/utf8"
 
+	"github.com/tidwall/gjson"
 	"pgregory.net/rapid"
 )
 
@@ -32,7 +34,37 @@ var examples = []struct{ schema, yes, no string }{
 	{`{"type":"array","prefixItems":[{"const":1},{"const":2}],"items":false,"minItems":1}`, `[1]§[1,2]`, `[]§[2]§[1,2,3]`},
 	{`{"type":"number","exclusiveMinimum":0,"maximum":1}`, `1§1.0§0.5§0.000000001`, `0§0.0§1.01§-0.5§2§1.`},
 	{`{"type":"number","minimum":-2.5,"maximum":1.7976931348623157e308}`, `-2.5§-2§-0.1§0§123456.75`, `-2.51§-3`},
-	{`{"type":"integer","minimum":1}`, `1§999999999999999999`, `0§-1§9999999999999999999`},
+	{`{"type":"integer","minimum":1}`, `1§18446744073709551615`, `0§-1§01§1.5`},
+	{`{"type":"number"}`, `1234567890123456789012§0.12345678901234567890123§5e-324`, `1e§-`},
+	{`{"type":"number","exclusiveMinimum":0}`, `1e-7§2.5E+30§0.000000000000000000001`, `0e1§-1e-7`},
+	{`{"type":"number","minimum":0.001,"maximum":250}`, `1e-3§2.5e2§9.9e+01§0.123456789012`, `9e-4§2.51e2§1e3`},
+	{`{"type":"number","minimum":0,"maximum":1}`, `1e-7§1.5e-1`, `8e-1§1e1`},
+	{`{"type":"integer","multipleOf":7,"minimum":-20}`, `0§-14§700000000000000000007`, `-21§8`},
+	{`{"type":"integer","multipleOf":1000,"minimum":0,"maximum":9999999999999999}`, `0§25000`, `2500§-1000`},
+	{`{"type":"number","multipleOf":0.25}`, `0.5§-1.75§3§2.500`, `0.1§0.251`},
+	{`{"type":"string","pattern":"^[a-z]+(-[a-z]+)*$","minLength":3,"maxLength":4}`, `"a-b"§"abcd"`, `"ab"§"abc-"§"ab-cd"`},
+	{`{"type":"string","pattern":"^(?=.*[A-Z])(?=.*\\d)(?!.*_).{3,}$"}`, `"aB1"§"1\"éZ"`, `"ab1"§"aBc"§"B1"§"aB1_"`},
+	{`{"type":"string","pattern":"^((?!ab)[a-c])+(?<!c)$"}`, `"bacba"`, `"cab"§"ac"`},
+	{`{"type":"string","pattern":"^.{0,2}\\bcat\\b.?$"}`, `"cat"§"a cat."`, `"cats"§"scat"`},
+	{`{"type":"string","format":"email","pattern":"\\.org$","maxLength":9}`, `"a@b.org"`, `"a@b.com"§"ab.org"§"abcd@b.org"`},
+	{`{"type":"string","format":"colour"}`, `"red"§""`, `1`},
+	{`{"type":"string","format":"uri"}`, `"http://127.0.0.1:11434/a"§"file:///a"§"urn:a:b"§"https://u:p@[::1]/?a#b"`, `"a b"§"/a"§"http://a/%"`},
+	{`{"type":"string","format":"ipv6"}`, `"::"§"1:2:3:4:5::6"§"::ffff:10.0.0.1"§"1:2:3:4:5:6:7::"`, `"1::2::3"§"1:2:3:4:5:6:7"`},
+	{`{"type":"string","format":"hostname"}`, `"xn--bcher-kva.a-rather-long-label-of-a-host.a.b.c.d.example"`, `"-a"§"a..b"`},
+	{`{"type":"array","items":{"enum":["a","b",1]},"uniqueItems":true,"minItems":2}`, `["b","a"]§[1, "a", "b"]`, `["a"]§["a","a"]§["a","b",1,1]`},
+	{`{"type":"array","items":{"type":"integer","minimum":-1,"maximum":3},"uniqueItems":true}`, `[3,-1,0]`, `[1,2,1]§[4]`},
+	{`{"type":"array","contains":{"const":1},"items":{"type":"integer"}}`, `[1]§[2,1,3]`, `[]§[2,3]`},
+	{`{"type":"object","propertyNames":{"enum":["a","b"]},"additionalProperties":{"type":"null"}}`, `{"b":null,"a":null}`, `{"c":null}§{"a":null,"a":null}`},
+	{`{"type":"object","propertyNames":{"pattern":"^k"},"maxProperties":2}`, `{"k":1,"k2":1}`, `{"j":1}§{"k":1,"k2":1,"k3":1}§{"k":1,"k":2}`},
+	{`{"type":"object","properties":{"a":{},"b":{},"c":{}},"required":["c"],"minProperties":2,"maxProperties":2}`, `{"a":1,"c":1}§{"b":1,"c":1}`, `{"c":1}§{"a":1,"b":1,"c":1}`},
+	{`{"type":"object","patternProperties":{"^x":{"type":"integer"},"^.?y$":{"minimum":5}}}`, `{"xa":1,"ay":"","xy":5}`, `{"xa":""}§{"xy":1}§{"a":1}`},
+	{`{"type":"object","properties":{"a":{"not":{}},"b":{"type":"string","not":{"enum":["no"]}}}}`, `{"b":"n"}§{"b":"not"}`, `{"a":1}§{"b":"no"}`},
+	{`{"type":"object","properties":{"a":{},"b":{}},"oneOf":[{"required":["a"]},{"required":["b"]}]}`, `{"a":1}§{"b":1}`, `{}§{"a":1,"b":1}`},
+	{`{"type":"object","properties":{"a":{},"b":{}},"dependentRequired":{"a":["b"]}}`, `{}§{"b":1}§{"a":1,"b":1}`, `{"a":1}`},
+	{`{"type":"object","properties":{"k":{"type":"boolean"},"n":{}},"required":["k"],"if":{"properties":{"k":{"const":true}}},"then":{"required":["n"]}}`,
+		`{"k":false}§{"k":true,"n":1}`, `{"k":true}`},
+	{`{"discriminator":{"propertyName":"k"},"type":"object","oneOf":[{"properties":{"k":{"const":"a"}}},{"properties":{"k":{"const":"b"}}}]}`, `{"k":"b"}`, `{}`},
+	{`{"$ref":"#leaf","$defs":{"l":{"$anchor":"leaf","type":"null"}}}`, `null`, `1`},
 	{`{"type":"string","pattern":"^[A-Z]{2}-\\d+$"}`, `"AB-1"`, `"AB-"§"xAB-1"`},
 	{`{"type":"string","pattern":"^a|b$"}`, `"axx"§"xxb"`, `"xax"§"ba"`},
 	{`{"type":"string","pattern":"^(?i)[^a\\n]\\p{Greek}k.$"}`, `"\"λK\\"§"😀Ωk\t"`, `"aλk."§"xxk."`},
@@ -49,10 +81,13 @@ var examples = []struct{ schema, yes, no string }{
 
 func TestSchemasTakeWhatFitsAndNothingElse(t *testing.T) {
 	for _, c := range examples {
-		e := mustCompile(t, c.schema)
+		s := mustSchema(t, c.schema, SchemaOptions{})
 		for want, texts := range map[bool]string{true: c.yes, false: c.no} {
 			for text := range strings.SplitSeq(texts, "§") {
-				if matches(e, text) != want {
+				if err := s.Check(text); want && err != nil {
+					t.Errorf("%s: %q: %v", c.schema, text, err)
+				}
+				if matches(s.Expr, text) != want {
 					t.Errorf("%s: %q is taken: %v", c.schema, text, !want)
 				}
 			}
@@ -109,9 +144,11 @@ func randomSchema(t *rapid.T, depth int) string {
 		"type": func() string {
 			return pick(`"object"`, `"array"`, `"string"`, `"number"`, `"integer"`, `["boolean","null"]`, `["object","integer"]`)
 		},
-		"enum":      func() string { return pick(`[1,"a",null]`, `["ab","é\n",0.25,7.0]`, `[[1],{"a":1},"a"]`) },
-		"const":     func() string { return pick(`1`, `"a"`, `7`) },
-		"pattern":   func() string { return pick(`"^a*$"`, `"b"`, `"^(ab|[^a-y])+$"`, `"^\\d{2,3}"`) },
+		"enum":  func() string { return pick(`[1,"a",null]`, `["ab","é\n",0.25,7.0]`, `[[1],{"a":1},"a"]`) },
+		"const": func() string { return pick(`1`, `"a"`, `7`) },
+		"pattern": func() string {
+			return pick(`"^a*$"`, `"b"`, `"^(ab|[^a-y])+$"`, `"^\\d{2,3}"`, `"^(?!a)[a-c]*(?<!b)$"`)
+		},
 		"required":  func() string { return pick(`["a"]`, `["ab","c"]`) },
 		"minLength": count, "maxLength": count, "maxItems": count,
 		"minItems": func() string { return pick("1", "2") },
@@ -120,6 +157,16 @@ func randomSchema(t *rapid.T, depth int) string {
 		"properties":  func() string { return `{"a":` + below() + `,"` + pick("ab", "é", `\"`) + `":` + inner() + `}` },
 		"prefixItems": func() string { return "[" + inner() + "," + inner() + "]" },
 	}
+	maps.Copy(keywords, map[string]func() string{
+		"not": inner, "if": inner, "then": inner, "else": inner, "contains": inner, "propertyNames": inner,
+		"unevaluatedProperties": inner, "unevaluatedItems": inner,
+		"maxProperties": count, "maxContains": count, "minProperties": keywords["minItems"], "minContains": keywords["minItems"],
+		"uniqueItems":       func() string { return "true" },
+		"multipleOf":        func() string { return pick("2", "0.5", "7") },
+		"patternProperties": func() string { return `{"^a":` + inner() + `,"b":` + inner() + `}` },
+		"dependentRequired": func() string { return `{"a":["ab"]}` },
+		"dependentSchemas":  func() string { return `{"a":` + inner() + `}` },
+	})
 	for _, name := range []string{"anyOf", "oneOf", "allOf"} {
 		keywords[name] = keywords["prefixItems"]
 	}
@@ -133,14 +180,41 @@ func randomSchema(t *rapid.T, depth int) string {
 	return "{" + strings.Join(names, ",") + "}"
 }
 
-func TestRandomWalksThroughRandomSchemasAreValid(t *testing.T) {
+// partlyHeld finds the keywords that the grammar may leave to the check.
+var partlyHeld = regexp.MustCompile(`"(not|if|oneOf|contains|uniqueItems|unevaluated\w+|minProperties)"|(multipleOf.*){2}`)
+
+// The texts come from the schema's own grammar and from another schema's, so some are valid and some are not.
+func TestTheCheckAgreesWithAnotherValidatorAndTheGrammarHasNoDeadEnds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		schema := randomSchema(t, 2)
-		e, err := Schema([]byte(schema), SchemaOptions{})
+		schema, random := randomSchema(t, 2), rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
+		s, err := compile(schema, SchemaOptions{})
 		if err != nil {
 			t.Skip(err)
 		}
-		checkWalks(t, schema, e, rapid.Uint64().Draw(t, "seed"), 20)
+		validate, err := validator(schema)
+		if err != nil {
+			t.Fatal(err)
+		}
+		sources := []*Expr{s.Expr, anyValue}
+		if other, err := compile(randomSchema(t, 1), SchemaOptions{Arguments: rapid.Bool().Draw(t, "arguments")}); err == nil {
+			sources[1] = other.Expr
+		}
+		held := !partlyHeld.MatchString(schema)
+		for _, e := range sources {
+			g := New(testVocabulary, e)
+			for range 10 {
+				text, ended, err := randomText(g, random, 2000)
+				if err != nil {
+					t.Fatalf("%s gave %q: %v", schema, text, err)
+				}
+				if !ended || repeatedKey(gjson.Parse(text)).Exists() {
+					continue // validators may read a repeated key either way
+				}
+				if got, want := s.Check(text), validate(text); (got == nil) != (want == nil) || want != nil && held && e == s.Expr {
+					t.Fatalf("%s on %s: got %v, want %v", schema, text, got, want)
+				}
+			}
+		}
 	})
 }
 
@@ -165,43 +239,38 @@ func TestBoundsAreExact(t *testing.T) {
 	})
 }
 
-func TestWhatCannotBeEnforcedIsRefusedByName(t *testing.T) {
+func TestAMalformedOrHugeSchemaIsRefusedByName(t *testing.T) {
 	product := `{"anyOf":[{"minLength":1},{"minLength":2}]}`
 	for schema, want := range map[string]string{
-		`{"properties":{"a":{"not":{}}}}`:                  `"not" at #/properties/a cannot be enforced`,
-		`{"uniqueItems":true}`:                             `"uniqueItems"`,
-		`{"multipleOf":3}`:                                 `"multipleOf"`,
-		`{"pattern":"(?=a)"}`:                              `"pattern"`,
-		`{"pattern":"a\\b"}`:                               `"pattern"`,
-		`{"pattern":"^a+b+$","maxLength":5}`:               `maxLength`,
-		`{"format":"colour"}`:                              `"format"`,
-		`{"oneOf":[{"type":"integer"},{"type":"number"}]}`: `"oneOf"`,
-		`{"$ref":"other.json"}`:                            `"$ref"`,
-		`{"type":"text"}`:                                  `"type"`,
-		`{"minLength":-1}`:                                 `"minLength"`,
-		`{"maxItems":"3"}`:                                 `"maxItems"`,
-		`{"items":{},"items":{}}`:                          "#/items is given twice",
-		`{"properties":{"a":1}}`:                           "#/properties/a must be a schema",
-		`{"minimum":1e999999999}`:                          "#/minimum is too long",
-		`{"type":"integer","minimum":2,"maximum":1}`:       "no value fits",
-		`{"type":"object","properties":{"a":{"$ref":"#"}},"required":["a"]}`:      "no value fits",
-		`{"oneOf":[` + strings.Repeat("false,", 50000) + `false]}`:                "too complex",
-		`{"pattern":".*a.{0,900}b","const":"` + strings.Repeat("a", 50000) + `"}`: "too complex",
+		`{"properties":{"a":{"pattern":"("}}}`:       `"pattern" at #/properties/a is not valid`,
+		`{"multipleOf":0}`:                           `"multipleOf" at # is`,
+		`{"not":{}}`:                                 "no value fits",
+		`{"$ref":"file:///schema.json"}`:             "not a place in this schema",
+		`{"$ref":"other.json"}`:                      `"$ref"`,
+		`{"type":"text"}`:                            `"type"`,
+		`{"minLength":-1}`:                           `"minLength"`,
+		`{"maxItems":"3"}`:                           `"maxItems"`,
+		`{"items":{},"items":{}}`:                    "#/items is given twice",
+		`{"properties":{"a":1}}`:                     "#/properties/a must be a schema",
+		`{"minimum":1e999999999}`:                    "#/minimum is too long",
+		`{"type":"integer","minimum":2,"maximum":1}`: "no value fits",
+		`{"type":"object","properties":{"a":{"$ref":"#"}},"required":["a"]}`: "no value fits",
+		`{"oneOf":[` + strings.Repeat("false,", 150000) + `false]}`:          "too complex",
 		`{`: "not valid JSON",
 		strings.Repeat(`{"items":`, 65) + "{}" + strings.Repeat("}", 65): "nested more than 64",
 		`"` + strings.Repeat("a", maxSchemaBytes) + `"`:                  "the limit is",
 		`{"allOf":[` + strings.Repeat(product+",", 40) + `{}]}`:          "too complex",
 	} {
-		if _, err := Schema([]byte(schema), SchemaOptions{}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := compile(schema, SchemaOptions{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80s gave %v, want %s", schema, err, want)
 		}
 	}
 }
 
 func TestALenientSchemaEnforcesTheRest(t *testing.T) {
-	e, err := Schema([]byte(`{"properties":{"a":{"type":"string","format":"colour","not":{},"maxLength":1}}}`), SchemaOptions{Lenient: true, ObjectsOnly: true})
-	if err != nil || !matches(e, `{"a":"x"}`) || matches(e, `{"a":"xx"}`) || matches(e, `1`) {
-		t.Errorf("got the wrong texts, or %v", err)
+	e := mustSchema(t, `{"properties":{"a":{"type":"string","required":true,"pattern":"(","maxLength":1}}}`, SchemaOptions{Lenient: true, Arguments: true}).Expr
+	if !matches(e, `{"a":"x"}`) || matches(e, `{"a":"xx"}`) || matches(e, `1`) {
+		t.Error("got the wrong texts")
 	}
 }
 
@@ -210,12 +279,13 @@ func FuzzAnySchemaIsRefusedOrGivesJSON(f *testing.F) {
 		f.Add(c.schema)
 	}
 	f.Fuzz(func(t *testing.T, schema string) {
-		_, _ = Schema([]byte(schema), SchemaOptions{Lenient: true}) // checked only for panics
-		e, err := Schema([]byte(schema), SchemaOptions{})
+		_, _ = compile(schema, SchemaOptions{Lenient: true}) // checked only for panics
+		s, err := compile(schema, SchemaOptions{})
 		if err != nil {
 			return
 		}
-		text, ended, err := randomText(New(testVocabulary, e), rand.New(rand.NewPCG(1, 1)), 200)
+		text, ended, err := randomText(New(testVocabulary, s.Expr), rand.New(rand.NewPCG(1, 1)), 200)
+		_ = s.Check(text) // checked only for panics
 		if errors.Is(err, errTooAmbiguous) {
 			return
 		}

@@ -4,9 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/big"
-	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,6 +25,7 @@ const (
 	objectType
 
 	numberTypes = integerType | fractionType
+	schemaTypes = objectType | booleanType
 	allTypes    = objectType<<1 - 1
 )
 
@@ -36,118 +34,111 @@ var typeNames = map[string]typeSet{
 	"string": stringType, "array": arrayType, "object": objectType,
 }
 
-// value is a part of a schema's JSON, with its keys in order.
-type value struct {
-	kind   typeSet
-	text   string // a string's contents, or another scalar's spelling
-	size   int    // in bytes of the schema
-	number *big.Rat
-	keys   []string
-	items  []*value
-	byKey  map[string]*value
+// value is a part of a JSON text, read in place, so that what is never looked
+// at takes no memory. Its Index tells it from the other parts.
+type value = gjson.Result
 
-	parent *value
-	name   string // within parent
+func typeOf(v value) typeSet {
+	switch {
+	case v.Type == gjson.String:
+		return stringType
+	case v.Type == gjson.Number && parseDecimal(v.Raw).scale() >= 0:
+		return integerType
+	case v.Type == gjson.Number:
+		return fractionType
+	case v.IsBool():
+		return booleanType
+	case v.IsArray():
+		return arrayType
+	case v.IsObject():
+		return objectType
+	}
+	return nullType
 }
 
-var (
-	// A number with a longer spelling or exponent is costly to hold exactly.
-	modestNumber = regexp.MustCompile(`^[-.\d]{1,400}(?:[eE][-+]?0*\d{1,3})?$`)
+func stringValue(text string) value { return gjson.Parse(`"` + escape(text) + `"`) }
 
-	pointerEscapes, pointerUnescapes = strings.NewReplacer("~", "~0", "/", "~1"), strings.NewReplacer("~1", "/", "~0", "~")
-)
-
-func parseDocument(text []byte) (*value, error) {
-	if len(text) > maxSchemaBytes {
-		return nil, fmt.Errorf("the schema has %d bytes, and the limit is %d", len(text), maxSchemaBytes)
+func parseDocument(text []byte) (value, error) {
+	switch {
+	case len(text) > maxSchemaBytes:
+		return value{}, fmt.Errorf("the schema has %d bytes, and the limit is %d", len(text), maxSchemaBytes)
+	case nesting(text) > maxSchemaDepth:
+		return value{}, fmt.Errorf("the schema is nested more than %d deep: flatten it, or use $ref", maxSchemaDepth)
+	case !json.Valid(text) || !utf8.Valid(text):
+		return value{}, errors.New("the schema is not valid JSON")
 	}
-	if !json.Valid(text) || !utf8.Valid(text) {
-		return nil, errors.New("the schema is not valid JSON")
-	}
-	root := &value{}
-	return root, root.parse(gjson.ParseBytes(text), 0)
+	return gjson.ParseBytes(text), nil
 }
 
-func (v *value) parse(r gjson.Result, depth int) (err error) {
-	v.size = len(r.Raw)
-	switch r.Type {
-	case gjson.Null:
-		v.kind, v.text = nullType, "null"
-	case gjson.False, gjson.True:
-		v.kind, v.text = booleanType, r.String()
-	case gjson.String:
-		v.kind, v.text = stringType, r.Str
-	case gjson.Number:
-		if !modestNumber.MatchString(r.Raw) {
-			return fmt.Errorf("the number at %s is too long, too large or too small", v.path())
+func nesting(text []byte) (deepest int) {
+	depth, inString := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			inString = !inString
+		case inString:
+		case c == '{' || c == '[':
+			depth++
+			deepest = max(deepest, depth)
+		case c == '}' || c == ']':
+			depth--
 		}
-		v.kind, v.text = fractionType, r.Raw
-		if v.number, _ = new(big.Rat).SetString(r.Raw); v.number.IsInt() {
-			v.kind = integerType
-		}
-	case gjson.JSON:
-		if depth == maxSchemaDepth {
-			return fmt.Errorf("the schema is nested more than %d deep: flatten it, or use $ref", maxSchemaDepth)
-		}
-		if v.kind = arrayType; r.IsObject() {
-			v.kind, v.byKey = objectType, map[string]*value{}
-		}
-		r.ForEach(func(key, item gjson.Result) bool {
-			err = v.add(key.String(), item, depth+1)
-			return err == nil
-		})
 	}
-	return err
+	return deepest
 }
 
-func (v *value) add(key string, r gjson.Result, depth int) error {
-	item := &value{parent: v, name: key}
-	if v.kind == objectType {
-		if v.byKey[key] != nil {
-			return fmt.Errorf("%s is given twice", item.path())
-		}
-		v.keys, v.byKey[key] = append(v.keys, key), item
-	}
-	v.items = append(v.items, item)
-	return item.parse(r, depth)
-}
+var pointerEscapes, pointerUnescapes = strings.NewReplacer("~", "~0", "/", "~1"), strings.NewReplacer("~1", "/", "~0", "~")
 
-func (v *value) path() string {
-	if v.parent == nil {
-		return "#"
-	}
-	return v.parent.path() + "/" + pointerEscapes.Replace(v.name)
-}
-
-// find follows a reference such as #/$defs/node, or returns nil.
-func (v *value) find(reference string) *value {
-	reference, err := url.PathUnescape(reference)
-	steps := strings.Split(reference, "/")
-	if err != nil || steps[0] != "#" {
-		return nil
-	}
-	for _, step := range steps[1:] {
-		if i, err := strconv.Atoi(step); err == nil && v.kind == arrayType && i >= 0 && i < len(v.items) {
-			v = v.items[i]
-		} else if v = v.byKey[pointerUnescapes.Replace(step)]; v == nil {
-			return nil
+// pathTo is the JSON pointer of the part of root that has the given Index.
+func pathTo(root value, index int) string {
+	path := "#"
+	for found := true; found && root.Index != index && root.Type == gjson.JSON; {
+		found = false
+		for key, item := range root.ForEach {
+			if found = item.Index <= index && index < item.Index+len(item.Raw); found {
+				path, root = path+"/"+pointerEscapes.Replace(key.String()), item
+				break
+			}
 		}
 	}
-	return v
+	return path
 }
 
 // identity is the same for two values just when JSON Schema calls them equal.
-func (v *value) identity() string {
-	if v.number != nil {
-		return v.number.RatString()
+func identity(v value) string {
+	switch v.Type {
+	case gjson.String:
+		return `"` + v.Str
+	case gjson.Number:
+		return fmt.Sprint(parseDecimal(v.Raw))
+	case gjson.JSON:
+		var parts []string
+		for key, item := range v.ForEach {
+			inner := identity(item)
+			parts = append(parts, strconv.Quote(key.String())+strconv.Itoa(len(inner))+":"+inner)
+		}
+		slices.Sort(parts)
+		return v.Raw[:1] + strings.Join(parts, "")
+	default:
+		return v.Raw
 	}
-	if len(v.items) == 0 {
-		return v.spelling()
-	}
-	parts := make([]string, len(v.items))
-	for i, item := range v.items {
-		parts[i] = strconv.Quote(item.name) + item.identity()
-	}
-	slices.Sort(parts)
-	return fmt.Sprint(v.kind, parts)
 }
+
+// literals are the values that an enum or a const lists.
+type literals struct {
+	texts      []string // their JSON, each value once
+	identities map[string]bool
+	size       int // in bytes
+}
+
+func newLiterals() *literals { return &literals{identities: map[string]bool{}} }
+
+func (l *literals) add(v value) {
+	if id := identity(v); !l.identities[id] {
+		l.identities[id], l.texts, l.size = true, append(l.texts, v.Raw), l.size+len(v.Raw)
+	}
+}
+
+func (l *literals) has(v value) bool { return l != nil && l.identities[identity(v)] }

@@ -64,6 +64,26 @@ func NewVocabulary(texts []string, ends []int32) *Vocabulary {
 
 func allow(mask []uint32, id int32) { mask[id>>5] |= 1 << (id & 31) }
 
+func isEmpty(mask []uint32) bool {
+	return !slices.ContainsFunc(mask, func(word uint32) bool { return word != 0 })
+}
+
+// startingWith visits the tokens that begin with prefix.
+func (v *Vocabulary) startingWith(prefix string, visit func(id int32)) {
+	for _, t := range []trie{v.plain, v.other} {
+		for i := 0; i < len(t); {
+			node := &t[i]
+			if int(node.depth) < len(prefix) && node.b != prefix[node.depth] {
+				i = int(node.skip)
+				continue
+			}
+			if i++; node.token >= 0 && int(node.depth) >= len(prefix)-1 {
+				visit(node.token)
+			}
+		}
+	}
+}
+
 type token struct {
 	text string
 	id   int32

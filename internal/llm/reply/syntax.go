@@ -3,6 +3,7 @@ package reply
 import (
 	"crypto/rand"
 	"slices"
+	"strings"
 )
 
 // Syntax is how a family of models writes a call of a tool.
@@ -52,6 +53,21 @@ func (s Syntax) Header(name string) string {
 		return name
 	}
 	return `{"name": "` + name + `", "` + syntaxes[s].argumentsKey + `": `
+}
+
+// Headers is Header, and the other ways in which models begin a call that has no marker.
+func (s Syntax) Headers(name string) []string {
+	if s != Llama {
+		return []string{s.Header(name)}
+	}
+	var headers []string
+	for _, opening := range []string{`{`, `{"type": "function", `} {
+		for _, key := range []string{"parameters", "arguments"} {
+			header := opening + `"name": "` + name + `", "` + key + `": `
+			headers = append(headers, header, strings.ReplaceAll(header, " ", ""))
+		}
+	}
+	return headers
 }
 
 // IsMistral reports whether ids have MistralIDLength letters and digits.
