@@ -12,6 +12,7 @@ type way int
 const (
 	computed  way = iota // from pieces of the node's operands; a leaf is declared
 	joined               // from shorter spans on the same device
+	sliced               // from a longer span on the same device
 	exchanged            // from the pieces that other devices have of the node
 )
 
@@ -42,8 +43,27 @@ func (s *sharing) demand() {
 		if n.Op() == graph.OpOutput {
 			s.want(n, s.speaker(), all)
 		}
+		s.reuseLongerSpans(n)
 		for next := 0; next < len(s.pieces[i]); next++ { // the list grows meanwhile
 			s.supply(n, s.pieces[i][next])
+		}
+		if n.Op() == graph.OpAttention && !n.Attrs().Shared {
+			s.fillCaches(n)
+		}
+	}
+}
+
+// reuseLongerSpans slices a span of n from one that holds it, rather than compute it twice.
+func (s *sharing) reuseLongerSpans(n *graph.Node) {
+	if s.forms[n.Index()].kind != cut || readsKeys(n) { // whose long spans may be joined from short ones
+		return
+	}
+	pieces := s.pieces[n.Index()]
+	for _, p := range pieces {
+		for _, longer := range pieces {
+			if longer != p && longer.rank == p.rank && p.span != all && longer.span.from <= p.span.from && p.span.to <= longer.span.to {
+				p.way, p.sources = sliced, []*piece{longer}
+			}
 		}
 	}
 }
@@ -80,7 +100,7 @@ func (s *sharing) divides(n *graph.Node, wanted span) bool {
 func (s *sharing) supply(n *graph.Node, p *piece) {
 	f := &s.forms[n.Index()]
 	switch t := s.teamOf(n); {
-	case n.Op().Family() == graph.Leaf:
+	case n.Op().Family() == graph.Leaf, p.way == sliced:
 	case f.kind == ranked:
 		p.sources = []*piece{nil, s.want(n.Operands()[1], p.rank, all)}
 	case p.span == all && f.kind != whole:
@@ -123,8 +143,8 @@ func (s *sharing) exchange(n *graph.Node, p *piece) {
 
 // contributes reports whether a rank has a share or a term of n.
 func (s *sharing) contributes(n *graph.Node, rank int) bool {
-	if s.forms[n.Index()].length > 0 {
-		return s.shareOf(n, rank).count() > 0
+	if f := &s.forms[n.Index()]; f.length > 0 || f.kind == whole {
+		return f.kind != whole && s.shareOf(n, rank).count() > 0
 	}
 	if n.Op() == graph.OpAdd && s.contributes(n.Operands()[1], rank) {
 		return true
@@ -135,22 +155,38 @@ func (s *sharing) contributes(n *graph.Node, rank int) bool {
 func (s *sharing) wantOperands(n *graph.Node, p *piece) {
 	p.sources = make([]*piece, len(n.Operands()))
 	for i, operand := range n.Operands() {
-		if wanted := s.needs(p, i); wanted != term || s.contributes(operand, p.rank) {
+		switch wanted := s.needs(p, i); {
+		case wanted == term && !s.contributes(operand, p.rank):
+		case s.isBias(p, i) && p.rank != s.firstContributor(n):
+		default:
 			p.sources[i] = s.want(operand, p.rank, wanted)
 		}
 	}
 }
 
+// isBias reports whether p is a term of a sum with operand i, which is whole.
+func (s *sharing) isBias(p *piece, i int) bool {
+	return p.span == term && p.node.Op() == graph.OpAdd && s.operand(p.node, i).kind == whole
+}
+
+func (s *sharing) firstContributor(n *graph.Node) (rank int) {
+	for !s.contributes(n, rank) {
+		rank++
+	}
+	return rank
+}
+
 // needs is the span of operand i that a computed piece reads.
 func (s *sharing) needs(p *piece, i int) span {
 	f, own := &s.forms[p.node.Index()], p.span
-	if own == all {
+	if own == all || s.isBias(p, i) {
 		return all
 	}
 	if own == term && f.length > 0 {
 		own = s.shareOf(p.node, p.rank)
 	}
-	return rules[p.node.Op()].needs(f, p.node, own, i)
+	r, _ := ruleOf(p.node.Op())
+	return r.needs(f, p.node, own, i)
 }
 
 // held is the bytes of weights and state on each rank.

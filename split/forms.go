@@ -53,10 +53,11 @@ func (s span) on(axis int) span { return span{axis, s.from, s.to} }
 
 // analysis is what is known of a graph before devices are chosen.
 type analysis struct {
-	graph *graph.Graph
-	forms []form // by node
-	reads []int  // by node
-	ones  []int64
+	graph  *graph.Graph
+	forms  []form        // by node
+	reads  []int         // by node
+	reader []*graph.Node // by node: the last that reads it
+	ones   []int64
 	// indexes is set if the devices can compute indices, as it takes to share a
 	// table's rows or to merge candidates.
 	indexes bool
@@ -68,7 +69,7 @@ type analysis struct {
 
 func analyse(g *graph.Graph, indexes bool) (*analysis, error) {
 	a := &analysis{
-		graph: g, forms: make([]form, g.Len()), reads: make([]int, g.Len()),
+		graph: g, forms: make([]form, g.Len()), reads: make([]int, g.Len()), reader: make([]*graph.Node, g.Len()),
 		ones:    slices.Repeat([]int64{1}, len(g.Params())),
 		indexes: indexes, undivided: map[*graph.Node]bool{}, scratch: scratchFor(g),
 	}
@@ -94,12 +95,12 @@ func (a *analysis) survey() error {
 		if n.Resident() {
 			a.resident += n.MaxBytes()
 		}
-		for i, operand := range n.Operands() {
-			a.reads[operand.Index()]++
-			isCache := n.Op() == graph.OpAttention && i == graph.AttentionCache
-			if operand.Op() == graph.OpState && (!isCache || a.reads[operand.Index()] > 1) {
-				return fmt.Errorf("%s is not the cache of one attention", operand)
+		for _, operand := range n.Operands() {
+			if operand.Op() == graph.OpState && !mayShare(n, operand, a.reads[operand.Index()]) {
+				return fmt.Errorf("%s does not belong to one attention, linear attention or causal convolution", operand)
 			}
+			a.reads[operand.Index()]++
+			a.reader[operand.Index()] = n
 		}
 	}
 	return nil
@@ -108,7 +109,7 @@ func (a *analysis) survey() error {
 func (a *analysis) infer() {
 	for i, n := range a.graph.Nodes() {
 		a.forms[i] = form{}
-		if r, ok := rules[n.Op()]; ok {
+		if r, ok := ruleOf(n.Op()); ok {
 			a.forms[i] = r.form(a, n)
 		}
 		// Spans are joined by concat, which takes F32 alone.
@@ -132,6 +133,18 @@ func (a *analysis) keepNarrowWhole() bool {
 		}
 	}
 	return len(a.undivided) > 0
+}
+
+// gathers counts the nodes whose operands are cut, and which have no rule to take them so.
+func (a *analysis) gathers() map[graph.Op]int {
+	counts := map[graph.Op]int{}
+	isCut := func(operand *graph.Node) bool { return a.forms[operand.Index()].kind == cut }
+	for _, n := range a.graph.Nodes() {
+		if _, ok := ruleOf(n.Op()); !ok && n.Op() != graph.OpOutput && slices.ContainsFunc(n.Operands(), isCut) {
+			counts[n.Op()]++
+		}
+	}
+	return counts
 }
 
 // operand is the form of n's operand i.

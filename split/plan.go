@@ -74,6 +74,9 @@ type Plan struct {
 	// Parts has an entry for each device in use, in the order of first use.
 	Parts     []Part
 	Transfers []Transfer
+	// Gathers counts, in a plan by tensors, the nodes of each operation that has no
+	// sharding rule. The devices exchange their shares of such a node's operands.
+	Gathers map[graph.Op]int
 
 	homes map[int]string // a device's full name, by the index of a node that uses weights or state
 	seats []string       // of a plan by tensors: the devices' full names, in the order of their shares

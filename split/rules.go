@@ -27,22 +27,15 @@ var rules = map[graph.Op]rule{
 	graph.OpPermute: {permuteForm, permuteNeeds},
 	graph.OpSlice:   {sliceForm, sliceNeeds},
 
-	graph.OpCopy:    elementwise,
-	graph.OpAdd:     elementwise,
-	graph.OpSub:     elementwise,
-	graph.OpMul:     elementwise,
-	graph.OpDiv:     elementwise,
-	graph.OpScale:   elementwise,
-	graph.OpReLU:    elementwise,
-	graph.OpGELU:    elementwise,
-	graph.OpGELUErf: elementwise,
-	graph.OpSiLU:    elementwise,
-	graph.OpTanh:    elementwise,
-	graph.OpSwiGLU:  elementwise,
-	graph.OpSqrt:    elementwise,
-	graph.OpExp:     elementwise,
-	graph.OpErf:     elementwise,
-	graph.OpStep:    elementwise,
+	graph.OpCopy:   elementwise,
+	graph.OpAdd:    elementwise,
+	graph.OpSub:    elementwise,
+	graph.OpMul:    elementwise,
+	graph.OpDiv:    elementwise,
+	graph.OpScale:  elementwise,
+	graph.OpSwiGLU: elementwise,
+	graph.OpClamp:  {firstForm, firstNeeds},
+	graph.OpConcat: {concatForm, sameNeeds},
 
 	graph.OpSum:       byRow,
 	graph.OpMean:      byRow,
@@ -62,6 +55,18 @@ var rules = map[graph.Op]rule{
 	graph.OpMatMul:        product,
 	graph.OpMatMulExperts: product,
 	graph.OpAttention:     {attentionForm, attentionNeeds},
+
+	graph.OpCausalConv:      {convForm, convNeeds},
+	graph.OpLinearAttention: {linearForm, linearNeeds},
+}
+
+// ruleOf also gives every function of one element its rule.
+func ruleOf(op graph.Op) (r rule, ok bool) {
+	if op.Formula() != nil {
+		return elementwise, true
+	}
+	r, ok = rules[op]
+	return r, ok
 }
 
 const (
@@ -83,9 +88,34 @@ func firstNeeds(_ *form, _ *graph.Node, s span, i int) span {
 	return s
 }
 
+func sameNeeds(_ *form, _ *graph.Node, s span, _ int) span { return s }
+
+// firstForm is for an operation that takes each element of its first operand alone.
+func firstForm(a *analysis, n *graph.Node) form {
+	if x := a.operand(n, 0); x.kind == cut {
+		return x
+	}
+	return form{}
+}
+
+func concatForm(a *analysis, n *graph.Node) (f form) {
+	for i := range n.Operands() {
+		switch other := a.operand(n, i); {
+		case other.kind != cut || other.axis == n.Attrs().Axis:
+		case f.kind != cut:
+			f = other
+		case f.axis == other.axis:
+			f = f.with(other)
+		}
+	}
+	return f
+}
+
 func productForm(a *analysis, n *graph.Node) form {
 	w, x := n.Operands()[0], a.operand(n, 1)
 	switch rows := w.Shape()[1].Max(); {
+	case n.Op() == graph.OpMatMul && x.isCutOn(2) && w.Shape()[2].Max() == x.length: // a matrix for each head
+		return x
 	case w.Op() != graph.OpWeight || a.undivided[n]:
 		return form{}
 	case x.isCutOn(0):
@@ -99,6 +129,8 @@ func productForm(a *analysis, n *graph.Node) form {
 
 func productNeeds(f *form, _ *graph.Node, s span, i int) span {
 	switch {
+	case f.isCutOn(2):
+		return s
 	case f.kind == cut && i == 0:
 		return s.on(1)
 	case f.kind == summed && i <= 1:
@@ -124,10 +156,17 @@ func elementwiseForm(a *analysis, n *graph.Node) (f form) {
 	case f.kind == cut:
 		return f
 	case terms == 2 && op == graph.OpAdd,
+		terms == 1 && op == graph.OpAdd && a.isExpertBias(n),
 		terms == 1 && op == graph.OpScale && n.Attrs().Bias == 0:
 		return ofTerms
 	}
 	return form{}
+}
+
+// isExpertBias reports whether n adds something whole to results that are then mixed.
+// One device adds it to its term, so that the mixture crosses, which is smaller.
+func (a *analysis) isExpertBias(n *graph.Node) bool {
+	return a.reads[n.Index()] == 1 && a.reader[n.Index()].Op() == graph.OpMix && a.operand(n, 1).kind == whole
 }
 
 func broadcastNeeds(_ *form, n *graph.Node, s span, i int) span {
@@ -181,13 +220,13 @@ func steerForm(a *analysis, n *graph.Node) form {
 }
 
 // getRowsForm shares a table by its rows, as a product does, so that a tied
-// embedding is held once.
+// embedding is held once. Each device keeps all of a table of experts' biases.
 func getRowsForm(a *analysis, n *graph.Node) form {
 	table := n.Operands()[0]
 	if x := a.operand(n, 0); x.isCutOn(0) {
 		return x
 	}
-	if rows := table.Shape()[1].Max(); table.Op() == graph.OpWeight && rows >= narrowRows && a.canIndex(rows) {
+	if rows := table.Shape()[1].Max(); table.Op() == graph.OpWeight && n.Shape().Rank() <= 2 && rows >= narrowRows && a.canIndex(rows) {
 		return form{kind: summed, axis: 1, length: rows, grain: rowGrain, group: rowGrain}
 	}
 	return form{}
@@ -201,46 +240,6 @@ func mixForm(a *analysis, n *graph.Node) form {
 		return x
 	}
 	return form{}
-}
-
-// queriesPerKey is how many heads read each head of keys and values.
-func queriesPerKey(attention *graph.Node) int64 {
-	return attention.Shape()[1].Max() / attention.Operands()[graph.AttentionKeys].Shape()[1].Max()
-}
-
-func attentionForm(a *analysis, n *graph.Node) form {
-	f := headForm(a, n)
-	if f.kind == cut {
-		f.group = lcm(f.group, queriesPerKey(n))
-	}
-	return f
-}
-
-func attentionNeeds(_ *form, n *graph.Node, heads span, i int) span {
-	per := queriesPerKey(n)
-	keys := span{1, heads.from / per, (heads.to + per - 1) / per}
-	switch i {
-	case graph.AttentionQueries:
-		return heads
-	case graph.AttentionKeys, graph.AttentionValues:
-		return keys
-	case graph.AttentionCache:
-		return keys.on(2)
-	}
-	return all
-}
-
-// stretches divides a span of a cut node into those that one operation can
-// compute. Attention needs as many heads for each of its keys, and so takes the
-// ragged ends of a span apart.
-func stretches(n *graph.Node, s span) []span {
-	if n.Op() != graph.OpAttention {
-		return nil
-	}
-	per := queriesPerKey(n)
-	first := min((s.from+per-1)/per*per, s.to)
-	last := max(s.to/per*per, first)
-	return slices.DeleteFunc([]span{{1, s.from, first}, {1, first, last}, {1, last, s.to}}, func(s span) bool { return s.count() == 0 })
 }
 
 // inside counts the elements in one step along an axis.

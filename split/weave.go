@@ -30,7 +30,7 @@ type loom struct {
 
 func (s *sharing) weave() (*Plan, error) {
 	w := &weaver{
-		sharing: s, plan: &Plan{Parallel: Tensor, Seconds: s.seconds},
+		sharing: s, plan: &Plan{Parallel: Tensor, Seconds: s.seconds, Gathers: s.gathers()},
 		prefix: portPrefix(s.graph), looms: make([]loom, len(s.members)), inputs: map[*graph.Node]int{},
 	}
 	for i, n := range s.graph.Nodes() {
@@ -65,8 +65,8 @@ func (w *weaver) finish(l *loom) error {
 		return err
 	}
 	for _, n := range part.Graph.Nodes() {
-		if !part.Device.Supports(n) {
-			return fmt.Errorf("sharing tensors takes %s, which is %w %s", n.Op(), devices.ErrUnsupported, part.Device)
+		if lacking := part.Device.Lacks(n); lacking != "" {
+			return fmt.Errorf("sharing tensors takes %s, which is %w %s", lacking, devices.ErrUnsupported, part.Device)
 		}
 	}
 	return nil
@@ -123,6 +123,9 @@ func (w *weaver) tensorOf(p *piece) *graph.Tensor {
 		p.tensor = w.declare(l, p)
 	case p.way == computed:
 		p.tensor = w.compute(l, p)
+	case p.way == sliced:
+		longer := p.sources[0]
+		p.tensor = w.tensorOf(longer).Slice(p.span.axis, p.span.from-longer.span.from, p.span.count())
 	default:
 		p.tensor = w.merge(l, p)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -38,9 +39,10 @@ type partSummary struct {
 type planSummary struct {
 	Parallel split.Parallel `json:"parallel"`
 	// Rate is runs of one row in a second: for a model, tokens at a short context.
-	Rate    float64        `json:"predicted_decode_tokens_per_second,omitempty"`
-	Splits  []splitSummary `json:"splits"`
-	Devices []partSummary  `json:"devices"`
+	Rate    float64          `json:"predicted_decode_tokens_per_second,omitempty"`
+	Splits  []splitSummary   `json:"splits"`
+	Devices []partSummary    `json:"devices"`
+	Gathers map[graph.Op]int `json:"gathers,omitempty"`
 }
 
 // summarize gives an entry for each split. Where tensors are shared there are two
@@ -130,7 +132,7 @@ func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph) error {
 		_, err := fmt.Print(p.DOT(g))
 		return err
 	}
-	summary := planSummary{Parallel: p.Parallel, Splits: summarize(p)}
+	summary := planSummary{Parallel: p.Parallel, Splits: summarize(p), Gathers: p.Gathers}
 	if s.Graph == "" {
 		summary.Rate = predictedRate(p)
 	}
@@ -149,6 +151,9 @@ func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph) error {
 	}
 	if err := cli.Table(os.Stdout, splits); err != nil {
 		return err
+	}
+	for _, op := range slices.Sorted(maps.Keys(p.Gathers)) {
+		fmt.Printf("%s has no sharding rule, so the workers gather its operands (nodes: %d)\n", op, p.Gathers[op])
 	}
 	fmt.Println()
 	if err := cli.Table(os.Stdout, memory); err != nil || summary.Rate == 0 {
