@@ -18,13 +18,14 @@ type conversation struct {
 	tokenizer *tokenizer.Tokenizer
 	template  *chat.Template
 	context   int
+	canGrow   bool // the model was trained for a longer context
 	system    []chat.Message
 	turns     []chat.Message // questions and their answers, in pairs
 	asked     []chat.Message // the turns of the latest prompt, which count once it is answered
 }
 
 func newConversation(l *loaded, s *cli.Run) (c *conversation, err error) {
-	c = &conversation{context: l.network.Limits.Context}
+	c = &conversation{context: l.network.Limits.Context, canGrow: int64(l.network.Limits.Context) < l.model.Config.Context}
 	if c.tokenizer, err = l.model.Tokenizer(); err != nil {
 		return nil, err
 	}
@@ -70,10 +71,17 @@ func (c *conversation) ask(text string) ([]int32, error) {
 
 func (c *conversation) checkFit(tokens []int32) error {
 	if len(tokens) > c.context {
-		return fmt.Errorf("%w: the prompt has %d tokens and the context holds %d: raise --context, or shorten the prompt",
-			generate.ErrContextFull, len(tokens), c.context)
+		return fmt.Errorf("%w: the prompt has %d tokens and the context holds %d: %s", generate.ErrContextFull, len(tokens), c.context, c.advice())
 	}
 	return nil
+}
+
+// advice says how to make room in the context.
+func (c *conversation) advice() string {
+	if c.canGrow {
+		return "raise --context, or shorten the prompt"
+	}
+	return "shorten the prompt"
 }
 
 func (c *conversation) record(answer string) {

@@ -178,7 +178,7 @@ func (r *runner) answer(ctx context.Context, prompt []int32) error {
 		})
 	}
 	if result.Stop == generate.StopContext {
-		fmt.Fprintf(os.Stderr, "The context of %d tokens is full: raise --context for a longer answer.\n", r.engine.Context())
+		fmt.Fprintf(os.Stderr, "The context of %d tokens is full. For a longer answer, %s.\n", r.engine.Context(), r.talk.advice())
 	}
 	fmt.Fprintf(os.Stderr, "[prompt: %d tokens at %.1f/s; answer: %d tokens at %.1f/s]\n",
 		result.Prefill.Tokens, result.Prefill.PerSecond(), len(result.Tokens), result.Decode.PerSecond())

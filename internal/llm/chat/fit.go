@@ -43,7 +43,7 @@ func (b *budget) err() error {
 	if b.left >= 0 {
 		return nil
 	}
-	return &RequestError{"messages", fmt.Errorf("%w of %d tokens: shorten it, or raise the server's --context", ErrTooLong, b.context)}
+	return &RequestError{"messages", fmt.Errorf("%w of %d tokens: shorten it", ErrTooLong, b.context)}
 }
 
 func (b *budget) text(text string) {

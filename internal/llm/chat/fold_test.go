@@ -247,10 +247,11 @@ func TestARequestWithToolsGetsTheToolUseTemplate(t *testing.T) {
 	}
 	for want, r := range map[string]Request{
 		"plain (u hi)": {Messages: question},
+		"plain (u ho)": {Messages: history("u ho"), Tools: twoTools, ToolChoice: ToolChoice{Mode: ToolsNone}},
 		`tools [{"type": "function", "function": {"name": "f"}}](u hi)`: {Messages: question, Tools: []Tool{{Name: "f"}}},
 	} {
-		if got, err := promptText(t, template, r); got != want || err != nil {
-			t.Errorf("got %q, %v, want %q", got, err, want)
+		if got := tok.Decode(prepare(t, template, r).Tokens); got != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

@@ -36,7 +36,7 @@ type ToolCall struct{ ID, Name, Arguments string }
 type Tool struct {
 	Name, Description string
 	Parameters        json.RawMessage // a JSON Schema; none means no parameters
-	// Strict refuses a schema that cannot be enforced in full. Otherwise as much of it is as can be.
+	// Strict refuses a schema with a malformed keyword, which is otherwise passed over.
 	Strict bool
 }
 
