@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"unicode/utf8"
+	"unsafe"
 
 	"github.com/tidwall/gjson"
 )
@@ -20,12 +21,13 @@ type document struct {
 }
 
 // parse gives read the object in body, and returns the first fault that it found.
+// The request's strings share body's memory, so body must never change again.
 func parse[T any](body []byte, read func(object) T) (request T, err error) {
 	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
 	if fault := syntaxFault(body); fault != "" {
 		return request, NewError(http.StatusBadRequest, "invalid_json", "the body must be a JSON object in UTF-8: "+fault)
 	}
-	d := &document{root: gjson.ParseBytes(body)}
+	d := &document{root: gjson.Parse(unsafe.String(&body[0], len(body)))}
 	if request = read(field{Result: d.root, doc: d}.object()); d.fault != nil {
 		return *new(T), d.fault
 	}
