@@ -39,7 +39,7 @@ func read[T any](room *semaphore.Weighted, w http.ResponseWriter, r *http.Reques
 	}
 	arriving := &chargedReader{Reader: http.MaxBytesReader(w, r.Body, maxBodyBytes), room: room}
 	defer func() { room.Release(arriving.charged) }()
-	body, err := io.ReadAll(arriving)
+	body, err := readAll(arriving, r.ContentLength)
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return request, tooLarge
 	} else if errors.Is(err, errNoRoom) {
@@ -49,6 +49,25 @@ func read[T any](room *semaphore.Weighted, w http.ResponseWriter, r *http.Reques
 	}
 	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 	return parse(body)
+}
+
+// readAll is io.ReadAll for a body that may state its length, and then allocates a third
+// more than that, not double. The buffer grows as bytes come, so a claim alone costs little.
+func readAll(r io.Reader, length int64) ([]byte, error) {
+	const small, growth = 4 << 10, 4
+	if length < 0 {
+		return io.ReadAll(r)
+	}
+	var start []byte
+	if length > small {
+		var err error
+		if start, err = readAll(r, length/growth); err != nil {
+			return nil, err
+		}
+	}
+	body := make([]byte, length)
+	_, err := io.ReadFull(r, body[copy(body, start):])
+	return body, err
 }
 
 var errNoRoom = errors.New("too many large requests are arriving at once: try again shortly")

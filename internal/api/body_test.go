@@ -32,6 +32,18 @@ func TestARefusedRequestWhoseBodyNeverComesGivesUpItsConnection(t *testing.T) {
 	}
 }
 
+func TestABodyIsReadWholeOrNotAtAll(t *testing.T) {
+	text := strings.Repeat("0123456", 20_000)
+	for _, length := range []int64{0, 1, 4097, int64(len(text))} {
+		if got, err := readAll(strings.NewReader(text[:length]), length); err != nil || string(got) != text[:length] {
+			t.Errorf("%d bytes: got %d and the error %v", length, len(got), err)
+		}
+		if _, err := readAll(strings.NewReader(text[:length]), length+1); err == nil {
+			t.Errorf("%d bytes passed for one more", length)
+		}
+	}
+}
+
 func TestBodiesThatArriveAtOnceShareTheirRoom(t *testing.T) {
 	room := semaphore.NewWeighted(3000)
 	post := func(size int, meanwhile func() error) error {

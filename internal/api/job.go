@@ -115,10 +115,11 @@ func override[T int | uint64 | float64](value, given *T) {
 
 // relay posts a choice's pieces until it ends, fails, or proves not to fit its schemas.
 func (j *job) relay(ctx context.Context, index int, c choice, stream *generate.Stream) (generate.Result, error) {
-	stops, checker := stopper{stops: j.Stop}, cmp.Or(c.checker, reply.NewChecker(reply.Schemas{}))
+	stops, checker := stopper{stops: j.Stop, keep: j.KeepStop}, cmp.Or(c.checker, reply.NewChecker(reply.Schemas{}))
+	atStopToken := false
 	for !stops.stopped {
 		token, ok := stream.Next()
-		if !ok {
+		if atStopToken = ok && slices.Contains(j.StopTokens, token.ID); !ok || atStopToken {
 			break
 		}
 		deltas := stops.filter(c.parser.Push(token.ID))
@@ -129,7 +130,7 @@ func (j *job) relay(ctx context.Context, index int, c choice, stream *generate.S
 		j.post(piece{choice: index, tokens: []generate.Token{token}, deltas: deltas})
 	}
 	result, err := stream.Result()
-	if stops.stopped {
+	if stops.stopped || atStopToken {
 		stream.Stop() // the engine runs ahead, and what befell later tokens is no loss
 	} else if err != nil {
 		if ctx.Err() == nil {
@@ -142,7 +143,7 @@ func (j *job) relay(ctx context.Context, index int, c choice, stream *generate.S
 		return result, err
 	}
 	switch {
-	case stops.stopped:
+	case stops.stopped, atStopToken:
 		if checker.Finish() == nil { // JSON that a stop string has cut short is no success
 			last.finish = openai.FinishStop
 		}

@@ -40,6 +40,21 @@ func TestNoLimitOnTokensFillsTheContext(t *testing.T) {
 	}
 }
 
+func TestAStopTokenEndsTheTextAndAStopStringMayStayInIt(t *testing.T) {
+	r := newRig(t, setup{})
+	const bangs = `"logit_bias":{"33":100}`
+	for field, want := range map[string]string{
+		`"stop_token_ids":[7,33]`:                       `["","stop"]`,
+		`"stop_token_ids":[7]`:                          `["!!!!!","length"]`,
+		`"stop":"!!"`:                                   `["","stop"]`,
+		`"stop":"!!","include_stop_str_in_output":true`: `["!!","stop"]`,
+	} {
+		if got := r.ok(textPath, greedy(5, bangs, field)).Get("choices.0.[text,finish_reason]").Raw; got != want {
+			t.Errorf("%s gave %s, want %s", field, got, want)
+		}
+	}
+}
+
 func TestEmbeddingsAgreeInEveryForm(t *testing.T) {
 	r := newRig(t, setup{})
 	var want []float32

@@ -10,6 +10,7 @@ import (
 // is cut into pieces. It holds back what may be the start of one.
 type stopper struct {
 	stops   []string
+	keep    bool // the stop string stays in the text
 	held    string
 	stopped bool
 }
@@ -24,7 +25,9 @@ func (s *stopper) push(piece string) string {
 		}
 	}
 	if s.stopped {
-		s.held = ""
+		if s.held = ""; s.keep {
+			return text[:end]
+		}
 		return text[:cut]
 	}
 	for _, stop := range s.stops {

@@ -33,6 +33,8 @@ type Generation struct {
 	Choices      int
 	MaxTokens    int // 0 is no limit
 	Stop         []string
+	KeepStop     bool    // the stop string ends the text, and is not cut from it
+	StopTokens   []int32 // end an answer, and are no part of it
 	IgnoreEnd    bool
 	LogProbs     bool
 	TopLogProbs  int
@@ -53,6 +55,8 @@ func readGeneration(o object, defaultTokens int) Generation {
 		Choices:      o.either("n", "n_cmpl").integer(1, MaxChoices, 1),
 		MaxTokens:    or(o.either("n_predict", "max_completion_tokens", "max_tokens").limit(1), defaultTokens),
 		Stop:         readStop(o.get("stop")),
+		KeepStop:     o.get("include_stop_str_in_output").flag(),
+		StopTokens:   list(o.get("stop_token_ids"), 0, maxStops, readToken),
 		IgnoreEnd:    o.get("ignore_eos").flag(),
 
 		Temperature:      o.get("temperature").number(0, maxSetting),

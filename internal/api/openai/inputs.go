@@ -44,12 +44,14 @@ func startsWithNumber(text string) bool {
 func readInput(f field, key string, index int) Input {
 	in := Input{Text: f.Str, field: key, index: index}
 	if !f.isText() && f.is(f.IsArray(), "a string or an array of token ids") {
-		in.Tokens = list(f, 1, maxTokens, func(f field) int32 {
-			f.is(f.Type == gjson.Number, "a token's id")
-			return int32(f.integer(0, math.MaxInt32, 0))
-		})
+		in.Tokens = list(f, 1, maxTokens, readToken)
 	}
 	return in
+}
+
+func readToken(f field) int32 {
+	f.is(f.Type == gjson.Number, "a token's id")
+	return int32(f.integer(0, math.MaxInt32, 0))
 }
 
 // TextRequest is a request to /v1/completions.

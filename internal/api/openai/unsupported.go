@@ -58,8 +58,6 @@ var (
 		{"bad_words", empty, "ban the words' tokens with logit_bias"},
 		{"allowed_token_ids", empty, "give those tokens a logit_bias of 100"},
 
-		{"stop_token_ids", empty, "leave it out, since the model's end tokens stop it anyway, and give other text in stop"},
-		{"include_stop_str_in_output", off, leaveOut},
 		{"skip_special_tokens", on, "leave it out, and read the special tokens from logprobs"},
 		{"min_tokens", off, "leave it out, or set ignore_eos and max_tokens"},
 		{"t_max_predict_ms", `[-1, 0]`, "use max_tokens"},
