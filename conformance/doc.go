@@ -6,13 +6,15 @@
 // Without -short, ggml's op suite runs all its cases, which takes far longer. The chat
 // templates to compare go in shared/templates, beside the checkout, as NAME.jinja.
 //
-// The tests download SmolLM2-135M-Instruct, GPT-2 and all-MiniLM-L6-v2, and need cc and
-// these variables:
+// The tests download SmolLM2-135M-Instruct, GPT-2, all-MiniLM-L6-v2 and some other models'
+// tokenizer files, and need cc and these variables:
 //
 //	CONFORMANCE_PYTHON  a Python with torch, transformers, peft, gguf and openai
 //	CONFORMANCE_GGUF    SmolLM2-135M-Instruct as an F16 GGUF, as llama.cpp's
 //	                    convert_hf_to_gguf.py --outtype f16 makes it
-//	LLAMA_BIN           a folder with llama-quantize, llama-perplexity and llama-server
+//	CONFORMANCE_VOCABS  the models folder of llama.cpp's source, with ggml-vocab-*.gguf
+//	LLAMA_BIN           a folder with llama-quantize, llama-perplexity, llama-tokenize
+//	                    and llama-server
 //	RPC_SERVER_V4       an rpc-server built on ggml 0.12.0
 //	RPC_SERVER_V5       the same on ggml 0.21.0
 //	BACKEND_OPS_V4      test-backend-ops of ggml 0.12.0, built with -DGGML_RPC=ON

@@ -30,7 +30,8 @@ func TestMain(m *testing.M) {
 var supplies = map[string]string{
 	"CONFORMANCE_PYTHON": "a Python in which `pip install torch transformers peft gguf openai` was run",
 	"CONFORMANCE_GGUF":   "an F16 GGUF of " + smolLM2 + ", made by llama.cpp's convert_hf_to_gguf.py --outtype f16",
-	"LLAMA_BIN":          "a folder with llama.cpp's llama-quantize, llama-perplexity and llama-server (conda-forge's llama.cpp will do)",
+	"CONFORMANCE_VOCABS": "the models folder of llama.cpp's source, which has the files ggml-vocab-*.gguf",
+	"LLAMA_BIN":          "a folder with llama.cpp's llama-quantize, llama-perplexity, llama-tokenize and llama-server (conda-forge's llama.cpp will do)",
 }
 
 // supplied returns a variable's value. A missing tool fails the test, since a skip would look like agreement.

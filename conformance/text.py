@@ -1,7 +1,6 @@
 """Prints, as JSON, what transformers makes of some text.
 
 usage: text.py templates CASES.json   renders each case with its own template
-       text.py tokens MODEL TEXTS.json   tokenizes each text
 """
 
 import json
@@ -30,15 +29,4 @@ def templates(path):
             yield {"error": str(error), "crashed": type(error) is not TemplateError}
 
 
-def tokens(model, path):
-    from huggingface_hub import snapshot_download
-    from tokenizers import Tokenizer
-
-    folder = snapshot_download(model, allow_patterns=["tokenizer*.json"])
-    tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    yield {"folder": folder, "ids": [tokenizer.encode(text).ids for text in read(path)]}
-
-
-print(json.dumps(list({"templates": templates, "tokens": tokens}[sys.argv[1]](*sys.argv[2:]))))
+print(json.dumps(list({"templates": templates}[sys.argv[1]](*sys.argv[2:]))))

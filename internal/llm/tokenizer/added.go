@@ -108,4 +108,7 @@ func touchesWord(before, after string) bool {
 	return isWordRune(last) || isWordRune(first)
 }
 
-func isWordRune(r rune) bool { return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Pc) }
+// isWordRune is \w as Unicode defines it.
+func isWordRune(r rune) bool {
+	return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc, unicode.Other_Alphabetic, unicode.Join_Control)
+}

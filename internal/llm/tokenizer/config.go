@@ -51,11 +51,10 @@ type namedToken struct {
 
 // modelConfig is what config.json and generation_config.json say about tokens.
 type modelConfig struct {
-	Type       string       `json:"model_type"`
-	BOS        idList       `json:"bos_token_id"`
-	EOS        idList       `json:"eos_token_id"`
-	Suppressed idList       `json:"suppress_tokens"`
-	Text       *modelConfig `json:"text_config"`
+	Type string       `json:"model_type"`
+	BOS  idList       `json:"bos_token_id"`
+	EOS  idList       `json:"eos_token_id"`
+	Text *modelConfig `json:"text_config"`
 }
 
 func readFolderConfig(dir string) (*folderConfig, error) {

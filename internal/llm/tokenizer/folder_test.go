@@ -108,12 +108,14 @@ func mustOpen(t *testing.T, files map[string]string) *Tokenizer {
 	return tok
 }
 
-// The conformance tests check these settings against transformers itself.
+// The conformance tests check most of these settings against transformers itself.
 func TestTheFilesBesideChangeTokensAsInTransformers(t *testing.T) {
 	const bosFirst = `,"post_processor":{"type":"TemplateProcessing","single":[{"SpecialToken":{"id":"<s>"}},{"Sequence":{"id":"A"}}]}`
 	bare, framed := tokenizerJSON(byteLevel, `"merges":[]`), tokenizerJSON(byteLevel+bosFirst, `"merges":[]`)
 	llama := tokenizerJSON(`"normalizer":{"type":"Sequence","normalizers":[{"type":"Prepend","prepend":"▁"},
 		{"type":"Replace","pattern":{"String":" "},"content":"▁"}]}`, `"merges":["▁ a"]`)
+	wrongPattern := tokenizerJSON(`"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Split","pattern":{"Regex":"."},"behavior":"Isolated"},
+		{"type":"ByteLevel","add_prefix_space":false,"use_regex":false}]}`, `"merges":["a b"]`)
 	const config = "tokenizer_config.json"
 	for _, c := range []struct{ vocabulary, file, content, text, want string }{
 		{bare, config, `{"add_bos_token":true,"add_eos_token":true,"bos_token":"<s>","eos_token":"</s>"}`, "a", "a"},
@@ -123,6 +125,7 @@ func TestTheFilesBesideChangeTokensAsInTransformers(t *testing.T) {
 		{llama, config, `{"tokenizer_class":"LlamaTokenizer","legacy":true}`, " a</s>a", "▁a </s> ▁a"},
 		{llama, config, `{"tokenizer_class":"LlamaTokenizer","legacy":false}`, "a</s>a", "▁a </s> a"},
 		{llama, config, `{"tokenizer_class":"LlamaTokenizer","add_prefix_space":false}`, "a", "a"},
+		{wrongPattern, config, `{"fix_mistral_regex":true}`, "ab", "ab"},
 		{wordPieceJSON, config, `{"tokenizer_class":"BertTokenizer","do_lower_case":false}`, "A a", "[CLS] [UNK] a [SEP]"},
 		{bare, config, `{"added_tokens_decoder":{"16":{"content":"<n>","rstrip":true},"2":{"content":"</s>","lstrip":true}}}`, "<n> a </s>", "<n> a </s>"},
 		{bare, config, `{"extra_special_tokens":{"image_token":"<i>"},"audio_token":"<j>"}`, "<i><j>", "<i> <j>"},
@@ -152,12 +155,11 @@ func TestSplitSpecialTokensIsRefusedByName(t *testing.T) {
 
 func TestAModelWithImagesNamesItsEndsInTheTextConfig(t *testing.T) {
 	tok := mustOpen(t, map[string]string{
-		"tokenizer.json":         tokenizerJSON(byteLevel, `"merges":[]`),
-		"config.json":            `{"text_config":{"eos_token_id":[13]}}`,
-		"generation_config.json": `{"suppress_tokens":[4,99]}`,
+		"tokenizer.json": tokenizerJSON(byteLevel, `"merges":[]`),
+		"config.json":    `{"text_config":{"eos_token_id":[13]}}`,
 	})
-	if ends, suppressed := spellings(tok, tok.EndTokens()), spellings(tok, tok.SuppressedTokens()); ends != "</s> <m>" || suppressed != "a" {
-		t.Errorf("the ends are %q, and %q is suppressed", ends, suppressed)
+	if ends := spellings(tok, tok.EndTokens()); ends != "</s> <m>" {
+		t.Errorf("the ends are %q", ends)
 	}
 }
 

@@ -20,7 +20,6 @@ func FromGGUF(meta *gguf.Metadata) (*Tokenizer, error) {
 	}
 	settings := keys.settings(&v)
 	keys.readSpecialTokens(&v, settings)
-	suppressed := read(keys, "ggml.suppress_tokens", meta.Int32s, nil)
 	if keys.err != nil {
 		return nil, keys.err
 	}
@@ -28,7 +27,6 @@ func FromGGUF(meta *gguf.Metadata) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.suppressed = slices.DeleteFunc(suppressed, v.outside)
 	markEndsAsControls(&d.vocab)
 	return d.build()
 }

@@ -73,13 +73,9 @@ func TestEveryEndThatAGGUFListsIsUsed(t *testing.T) {
 	meta.SetUint32("tokenizer.ggml.eos_token_id", 'a')
 	meta.SetInt32s("tokenizer.ggml.eos_token_ids", []int32{'b', 'a', 'c', 9999})
 	meta.SetUint32("tokenizer.ggml.eom_token_id", 'd')
-	meta.SetInt32s("tokenizer.ggml.suppress_tokens", []int32{'z'})
 	tok := mustRead(t, meta)
 	if got := spellings(tok, tok.EndTokens()); got != "a b c d <|im_end|>" || !tok.IsEnd('b') || tok.IsEnd('e') {
 		t.Errorf("the ends are %q", got)
-	}
-	if got := tok.SuppressedTokens(); !slices.Equal(got, []int32{'z'}) {
-		t.Errorf("%v is suppressed", got)
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 type pattern struct {
 	re    *regexp2.Regexp
 	class func(rune) bool
+
+	keepsMatches bool // its user drops the gaps
 }
 
 // foreignPatternTimeout stops a model's own pattern from backtracking for ever.
@@ -132,12 +134,12 @@ func (p *pattern) windowSpans(text string, runes *[]rune, yield func(end int, ma
 		}
 		more = yield(bytesDone, matched)
 	}
-	// After a timeout the rest is one gap, which loses no text.
-	_ = p.re.FindRunesMatches(*runes, 0, func(m regexp2.MatchView) bool {
+	err := p.re.FindRunesMatches(*runes, 0, func(m regexp2.MatchView) bool {
 		start, length, _ := m.GroupRange(0)
 		spanTo(start, false)
 		spanTo(start+length, true)
 		return more
 	})
-	spanTo(len(*runes), false)
+	// After a timeout the rest is one span of the kind that is kept, so no text is lost.
+	spanTo(len(*runes), err != nil && p.keepsMatches)
 }

@@ -48,7 +48,6 @@ func (cfg *folderConfig) finish(d *definition) (*Tokenizer, error) {
 	}
 	cfg.chooseSpecialTokens(d)
 	v.ChatTemplate, v.ToolTemplate = cfg.Template.chat, cfg.Template.tool
-	d.suppressed = slices.DeleteFunc(cfg.generation.Suppressed, v.outside)
 	if err := v.check(); err != nil {
 		return nil, err
 	}

@@ -171,6 +171,7 @@ func (s *scheme) addPreTokenizer(st *stage) error {
 			return nil // Gemma's cuts at spaces once none is left.
 		}
 		p, err := st.compilePattern()
+		p.keepsMatches = st.Invert
 		s.addStep(step{pattern: p, behavior: b, invert: st.Invert})
 		return err
 	case "Digits":

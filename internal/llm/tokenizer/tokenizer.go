@@ -56,7 +56,6 @@ type definition struct {
 	rules        map[int32]matchRules // of the added tokens that have any
 	unknown      int32                // stands for text that has no token, or None
 	single, pair frame
-	suppressed   []int32
 }
 
 // Tokenizer is immutable, and safe for concurrent use.
@@ -161,9 +160,6 @@ func (t *Tokenizer) EndTokens() []int32 { return slices.Clone(t.ends) }
 
 // IsEnd reports whether id ends an answer.
 func (t *Tokenizer) IsEnd(id int32) bool { return slices.Contains(t.ends, id) }
-
-// SuppressedTokens lists the tokens that the model's files say must never be sampled.
-func (t *Tokenizer) SuppressedTokens() []int32 { return slices.Clone(t.suppressed) }
 
 // ChatTemplate is the model's Jinja source, or empty if it has none.
 func (t *Tokenizer) ChatTemplate() string { return t.vocab.ChatTemplate }
