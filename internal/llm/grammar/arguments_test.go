@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -41,6 +42,27 @@ func TestTheLargestObjectCanBeWrittenInAShuffledOrder(t *testing.T) {
 	s := mustSchema(t, `{"properties":{`+strings.Join(properties, ",")+`}}`, SchemaOptions{Arguments: true})
 	if m := after(t, New(largeVocabulary(), s.Expr), "{\n  "+strings.Join(members[:40], ",\n  ")+"}"); !m.Complete() {
 		t.Error("the object is not complete")
+	}
+}
+
+func TestEveryBranchOfALargeUnionCanBeWrittenOrTheReplyFails(t *testing.T) {
+	union := func(branches int) *Expr {
+		branch := `{"properties":{` + strings.ReplaceAll(list(30, `"f§":{}`), "f", "f§_") + `}}`
+		return mustSchema(t, `{"anyOf":[`+list(branches, branch)+`]}`, SchemaOptions{Arguments: true}).Expr
+	}
+	if !matches(union(120), `{"f119_29":1,"f119_0":1}`) {
+		t.Error("the last branch is lost")
+	}
+	if err := after(t, New(testVocabulary, union(300)), "{").Accept(byteToken('"')); !errors.Is(err, errTooAmbiguous) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnEmptyListOfPropertiesClosesOnlyAToolsParameters(t *testing.T) {
+	const empty = `{"type":"object","properties":{}}`
+	arguments := SchemaOptions{Arguments: true}
+	if matches(mustSchema(t, empty, arguments).Expr, `{"a":1}`) || !matches(mustSchema(t, `{"properties":{"data":`+empty+`}}`, arguments).Expr, `{"data":{"a":1}}`) {
+		t.Error("got the wrong texts")
 	}
 }
 

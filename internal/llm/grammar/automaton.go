@@ -7,9 +7,9 @@ import (
 	"slices"
 )
 
-// maxThreads bounds how many readings of a text are followed at once. Any more
-// are dropped, which allows fewer texts and never a wrong one.
-const maxThreads = 2048
+// maxThreads bounds how many readings of a text are followed at once. A text that
+// has more fails, since to drop some would steer it silently.
+const maxThreads = 8192
 
 // position is what remains to be matched: expr from its nth part, byte or
 // repetition on, and then next. A nil next is the end of the text.
@@ -39,7 +39,8 @@ type state struct {
 	threads  []*frame
 	complete bool
 	marks    marks
-	plain    int // any plain text of up to this many characters may follow
+	crowded  bool // it has lost threads
+	plain    int  // any plain text of up to this many characters may follow
 
 	next   *[256]*state // an entry is nil until first needed
 	mask   []uint32
@@ -85,7 +86,11 @@ func (a *automaton) gather(f *frame) {
 		a.found.complete = true
 		return
 	}
-	if f.visited == a.search || len(a.found.threads) >= maxThreads {
+	if f.visited == a.search {
+		return
+	}
+	if len(a.found.threads) >= maxThreads {
+		a.found.crowded = true
 		return
 	}
 	f.visited = a.search
@@ -161,12 +166,15 @@ func (a *automaton) finish() *state {
 	if found.complete {
 		a.key[1] = 1
 	}
+	if found.crowded {
+		a.key[1] |= 2
+	}
 	for _, f := range found.threads {
 		a.key = binary.AppendUvarint(a.key, f.id)
 	}
 	s := a.states[string(a.key)]
 	if s == nil {
-		s = &state{threads: slices.Clone(found.threads), complete: found.complete, marks: found.marks, plain: found.plain}
+		s = &state{threads: slices.Clone(found.threads), complete: found.complete, marks: found.marks, crowded: found.crowded, plain: found.plain}
 		a.states[string(a.key)] = s
 	}
 	return s
@@ -194,7 +202,7 @@ func (a *automaton) learn(s *state, b byte) *state {
 		return dead
 	}
 	a.begin()
-	a.work += len(s.threads)
+	a.work += 1 + len(s.threads)/8 // passing over a thread is far cheaper than a visit
 	alike := allBytes
 	for _, f := range s.threads {
 		set := f.takes()

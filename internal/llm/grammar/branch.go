@@ -9,6 +9,24 @@ import (
 // maxOneOf is the longest oneOf whose schemas are kept apart by the grammar, which compares each pair.
 const maxOneOf = 16
 
+// maxReadings bounds the branches that conditions add, since each is followed beside the others.
+const maxReadings = 32
+
+func (c *compiler) fork(b *branching, rest ruleSet) (parts []*Expr) {
+	sets := slices.DeleteFunc(c.branches(b, rest), func(set ruleSet) bool { return set.types() == 0 })
+	outer := c.readings
+	readings := min(outer*len(sets), maxReadings+1)
+	if len(sets) > 1 && readings > maxReadings && b.keyword != "anyOf" && b.keyword != "oneOf" {
+		return []*Expr{c.compile(rest)}
+	}
+	c.readings = readings
+	for _, set := range sets {
+		parts = append(parts, c.compile(set))
+	}
+	c.readings = outer
+	return parts
+}
+
 // branches returns the ways to fit both b and rest.
 func (c *compiler) branches(b *branching, rest ruleSet) (sets []ruleSet) {
 	switch {

@@ -116,6 +116,9 @@ func (k *checker) check(r *rule, v value) fault {
 
 func (k *checker) apply(r *rule, v value) (f fault) {
 	t := typeOf(v)
+	if v.Type == gjson.JSON && (r.literals != nil || r.excluded != nil || r.unique) {
+		k.spend(len(v.Raw)) // for identities
+	}
 	switch {
 	case r.types&t == 0:
 		return fault{"type", v.Index}
@@ -203,7 +206,7 @@ func (k *checker) matches(p *pattern, text string) bool {
 		}
 		k.matchers[p] = k.newMatcher(p)
 	}
-	return k.spend(1+len(text)*min(p.size, 256)/256) && k.matchers[p](text)
+	return k.spend(1+int(min(int64(len(text))*int64(p.size)/256, maxCheckSteps))) && k.matchers[p](text)
 }
 
 func (k *checker) newMatcher(p *pattern) func(string) bool {

@@ -94,10 +94,12 @@ func (m *Matcher) Accept(id int32) error {
 	for _, b := range []byte(g.vocabulary.texts[id]) {
 		before := m.state.marks
 		m.state = g.automaton.step(m.state, b)
-		m.distinct.add(b, before, m.state.marks)
+		if m.distinct.add(b, before, m.state.marks); m.state.crowded {
+			m.state = dead
+		}
 	}
 	m.mask = nil
-	if m.state == dead { // only if the thread that allowed it was dropped
+	if m.state == dead { // only if it had too many threads
 		m.state, m.err = &state{}, errTooAmbiguous
 	}
 	return m.err
@@ -130,7 +132,7 @@ func (g *Grammar) mask(s *state) ([]uint32, error) {
 		}
 	}
 	switch {
-	case a.work > maxWork:
+	case a.work > maxWork || s.crowded:
 		return nil, errTooAmbiguous
 	case s.complete && s.plain == maxPlainRunes && slices.Equal(mask, v.all):
 		return nil, nil

@@ -44,7 +44,9 @@ func (c *compiler) shape(set ruleSet) shape {
 				s.patterns = append(s.patterns, p.pattern)
 			}
 		}
-		s.listed = s.listed || r.properties != nil && !r.implied || r.patternProperties != nil
+		// An empty list says nothing, except that a tool has no parameters.
+		lists := r.names != nil || r.properties != nil && c.Arguments && r == c.rules[c.root.Index]
+		s.listed = s.listed || lists && !r.implied || r.patternProperties != nil
 		s.open = s.open || invites(r.additional) || invites(r.unevaluatedProperties)
 		s.size, s.keys = s.size.and(r.size), c.with(s.keys, r.keys)
 	}

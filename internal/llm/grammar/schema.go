@@ -75,9 +75,10 @@ type compiler struct {
 	children  map[int]map[string]value
 	anchors   map[string]value
 
-	done  map[string]*Expr // by the ids of a ruleSet
-	depth int
-	err   error
+	done     map[string]*Expr // by the ids of a ruleSet
+	readings int              // how many branches run side by side where the compiler is
+	depth    int
+	err      error
 }
 
 // Compile reads a JSON Schema of any draft from the fourth on.
@@ -87,7 +88,7 @@ func (shared *Compiler) Compile(text []byte, opts SchemaOptions) (*Schema, error
 		return nil, err
 	}
 	c := &compiler{
-		Compiler: shared, SchemaOptions: opts, root: root, checker: newChecker(),
+		Compiler: shared, SchemaOptions: opts, root: root, checker: newChecker(), readings: 1,
 		rules: map[int]*rule{}, negations: map[*rule]*rule{}, children: map[int]map[string]value{}, done: map[string]*Expr{},
 	}
 	s := &Schema{root: c.rule(root), arguments: opts.Arguments}
@@ -182,10 +183,7 @@ func (c *compiler) alternatives(set ruleSet) (parts []*Expr) {
 		return []*Expr{c.enum(texts)}
 	}
 	if i := slices.IndexFunc(set, func(r *rule) bool { return r.branch != nil }); i >= 0 {
-		for _, branch := range c.branches(set[i].branch, slices.Delete(slices.Clone(set), i, i+1)) {
-			parts = append(parts, c.compile(branch))
-		}
-		return parts
+		return c.fork(set[i].branch, slices.Delete(slices.Clone(set), i, i+1))
 	}
 	types := set.types()
 	for t := nullType; t <= objectType; t <<= 1 {
