@@ -79,7 +79,7 @@ func compareFolders(t *testing.T, folders map[string]string, textCount int) {
 	for i := range genes {
 		genes[i] = "acgt"[random.IntN(4)]
 	}
-	jobs.Texts = append(texts, strings.Join(texts[:min(textCount, 1000)], ""), string(genes))
+	jobs.Texts = slices.Concat(texts, []string{strings.Join(texts[:min(textCount, 1000)], ""), string(genes)})
 	jobs.Pairs = [][2]string{{"How many live in Berlin?", "Berlin has 3,520,031 people."}, {" naïve ", " 中文"}}
 	for _, name := range names {
 		jobs.Folders = append(jobs.Folders, folders[name])
