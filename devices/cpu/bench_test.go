@@ -76,6 +76,44 @@ func BenchmarkAttention(b *testing.B) {
 	}
 }
 
+// BenchmarkLatentAttention has DeepSeek's sizes.
+func BenchmarkLatentAttention(b *testing.B) {
+	const keySize, valueSize, positions = 576, 512, 2048
+	for _, c := range []struct {
+		cache               graph.Type
+		heads, rows, layers int64
+	}{{graph.F16, 16, 1, 16}, {graph.F16, 128, 1, 4}, {graph.Q8_0, 128, 1, 4}, {graph.F16, 16, 128, 1}, {graph.F16, 128, 64, 1}} {
+		b.Run(fmt.Sprintf("%s/%dheads/%dat%d", c.cache, c.heads, c.rows, positions), func(b *testing.B) {
+			g := graph.NewBuilder()
+			a := graph.Attention{
+				Queries:   g.Constant("q", random(2, graph.F32, keySize, c.heads, c.rows)),
+				Keys:      g.Constant("k", random(1, graph.F32, keySize, 1, c.rows)),
+				Positions: g.Constant("positions", count(positions-int(c.rows), int(c.rows))),
+				Sequences: g.Constant("sequences", graph.Ints(make([]int32, c.rows))),
+				Pages:     g.Constant("pages", count(0, positions/graph.PageSize)), Scale: 0.1, Latent: valueSize,
+			}
+			for layer := range c.layers {
+				a.Cache = g.KVCache(fmt.Sprint("cache", layer), c.cache, keySize, 0, 1, positions/graph.PageSize)
+				g.Attention(a)
+			}
+			b.ReportMetric(float64(2*(keySize+valueSize)*c.layers*c.heads*c.rows*(positions-c.rows/2))/float64(fastest(b, g)), "GFLOP/s")
+		})
+	}
+}
+
+// BenchmarkMatrixForEachHead multiplies by DeepSeek's absorbed keys.
+func BenchmarkMatrixForEachHead(b *testing.B) {
+	const size, rank, heads = 128, 512, 128
+	for _, rows := range []int64{1, 64} {
+		b.Run(fmt.Sprint(rows), func(b *testing.B) {
+			g := graph.NewBuilder()
+			x := g.Constant("x", random(1, graph.F32, size, heads, rows)).Permute(0, 2, 1)
+			g.Output("y", g.MatMul(g.Weight("w", nil, graph.Q8_0, size, rank, heads), x).Slice(2, 0, 1))
+			b.ReportMetric(float64(2*size*rank*heads*rows)/float64(fastest(b, g)), "GFLOP/s")
+		})
+	}
+}
+
 // filled places g's weights and state. Those without a source hold random values.
 func filled(d devices.Device, g *graph.Graph) map[string]devices.Placement {
 	placed := map[string]devices.Placement{}
