@@ -85,7 +85,7 @@ func (k *attention) storeBlocks(s *scratch, half []byte, slot int, x []float32, 
 func (t *tile) score(keys []byte, column, slots int, ahead [2][]byte) {
 	p, cols := &t.s.product, ceilDiv(slots, vector.ProductStep)*vector.ProductStep
 	if t.latent {
-		t.scoreLatent(keys, column, cols)
+		t.scoreLatent(keys, column, cols, ahead)
 		return
 	}
 	if t.cache.typ == graph.F16 {

@@ -20,7 +20,8 @@ type attentionScratch struct {
 	scores           [tileQueries * scoreStride]float32
 	queries          [tileQueries * graph.MaxHeadSize]float32
 	partials, totals [tileQueries * (graph.MaxHeadSize + partialExtra)]float32
-	prepared         [tileQueries * preparedStride]byte // queries, in the format that scores a latent cache
+	prepared         [tileQueries * preparedStride]byte     // queries, in the format that scores a latent cache
+	transposed       [transposedLen * graph.PageSize]uint16 // a part of the keys of a latent page
 	scales           [graph.MaxHeadSize / q8Len * graph.PageSize]float32
 	factors          [tileQueries]float32
 	product          vector.Product

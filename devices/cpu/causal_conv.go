@@ -37,13 +37,7 @@ func (k *causalConv) Do(thread, from, to int) {
 
 func (k *causalConv) convolve(s *scratch, from, to int) {
 	size, n := k.weights.n[0], to-from
-	weights, step := as[float32](k.weights.from(coordinates{i1: from})), k.weights.stride[1]/4
-	for j := range size {
-		tap := s.conv.taps[j][:n]
-		for c := range tap {
-			tap[c] = weights[c*step+j]
-		}
-	}
+	k.readTaps(&s.conv, from, n)
 	var window [graph.MaxConvKernel][]float32 // the inputs that a row sees, oldest first
 	for row, load := range k.loads {
 		for j := range size - 1 {
@@ -63,6 +57,23 @@ func (k *causalConv) convolve(s *scratch, from, to int) {
 		k.weigh(s, k.out.floats(coordinates{i1: row})[from:to], window[:size])
 		for j := 0; j < size-1 && k.stores[row] != graph.StoreNone; j++ {
 			copy(k.state.floats(coordinates{i1: j, i2: int(k.stores[row])})[from:to], window[j+1])
+		}
+	}
+}
+
+// readTaps transposes the weights of n channels.
+func (k *causalConv) readTaps(s *convScratch, from, n int) {
+	weights, step := as[float32](k.weights.from(coordinates{i1: from})), k.weights.stride[1]/4
+	if k.weights.n[0] == 4 { // the usual size; this is most of the work for one row
+		for c := range s.taps[0][:n] {
+			w := (*[4]float32)(weights[c*step:])
+			s.taps[0][c], s.taps[1][c], s.taps[2][c], s.taps[3][c] = w[0], w[1], w[2], w[3]
+		}
+		return
+	}
+	for j := range k.weights.n[0] {
+		for c := range n {
+			s.taps[j][c] = weights[c*step+j]
 		}
 	}
 }

@@ -60,13 +60,13 @@ func (g *grower) anyMatrix(dims ...graph.Dim) *graph.Tensor {
 }
 
 func (g *grower) source() *graph.Tensor {
-	switch g.IntN(11) {
+	switch g.IntN(13) {
 	case 0:
 		w := g.anyMatrix(g.long(), pick(g, g.dim(), 16, 35), pick[graph.Dim](g, 1, 1, 2))
 		x := g.operand(graph.F32, w.Shape()[0], pick(g, g.dim(), 20), pick[graph.Dim](g, 1, 2)*w.Shape()[2], g.dim())
 		return g.b.MatMul(w, x).Add(g.b.MatMul(w, x))
 	case 1:
-		return g.anyMatrix(g.long(), g.dim()).GetRows(g.operand(graph.I32, g.dim()))
+		return g.anyMatrix(g.long(), g.dim()).GetRows(g.operand(graph.I32, g.dim(), pick(g, 1, g.dim())))
 	case 2:
 		cols, count := g.long(), g.dim()
 		table := g.operand(pick(g, graph.F32, graph.F16, graph.BF16), cols, g.dim())
@@ -93,6 +93,10 @@ func (g *grower) source() *graph.Tensor {
 		return table.QuantizeRows(g.operand(graph.F32, cols, count).Tanh(), g.operand(graph.I32, count)).Copy(graph.F32)
 	case 9:
 		return g.image()
+	case 10:
+		return g.causalConv()
+	case 11:
+		return g.linearAttention()
 	}
 	return g.operand(graph.F32, g.long(), g.dim(), g.dim(), g.dim())
 }
@@ -104,13 +108,51 @@ func (g *grower) attention() *graph.Tensor {
 	if size%32 == 0 {
 		cache = pick(g, cache, graph.Q8_0)
 	}
-	return g.b.Attention(graph.Attention{
+	valueSize := pick(g, size, size, 0, 32, graph.MaxHeadSize)
+	a := graph.Attention{
 		Queries: g.operand(graph.F32, size, kvHeads*pick[graph.Dim](g, 1, 3, 25), rows).
 			RoPE(positions, g.operand(graph.F32, pick(g, 1, size/2)), g.IntN(2) == 0),
-		Keys: g.operand(graph.F32, size, kvHeads, rows), Values: g.operand(graph.F32, size, kvHeads, rows),
-		Cache:     g.b.Cache(g.name(), cache, int64(size), int64(kvHeads), 2),
+		Keys:      g.operand(graph.F32, size, kvHeads, rows),
+		Cache:     g.b.KVCache(g.name(), cache, int64(size), int64(valueSize), int64(kvHeads), 2),
 		Positions: positions, Sequences: g.operand(graph.I32, rows), Pages: g.operand(graph.I32, 9, g.dim()),
-		Scale: 1, Window: window, Bidirectional: window == 0 && g.IntN(2) == 0,
+		Scale: 1, Window: window, Bidirectional: g.IntN(2) == 0,
+		SoftCap: pick[float32](g, 0, 0, 5),
+	}
+	if valueSize == 0 {
+		a.Latent = pick(g, int64(size), min(int64(size), 32))
+	} else {
+		a.Values = g.operand(graph.F32, valueSize, kvHeads, rows)
+	}
+	a.Sinks = pick(g, nil, g.operand(graph.F32, a.Queries.Shape()[1]))
+	if !a.Bidirectional {
+		a.Last = pick(g, nil, positions.Copy(graph.F32).Scale(1, 9).Round())
+	}
+	y := g.b.Attention(a)
+	a.Keys, a.Values = nil, nil
+	return pick(g, y, g.b.Attention(a))
+}
+
+// slots is mostly LoadPrevious or StoreNone after a first row that uses slot 0.
+func (g *grower) slots(rows graph.Dim) *graph.Tensor {
+	return g.b.Input("slots"+g.name(), graph.I32, rows)
+}
+
+func (g *grower) causalConv() *graph.Tensor {
+	channels, kernel, rows := pick[graph.Dim](g, 1, 17, 2100), pick[graph.Dim](g, 2, 4, 5), g.dim()
+	return g.b.CausalConv(graph.CausalConv{
+		X: g.operand(graph.F32, channels, rows), Weights: g.operand(graph.F32, kernel, channels),
+		State: g.b.State(g.name(), graph.F32, channels, kernel-1, 3), Loads: g.slots(rows), Stores: g.slots(rows),
+	})
+}
+
+func (g *grower) linearAttention() *graph.Tensor {
+	size, valueSize, keyHeads, rows := pick[graph.Dim](g, 1, 7, 200), pick[graph.Dim](g, 1, 16, 100), pick[graph.Dim](g, 1, 2), g.dim()
+	heads := keyHeads * pick[graph.Dim](g, 1, 3)
+	return g.b.LinearAttention(graph.LinearAttention{
+		Queries: g.operand(graph.F32, size, keyHeads, rows), Keys: g.operand(graph.F32, size, keyHeads, rows),
+		Values: g.operand(graph.F32, valueSize, heads, rows), State: g.b.State(g.name(), graph.F32, valueSize, size, heads, 3),
+		Loads: g.slots(rows), Stores: g.slots(rows), Tiled: g.IntN(2) == 0,
+		Decay: g.operand(graph.F32, heads, rows), Beta: pick(g, nil, g.operand(graph.F32, heads, rows)),
 	})
 }
 
@@ -158,7 +200,7 @@ func (g *grower) extend(x *graph.Tensor) *graph.Tensor {
 	case 7:
 		return x.Clamp(g.operand(graph.F32, 2)).Scale(100, 0).Round().Copy(graph.F32)
 	}
-	return pick(g, x.ReLU, x.GELU, x.GELUErf, x.SiLU, x.Tanh, x.Sqrt, x.Exp, x.Erf, x.Step, x.Sum, x.Mean, x.LogSumExp, x.Softmax)()
+	return pick(g, x.ReLU, x.GELU, x.GELUErf, x.SiLU, x.Tanh, x.Sqrt, x.Exp, x.Erf, x.Step, x.Sigmoid, x.Softplus, x.Sum, x.Mean, x.LogSumExp, x.Softmax)()
 }
 
 // contents is mostly small indices or modest numbers, and at times any bits.
@@ -169,6 +211,8 @@ func (g *grower) contents(n *graph.Node, size int64) []byte {
 		for i := range indices {
 			if indices[i] = g.Int32N(60) / 59; n.Name()[0] == 'p' {
 				indices[i] += start + int32(i)
+			} else if n.Name()[0] == 's' && i > 0 {
+				indices[i] = pick[int32](g, -1, -1, -1, -1, -1, -1, 1, 2, -2)
 			}
 		}
 		data = graph.Ints(indices).Bytes

@@ -6,7 +6,7 @@ var assembly = map[tier.Tier]*Kernels{
 	tier.AVX2: {
 		Add: addAVX2, Sub: subAVX2, Mul: mulAVX2, Div: divAVX2, SwiGLU: swiGLUAVX2,
 		ReLU: reLUAVX2, GELU: geLUAVX2, GELUErf: geLUErfAVX2, SiLU: siLUAVX2, Tanh: tanhAVX2,
-		Sigmoid: sigmoidAVX2, Softplus: softplusAVX2, Clamp: clampAVX2, delta: deltaAVX2,
+		Sigmoid: sigmoidAVX2, Softplus: softplusAVX2, Clamp: clampAVX2, delta: deltaAVX2, Transpose: transposeAVX2,
 		Scale: scaleAVX2, Normalize: normalizeAVX2, Blend: blendAVX2, Allow: byWords(allowAVX2),
 		Sum: sumAVX2, SumSquares: sumSquaresAVX2, Max: greatestAVX2,
 		ExpSum: expSumAVX2, FirstAbove: firstAboveAVX2,
@@ -22,7 +22,7 @@ var assembly = map[tier.Tier]*Kernels{
 	tier.AVX512: {
 		Add: addAVX512, Sub: subAVX512, Mul: mulAVX512, Div: divAVX512, SwiGLU: swiGLUAVX512,
 		ReLU: reLUAVX512, GELU: geLUAVX512, GELUErf: geLUErfAVX512, SiLU: siLUAVX512, Tanh: tanhAVX512,
-		Sigmoid: sigmoidAVX512, Softplus: softplusAVX512, Clamp: clampAVX512, delta: deltaAVX512,
+		Sigmoid: sigmoidAVX512, Softplus: softplusAVX512, Clamp: clampAVX512, delta: deltaAVX512, Transpose: transposeAVX2,
 		Scale: scaleAVX512, Normalize: normalizeAVX512, Blend: blendAVX512, Allow: byWords(allowAVX512),
 		Sum: sumAVX512, SumSquares: sumSquaresAVX512, Max: greatestAVX512,
 		ExpSum: expSumAVX512, FirstAbove: firstAboveAVX512,

@@ -7574,6 +7574,98 @@ narrower7:
 	VZEROUPPER
 	RET
 
+// func transposeAVX2(dst []uint16, src []uint16, dstStride int, srcStride int, cols int)
+// Requires: AVX, AVX2
+TEXT ·transposeAVX2(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ cols+64(FP), DX
+	MOVQ dstStride+48(FP), BX
+	MOVQ srcStride+56(FP), SI
+	ADDQ BX, BX
+	ADDQ SI, SI
+
+block1:
+	MOVQ        CX, DI
+	LEAQ        (CX)(SI*8), R8
+	VMOVDQU     (DI), X0
+	VINSERTI128 $0x01, (R8), Y0, Y0
+	ADDQ        SI, DI
+	ADDQ        SI, R8
+	VMOVDQU     (DI), X1
+	VINSERTI128 $0x01, (R8), Y1, Y1
+	ADDQ        SI, DI
+	ADDQ        SI, R8
+	VMOVDQU     (DI), X2
+	VINSERTI128 $0x01, (R8), Y2, Y2
+	ADDQ        SI, DI
+	ADDQ        SI, R8
+	VMOVDQU     (DI), X3
+	VINSERTI128 $0x01, (R8), Y3, Y3
+	ADDQ        SI, DI
+	ADDQ        SI, R8
+	VMOVDQU     (DI), X4
+	VINSERTI128 $0x01, (R8), Y4, Y4
+	ADDQ        SI, DI
+	ADDQ        SI, R8
+	VMOVDQU     (DI), X5
+	VINSERTI128 $0x01, (R8), Y5, Y5
+	ADDQ        SI, DI
+	ADDQ        SI, R8
+	VMOVDQU     (DI), X6
+	VINSERTI128 $0x01, (R8), Y6, Y6
+	ADDQ        SI, DI
+	ADDQ        SI, R8
+	VMOVDQU     (DI), X7
+	VINSERTI128 $0x01, (R8), Y7, Y7
+	ADDQ        SI, DI
+	ADDQ        SI, R8
+	VPUNPCKLWD  Y4, Y0, Y8
+	VPUNPCKHWD  Y4, Y0, Y9
+	VPUNPCKLWD  Y5, Y1, Y10
+	VPUNPCKHWD  Y5, Y1, Y11
+	VPUNPCKLWD  Y6, Y2, Y12
+	VPUNPCKHWD  Y6, Y2, Y13
+	VPUNPCKLWD  Y7, Y3, Y14
+	VPUNPCKHWD  Y7, Y3, Y15
+	VPUNPCKLWD  Y12, Y8, Y0
+	VPUNPCKHWD  Y12, Y8, Y1
+	VPUNPCKLWD  Y13, Y9, Y2
+	VPUNPCKHWD  Y13, Y9, Y3
+	VPUNPCKLWD  Y14, Y10, Y4
+	VPUNPCKHWD  Y14, Y10, Y5
+	VPUNPCKLWD  Y15, Y11, Y6
+	VPUNPCKHWD  Y15, Y11, Y7
+	VPUNPCKLWD  Y4, Y0, Y8
+	VPUNPCKHWD  Y4, Y0, Y9
+	VPUNPCKLWD  Y5, Y1, Y10
+	VPUNPCKHWD  Y5, Y1, Y11
+	VPUNPCKLWD  Y6, Y2, Y12
+	VPUNPCKHWD  Y6, Y2, Y13
+	VPUNPCKLWD  Y7, Y3, Y14
+	VPUNPCKHWD  Y7, Y3, Y15
+	VMOVDQU     Y8, (AX)
+	ADDQ        BX, AX
+	VMOVDQU     Y9, (AX)
+	ADDQ        BX, AX
+	VMOVDQU     Y10, (AX)
+	ADDQ        BX, AX
+	VMOVDQU     Y11, (AX)
+	ADDQ        BX, AX
+	VMOVDQU     Y12, (AX)
+	ADDQ        BX, AX
+	VMOVDQU     Y13, (AX)
+	ADDQ        BX, AX
+	VMOVDQU     Y14, (AX)
+	ADDQ        BX, AX
+	VMOVDQU     Y15, (AX)
+	ADDQ        BX, AX
+	ADDQ        $0x10, CX
+	SUBQ        $0x08, DX
+	JGT         block1
+	VZEROUPPER
+	RET
+
 DATA constants<>+0(SB)/8, $0x0000000100000000
 DATA constants<>+8(SB)/8, $0x0000000300000002
 DATA constants<>+16(SB)/8, $0x0000000500000004

@@ -147,6 +147,9 @@ func softplusAVX2(dst, x []float32)
 func deltaAVX2(d *Delta)
 
 //go:noescape
+func transposeAVX2(dst, src []uint16, dstStride, srcStride, cols int)
+
+//go:noescape
 func addAVX512(dst, x, y []float32)
 
 //go:noescape

@@ -41,6 +41,10 @@ type Kernels struct {
 	// RotatePairs is Rotate where y is x with each pair of neighbours swapped.
 	RotatePairs func(dst, x, cos, sin []float32)
 
+	// Transpose sets dst[c × dstStride + r] to src[r × srcStride + c] for ProductStep rows r,
+	// and cols columns c, a positive multiple of 8. It is nil on a tier where it would be slow.
+	Transpose func(dst, src []uint16, dstStride, srcStride, cols int)
+
 	// Prefetch starts to bring x into the cache.
 	Prefetch func(x []byte)
 

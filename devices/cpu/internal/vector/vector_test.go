@@ -51,6 +51,9 @@ var mappings = map[string]call{
 	"gelu":      func(k *Kernels, dst, x, _ []float32) { k.GELU(dst, x) },
 	"silu":      func(k *Kernels, dst, x, _ []float32) { k.SiLU(dst, x) },
 	"tanh":      func(k *Kernels, dst, x, _ []float32) { k.Tanh(dst, x) },
+	"sigmoid":   func(k *Kernels, dst, x, _ []float32) { k.Sigmoid(dst, x) },
+	"softplus":  func(k *Kernels, dst, x, _ []float32) { k.Softplus(dst, x) },
+	"clamp":     func(k *Kernels, dst, x, _ []float32) { k.Clamp(dst, x, -1, 2) },
 	"scale":     func(k *Kernels, dst, x, _ []float32) { k.Scale(dst, x, 2, 3) },
 	"normalize": func(k *Kernels, dst, x, _ []float32) { k.Normalize(dst, x, 2, 3) },
 	"blend":     func(k *Kernels, dst, x, y []float32) { k.Blend(dst, x, y, 2, -4) },
@@ -62,6 +65,14 @@ var reductions = map[string]call{
 	"gelu_erf": func(k *Kernels, dst, x, _ []float32) { k.GELUErf(dst, x) }, // only its absolute error is small
 	"allow": func(k *Kernels, dst, x, _ []float32) {
 		k.Allow(dst, x, []int32{0x12345678, -1, -0x7edcba99, 0, 0x5a5a5a5a})
+	},
+	"delta": func(k *Kernels, dst, x, y []float32) {
+		state := slices.Concat(x, y)
+		k.Update(&Delta{
+			From: &state[0], To: &state[0], FromStride: len(x), ToStride: len(x), Key: &[]float32{0.6, -0.8}[0], Query: &[]float32{1, 0.5}[0],
+			Value: &y[0], Out: &dst[0], Depth: 2, Cols: len(x), Decay: 0.9, Beta: 0.7, Corrects: len(x)%2 == 0,
+		})
+		add(dst, dst, state[len(x):])
 	},
 	"exp":   func(k *Kernels, dst, x, _ []float32) { dst[0] = k.ExpSum(dst, x, slices.Max(x)) },
 	"sum":   func(k *Kernels, dst, x, _ []float32) { dst[0] = k.Sum(x) },

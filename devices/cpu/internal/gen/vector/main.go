@@ -39,6 +39,9 @@ func generate(dir string) error {
 		g.prefetch()
 		g.gates()
 		g.delta()
+		if !g.wide() {
+			g.transpose()
+		}
 		text, err := g.assembly()
 		if err != nil {
 			return err
