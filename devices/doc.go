@@ -12,8 +12,8 @@
 //
 // # Adding a device
 //
-// Implement [Device], [Buffer] and [Program]. List in [Info.Ops] only what the
-// device computes: the planner sends the rest elsewhere. Views need no work.
+// Implement [Device], [Buffer] and [Program]. List in [Info.Ops] and [Info.Features]
+// only what the device computes: the planner sends the rest elsewhere. Views need no work.
 //
 //   - Prepare starts with [Check], and may lay out results with [graph.Graph.Arena].
 //   - Compute starts with [graph.Graph.CheckParams]. It takes each input with [Receive]

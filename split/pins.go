@@ -80,7 +80,7 @@ func (p *planner) applyPins(task *graph.Node, pins []nodePin, places map[string]
 
 func (p *planner) pin(task, owner *graph.Node, place string, set []int) error {
 	if len(set) == 0 {
-		return fmt.Errorf("%s is pinned to %q, which is not in the cluster (%s): start that worker, or change the pin",
+		return fmt.Errorf("%s is pinned to %q, which is not in the cluster (%s): start that worker (or raise --local), or change the pin",
 			owner, place, p.names(p.all))
 	}
 	i := task.Index()
