@@ -130,7 +130,11 @@ func (t *tile) warm(segment int) {
 // lookAhead is what to prefetch while reading halves[i]: the end of the next, and
 // the start of the one after it.
 func (t *tile) lookAhead(halves [][]byte, i int) [2][]byte {
-	return [2][]byte{halves[i+1][len(halves[i+1])/2:], halves[i+2]}
+	middle := len(halves[i+1]) / 2
+	if t.cache.typ == graph.Q8_0 { // the scales are prefetched apart
+		middle = middle / q8Bytes * q8Len
+	}
+	return [2][]byte{halves[i+1][middle:], halves[i+2]}
 }
 
 // weigh turns scores into weights, and starts the partials.
