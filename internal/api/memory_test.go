@@ -25,7 +25,6 @@ func numbered(format string, count int) string {
 // BenchmarkMemoryOfARequest fails if the server allocates over 10 times a request's
 // size, beyond a fixed allowance. All that it allocates bounds what it holds at once.
 func BenchmarkMemoryOfARequest(b *testing.B) {
-	const limit, allowance = 10, 1 << 20
 	const user = `{"role":"user","content":"hi"}`
 	chat := func(messages, more string) string {
 		return `{"max_tokens":1,"messages":[` + messages + `]` + more + `}`
@@ -66,21 +65,35 @@ func BenchmarkMemoryOfARequest(b *testing.B) {
 		{"ids to embed", embedPath, `{"model":"embed","input":[` + repeated(`[2,`+zeros[:1000]+`3]`, 2047) + `,[9]]}`},
 		{"texts to embed", embedPath, `{"model":"embed","input":[` + repeated(`"\nA`+strings.Repeat("!", 500)+`"`, 2047) + `,"` + nearly + `"]}`},
 	} {
-		b.Run(c.name, func(b *testing.B) {
-			var before, after runtime.MemStats
-			var got response
-			runtime.ReadMemStats(&before)
-			for b.Loop() {
-				if got = r.call(c.path, c.body); got.status != http.StatusOK && got.status != http.StatusBadRequest {
-					b.Fatalf("got %d %.300s", got.status, got.text)
-				}
-			}
-			runtime.ReadMemStats(&after)
-			allocated := float64(after.TotalAlloc-before.TotalAlloc) / float64(b.N)
-			ratio := max(allocated-allowance, 0) / float64(len(c.body))
-			if b.ReportMetric(ratio, "x-body"); ratio > limit {
-				b.Errorf("a body of %d bytes took %.0f, which is %.1f times as many, and got %.200s", len(c.body), allocated, ratio, got.text)
-			}
-		})
+		b.Run(c.name, func(b *testing.B) { r.holdMemory(b, c.path, c.body, 1<<20) })
+	}
+	// A grammar is larger than its schema by nature, and is bounded by the steps of compiling it.
+	for _, c := range []struct{ name, schema string }{
+		{"choices", `{"enum":[` + numbered(`"c%d"`, 20_000) + `]}`},
+		{"many choices", `{"enum":[` + numbered(`"c%d"`, 100_000) + `]}`},
+		{"properties", `{"properties":{` + numbered(`"p%d":{}`, 80_000) + `}}`},
+		{"patterns", `{"anyOf":[` + numbered(`{"type":"string","pattern":"^a{9}%d$"}`, 2000) + `]}`},
+		{"many patterns", `{"anyOf":[` + numbered(`{"type":"string","pattern":"^a{9}%d$"}`, 20_000) + `]}`},
+	} {
+		b.Run("a grammar of "+c.name, func(b *testing.B) { r.holdMemory(b, chatPath, chat(user, `,"json_schema":`+c.schema), 32<<20) })
+	}
+}
+
+func (r *rig) holdMemory(b *testing.B, path, body string, allowance float64) {
+	const limit = 10
+	var before, after runtime.MemStats
+	var got response
+	runtime.ReadMemStats(&before)
+	for b.Loop() {
+		if got = r.call(path, body); got.status != http.StatusOK && got.status != http.StatusBadRequest {
+			b.Fatalf("got %d %.300s", got.status, got.text)
+		}
+	}
+	runtime.ReadMemStats(&after)
+	allocated := float64(after.TotalAlloc-before.TotalAlloc) / float64(b.N)
+	ratio := max(allocated-allowance, 0) / float64(len(body))
+	b.ReportMetric(allocated/(1<<20), "MiB")
+	if b.ReportMetric(ratio, "x-body"); ratio > limit {
+		b.Errorf("a body of %d bytes took %.0f, which is %.1f times as many, and got %.200s", len(body), allocated, ratio, got.text)
 	}
 }
