@@ -69,6 +69,7 @@ func attentionOptionScenarios() []*scenario {
 		{"latent_long", attending{size: 96, latent: 64, heads: 4, kvHeads: 2, steps: long}},
 		{"latent_window", attending{size: 64, latent: 64, heads: 3, kvHeads: 1, window: 40, shuffled: true, steps: long}},
 		{"largest", attending{size: graph.MaxHeadSize, heads: 2, kvHeads: 1, steps: [][]int{{14}, {1}}}},
+		{"pages_before_the_window", attending{size: 64, heads: 2, kvHeads: 1, window: 23, steps: long}},
 		{"sinks", attending{size: 64, heads: 6, kvHeads: 2, sinks: true, steps: long}},
 		{"soft_cap", attending{size: 64, heads: 2, kvHeads: 1, sharpness: 4, softCap: 3, steps: long}},
 		{"shared", attending{size: 64, heads: 4, kvHeads: 2, readers: 2, steps: short}},
