@@ -1,0 +1,226 @@
+package cache
+
+import (
+	"math"
+	"slices"
+
+	"github.com/weft/weft/graph"
+)
+
+// Sequence is the state of one text.
+type Sequence struct {
+	cache  *Cache
+	length int
+	path   []*node
+	// firstPages gives, for each window, the first node of the path whose page it holds.
+	firstPages  []int
+	state       *block   // the recurrent state after length tokens; nil at the start
+	draftStates []*block // the state after each draft token
+	checkpoints []int
+}
+
+// NewSequence returns one that holds nothing.
+func (c *Cache) NewSequence() *Sequence {
+	return &Sequence{cache: c, firstPages: make([]int, len(c.windows))}
+}
+
+// Len is how many tokens have their state in the cache, or on its way there.
+func (s *Sequence) Len() int { return s.length }
+
+// Lacks is how many more pages the sequence needs to hold so many tokens. It is
+// negative if there are more than enough.
+func (s *Sequence) Lacks(length int) int { return PagesFor(length) - len(s.path) }
+
+// Resume skips to the end of the longest prefix of tokens that the cache holds, if
+// that is further than the sequence is. It returns how many tokens it skipped.
+func (s *Sequence) Resume(tokens []int32) int {
+	c := s.cache
+	if c.layout.Bidirectional {
+		return 0
+	}
+	m := c.search(&c.root, tokens, 0)
+	if m.seen > m.length {
+		s.Checkpoint(m.seen) // two texts part here, so a third may
+	}
+	skipped := m.length - s.length
+	if skipped <= 0 {
+		return 0
+	}
+	next := Sequence{cache: c, length: m.length, firstPages: make([]int, len(c.windows)), checkpoints: s.checkpoints}
+	for n := m.last; n != &c.root; n = n.parent {
+		n.page.retain()
+		next.path = append(next.path, n)
+	}
+	slices.Reverse(next.path)
+	for i, w := range c.layout.Windows {
+		next.firstPages[i] = w.firstPage(m.length)
+		for _, n := range next.path[next.firstPages[i]:] {
+			n.windows[i].retain()
+		}
+	}
+	_, after := next.locate(m.length)
+	if m.last.truncate(after); c.layout.Slots > 0 {
+		next.state = m.last.snapshots[after]
+		next.state.retain()
+	}
+	s.Release()
+	*s = next
+	return skipped
+}
+
+// locate returns the node in which a prefix ends, and how many of its tokens the prefix has.
+func (s *Sequence) locate(length int) (*node, int) {
+	return s.path[(length-1)/graph.PageSize], (length-1)%graph.PageSize + 1
+}
+
+// Checkpoint says that another text is likely to share about so many leading tokens.
+// State that cannot be cut back is then kept for the last whole page of them.
+func (s *Sequence) Checkpoint(length int) {
+	if length -= length % graph.PageSize; length > 0 && !slices.Contains(s.checkpoints, length) {
+		s.checkpoints = append(s.checkpoints, length)
+	}
+}
+
+// MaxDrafts is the most draft tokens that Reserve can take now. If it is negative,
+// the sequence must wait for the next run.
+func (s *Sequence) MaxDrafts() int {
+	switch {
+	case s.cache.layout.Slots == 0:
+		return math.MaxInt
+	case s.ownsState():
+		return s.cache.slots.available()
+	}
+	return s.cache.slots.available() - 1
+}
+
+// ownsState reports whether the recurrent state may be changed in place, as a snapshot may not.
+func (s *Sequence) ownsState() bool { return s.state != nil && s.state.evicted == nil }
+
+// Placement says where some rows of a run read and write their state.
+type Placement struct {
+	Position int       // of the first row
+	Pages    []int32   // see graph.Attention
+	Windows  [][]int32 // the same for each window; pages before it are 0
+	// Loads and Stores have a slot of recurrent state for each row, if there is such state.
+	Loads, Stores []int32
+}
+
+// Reserve adds tokens to the sequence, and then rows for draft tokens, which count
+// only once Commit has accepted them. The pages that it lacks must be available.
+func (s *Sequence) Reserve(tokens []int32, drafts int) Placement {
+	c, p := s.cache, Placement{Position: s.length}
+	end := s.length + len(tokens) + drafts
+	for s.Lacks(end) > 0 {
+		parent := &c.root
+		if len(s.path) > 0 {
+			parent = s.path[len(s.path)-1]
+		}
+		s.path = append(s.path, c.grow(parent))
+	}
+	used := s.path[:PagesFor(end)]
+	p.Pages = make([]int32, len(used))
+	for i, n := range used {
+		p.Pages[i] = n.page.index
+	}
+	s.record(tokens)
+	for i := range c.windows {
+		p.Windows = append(p.Windows, s.slideWindow(i, used))
+	}
+	if c.layout.Slots > 0 {
+		p.Loads, p.Stores = s.placeStates(len(tokens), drafts)
+	}
+	return p
+}
+
+func (s *Sequence) record(tokens []int32) {
+	for _, id := range tokens {
+		n := s.path[s.length/graph.PageSize]
+		n.tokens = append(n.tokens, id)
+		s.length++
+	}
+}
+
+// slideWindow lists a window's pages for a run, and gives up those that no later run will read.
+func (s *Sequence) slideWindow(i int, used []*node) []int32 {
+	w, table := s.cache.layout.Windows[i], make([]int32, len(used))
+	for page := s.firstPages[i]; page < len(used); page++ {
+		table[page] = used[page].windows[i].index
+	}
+	for ; s.firstPages[i] < w.firstPage(s.length); s.firstPages[i]++ {
+		page := s.firstPages[i]
+		b := used[page].windows[i]
+		b.keep = b.keep || slices.ContainsFunc(s.checkpoints, func(length int) bool { return w.firstPage(length) <= page && page < PagesFor(length) })
+		s.cache.retire(b)
+	}
+	return table
+}
+
+// placeStates chooses the slots for the rows of the last so many tokens, and of the drafts after them.
+func (s *Sequence) placeStates(tokens, drafts int) (loads, stores []int32) {
+	c, start := s.cache, s.length-tokens
+	loads, stores = slices.Repeat([]int32{graph.LoadPrevious}, tokens+drafts), slices.Repeat([]int32{graph.StoreNone}, tokens+drafts)
+	if loads[0] = graph.LoadZeros; s.state != nil {
+		loads[0] = s.state.index
+	}
+	if !s.ownsState() {
+		if s.state != nil {
+			c.retire(s.state)
+		}
+		s.state = c.slots.take()
+	}
+	stores[tokens-1] = s.state.index
+	for i := range drafts {
+		s.draftStates = append(s.draftStates, c.slots.take())
+		stores[tokens+i] = s.draftStates[i].index
+	}
+	for _, length := range s.checkpoints {
+		if length <= start || length > s.length || length < s.length && c.slots.available() == 0 {
+			continue
+		}
+		b := s.state
+		if length < s.length {
+			b = c.slots.take()
+			stores[length-start-1] = b.index
+			c.retire(b)
+		}
+		n, after := s.locate(length)
+		n.addSnapshot(after, b)
+	}
+	return loads, stores
+}
+
+// Commit accepts the leading draft tokens of the last Reserve, and undoes the others.
+func (s *Sequence) Commit(accepted []int32) {
+	s.record(accepted)
+	for i, b := range s.draftStates {
+		if i == len(accepted)-1 {
+			s.state, b = b, s.state
+		}
+		b.release()
+	}
+	s.draftStates = s.draftStates[:0]
+}
+
+// Release leaves the sequence's state to the cache, and makes it empty.
+func (s *Sequence) Release() {
+	if s.Commit(nil); s.ownsState() {
+		n, after := s.locate(s.length)
+		n.addSnapshot(after, s.state)
+	}
+	if s.state != nil {
+		s.state.release()
+	}
+	for i, first := range s.firstPages {
+		for _, n := range s.path[first:] {
+			n.windows[i].keep = true
+			n.windows[i].release()
+		}
+		s.firstPages[i] = 0
+	}
+	for _, n := range slices.Backward(s.path) {
+		if n.page.release(); n.page.users == 0 && (len(n.tokens) == 0 || s.cache.layout.Bidirectional) {
+			n.page.evict()
+		}
+	}
+	s.length, s.path, s.state = 0, nil, nil
+}
