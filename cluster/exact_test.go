@@ -12,9 +12,9 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/llm/arch"
-	"github.com/weft/weft/internal/llm/generate"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/schedule"
 	"github.com/weft/weft/internal/llm/synth"
 )
 
@@ -31,18 +31,22 @@ func TestTokensAndLogitsAreIdenticalOnAnyWorkersAndThreads(t *testing.T) {
 	if err := spec.WriteFile(path); err != nil {
 		t.Fatal(err)
 	}
-	m := must(model.Open(path, model.Options{}))
+	m := must(models.Open(path, models.Options{}))
 	defer m.Close()
-	network := must(arch.Build(m, arch.Limits{Context: 128, Batch: 8}))
+	network := must(m.Build(nn.Limits{Context: 128, Batch: 8}))
 	prompt := []int32{5, 80, 33, 101, 7, 64, 90, 12, 45, 70, 71}
 	var wantTokens []int32
 	var wantLogits []float32
 	for _, shape := range []struct{ workers, threads int }{{1, 1}, {1, 3}, {2, 2}, {3, 1}, {8, 1}} {
 		p := must(join(t, startWorkers(t, shape.workers, shape.threads)...).Compile(t.Context(), network.Graph))
-		engine := generate.NewEngine(p, network, must(m.Tokenizer()), generate.EngineOptions{})
-		tokens := must(engine.Generate(t.Context(), prompt, generate.Options{MaxTokens: 24})).Tokens
+		engine := schedule.NewEngine(p, network, schedule.Options{})
+		var tokens []int32
+		stream := must(engine.Submit(t.Context(), schedule.Request{Prompt: prompt, MaxTokens: 24}))[0]
+		for token, ok := stream.Next(); ok; token, ok = stream.Next() {
+			tokens = append(tokens, token.ID)
+		}
+		logits := must(engine.Compute(t.Context(), schedule.Request{Task: schedule.Logits, Prompt: slices.Concat(prompt, tokens)}))[0].Values
 		engine.Close()
-		logits := must(generate.NewSession(p, network).Logits(t.Context(), slices.Concat(prompt, tokens)))
 		if wantTokens == nil {
 			wantTokens, wantLogits = tokens, logits
 		}

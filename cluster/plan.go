@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
@@ -12,9 +13,15 @@ import (
 	"github.com/weft/weft/split"
 )
 
-// Plan returns the plan that Compile would make now, and loads nothing.
+// Plan returns the plan that Compile would make now, and loads nothing. If no
+// worker is left, it waits for one as Compile does.
 func (c *Cluster) Plan(ctx context.Context, g *graph.Graph) (*split.Plan, error) {
 	table, err := c.survey(ctx)
+	for deadline := c.waitDeadline(); err == nil && len(table.devices) == 0 && time.Now().Before(deadline); {
+		if err = sleep(ctx, rosterRefresh); err == nil {
+			table, err = c.survey(ctx)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}

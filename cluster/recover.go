@@ -117,10 +117,13 @@ func (p *Program) makeWay(ctx context.Context, cause error, attempts int) error 
 	return sleep(ctx, rand.N(time.Duration(attempts+1)*rosterRefresh))
 }
 
+// waitDeadline is when a wait for workers that begins now ends. It is never at once,
+// since a worker that was only stalled, or whose device was reset, is soon back.
+func (c *Cluster) waitDeadline() time.Time { return time.Now().Add(max(c.cfg.Wait, 4*rosterRefresh)) }
+
 func (p *Program) deployOnce(ctx context.Context, loss error) error {
 	c := p.cluster
-	// A worker that was only stalled, or whose device was reset, is back at once.
-	deadline := time.Now().Add(max(c.cfg.Wait, 4*rosterRefresh))
+	deadline := c.waitDeadline()
 	for told := false; ; told = true {
 		err := p.planAndLoad(ctx)
 		failure, planless := errors.AsType[*planError](err)

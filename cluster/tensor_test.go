@@ -16,9 +16,9 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/llm/arch"
-	"github.com/weft/weft/internal/llm/generate"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/schedule"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/split"
 )
@@ -28,25 +28,28 @@ var (
 	someTokens = []int32{5, 80, 333, 101, 7, 464, 90, 12, 245, 70, 511}
 )
 
-func synthNetwork(t *testing.T, spec synth.Spec) *arch.Network {
+func synthNetwork(t *testing.T, spec synth.Spec) *nn.Network {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "model.gguf")
 	if err := spec.WriteFile(path); err != nil {
 		t.Fatal(err)
 	}
-	m := must(model.Open(path, model.Options{}))
+	m := must(models.Open(path, models.Options{}))
 	t.Cleanup(func() { _ = m.Close() })
-	return must(arch.Build(m, arch.Limits{Context: 128, Batch: 8, Score: true}))
+	return must(m.Build(nn.Limits{Context: 128, Batch: 8, Score: true}))
 }
 
 // scores is the logits after someTokens, and then the log-probability of each.
-func scores(t *testing.T, p *cluster.Program, network *arch.Network) []float32 {
+func scores(t *testing.T, p *cluster.Program, network *nn.Network) []float32 {
 	t.Helper()
-	session := generate.NewSession(p, network)
-	return slices.Concat(must(session.Logits(t.Context(), someTokens)), must(session.LogProbs(t.Context(), someTokens, 1)))
+	engine := schedule.NewEngine(p, network, schedule.Options{Queue: 1})
+	defer engine.Close()
+	results := must(engine.Compute(t.Context(),
+		schedule.Request{Task: schedule.Logits, Prompt: someTokens}, schedule.Request{Task: schedule.Score, Prompt: someTokens, ScoreFrom: 1}))
+	return slices.Concat(results[0].Values, results[1].Values)
 }
 
-func scoresAlone(t *testing.T, network *arch.Network) []float32 {
+func scoresAlone(t *testing.T, network *nn.Network) []float32 {
 	t.Helper()
 	p := must(join(t, startWorker(t, 0, 1, nil)).Compile(t.Context(), network.Graph))
 	defer p.Close()
@@ -127,7 +130,7 @@ func steeredHead() *graph.Graph {
 	}
 	table := b.Constant("table", graph.Floats(weights, 4, headTokens))
 	logits := b.MatMul(table, table.GetRows(b.Input("tokens", graph.I32, 2))).Steer(graph.Steering{
-		Masks: b.Input("masks", graph.I32, graph.Dim(arch.MaskWords(headTokens)), 1), MaskOfRow: b.Input("mask of row", graph.I32, 2),
+		Masks: b.Input("masks", graph.I32, graph.Dim((headTokens+31)/32), 1), MaskOfRow: b.Input("mask of row", graph.I32, 2),
 		Places: b.Input("places", graph.I32, 2, 2), Changes: b.Input("changes", graph.F32, 2, 2),
 	})
 	best := logits.TopK(40)
@@ -147,7 +150,7 @@ func TestSharedLogitsAreSteeredAndRankedExactlyWhereTheyAre(t *testing.T) {
 	p := must(joinWith(t, byTensors, startWorkers(t, 3, 1)...).Compile(t.Context(), g))
 	defer p.Close()
 	// The mask leaves two of the three workers with nothing but −∞.
-	mask := make([]int32, arch.MaskWords(headTokens))
+	mask := make([]int32, (headTokens+31)/32)
 	mask[len(mask)-2] = 0x0f0f
 	inputs := cluster.Inputs{
 		"tokens": graph.Ints([]int32{3, 699}), "masks": graph.Ints(mask), "mask of row": graph.Ints([]int32{-1, 0}),

@@ -15,11 +15,15 @@
 //	CONFORMANCE_VOCABS  the models folder of llama.cpp's source, with ggml-vocab-*.gguf
 //	LLAMA_BIN           a folder with llama-quantize, llama-perplexity, llama-tokenize
 //	                    and llama-server
+//	LLAMA_CONVERT       the path of llama.cpp's convert_hf_to_gguf.py
 //	RPC_SERVER_V4       an rpc-server built on ggml 0.12.0
 //	RPC_SERVER_V5       the same on ggml 0.21.0
 //	BACKEND_OPS_V4      test-backend-ops of ggml 0.12.0, built with -DGGML_RPC=ON
 //	                    and shared libraries
 //	BACKEND_OPS_V5      the same of ggml 0.21.0
+//
+// The models to compare with transformers are listed in families/. Set
+// CONFORMANCE_REFERENCES to a folder to keep what transformers computed between runs.
 //
 // BenchmarkGateway runs the model in BENCH_GGUF, with the llama-bench and the
 // rpc-server in LLAMA_BIN.

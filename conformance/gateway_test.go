@@ -121,7 +121,7 @@ func TestEachArchitectureRunsThroughTheGateway(t *testing.T) {
 		"q8_0_cache":     "--flash-attn on -ctk q8_0 -ctv q8_0",
 		"partly_local":   "--flash-attn off --override-tensor ffn_up=CPU",
 	}
-	for _, name := range synth.Decoders() {
+	for _, name := range ggmlFamilies {
 		spec := synth.Tiny(name)
 		if spec.HeadDim < 32 { // a block of the q8_0 cache
 			spec.HeadDim, spec.Width = 32, 32*spec.Heads

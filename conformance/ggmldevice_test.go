@@ -110,7 +110,7 @@ func TestTheRealModelKeepsItsPerplexityOnAnRPCServerAndACPU(t *testing.T) {
 // the right logits repeat the CPU's greedy tokens.
 func TestEachArchitectureRunsOnAnRPCServerAlone(t *testing.T) {
 	foreign, plain := offering(t, "foreign", newRPCServer(t, ggml.V4).device()), offering(t, "plain", "cpu")
-	for _, name := range synth.Decoders() {
+	for _, name := range ggmlFamilies {
 		t.Run(name, func(t *testing.T) {
 			args := greedy(randomGGUF(t, synth.Tiny(name), nil), 8)
 			got, want := coordinator[answer](t, slices.Concat(args, across(foreign))...), coordinator[answer](t, slices.Concat(args, across(plain))...)

@@ -13,10 +13,8 @@ import (
 	"testing"
 
 	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/llm/arch"
-	"github.com/weft/weft/internal/llm/embed"
-	"github.com/weft/weft/internal/llm/generate"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/modelfile"
+	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
@@ -64,12 +62,11 @@ func TestEachGGUFArchitectureAgreesWithLlamaCpp(t *testing.T) {
 func compareWithLlamaCpp(t *testing.T, path, text string, context int) {
 	t.Helper()
 	tokens, rows := llamaLogits(t, path, text, context)
-	program, network, tok := open(t, path, arch.Limits{Context: context})
-	tokens[0] = tok.Encode("", tokenizer.Options{AddSpecial: true})[0] // as llama-perplexity does
-	session := generate.NewSession(program, network)
+	r := open(t, path, nn.Limits{Context: context}, nil)
+	tokens[0] = r.Tokenizer.Encode("", tokenizer.Options{AddSpecial: true})[0] // as llama-perplexity does
 	worst := 0.0
 	for i, want := range rows {
-		got, err := session.Logits(t.Context(), tokens[:context/2+i+1])
+		got, err := r.Logits(t.Context(), tokens[:context/2+i+1])
 		must(t, err)
 		best := slices.Max(got)
 		for j := range got {
@@ -114,20 +111,18 @@ func llamaLogits(t *testing.T, path, text string, context int) (tokens []int32, 
 }
 
 func TestABERTGGUFAgreesWithLlamaCpp(t *testing.T) {
-	for name, pooling := range map[string]model.Pooling{"mean": model.MeanPooling, "cls": model.FirstPooling} {
+	for name, pooling := range map[string]modelfile.Pooling{"mean": modelfile.MeanPooling, "cls": modelfile.FirstPooling} {
 		t.Run(name, func(t *testing.T) {
 			spec := synth.Tiny("bert")
 			spec.Pooling = pooling
 			path := randomGGUF(t, spec, nil)
 			texts := []string{"tea", "The rain, in 2 ways: thin & thick!", string(bytes.Repeat([]byte("a long note on heat "), 12))}
-			program, network, tok := open(t, path, arch.Limits{})
+			r := open(t, path, nn.Limits{}, nil)
 			var ids [][]int32
 			for _, text := range texts {
-				ids = append(ids, tok.Encode(text, tokenizer.Options{AddSpecial: true}))
+				ids = append(ids, r.Tokenizer.Encode(text, tokenizer.Options{AddSpecial: true}))
 			}
-			embedder, err := embed.New(program, network)
-			must(t, err)
-			got, err := embedder.Embed(t.Context(), ids)
+			got, err := r.Embed(t.Context(), ids)
 			must(t, err)
 			compareVectors(t, got, llamaEmbeddings(t, path, texts))
 		})

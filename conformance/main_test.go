@@ -32,6 +32,7 @@ var supplies = map[string]string{
 	"CONFORMANCE_GGUF":   "an F16 GGUF of " + smolLM2 + ", made by llama.cpp's convert_hf_to_gguf.py --outtype f16",
 	"CONFORMANCE_VOCABS": "the models folder of llama.cpp's source, which has the files ggml-vocab-*.gguf",
 	"LLAMA_BIN":          "a folder with llama.cpp's llama-quantize, llama-perplexity, llama-tokenize and llama-server (conda-forge's llama.cpp will do)",
+	"LLAMA_CONVERT":      "the path of llama.cpp's convert_hf_to_gguf.py",
 }
 
 // supplied returns a variable's value. A missing tool fails the test, since a skip would look like agreement.

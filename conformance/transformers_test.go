@@ -3,33 +3,53 @@
 package conformance
 
 import (
+	"cmp"
 	"encoding/json"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
 
-	"github.com/weft/weft/devices"
-	"github.com/weft/weft/devices/cpu"
-	"github.com/weft/weft/internal/llm/arch"
-	"github.com/weft/weft/internal/llm/embed"
-	"github.com/weft/weft/internal/llm/generate"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/cluster"
+	"github.com/weft/weft/internal/gguf/tensorfile"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/tokenizer"
 	"github.com/weft/weft/internal/npy"
+	"github.com/weft/weft/split"
 )
 
 const smolLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-// models are hub names, and the small random models that reference.py knows.
-var models = []string{
-	smolLM2, "openai-community/gpt2", "qwen2", "qwen3", "mistral", "llama3", "yarn",
-	"qwen3moe", "qwen3moe-fused", "mixtral", "mixtral-fused", "gemma3", "gemma3-vision", "phi3-short", "phi3-long",
+// A modelCase is an entry of a file in families/; reference.py says what its keys mean.
+type modelCase struct {
+	family, name string
+	Hub          string `json:"hub"`
+	Embeds       string `json:"embeds"`
+	Convert      bool   `json:"convert"`
 }
 
-var embedders = []string{"sentence-transformers/all-MiniLM-L6-v2", "bert-cls"}
+// eachCase runs a test on the cases that embed, or on those that do not, as FAMILY/NAME.
+func eachCase(t *testing.T, embedders bool, test func(t *testing.T, c modelCase, ref reference)) {
+	paths, err := filepath.Glob("families/*.json")
+	must(t, err)
+	for _, path := range paths {
+		var cases map[string]modelCase
+		must(t, tensorfile.ReadJSON(path, &cases))
+		for _, name := range slices.Sorted(maps.Keys(cases)) {
+			c := cases[name]
+			if c.family, c.name = strings.TrimSuffix(filepath.Base(path), ".json"), name; (c.Embeds != "") == embedders {
+				t.Run(c.family+"/"+name, func(t *testing.T) { test(t, c, loadReference(t, c.family, name)) })
+			}
+		}
+	}
+}
 
 // tolerance bounds the worst error of a logit, as a share of the standard
 // deviation of its row. It leaves room for weft's F16 attention cache.
@@ -52,14 +72,14 @@ type reference struct {
 	values []float32 // logits or vectors
 }
 
-func loadReference(t *testing.T, name string) (ref reference) {
+// loadReference runs transformers, unless the folder CONFORMANCE_REFERENCES has its results already.
+func loadReference(t *testing.T, family, name string) (ref reference) {
 	t.Helper()
-	root, all := filepath.Join(scratch, "references"), slices.Concat(models, embedders)
-	if _, err := os.Stat(root); err != nil {
-		_, _, err := run(t.Context(), supplied(t, "CONFORMANCE_PYTHON"), append([]string{"reference.py", root}, all...)...)
+	dir := filepath.Join(cmp.Or(os.Getenv("CONFORMANCE_REFERENCES"), scratch), family, name)
+	if _, err := os.Stat(filepath.Join(dir, "reference.json")); err != nil {
+		_, _, err := run(t.Context(), supplied(t, "CONFORMANCE_PYTHON"), "reference.py", dir, family, name)
 		must(t, err)
 	}
-	dir := filepath.Join(root, strconv.Itoa(slices.Index(all, name)))
 	text, err := os.ReadFile(filepath.Join(dir, "reference.json"))
 	must(t, err)
 	must(t, json.Unmarshal(text, &ref))
@@ -70,29 +90,55 @@ func loadReference(t *testing.T, name string) (ref reference) {
 }
 
 func TestLogitsAgreeWithTransformers(t *testing.T) {
-	for _, name := range models {
-		t.Run(name, func(t *testing.T) {
-			ref := loadReference(t, name)
-			compareLogits(t, ref.Folder, ref)
-		})
-	}
+	eachCase(t, false, func(t *testing.T, c modelCase, ref reference) {
+		limits := nn.Limits{Context: referenceContext}
+		alone := open(t, ref.Folder, limits, nil)
+		if unknown := alone.Model.UnknownSettings(); len(unknown) > 0 {
+			t.Errorf("its family neither uses, refuses nor knows to be harmless the settings %v", unknown)
+		}
+		want := compareLogits(t, alone, ref)
+		if !slices.Equal(compareLogits(t, open(t, ref.Folder, limits, threeWorkers(t, split.Layers)), ref), want) {
+			t.Error("three workers by layers give other bits than one")
+		}
+		shared := open(t, ref.Folder, limits, threeWorkers(t, split.Tensor))
+		if compareLogits(t, shared, ref); shared.Program.Plan().Parallel != split.Tensor {
+			t.Error("its tensors were not shared")
+		}
+		if c.Convert {
+			converted := open(t, convert(t, ref.Folder), limits, nil)
+			if compareLogits(t, converted, ref); len(converted.Model.UnknownSettings()) > 0 {
+				t.Errorf("its family does not know the GGUF keys %v", converted.Model.UnknownSettings())
+			}
+		}
+	})
 	t.Run("F16 GGUF", func(t *testing.T) {
-		compareLogits(t, supplied(t, "CONFORMANCE_GGUF"), loadReference(t, smolLM2))
+		compareLogits(t, open(t, supplied(t, "CONFORMANCE_GGUF"), nn.Limits{Context: referenceContext}, nil), loadReference(t, "llama", "smollm2"))
 	})
 }
 
-func compareLogits(t *testing.T, path string, ref reference) {
+// convert returns a folder as llama.cpp's converter writes it, in F32.
+func convert(t *testing.T, folder string) string {
 	t.Helper()
-	program, network, tok := open(t, path, arch.Limits{Context: referenceContext})
-	session := generate.NewSession(program, network)
-	if ids := tok.Encode(ref.Prompt, tokenizer.Options{AddSpecial: true}); !slices.Equal(ids, ref.PromptIDs) {
+	path := folder + ".gguf"
+	if _, err := os.Stat(path); err != nil {
+		_, _, err := run(t.Context(), supplied(t, "CONFORMANCE_PYTHON"), supplied(t, "LLAMA_CONVERT"), folder, "--outtype", "f32", "--outfile", path)
+		must(t, err)
+	}
+	return path
+}
+
+// compareLogits returns the last logits that it compared.
+func compareLogits(t *testing.T, r *runner.Runner, ref reference) (got []float32) {
+	t.Helper()
+	if ids := r.Tokenizer.Encode(ref.Prompt, tokenizer.Options{AddSpecial: true}); !slices.Equal(ids, ref.PromptIDs) {
 		t.Errorf("the prompt's tokens are\n%v\nand transformers has\n%v", ids, ref.PromptIDs)
 	}
 	all, worst := len(ref.PromptIDs), 0.0
 	vocab := len(ref.values) / all
-	// The session computes only what is new, so these lengths mix batches with single steps.
+	// The runner computes only what is new, so these lengths mix batches with single steps.
 	for _, length := range []int{1, 2, 9, 10, 40, 41, all - 3, all - 2, all - 1, all} {
-		got, err := session.Logits(t.Context(), ref.PromptIDs[:length])
+		var err error
+		got, err = r.Logits(t.Context(), ref.PromptIDs[:length])
 		must(t, err)
 		if len(got) != vocab {
 			t.Fatalf("%d logits, and transformers has %d", len(got), vocab)
@@ -103,6 +149,7 @@ func compareLogits(t *testing.T, path string, ref reference) {
 		}
 	}
 	t.Logf("worst error: %.2g standard deviations", worst)
+	return got
 }
 
 func relativeError(got, want []float32) float64 {
@@ -115,55 +162,54 @@ func relativeError(got, want []float32) float64 {
 	return worst / math.Sqrt(squares/float64(len(want))-mean*mean)
 }
 
-// open loads a model on this process's CPU.
-func open(t *testing.T, path string, limits arch.Limits) (*devices.Loaded, *arch.Network, *tokenizer.Tokenizer) {
+func threeWorkers(t *testing.T, way split.Parallel) *cluster.Cluster {
 	t.Helper()
-	m, err := model.Open(path, model.Options{})
+	c, err := cluster.Join(t.Context(), cluster.Config{Local: cluster.LocalWorkers{Count: 3, Threads: 1}, Parallel: way, Timeout: time.Minute})
 	must(t, err)
-	t.Cleanup(func() { m.Close() })
-	tok, err := m.Tokenizer()
+	t.Cleanup(func() { c.Close() })
+	return c
+}
+
+// open loads a model on a cluster or, if that is nil, on this process's CPU.
+func open(t *testing.T, path string, limits nn.Limits, c *cluster.Cluster) *runner.Runner {
+	t.Helper()
+	m, err := models.Open(path, models.Options{})
 	must(t, err)
-	network, err := arch.Build(m, limits)
+	r, err := runner.New(m, runner.Options{Limits: limits})
 	must(t, err)
-	device, err := cpu.New(cpu.Options{})
-	must(t, err)
-	t.Cleanup(func() { device.Close() })
-	program, err := devices.Load(device, network.Graph)
-	must(t, err)
-	t.Cleanup(program.Free)
-	return program, network, tok
+	t.Cleanup(r.Close)
+	if c == nil {
+		must(t, r.LoadHere(t.Context()))
+	} else {
+		must(t, r.Load(t.Context(), c))
+	}
+	return r
 }
 
 func TestGreedyTextEqualsTransformers(t *testing.T) {
-	for _, name := range models {
-		t.Run(name, func(t *testing.T) {
-			ref := loadReference(t, name)
-			got := coordinator[answer](t, "run", ref.Prompt, "--model", ref.Folder, "--local", "2",
-				"--context", strconv.Itoa(referenceContext), "--raw", "--temperature", "0", "--max-tokens", strconv.Itoa(len(ref.GreedyIDs)))
-			if !slices.Equal(got.Tokens, ref.GreedyIDs) || got.Text != ref.GreedyText {
-				t.Errorf("weft:         %q %v\ntransformers: %q %v", got.Text, got.Tokens, ref.GreedyText, ref.GreedyIDs)
-			}
-		})
-	}
+	eachCase(t, false, func(t *testing.T, _ modelCase, ref reference) {
+		got := coordinator[answer](t, "run", ref.Prompt, "--model", ref.Folder, "--local", "2", "--worker-timeout", "1m",
+			"--context", strconv.Itoa(referenceContext), "--raw", "--temperature", "0", "--max-tokens", strconv.Itoa(len(ref.GreedyIDs)))
+		if !slices.Equal(got.Tokens, ref.GreedyIDs) || got.Text != ref.GreedyText {
+			t.Errorf("weft:         %q %v\ntransformers: %q %v", got.Text, got.Tokens, ref.GreedyText, ref.GreedyIDs)
+		}
+	})
 }
 
 func TestEmbeddingsAgreeWithTransformers(t *testing.T) {
-	for _, name := range embedders {
-		t.Run(name, func(t *testing.T) {
-			ref := loadReference(t, name)
-			program, network, tok := open(t, ref.Folder, arch.Limits{})
+	eachCase(t, true, func(t *testing.T, _ modelCase, ref reference) {
+		for _, c := range []*cluster.Cluster{nil, threeWorkers(t, split.Layers)} {
+			r := open(t, ref.Folder, nn.Limits{}, c)
 			for i, text := range ref.Texts {
-				if ids := tok.Encode(text, tokenizer.Options{AddSpecial: true}); !slices.Equal(ids, ref.TextIDs[i]) {
+				if ids := r.Tokenizer.Encode(text, tokenizer.Options{AddSpecial: true}); !slices.Equal(ids, ref.TextIDs[i]) {
 					t.Errorf("the tokens of %q are\n%v\nand transformers has\n%v", text, ids, ref.TextIDs[i])
 				}
 			}
-			embedder, err := embed.New(program, network)
+			got, err := r.Embed(t.Context(), ref.TextIDs)
 			must(t, err)
-			got, err := embedder.Embed(t.Context(), ref.TextIDs)
-			must(t, err)
-			compareVectors(t, got, slices.Collect(slices.Chunk(ref.values, network.Dimensions)))
-		})
-	}
+			compareVectors(t, got, slices.Collect(slices.Chunk(ref.values, r.Network.Dimensions)))
+		}
+	})
 }
 
 func compareVectors(t *testing.T, got, want [][]float32) {

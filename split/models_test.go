@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/llm/arch"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/split"
 )
@@ -33,12 +33,12 @@ func shaped(t testing.TB, preset string, layers int64) *graph.Graph {
 	if err := spec.WriteHollow(path); err != nil {
 		t.Fatal(err)
 	}
-	m, err := model.Open(path, model.Options{})
+	m, err := models.Open(path, models.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = m.Close() })
-	network, err := arch.Build(m, arch.Limits{Steer: true})
+	network, err := m.Build(nn.Limits{Steer: true})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -17,10 +17,9 @@ import (
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/devices/cuda"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/llm/arch"
-	"github.com/weft/weft/internal/llm/embed"
-	"github.com/weft/weft/internal/llm/generate"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/schedule"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/worker"
 	"github.com/weft/weft/rpc"
@@ -94,16 +93,16 @@ func (t trial) run(ctx context.Context, path string) (float64, error) {
 	spec := synth.Tiny(t.arch)
 	spec.Mix, spec.Width, spec.FeedForward, spec.HeadDim = t.mix, 256, 512, 64
 	// With a gain, the queries' rotation has no name that a pin could match.
-	spec.Rope.Gain = min(spec.Rope.Gain, 1)
+	spec.Shape = spec.With(func(_ models.Shape, k models.Keys) { k.Float("rope.scaling.attn_factor", 1) })
 	if err := spec.WriteFile(path); err != nil {
 		return 0, err
 	}
-	m, err := model.Open(path, model.Options{})
+	m, err := models.Open(path, models.Options{})
 	if err != nil {
 		return 0, err
 	}
 	defer m.Close()
-	network, err := arch.Build(m, arch.Limits{Context: 128, Batch: 64, CacheType: t.cache})
+	network, err := m.Build(nn.Limits{Context: 128, Batch: 64, CacheType: t.cache})
 	if err != nil {
 		return 0, err
 	}
@@ -130,46 +129,36 @@ func distance(got, want []float32) float64 {
 	return difference / length
 }
 
-// vectors embeds texts of several lengths at once, and then a short one alone.
-func vectors(ctx context.Context, program embed.Program, network *arch.Network) ([][]float32, error) {
-	embedder, err := embed.New(program, network)
-	if err != nil {
-		return nil, err
-	}
-	tokens := make([]int32, promptTokens)
+// logits reads a prompt, and then a few tokens one by one. A model that predicts nothing
+// gives the vectors of texts of several lengths at once, and then of a short one alone.
+func logits(ctx context.Context, program schedule.Program, network *nn.Network) (values [][]float32, err error) {
+	tokens := make([]int32, promptTokens+decodeSteps)
 	for i := range tokens {
 		tokens[i] = int32(i * 37 % 256)
 	}
-	together, err := embedder.Embed(ctx, [][]int32{tokens[:3], tokens, tokens[50:]})
-	if err != nil {
-		return nil, err
-	}
-	alone, err := embedder.Embed(ctx, [][]int32{tokens[9:20]})
-	return append(together, alone...), err
-}
-
-// logits reads a prompt, and then a few tokens one by one. A model that predicts nothing gives its vectors.
-func logits(ctx context.Context, program generate.Program, network *arch.Network) ([][]float32, error) {
-	if network.Embeds() {
-		return vectors(ctx, program, network)
-	}
-	session := generate.NewSession(program, network)
-	var tokens []int32
-	var steps [][]float32
-	for i := range int32(promptTokens + decodeSteps) {
-		if tokens = append(tokens, i*37%256); len(tokens) < promptTokens {
-			continue
+	var calls [][]schedule.Request
+	if embed := func(text []int32) schedule.Request { return schedule.Request{Task: schedule.Embed, Prompt: text} }; network.Embeds() {
+		calls = [][]schedule.Request{{embed(tokens[:3]), embed(tokens[:promptTokens]), embed(tokens[50:promptTokens])}, {embed(tokens[9:20])}}
+	} else {
+		for length := promptTokens; length <= len(tokens); length++ {
+			calls = append(calls, []schedule.Request{{Task: schedule.Logits, Prompt: tokens[:length]}})
 		}
-		step, err := session.Logits(ctx, tokens)
+	}
+	engine := schedule.NewEngine(program, network, schedule.Options{})
+	defer engine.Close()
+	for _, requests := range calls {
+		results, err := engine.Compute(ctx, requests...)
 		if err != nil {
 			return nil, err
 		}
-		steps = append(steps, slices.Clone(step))
+		for _, result := range results {
+			values = append(values, result.Values)
+		}
 	}
-	return steps, nil
+	return values, nil
 }
 
-func onCPU(ctx context.Context, network *arch.Network) ([][]float32, error) {
+func onCPU(ctx context.Context, network *nn.Network) ([][]float32, error) {
 	device, err := cpu.New(cpu.Options{Threads: 1})
 	if err != nil {
 		return nil, err
@@ -183,7 +172,7 @@ func onCPU(ctx context.Context, network *arch.Network) ([][]float32, error) {
 	return logits(ctx, program, network)
 }
 
-func (t trial) onWorkers(ctx context.Context, network *arch.Network) ([][]float32, error) {
+func (t trial) onWorkers(ctx context.Context, network *nn.Network) ([][]float32, error) {
 	config := cluster.Config{Key: rpc.NewKey()}
 	var places []string
 	for i, names := range t.workers {

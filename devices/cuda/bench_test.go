@@ -19,8 +19,9 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/llm/arch"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/cache"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/quant"
 )
@@ -79,16 +80,16 @@ func (w *headerWriter) Write(data []byte) (int, error) {
 }
 
 // shapesOf builds a generated model's graph from a file that is mostly a hole.
-func shapesOf(t testing.TB, spec synth.Spec, limits arch.Limits) *graph.Graph {
+func shapesOf(t testing.TB, spec synth.Spec, limits nn.Limits) *graph.Graph {
 	var header headerWriter
 	if err := spec.Write(&header); !errors.Is(err, io.ErrShortWrite) {
 		check(t, err)
 	}
 	path := filepath.Join(t.TempDir(), "shapes.gguf")
 	check(t, errors.Join(os.WriteFile(path, header.kept, 0o600), os.Truncate(path, 20<<30)))
-	m := must(model.Open(path, model.Options{}))
+	m := must(models.Open(path, models.Options{}))
 	t.Cleanup(func() { m.Close() })
-	return must(arch.Build(m, limits)).Graph
+	return must(m.Build(limits)).Graph
 }
 
 // loadRandom prepares g with one stretch of random blocks repeated through its
@@ -140,11 +141,10 @@ func counting(from, count int) []int32 {
 // feed runs rows tokens of one sequence, and predicts the next.
 func feed(t testing.TB, p *program, position, rows int) {
 	pages := (position+rows-1)/graph.PageSize + 1
-	inputs := feeder{
-		arch.InputTokens: graph.Ints(counting(position, rows)), arch.InputPositions: graph.Ints(counting(position, rows)),
-		arch.InputSequences: graph.Ints(make([]int32, rows)), arch.InputPages: graph.Ints(counting(0, pages), int64(pages), 1),
-		arch.InputPicked: graph.Ints([]int32{int32(rows - 1)}), arch.InputFull: graph.Ints(nil),
-	}
+	var b nn.Batch
+	b.Add(counting(position, rows), cache.Placement{Position: position, Pages: counting(0, pages)})
+	b.Pick(rows-1, nn.PickOptions{})
+	inputs := feeder(b.Inputs(&nn.Network{Graph: p.graph}))
 	check(t, p.Compute(context.Background(), must(p.graph.Bind(inputs)), inputs))
 }
 
@@ -161,7 +161,7 @@ func matrixBytes(g *graph.Graph) (total float64) {
 var mixes = []string{"q8_0", "q4_k_m", "q4_0"}
 
 func load8B(t testing.TB, d *device, mix string) *program {
-	return loadRandom(t, d, shapesOf(t, must(synth.Preset("llama-3.1-8b", mix)), arch.Limits{Batch: 512}))
+	return loadRandom(t, d, shapesOf(t, must(synth.Preset("llama-3.1-8b", mix)), nn.Limits{Batch: 512}))
 }
 
 // Whole runs, from inputs on the host to candidates on the host, at positions 128 to 255.

@@ -30,7 +30,7 @@ func explain(err error) error {
 	case isFatal(err):
 		return fmt.Errorf("%w (%w), with all that it held: if that happens again, look for Xid lines in dmesg", devices.ErrLost, err)
 	case errors.Is(err, cu.OutOfMemory):
-		return fmt.Errorf("%w (%w): see in nvidia-smi what else uses the GPU, lower the context, or add a worker", devices.ErrOutOfMemory, err)
+		return fmt.Errorf("%w (%w): see in nvidia-smi what else uses the GPU, lower a model's context, or add a worker", devices.ErrOutOfMemory, err)
 	}
 	return err
 }

@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/llm/arch"
+	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
 )
 
@@ -21,7 +21,7 @@ func hopper() *device {
 func smallModel(t *testing.T, name string, layers int64) *graph.Graph {
 	spec := synth.Tiny(name)
 	spec.Mix, spec.Layers, spec.HeadDim, spec.Width = "Q8_0", layers, 64, 64*spec.Heads
-	return shapesOf(t, spec, arch.Limits{Context: 128, Batch: 16})
+	return shapesOf(t, spec, nn.Limits{Context: 128, Batch: 16})
 }
 
 func TestALayerTakesFewSteps(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft/weft/internal/llm/arch"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/nn"
 )
 
 func TestTwoWorkersLearnTheStoryAlongTheSameCurveAsOne(t *testing.T) {
@@ -28,7 +28,7 @@ func TestTwoWorkersLearnTheStoryAlongTheSameCurveAsOne(t *testing.T) {
 		t.Errorf("the loss should fall from 5.5 to below 2:\n%s", two)
 	}
 
-	m, err := model.Open(path, model.Options{})
+	m, err := models.Open(path, models.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,7 +36,7 @@ func TestTwoWorkersLearnTheStoryAlongTheSameCurveAsOne(t *testing.T) {
 	if _, err := m.Tokenizer(); err != nil {
 		t.Error(err)
 	}
-	if _, err := arch.Build(m, arch.Limits{}); err != nil {
+	if _, err := m.Build(nn.Limits{}); err != nil {
 		t.Error(err)
 	}
 }

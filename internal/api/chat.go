@@ -8,6 +8,7 @@ import (
 	"github.com/weft/weft/internal/api/openai"
 	"github.com/weft/weft/internal/llm/chat"
 	"github.com/weft/weft/internal/llm/reply"
+	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
@@ -40,8 +41,8 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request) error {
 	d := dialect[openai.ChatChoice]{
 		idPrefix: "chatcmpl-", object: "chat.completion", chunkObject: "chat.completion.chunk", chunk: writer.chunk, whole: writer.whole,
 	}
+	o.prompts = []runner.Prompt{{Tokens: prompt.Tokens, Chat: prompt}}
 	for i := range request.Choices {
-		o.choices = append(o.choices, choice{prompt: prompt.Tokens, constraint: prompt.NewConstraint(), parser: prompt.NewParser(), checker: prompt.NewChecker()})
 		d.opening = append(d.opening, openai.ChatChoice{Index: i, Delta: &openai.Delta{Role: "assistant", Content: new("")}})
 	}
 	return respond(r.Context(), s, w, o, d)
@@ -52,12 +53,12 @@ type chatWriter struct {
 	logProbs  bool
 }
 
-func (c chatWriter) chunk(p piece) openai.ChatChoice {
-	return openai.ChatChoice{Index: p.choice, Delta: new(merge(p.deltas)), LogProbs: c.logProbsOf(p), FinishReason: p.finish}
+func (c chatWriter) chunk(e runner.Event) openai.ChatChoice {
+	return openai.ChatChoice{Index: e.Answer, Delta: new(merge(e.Deltas)), LogProbs: c.logProbsOf(e), FinishReason: finishReasons[e.Finish]}
 }
 
-func (c chatWriter) whole(p piece) openai.ChatChoice {
-	all := merge(p.deltas)
+func (c chatWriter) whole(e runner.Event) openai.ChatChoice {
+	all := merge(e.Deltas)
 	for i := range all.ToolCalls {
 		all.ToolCalls[i].Index = nil
 	}
@@ -65,7 +66,7 @@ func (c chatWriter) whole(p piece) openai.ChatChoice {
 		all.Content = new("")
 	}
 	message := &openai.Reply{Role: "assistant", Content: all.Content, Reasoning: all.Reasoning, ToolCalls: all.ToolCalls}
-	return openai.ChatChoice{Index: p.choice, Message: message, LogProbs: c.logProbsOf(p), FinishReason: p.finish}
+	return openai.ChatChoice{Index: e.Answer, Message: message, LogProbs: c.logProbsOf(e), FinishReason: finishReasons[e.Finish]}
 }
 
 func merge(deltas []reply.Delta) (merged openai.Delta) {
@@ -91,12 +92,12 @@ func merge(deltas []reply.Delta) (merged openai.Delta) {
 	return merged
 }
 
-func (c chatWriter) logProbsOf(p piece) *openai.ChatLogProbs {
+func (c chatWriter) logProbsOf(e runner.Event) *openai.ChatLogProbs {
 	if !c.logProbs {
 		return nil
 	}
-	all := &openai.ChatLogProbs{Content: make([]openai.TokenLogProb, len(p.tokens))}
-	for i, token := range p.tokens {
+	all := &openai.ChatLogProbs{Content: make([]openai.TokenLogProb, len(e.Tokens))}
+	for i, token := range e.Tokens {
 		entry := openai.TokenLogProb{LogProb: c.logProb(token.ID, token.LogProb), Top: make([]openai.LogProb, len(token.Top))}
 		for rank, other := range token.Top {
 			entry.Top[rank] = c.logProb(other.ID, other.LogProb)

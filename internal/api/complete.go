@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/weft/weft/internal/api/openai"
-	"github.com/weft/weft/internal/llm/reply"
+	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
@@ -35,8 +35,8 @@ func (s *server) complete(w http.ResponseWriter, r *http.Request) error {
 		if request.Echo {
 			progress.echo = in.Text
 		}
+		o.prompts = append(o.prompts, runner.Prompt{Tokens: tokens, Continuation: true})
 		for range request.Choices {
-			o.choices = append(o.choices, choice{prompt: tokens, parser: plainText{m.Tokenizer.NewContinuation()}})
 			writer.choices = append(writer.choices, progress)
 		}
 	}
@@ -44,15 +44,6 @@ func (s *server) complete(w http.ResponseWriter, r *http.Request) error {
 		idPrefix: "cmpl-", object: "text_completion", chunkObject: "text_completion", chunk: writer.write, whole: writer.write,
 	})
 }
-
-// plainText is the parser for which everything is the answer.
-type plainText struct{ decoder *tokenizer.Decoder }
-
-func (p plainText) Push(id int32) []reply.Delta { return answer(p.decoder.Push(id)) }
-func (p plainText) Flush() []reply.Delta        { return answer(p.decoder.Flush()) }
-func (plainText) Calls() int                    { return 0 }
-
-func answer(text string) []reply.Delta { return []reply.Delta{{Kind: reply.Answer, Text: text}} }
 
 type textWriter struct {
 	tokenizer *tokenizer.Tokenizer
@@ -65,25 +56,25 @@ type textProgress struct {
 	offset int    // of the next token, in characters from the start of the prompt
 }
 
-func (t *textWriter) write(p piece) openai.TextChoice {
-	progress := &t.choices[p.choice]
+func (t *textWriter) write(e runner.Event) openai.TextChoice {
+	progress := &t.choices[e.Answer]
 	var text strings.Builder
 	text.WriteString(progress.echo)
 	progress.echo = ""
-	for _, d := range p.deltas {
+	for _, d := range e.Deltas {
 		text.WriteString(d.Text)
 	}
-	c := openai.TextChoice{Index: p.choice, Text: text.String(), FinishReason: p.finish}
+	c := openai.TextChoice{Index: e.Answer, Text: text.String(), FinishReason: finishReasons[e.Finish]}
 	if t.logProbs {
-		c.LogProbs = t.logProbsOf(p, progress)
+		c.LogProbs = t.logProbsOf(e, progress)
 	}
 	return c
 }
 
-func (t *textWriter) logProbsOf(p piece, progress *textProgress) *openai.TextLogProbs {
-	n := len(p.tokens)
+func (t *textWriter) logProbsOf(e runner.Event, progress *textProgress) *openai.TextLogProbs {
+	n := len(e.Tokens)
 	all := &openai.TextLogProbs{Tokens: make([]string, n), LogProbs: make([]float32, n), Top: make([]map[string]float32, n), Offsets: make([]int, n)}
-	for i, token := range p.tokens {
+	for i, token := range e.Tokens {
 		text := tokenText(t.tokenizer, token.ID)
 		all.Tokens[i], all.LogProbs[i], all.Offsets[i] = text, writable(token.LogProb), progress.offset
 		all.Top[i] = map[string]float32{}

@@ -21,7 +21,7 @@ func (s *server) embed(w http.ResponseWriter, r *http.Request) error {
 	}
 	defer l.Release()
 	m := l.Model
-	if m.Engine != nil {
+	if !m.Network.Embeds() {
 		return openai.Invalid("model", "%s generates text and makes no embeddings: name an embedding model, which the server is given with another --model", id)
 	}
 	if request.Dimensions > m.Network.Dimensions {

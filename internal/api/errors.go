@@ -7,10 +7,10 @@ import (
 
 	"github.com/weft/weft/internal/api/openai"
 	"github.com/weft/weft/internal/api/pool"
-	"github.com/weft/weft/internal/api/served"
 	"github.com/weft/weft/internal/llm/chat"
-	"github.com/weft/weft/internal/llm/generate"
 	"github.com/weft/weft/internal/llm/reply"
+	"github.com/weft/weft/internal/llm/runner"
+	"github.com/weft/weft/internal/llm/schedule"
 )
 
 // statusHungUp is nginx's status for a client that left. Only the metrics see it.
@@ -26,9 +26,9 @@ func (s *server) explain(ctx context.Context, err error) *openai.Error {
 		return openai.NewError(http.StatusServiceUnavailable, "shutting_down", pool.ErrClosed.Error())
 	case ctx.Err() != nil:
 		return openai.NewError(statusHungUp, "hung_up", "the client hung up")
-	case errors.Is(err, generate.ErrBusy), errors.Is(err, pool.ErrFull):
+	case errors.Is(err, schedule.ErrBusy), errors.Is(err, pool.ErrFull):
 		return openai.NewError(http.StatusTooManyRequests, "queue_full", "every slot is taken and the queue is full: try again shortly")
-	case served.Unavailable(err):
+	case runner.Unavailable(err):
 		return openai.NewError(http.StatusServiceUnavailable, "model_unavailable", err.Error())
 	}
 	if e, ok := errors.AsType[*chat.RequestError](err); ok {

@@ -10,7 +10,8 @@ import (
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/api/pool"
-	"github.com/weft/weft/internal/api/served"
+	"github.com/weft/weft/internal/llm/runner"
+	"github.com/weft/weft/internal/llm/schedule"
 )
 
 const (
@@ -24,7 +25,7 @@ type metrics struct {
 	firstToken *prometheus.HistogramVec
 }
 
-func newMetrics(models *pool.Pool[*served.Model]) *metrics {
+func newMetrics(models *pool.Pool[*runner.Runner]) *metrics {
 	m := &metrics{
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: metricPrefix + "requests_total", Help: "Requests that have ended.",
@@ -51,16 +52,16 @@ func (m *metrics) serve(w http.ResponseWriter, r *http.Request) error {
 }
 
 // modelCollector reads each model's figures at a scrape. An engine's counters start again when its model is loaded again.
-type modelCollector struct{ models *pool.Pool[*served.Model] }
+type modelCollector struct{ models *pool.Pool[*runner.Runner] }
 
 func (c modelCollector) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, out) }
 
 func (c modelCollector) Collect(out chan<- prometheus.Metric) {
 	for _, m := range c.models.Status() {
-		var stats served.Stats
-		var loaded, bytes int64
+		var stats schedule.Stats
+		var loaded, bytes, recoveries int64
 		if m.Loaded {
-			stats, loaded, bytes = m.Instance.Stats(), 1, m.Instance.Bytes()
+			stats, loaded, bytes, recoveries = m.Instance.Stats(), 1, m.Instance.Bytes(), m.Instance.Program.Stats().Recoveries
 		}
 		const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
 		for _, f := range []struct {
@@ -79,10 +80,10 @@ func (c modelCollector) Collect(out chan<- prometheus.Metric) {
 			{"prompt_tokens_total", counter, stats.PromptTokens, "Prompt tokens computed, with replays."},
 			{"cached_tokens_total", counter, stats.CachedTokens, "Prompt tokens found in the cache."},
 			{"generated_tokens_total", counter, stats.GeneratedTokens, "Tokens generated."},
-			{"guessed_tokens_total", counter, stats.Guessed, "Guessed tokens checked."},
-			{"accepted_tokens_total", counter, stats.Accepted, "Guessed tokens that were right."},
-			{"preemptions_total", counter, stats.Preemptions, "Times that a sequence gave its pages to an older one."},
-			{"recoveries_total", counter, stats.Recoveries, "Times that the model moved off a worker."},
+			{"guessed_tokens_total", counter, stats.Drafted, "Draft tokens checked."},
+			{"accepted_tokens_total", counter, stats.Accepted, "Draft tokens that were right."},
+			{"preemptions_total", counter, stats.Preemptions, "Times that a sequence gave up its slot to another."},
+			{"recoveries_total", counter, recoveries, "Times that the model moved off a worker."},
 		} {
 			desc := prometheus.NewDesc(metricPrefix+f.name, f.help, nil, prometheus.Labels{"model": m.Name})
 			out <- prometheus.MustNewConstMetric(desc, f.kind, float64(f.value))

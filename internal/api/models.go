@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft/weft/internal/api/openai"
 	"github.com/weft/weft/internal/api/pool"
+	"github.com/weft/weft/internal/llm/runner"
 )
 
 // find only looks a name up, so that no request can open a file or start a download of its choosing.
@@ -67,4 +68,23 @@ func (s *server) getModel(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return writeJSON(w, http.StatusOK, s.describe(s.Models[at]))
+}
+
+// load puts a model on the cluster.
+func (s *server) load(ctx context.Context, open runner.Opener) (*runner.Runner, error) {
+	files, err := open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	opts := s.Loading
+	opts.Limits.Steer, opts.Queue, opts.Logger = true, s.Queue, s.Logger
+	r, err := runner.New(files, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.Load(ctx, s.Cluster); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
 }

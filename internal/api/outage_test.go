@@ -21,7 +21,7 @@ import (
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/api"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/worker"
 	"github.com/weft/weft/split"
@@ -86,10 +86,10 @@ func version(t *testing.T, seed uint64) []byte {
 }
 
 // serveFiles serves each file, with its index as its id.
-func serveFiles(t *testing.T, s *site, opts model.Options, paths ...string) *rig {
+func serveFiles(t *testing.T, s *site, opts models.Options, paths ...string) *rig {
 	cfg := api.Config{Cluster: s.Cluster}
 	for i, path := range paths {
-		cfg.Models = append(cfg.Models, api.Model{ID: strconv.Itoa(i), Open: func(context.Context) (*model.Model, error) { return model.Open(path, opts) }})
+		cfg.Models = append(cfg.Models, api.Model{ID: strconv.Itoa(i), Open: func(context.Context) (*models.Model, error) { return models.Open(path, opts) }})
 	}
 	return newRig(t, setup{Config: cfg})
 }
@@ -129,11 +129,11 @@ func TestARecoveryFromAnOverwrittenFileFailsAndTheNextRequestLoadsItWhole(t *tes
 	for name, c := range map[string]struct {
 		change   fileChange
 		parallel split.Parallel
-		opts     model.Options
+		opts     models.Options
 	}{
 		"overwritten":       {change: overwrite, parallel: split.Layers},
 		"with its old time": {change: overwriteKeepingTime, parallel: split.Layers},
-		"quantised at load": {change: overwriteKeepingTime, parallel: split.Layers, opts: model.Options{Quantize: graph.Q8_0}},
+		"quantised at load": {change: overwriteKeepingTime, parallel: split.Layers, opts: models.Options{Quantize: graph.Q8_0}},
 		"shared by tensors": {change: overwriteKeepingTime, parallel: split.Tensor},
 		"cut short":         {change: func(path string, content []byte) error { return overwrite(path, content[:100]) }, parallel: split.Layers},
 	} {
@@ -175,7 +175,7 @@ func TestARecoveryGoesOnWithTheOldModelWhileItsBytesCanBeHad(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			path, workersCopy := saved(t, old), saved(t, old)
 			s := newSite(t, 2, cluster.Config{Parallel: split.Layers}, worker.Config{ModelsDir: filepath.Dir(workersCopy)})
-			r := serveFiles(t, s, model.Options{}, path)
+			r := serveFiles(t, s, models.Options{}, path)
 			want := r.textOf(0)
 			must(t, change(path, workersCopy))
 			s.stopLast()
@@ -188,7 +188,7 @@ func TestARecoveryGoesOnWithTheOldModelWhileItsBytesCanBeHad(t *testing.T) {
 
 func TestAFileThatChangesDuringTheFirstLoadFailsThatLoad(t *testing.T) {
 	s, path, fresh := newSite(t, 1, cluster.Config{}, worker.Config{Private: true}), saved(t, version(t, 1)), version(t, 2)
-	r := serveFiles(t, s, model.Options{}, path, saved(t, fresh))
+	r := serveFiles(t, s, models.Options{}, path, saved(t, fresh))
 	s.midLoad.Store(new(func() { _ = overwriteKeepingTime(path, fresh) }))
 	r.wantUnavailable(r.call(textPath, greedy(8)), path+": the data changed")
 	if got, want := r.textOf(0), r.textOf(1); got != want {
@@ -200,7 +200,7 @@ func TestWithEveryWorkerGoneAllRequestsShareOneWait(t *testing.T) {
 	for _, when := range []string{"loaded", "loading", "not loaded"} {
 		t.Run(when, func(t *testing.T) {
 			s, path := newSite(t, 1, cluster.Config{Wait: 3 * time.Second}, worker.Config{Private: true}), saved(t, version(t, 1))
-			open := func(context.Context) (*model.Model, error) { return model.Open(path, model.Options{}) }
+			open := func(context.Context) (*models.Model, error) { return models.Open(path, models.Options{}) }
 			cfg := oneSlot(8)
 			cfg.Cluster, cfg.Models = s.Cluster, []api.Model{{ID: "0", Open: open}, {ID: "1", Open: open}, {ID: "2", Open: open}}
 			r, models := newRig(t, cfg), 2

@@ -9,7 +9,7 @@ import (
 
 	"github.com/weft/weft/internal/api"
 	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/synth"
 )
 
@@ -27,7 +27,7 @@ func thinker(t *testing.T, texts ...string) api.Model {
 	var file bytes.Buffer
 	must(t, gguf.Write(&file, f.Metadata, f.Tensors, gguf.CopySource))
 	must(t, os.WriteFile(path, file.Bytes(), 0o600))
-	return api.Model{ID: "thinker", Open: func(context.Context) (*model.Model, error) { return model.Open(path, model.Options{}) }}
+	return api.Model{ID: "thinker", Open: func(context.Context) (*models.Model, error) { return models.Open(path, models.Options{}) }}
 }
 
 func TestReasoningIsKeptApartFromTheAnswer(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/llm/runner"
 )
 
 const pingInterval = 15 * time.Second
@@ -16,9 +17,9 @@ type dialect[C any] struct {
 	idPrefix, object, chunkObject string
 	// opening starts a choice's stream, and chunk goes on with it.
 	opening []C
-	chunk   func(piece) C
-	// whole is given all of a choice as one piece.
-	whole func(piece) C
+	chunk   func(runner.Event) C
+	// whole is given all of a choice as one event.
+	whole func(runner.Event) C
 }
 
 // order is a request that is ready for the engine.
@@ -26,14 +27,14 @@ type order struct {
 	openai.Generation
 	id       string // the model's
 	lease    *lease
-	choices  []choice
+	prompts  []runner.Prompt
 	received time.Time
 }
 
-// order takes a lease on a model that generates. The caller adds the choices.
+// order takes a lease on a model that generates. The caller adds the prompts.
 func (s *server) order(ctx context.Context, g openai.Generation) (o order, err error) {
 	o = order{Generation: g, received: time.Now()}
-	if o.lease, o.id, err = s.acquire(ctx, g.Model); err == nil && o.lease.Model.Engine == nil {
+	if o.lease, o.id, err = s.acquire(ctx, g.Model); err == nil && o.lease.Model.Network.Embeds() {
 		o.lease.Release()
 		err = openai.Invalid("model", "%s only makes embeddings: use /v1/embeddings", o.id)
 	}
@@ -42,18 +43,11 @@ func (s *server) order(ctx context.Context, g openai.Generation) (o order, err e
 
 // respond generates an order's choices, and writes them as they come or all at the end.
 func respond[C any](ctx context.Context, s *server, w http.ResponseWriter, o order, d dialect[C]) error {
-	if len(o.choices) > s.capacity() {
-		return openai.Invalid("n", "asks for %d choices, and the server's slots and queue hold %d", len(o.choices), s.capacity())
-	}
-	j, err := startJob(ctx, o.lease, o.Generation, o.choices)
+	j, err := s.startJob(ctx, o)
 	if err != nil {
 		return err
 	}
-	defer func() {
-		if j.close(); !j.first.IsZero() {
-			s.metrics.firstToken.WithLabelValues(o.id).Observe(j.first.Sub(o.received).Seconds())
-		}
-	}()
+	defer j.Close()
 	response := openai.Completion[C]{ID: d.idPrefix + rand.Text(), Object: d.object, Created: o.received.Unix(), Model: o.id}
 	if o.Stream {
 		response.Object = d.chunkObject
@@ -64,30 +58,15 @@ func respond[C any](ctx context.Context, s *server, w http.ResponseWriter, o ord
 		}
 		return nil
 	}
-	whole, usage, err := collect(j, len(o.choices))
+	whole, err := j.collect()
 	if err != nil {
 		return err
 	}
 	for _, p := range whole {
 		response.Choices = append(response.Choices, d.whole(p))
 	}
-	response.Usage = usage
+	response.Usage = &j.usage
 	return writeJSON(w, http.StatusOK, response)
-}
-
-func collect(j *job, choices int) ([]piece, *openai.Usage, error) {
-	whole := make([]piece, choices)
-	for {
-		<-j.news
-		pieces, usage, err := j.take()
-		for _, p := range pieces {
-			all := whole[p.choice]
-			whole[p.choice] = piece{p.choice, append(all.deltas, p.deltas...), append(all.tokens, p.tokens...), p.finish}
-		}
-		if usage != nil || err != nil {
-			return whole, usage, err
-		}
-	}
 }
 
 func stream[C any](out *events, j *job, chunk openai.Completion[C], d dialect[C]) error {
@@ -102,19 +81,21 @@ func stream[C any](out *events, j *job, chunk openai.Completion[C], d dialect[C]
 	defer ping.Stop()
 	for out.flush() == nil {
 		select {
-		case <-j.news:
+		case <-j.Ready:
 		case <-ping.C:
 			out.ping()
 		}
-		pieces, usage, err := j.take()
-		for _, p := range pieces {
-			add(d.chunk(p))
+		events, done, err := j.Take()
+		for _, e := range events {
+			if e = j.count(e); len(e.Deltas)+len(e.Tokens) > 0 || e.Finish != runner.Unfinished {
+				add(d.chunk(e))
+			}
 		}
 		if err != nil {
 			return err
 		}
-		if usage != nil {
-			if chunk.Choices, chunk.Usage = []C{}, usage; j.IncludeUsage {
+		if done {
+			if chunk.Choices, chunk.Usage = []C{}, &j.usage; j.IncludeUsage {
 				addEvent(out, chunk)
 			}
 			out.done()

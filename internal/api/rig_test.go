@@ -26,10 +26,7 @@ import (
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/api"
-	"github.com/weft/weft/internal/api/served"
-	"github.com/weft/weft/internal/llm/arch"
-	"github.com/weft/weft/internal/llm/generate"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/worker"
 )
@@ -120,7 +117,7 @@ func tinyModel(t testing.TB, id, architecture string) api.Model {
 	spec, path := synth.Tiny(architecture), filepath.Join(t.TempDir(), "model.gguf")
 	spec.Layers = 4
 	must(t, spec.WriteFile(path))
-	return api.Model{ID: id, Open: func(context.Context) (*model.Model, error) { return model.Open(path, model.Options{}) }}
+	return api.Model{ID: id, Open: func(context.Context) (*models.Model, error) { return models.Open(path, models.Options{}) }}
 }
 
 func newRig(t testing.TB, s setup) *rig {
@@ -134,14 +131,7 @@ func newRig(t testing.TB, s setup) *rig {
 		s.Models = []api.Model{tinyModel(t, "chat", "llama"), tinyModel(t, "embed", "bert")}
 	}
 	s.Logger = slog.New(slog.DiscardHandler)
-	s.Loading = served.Options{
-		Limits: arch.Limits{Sequences: cmp.Or(s.Loading.Limits.Sequences, 16)},
-		Start: func(_ context.Context, program generate.Program, m *model.Model, network *arch.Network) (*generate.Engine, func(), error) {
-			tok, _ := m.Tokenizer() // served has checked it
-			engine := generate.NewEngine(program, network, tok, generate.EngineOptions{Queue: s.Queue})
-			return engine, engine.Close, nil
-		},
-	}
+	s.Loading.Limits.Sequences = cmp.Or(s.Loading.Limits.Sequences, 16)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	r.url = "http://" + listener.Addr().String()

@@ -22,7 +22,7 @@ import (
 	"github.com/weft/weft/internal/api/openai"
 	"github.com/weft/weft/internal/api/page"
 	"github.com/weft/weft/internal/api/pool"
-	"github.com/weft/weft/internal/api/served"
+	"github.com/weft/weft/internal/llm/runner"
 )
 
 const (
@@ -36,14 +36,14 @@ const (
 type Model struct {
 	ID    string
 	Alias string // another name that it answers to
-	Open  served.Opener
+	Open  runner.Opener
 }
 
 // Config describes a server.
 type Config struct {
 	Cluster *cluster.Cluster
 	Models  []Model // the first answers requests that name none
-	Loading served.Options
+	Loading runner.Options
 	Queue   int // what the engines that Loading starts were given
 	// IdleUnload is how long a model stays loaded without use; 0 is for ever.
 	IdleUnload time.Duration
@@ -58,12 +58,12 @@ type Config struct {
 	Logger    *slog.Logger
 }
 
-type lease = pool.Lease[*served.Model]
+type lease = pool.Lease[*runner.Runner]
 
 type server struct {
 	Config
 	guard   guard
-	pool    *pool.Pool[*served.Model]
+	pool    *pool.Pool[*runner.Runner]
 	metrics *metrics
 	started time.Time
 	roll    roll
@@ -113,10 +113,10 @@ func drain(web *http.Server, patience time.Duration) bool {
 func newServer(cfg Config) *server {
 	s := &server{Config: cfg, guard: guard{key: cfg.Key, hosts: cfg.Hosts}, started: time.Now(), room: semaphore.NewWeighted(maxArrivingBytes)}
 	s.Loading.Logger = cfg.Logger
-	var sources []pool.Source[*served.Model]
+	var sources []pool.Source[*runner.Runner]
 	for _, m := range cfg.Models {
-		sources = append(sources, pool.Source[*served.Model]{Name: m.ID, Load: func(ctx context.Context) (*served.Model, error) {
-			return served.Load(ctx, cfg.Cluster, m.Open, s.Loading)
+		sources = append(sources, pool.Source[*runner.Runner]{Name: m.ID, Load: func(ctx context.Context) (*runner.Runner, error) {
+			return s.load(ctx, m.Open)
 		}})
 	}
 	s.pool = pool.New(sources, pool.Options{Idle: cfg.IdleUnload, MaxUsers: s.capacity(), Logger: cfg.Logger})

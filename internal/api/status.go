@@ -8,7 +8,7 @@ import (
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/internal/api/pool"
-	"github.com/weft/weft/internal/api/served"
+	"github.com/weft/weft/internal/llm/runner"
 )
 
 // status is what the page shows.
@@ -37,7 +37,7 @@ type modelStatus struct {
 	Layers       int64  `json:"layers,omitempty"`
 	Context      int    `json:"context,omitempty"`
 	CacheTokens  int    `json:"cache_tokens,omitempty"`
-	served.Layout
+	layout
 
 	Active          int   `json:"active"`
 	Waiting         int   `json:"waiting"`
@@ -61,8 +61,8 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) error {
 	return writeJSON(w, http.StatusOK, now)
 }
 
-func describeModel(m pool.Status[*served.Model]) modelStatus {
-	d := modelStatus{ID: m.Name, State: m.State, Waiting: m.Waiting, Layout: served.Layout{Parts: []served.Part{}, Links: []served.Link{}}}
+func describeModel(m pool.Status[*runner.Runner]) modelStatus {
+	d := modelStatus{ID: m.Name, State: m.State, Waiting: m.Waiting, layout: layout{Parts: []part{}, Links: []link{}}}
 	if m.Failure != nil {
 		d.Error = m.Failure.Error()
 	}
@@ -70,9 +70,9 @@ func describeModel(m pool.Status[*served.Model]) modelStatus {
 		return d
 	}
 	model, stats := m.Instance, m.Instance.Stats()
-	d.Architecture, d.Layers, d.Context, d.Layout = model.Config.Arch, model.Config.Layers, model.Network.Limits.Context, model.Layout()
-	d.PromptTokens, d.GeneratedTokens, d.Recoveries = stats.PromptTokens, stats.GeneratedTokens, stats.Recoveries
-	if model.Engine == nil {
+	d.Architecture, d.Layers, d.Context, d.layout = model.Model.Arch, model.Model.Config.Layers, model.Network.Limits.Context, layoutOf(model.Program)
+	d.PromptTokens, d.GeneratedTokens, d.Recoveries = stats.PromptTokens, stats.GeneratedTokens, model.Program.Stats().Recoveries
+	if model.Network.Embeds() {
 		d.Kind, d.Active = "embedding", m.Leases
 	} else {
 		d.Kind, d.Active, d.CacheTokens = "generation", stats.Running, model.Network.Limits.CacheTokens

@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/weft/weft/internal/api/openai"
-	"github.com/weft/weft/internal/llm/arch"
+	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
@@ -17,7 +17,7 @@ const (
 )
 
 // tokensOf returns an input's tokens, which fit the network.
-func tokensOf(in openai.Input, tok *tokenizer.Tokenizer, network *arch.Network, opts tokenizer.Options) ([]int32, error) {
+func tokensOf(in openai.Input, tok *tokenizer.Tokenizer, network *nn.Network, opts tokenizer.Options) ([]int32, error) {
 	if in.Tokens == nil {
 		if err := checkBytes(in.Param(), len(in.Text), network); err != nil {
 			return nil, err
@@ -27,14 +27,14 @@ func tokensOf(in openai.Input, tok *tokenizer.Tokenizer, network *arch.Network, 
 	return in.Tokens, checkTokens(in.Param(), in.Tokens, network)
 }
 
-func checkBytes(param string, bytes int, network *arch.Network) error {
+func checkBytes(param string, bytes int, network *nn.Network) error {
 	if context := network.Limits.Context; bytes > context*maxBytesPerToken {
 		return openai.Invalid(param, "has %d bytes of text, and the model's maximum context length is %d tokens: %s", bytes, context, contextAdvice).WithCode(contextCode)
 	}
 	return nil
 }
 
-func checkTokens(param string, tokens []int32, network *arch.Network) error {
+func checkTokens(param string, tokens []int32, network *nn.Network) error {
 	if len(tokens) == 0 {
 		return openai.Invalid(param, "must not be empty")
 	}

@@ -25,8 +25,8 @@ func flagsOf[S any]() []string {
 // sharedFlags gives, for the start of a file's path, the flags of every command that
 // can show the file's messages. The first match counts.
 func sharedFlags(path string) []string {
-	// Only serve can set the size of the cache, so no other command has that fault.
-	models := slices.Concat(flagsOf[Cluster](), flagsOf[Model](), []string{"kv-tokens"})
+	// Only the commands that have these three flags can have the faults that name them.
+	models := slices.Concat(flagsOf[Cluster](), flagsOf[Model](), []string{"kv-tokens", "draft", "draft-model"})
 	coordinator := "internal/cli/coordinator/"
 	for _, rule := range []struct {
 		prefixes []string
@@ -34,8 +34,8 @@ func sharedFlags(path string) []string {
 	}{
 		{[]string{"internal/api/", coordinator + "serve"}, flagsOf[Serve]()},
 		{[]string{"internal/gateway/"}, flagsOf[Gateway]()},
-		{[]string{"internal/llm/generate/bench", coordinator + "bench"}, flagsOf[Bench]()},
-		{[]string{"internal/llm/generate/perplexity", coordinator + "perplexity"}, flagsOf[Perplexity]()},
+		{[]string{"internal/llm/runner/bench", coordinator + "bench"}, flagsOf[Bench]()},
+		{[]string{"internal/llm/runner/perplexity", coordinator + "perplexity"}, flagsOf[Perplexity]()},
 		{[]string{coordinator + "run", coordinator + "conversation"}, flagsOf[Run]()},
 		{[]string{coordinator + "plan"}, flagsOf[Plan]()},
 		{[]string{coordinator + "graph"}, flagsOf[GraphRun]()},

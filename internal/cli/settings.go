@@ -121,7 +121,7 @@ type Model struct {
 // Loading says how to load a model.
 type Loading struct {
 	Quantize *graph.Type `flag:"quantize" help:"convert unquantised weights to this \x60TYPE\x60 at load: q8_0 or q4_0"`
-	Context  int         `flag:"context" help:"the most tokens in a sequence (default the model's, up to 4096)"`
+	Context  int         `flag:"context" help:"the most tokens in a sequence (default the model's, as far as memory allows)"`
 	Batch    int         `flag:"batch" help:"the most tokens computed in one step (default 256)"`
 	KVType   *graph.Type `flag:"kv-type" help:"the \x60TYPE\x60 of the attention cache: f16 or q8_0 (default f16)"`
 }

@@ -159,6 +159,11 @@ func (m *Metadata) Int32s(key string) ([]int32, bool) {
 	})
 }
 
+// Bools decodes an array of booleans.
+func (m *Metadata) Bools(key string) ([]bool, bool) {
+	return decodeArray(m.values[key], func(v value, i int) (bool, bool) { return v.raw[i] != 0, v.kind == kindBool })
+}
+
 // Float32s decodes an array of numbers.
 func (m *Metadata) Float32s(key string) ([]float32, bool) {
 	return decodeArray(m.values[key], func(v value, i int) (float32, bool) {
@@ -167,7 +172,7 @@ func (m *Metadata) Float32s(key string) ([]float32, bool) {
 	})
 }
 
-func decodeArray[T int32 | float32](v value, at func(value, int) (T, bool)) ([]T, bool) {
+func decodeArray[T int32 | float32 | bool](v value, at func(value, int) (T, bool)) ([]T, bool) {
 	if !v.array {
 		return nil, false
 	}
@@ -234,7 +239,17 @@ func (m *Metadata) SetFloat32s(key string, list []float32) {
 	}))
 }
 
-func encodeArray[T string | int32 | float32](k kind, list []T, appendOne func([]byte, T) []byte) value {
+// SetBools sets an array of booleans.
+func (m *Metadata) SetBools(key string, list []bool) {
+	m.set(key, encodeArray(kindBool, list, func(b []byte, set bool) []byte {
+		if set {
+			return append(b, 1)
+		}
+		return append(b, 0)
+	}))
+}
+
+func encodeArray[T string | int32 | float32 | bool](k kind, list []T, appendOne func([]byte, T) []byte) value {
 	v := value{kind: k, array: true, count: len(list)}
 	for _, element := range list {
 		v.raw = appendOne(v.raw, element)

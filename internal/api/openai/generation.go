@@ -8,7 +8,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/weft/weft/internal/llm/arch"
+	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/runner"
 )
 
 // The limits on a request, besides the size of its body.
@@ -39,12 +40,7 @@ type Generation struct {
 	LogProbs     bool
 	TopLogProbs  int
 
-	Temperature, TopP, MinP           *float64
-	TopK                              *int
-	Seed                              *uint64
-	RepeatPenalty                     *float64
-	FrequencyPenalty, PresencePenalty float64
-	Biases                            map[int32]float32
+	runner.Sampling
 }
 
 func readGeneration(o object, defaultTokens int) Generation {
@@ -59,20 +55,37 @@ func readGeneration(o object, defaultTokens int) Generation {
 		StopTokens:   list(o.get("stop_token_ids"), 0, maxStops, readToken),
 		IgnoreEnd:    o.get("ignore_eos").flag(),
 
-		Temperature:      o.get("temperature").number(0, maxSetting),
-		TopP:             o.get("top_p").number(0, 1),
-		MinP:             o.get("min_p").number(0, 1),
-		TopK:             o.get("top_k").limit(0),
-		Seed:             readSeed(o.get("seed").scalar()),
-		RepeatPenalty:    o.either("repeat_penalty", "repetition_penalty").number(1.0/maxSetting, maxSetting),
-		FrequencyPenalty: or(o.get("frequency_penalty").number(-maxSetting, maxSetting), 0),
-		PresencePenalty:  or(o.get("presence_penalty").number(-maxSetting, maxSetting), 0),
-		Biases:           readBiases(o.get("logit_bias")),
+		Sampling: runner.Sampling{
+			Temperature:      o.get("temperature").number(0, maxSetting),
+			TopP:             o.get("top_p").number(0, 1),
+			MinP:             o.get("min_p").number(0, 1),
+			TopK:             o.get("top_k").limit(0),
+			Seed:             readSeed(o.get("seed").scalar()),
+			RepeatPenalty:    o.either("repeat_penalty", "repetition_penalty").number(1.0/maxSetting, maxSetting),
+			FrequencyPenalty: o.get("frequency_penalty").number(-maxSetting, maxSetting),
+			PresencePenalty:  o.get("presence_penalty").number(-maxSetting, maxSetting),
+			Biases:           readBiases(o.get("logit_bias")),
+		},
+	}
+	if g.TopP != nil && *g.TopP == 0 {
+		g.Temperature = new(0.0) // to OpenAI that keeps only the best token, and to the sampler it is off
 	}
 	o.refuse(lackedInGeneration)
-	checkRepeatWindow(o.get("repeat_last_n"), &g)
+	readRepeatWindow(o.get("repeat_last_n"), &g.Sampling)
 	checkSamplers(o.get("samplers"))
 	return g
+}
+
+// readRepeatWindow takes llama-server's repeat_last_n, where −1 is the whole text and 0 turns the penalty off.
+func readRepeatWindow(f field, s *runner.Sampling) {
+	const absent = -2
+	switch last := f.integer(-1, math.MaxInt32, absent); last {
+	case absent:
+	case 0:
+		s.RepeatPenalty = new(1.0)
+	default:
+		s.RepeatWindow = &last
+	}
 }
 
 func readModel(o object) string {
@@ -125,8 +138,8 @@ func readBiases(f field) map[int32]float32 {
 		if err != nil {
 			f.fail("has the token %q, which must be given by its id", Excerpt(token))
 		}
-		if biases[int32(id)] = readBias(bias); len(biases) > arch.MaxBiases {
-			f.fail("has more than %d tokens", arch.MaxBiases)
+		if biases[int32(id)] = readBias(bias); len(biases) > nn.MaxBiases {
+			f.fail("has more than %d tokens", nn.MaxBiases)
 		}
 	}
 	if f.IsArray() {

@@ -9,10 +9,11 @@ import (
 	"testing"
 
 	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/runner"
 )
 
 const fullChat = "\ufeff" + `{"model":"m","stream":true,"stream_options":{"include_usage":true},"n":2.0,"max_tokens":9,"max_completion_tokens":7,
-"stop":"x","seed":18446744073709551615,"temperature":null,"top_k":5,"logit_bias":{"3":-100},"logprobs":true,"top_logprobs":2,"user":"ignored",
+"stop":"x","seed":18446744073709551615,"temperature":null,"top_k":5,"repeat_last_n":256,"logit_bias":{"3":-100},"logprobs":true,"top_logprobs":2,"user":"ignored",
 "messages":[{"role":"developer","content":"s"},{"role":"user","content":[{"type":"text","text":"a"},{"type":"text","text":"b"}]},
 {"role":"assistant","content":null,"reasoning_content":"r","tool_calls":[{"id":"1","type":"function","function":{"name":"f","arguments":"{}"}}]},
 {"role":"tool","tool_call_id":"1","content":"t"}],
@@ -24,7 +25,7 @@ func TestAChatRequestIsReadWhole(t *testing.T) {
 	want := ChatRequest{
 		Generation{
 			Model: "m", Stream: true, IncludeUsage: true, Choices: 2, MaxTokens: 7, Stop: []string{"x"}, LogProbs: true, TopLogProbs: 2,
-			Seed: new(uint64(1<<64 - 1)), TopK: new(5), Biases: map[int32]float32{3: -100},
+			Sampling: runner.Sampling{Seed: new(uint64(1<<64 - 1)), TopK: new(5), RepeatWindow: new(256), Biases: map[int32]float32{3: -100}},
 		},
 		chat.Request{
 			Messages: []chat.Message{

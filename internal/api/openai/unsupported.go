@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"math"
 	"slices"
 	"strings"
 
@@ -154,18 +153,6 @@ func sameButForSpace(text, compact string) bool {
 func checkBestOf(f field, choices int) {
 	if f.integer(1, MaxChoices, 1) > choices {
 		f.unsupported("ask for n choices with logprobs")
-	}
-}
-
-// checkRepeatWindow takes llama-server's repeat_last_n where it is the engine's own
-// window, is 0, which turns the penalty off, or has no penalty to act on.
-func checkRepeatWindow(f field, g *Generation) {
-	const window = 64
-	switch last := f.integer(-1, math.MaxInt32, window); {
-	case last == 0:
-		g.RepeatPenalty = new(1.0)
-	case last != window && or(g.RepeatPenalty, 1) != 1:
-		f.unsupported("leave it out, since repeat_penalty always looks at the last 64 tokens")
 	}
 }
 

@@ -35,7 +35,7 @@ func bench(ctx context.Context, s *cli.Bench, _ []string) error {
 		return errors.New("--prompt-tokens, --max-tokens and --depth cannot be negative")
 	}
 	s.Context = cmp.Or(s.Context, s.Depth+max(s.PromptTokens, s.MaxTokens)+1)
-	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, limitsOf(s.Model))
+	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, optionsOf(s.Cluster, s.Loading, cli.Speculation{}))
 	if err != nil {
 		return err
 	}
@@ -45,18 +45,15 @@ func bench(ctx context.Context, s *cli.Bench, _ []string) error {
 		return err
 	}
 	loadTime := time.Since(start)
-	if err := l.start(ctx, cli.Speculation{}); err != nil {
-		return err
-	}
-	timings, err := l.engine.Bench(ctx, s.PromptTokens, s.MaxTokens, s.Depth)
+	timings, err := l.Bench(ctx, s.PromptTokens, s.MaxTokens, s.Depth)
 	if err != nil {
 		return err
 	}
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	result := modelBench{rates: ratesOf(loadTime, timings), Splits: summarize(l.program.Plan()), SentBytes: l.program.Stats().SentBytes, HeapPeak: memory.HeapSys}
-	result.Parallel = l.program.Plan().Parallel
-	for _, part := range l.program.Plan().Parts {
+	result := modelBench{rates: ratesOf(loadTime, timings), Splits: summarize(l.Program.Plan()), SentBytes: l.Program.Stats().SentBytes, HeapPeak: memory.HeapSys}
+	result.Parallel = l.Program.Plan().Parallel
+	for _, part := range l.Program.Plan().Parts {
 		result.WeightBytes += part.WeightBytes
 		result.StateBytes += part.StateBytes
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/llm/chat"
-	"github.com/weft/weft/internal/llm/generate"
+	"github.com/weft/weft/internal/llm/schedule"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
@@ -24,14 +24,14 @@ type conversation struct {
 	asked     []chat.Message // the turns of the latest prompt, which count once it is answered
 }
 
-func newConversation(l *loaded, s *cli.Run) (c *conversation, err error) {
-	c = &conversation{context: l.network.Limits.Context, canGrow: int64(l.network.Limits.Context) < l.model.Config.Context}
-	if c.tokenizer, err = l.model.Tokenizer(); err != nil {
+func newConversation(l *session, s *cli.Run) (c *conversation, err error) {
+	if err := l.ReadTokenizer(); err != nil {
 		return nil, err
 	}
+	c = &conversation{tokenizer: l.Tokenizer, context: l.Network.Limits.Context, canGrow: int64(l.Network.Limits.Context) < l.Model.Config.Context}
 	if !s.Raw {
-		if c.template, err = chat.New(c.tokenizer); err != nil && !errors.Is(err, chat.ErrNoTemplate) {
-			return nil, fmt.Errorf("%s: %w", l.model.Path, err)
+		if c.template = l.Template; l.NoTemplate != nil && !errors.Is(l.NoTemplate, chat.ErrNoTemplate) {
+			return nil, fmt.Errorf("%s: %w", l.Model.Path, l.NoTemplate)
 		}
 	}
 	if s.System != "" {
@@ -71,7 +71,7 @@ func (c *conversation) ask(text string) ([]int32, error) {
 
 func (c *conversation) checkFit(tokens []int32) error {
 	if len(tokens) > c.context {
-		return fmt.Errorf("%w: the prompt has %d tokens and the context holds %d: %s", generate.ErrContextFull, len(tokens), c.context, c.advice())
+		return fmt.Errorf("%w: the prompt has %d tokens and the context holds %d: %s", schedule.ErrContextFull, len(tokens), c.context, c.advice())
 	}
 	return nil
 }

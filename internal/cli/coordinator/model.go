@@ -2,109 +2,65 @@ package coordinator
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
-	"github.com/weft/weft/cluster"
-	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/llm/arch"
-	"github.com/weft/weft/internal/llm/generate"
-	"github.com/weft/weft/internal/llm/model"
-	"github.com/weft/weft/split"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/runner"
 )
 
-func limitsOf(s cli.Model) arch.Limits {
-	limits := arch.Limits{Context: s.Context, Batch: s.Batch}
+func optionsOf(cs cli.Cluster, s cli.Loading, speculation cli.Speculation) runner.Options {
+	opts := runner.Options{Limits: nn.Limits{Context: s.Context, Batch: s.Batch, Drafts: speculation.Draft}, MoreMemory: moreMemory(cs)}
 	if s.KVType != nil {
-		limits.CacheType = *s.KVType
+		opts.Limits.CacheType = *s.KVType
 	}
-	return limits
+	if speculation.DraftModel != "" {
+		opts.DraftModel = func(ctx context.Context) (*models.Model, error) {
+			return openModel(ctx, cli.Model{Source: cli.Source{Model: speculation.DraftModel}}, nil)
+		}
+	}
+	return opts
 }
 
-// loaded is a model on its way onto a cluster.
-type loaded struct {
+// session is a command's connection to a cluster, and its one model.
+type session struct {
 	*connection
-	model   *model.Model
-	network *arch.Network
-	program *cluster.Program
-	// engine is set by start, and stopEngine with it.
-	engine     *generate.Engine
-	stopEngine func()
+	*runner.Runner
 }
 
-// prepare joins the cluster and builds the model's graph. It loads no weights.
-func prepare(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, limits arch.Limits) (_ *loaded, err error) {
-	l := new(loaded)
-	if l.connection, err = join(ctx, cs, out); err != nil {
+// prepare joins the cluster, opens the model and chooses its context. It loads no weights.
+func prepare(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, opts runner.Options) (*session, error) {
+	c, err := join(ctx, cs, out)
+	if err != nil {
 		return nil, err
 	}
-	if l.model, err = openModel(ctx, ms, l.connection); err == nil {
-		l.network, err = arch.Build(l.model, limits)
+	s := &session{connection: c}
+	m, err := openModel(ctx, ms, c)
+	if err == nil {
+		s.Runner, err = runner.New(m, opts)
+	}
+	if err == nil {
+		err = s.Fit(ctx, c)
 	}
 	if err != nil {
-		l.close()
+		s.close()
 		return nil, err
 	}
-	return l, nil
+	return s, nil
 }
 
 // load puts a model that predicts tokens on the workers.
-func (l *loaded) load(ctx context.Context) (err error) {
-	defer l.bars.retire()
-	if err := l.network.CheckPredicts(); err != nil {
+func (s *session) load(ctx context.Context) error {
+	defer s.bars.retire()
+	if err := s.Network.CheckPredicts(); err != nil {
 		return err
 	}
-	if l.program, err = l.Compile(ctx, l.network.Graph); err != nil {
-		return l.advise(err)
-	}
-	return nil
+	return s.Load(ctx, s.Cluster)
 }
 
-// start readies a loaded model to generate.
-func (l *loaded) start(ctx context.Context, s cli.Speculation) (err error) {
-	// The queue holds a prompt while the answer before it is being cancelled.
-	l.engine, l.stopEngine, err = startEngine(ctx, l.program, l.model, l.network, s, 1)
-	return err
-}
-
-func (l *loaded) advise(err error) error { return adviseOnFit(l.model, l.network, l.moreMemory, err) }
-
-const smallerWeights = "choose a smaller quantisation (--quantize makes one of an unquantised model)"
-
-// adviseOnFit adds what to do about a model that does not fit.
-func adviseOnFit(m *model.Model, network *arch.Network, moreMemory string, err error) error {
-	short, ok := errors.AsType[*split.FitError](err)
-	if !ok {
-		return err
+func (s *session) close() {
+	if s.Runner != nil {
+		s.Runner.Close()
 	}
-	var stateBytes int64
-	for _, n := range network.Graph.Nodes() {
-		if n.Op() == graph.OpState {
-			stateBytes += n.MaxBytes()
-		}
-	}
-	advice := smallerWeights
-	limits := network.Limits
-	flag, have, least := "--context", int64(limits.Context), int64(graph.PageSize)
-	if !network.Embeds() && limits.Pages() > arch.PagesFor(limits.Context) {
-		flag, have, least = "--kv-tokens", int64(limits.CacheTokens), have
-	}
-	for length := have / 2; length >= least; length /= 2 {
-		if short.Need > short.Free() && short.Need-stateBytes/have*(have-length) <= short.Free() {
-			advice = fmt.Sprintf("lower %s from %d to %d", flag, have, length)
-			break
-		}
-	}
-	return fmt.Errorf("the model %s does not fit: %w: %s, or %s", m.Path, err, moreMemory, advice)
-}
-
-func (l *loaded) close() {
-	if l.stopEngine != nil {
-		l.stopEngine()
-	}
-	l.connection.close()
-	if l.model != nil {
-		_ = l.model.Close() // it was only read
-	}
+	s.connection.close()
 }

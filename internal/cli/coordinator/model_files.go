@@ -12,7 +12,8 @@ import (
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/llm/hub"
 	"github.com/weft/weft/internal/llm/lora"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/split"
 )
 
@@ -20,7 +21,7 @@ func quantizeType(s cli.Model) (graph.Type, error) {
 	if s.Quantize == nil {
 		return graph.F32, nil
 	}
-	return *s.Quantize, model.CheckQuantize(*s.Quantize)
+	return *s.Quantize, models.CheckQuantize(*s.Quantize)
 }
 
 // An inspection opens a model whose weights may be holes, and returns the memory
@@ -46,8 +47,8 @@ func locate(ctx context.Context, s cli.Source, inspect inspection, c *connection
 }
 
 // inspectModel applies the loader's own checks, so the two cannot disagree.
-func inspectModel(path string, options model.Options) (weightBytes int64, err error) {
-	m, err := model.Open(path, options)
+func inspectModel(path string, options models.Options) (weightBytes int64, err error) {
+	m, err := models.Open(path, options)
 	if err != nil {
 		return 0, err
 	}
@@ -59,17 +60,17 @@ func inspectModel(path string, options model.Options) (weightBytes int64, err er
 	return weightBytes, err
 }
 
-func openModel(ctx context.Context, s cli.Model, c *connection) (*model.Model, error) {
+func openModel(ctx context.Context, s cli.Model, c *connection) (*models.Model, error) {
 	quantize, err := quantizeType(s)
 	if err != nil {
 		return nil, err
 	}
-	options := model.Options{Quantize: quantize}
+	options := models.Options{Quantize: quantize}
 	path, err := locate(ctx, s.Source, func(path string) (int64, error) { return inspectModel(path, options) }, c)
 	if err != nil {
 		return nil, err
 	}
-	m, err := model.Open(path, options)
+	m, err := models.Open(path, options)
 	if err != nil || s.LoRA == "" {
 		return m, err
 	}
@@ -140,7 +141,7 @@ func checkFit(ctx context.Context, c *connection, weightBytes int64) error {
 		}
 	}
 	if short.Free() < weightBytes {
-		return fmt.Errorf("the model does not fit: %w: %s, or %s", short, c.moreMemory, smallerWeights)
+		return fmt.Errorf("the model does not fit: %w: %s, or %s", short, c.moreMemory, runner.SmallerWeights)
 	}
 	return nil
 }

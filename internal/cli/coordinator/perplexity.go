@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/llm/generate"
+	"github.com/weft/weft/internal/llm/runner"
 )
 
 // perplexityContext is llama.cpp's default, so that the figures compare.
@@ -28,21 +28,17 @@ func perplexity(ctx context.Context, s *cli.Perplexity, _ []string) error {
 		return err
 	}
 	s.Context = cmp.Or(s.Context, perplexityContext)
-	limits := limitsOf(s.Model)
-	limits.Score = true
-	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, limits)
+	opts := optionsOf(s.Cluster, s.Loading, cli.Speculation{})
+	opts.Limits.Score = true
+	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, opts)
 	if err != nil {
 		return err
 	}
 	defer l.close()
-	tok, err := l.model.Tokenizer()
-	if err != nil {
-		return err
-	}
 	if err := l.load(ctx); err != nil {
 		return err
 	}
-	result, err := generate.NewSession(l.program, l.network).Perplexity(ctx, tok, text, generate.PerplexityOptions{MaxChunks: s.Chunks, OnChunk: func(p generate.Perplexity) {
+	result, err := l.Perplexity(ctx, text, runner.PerplexityOptions{MaxChunks: s.Chunks, OnChunk: func(p runner.Perplexity) {
 		fmt.Fprintf(os.Stderr, "chunk %d of %d: %.4f\n", p.Chunks, p.TotalChunks, p.Value)
 	}})
 	if err != nil {

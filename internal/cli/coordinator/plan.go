@@ -38,6 +38,7 @@ type partSummary struct {
 
 type planSummary struct {
 	Parallel split.Parallel `json:"parallel"`
+	Context  int            `json:"context,omitempty"` // of a model
 	// Rate is runs of one row in a second: for a model, tokens at a short context.
 	Rate    float64          `json:"predicted_decode_tokens_per_second,omitempty"`
 	Splits  []splitSummary   `json:"splits"`
@@ -97,16 +98,16 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 	if s.Model.Model == "" {
 		return errors.New("say what to plan: --model M or --graph FILE")
 	}
-	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, limitsOf(s.Model))
+	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, optionsOf(s.Cluster, s.Loading, cli.Speculation{}))
 	if err != nil {
 		return err
 	}
 	defer l.close()
-	p, err := l.Predict(ctx, l.network.Graph)
+	p, err := l.Predict(ctx, l.Network.Graph)
 	if err != nil {
-		return l.advise(err)
+		return l.Advise(err)
 	}
-	return printPlan(s, p, l.network.Graph)
+	return printPlan(s, p, l.Network.Graph, l.Network.Limits.Context)
 }
 
 func planGraph(ctx context.Context, s *cli.Plan) error {
@@ -124,15 +125,15 @@ func planGraph(ctx context.Context, s *cli.Plan) error {
 	if err != nil {
 		return c.graphFailure(s.Graph, err)
 	}
-	return printPlan(s, p, g)
+	return printPlan(s, p, g, 0)
 }
 
-func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph) error {
+func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph, contextLength int) error {
 	if s.DOT {
 		_, err := fmt.Print(p.DOT(g))
 		return err
 	}
-	summary := planSummary{Parallel: p.Parallel, Splits: summarize(p), Gathers: p.Gathers}
+	summary := planSummary{Parallel: p.Parallel, Context: contextLength, Splits: summarize(p), Gathers: p.Gathers}
 	if s.Graph == "" {
 		summary.Rate = predictedRate(p)
 	}
@@ -156,9 +157,12 @@ func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph) error {
 		fmt.Printf("%s has no sharding rule, so the workers gather its operands (nodes: %d)\n", op, p.Gathers[op])
 	}
 	fmt.Println()
-	if err := cli.Table(os.Stdout, memory); err != nil || summary.Rate == 0 {
+	if err := cli.Table(os.Stdout, memory); err != nil || s.Graph != "" {
 		return err
 	}
-	_, err := fmt.Printf("\npredicted decode: %.1f tokens/s with --parallel %s, at a short context\n", summary.Rate, p.Parallel)
+	if fmt.Printf("\ncontext: %d tokens\n", contextLength); summary.Rate == 0 {
+		return nil
+	}
+	_, err := fmt.Printf("predicted decode: %.1f tokens/s with --parallel %s, at a short context\n", summary.Rate, p.Parallel)
 	return err
 }

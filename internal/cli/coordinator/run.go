@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"strings"
 	"time"
@@ -13,8 +12,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/llm/generate"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/runner"
+	"github.com/weft/weft/internal/llm/sample"
+	"github.com/weft/weft/internal/llm/schedule"
 )
 
 // answer is what `run --json` prints.
@@ -22,10 +22,11 @@ type answer struct {
 	Text         string              `json:"text"`
 	Tokens       []int32             `json:"tokens"`
 	PromptTokens []int32             `json:"prompt_tokens"`
-	Stop         generate.StopReason `json:"stop"`
+	Stop         schedule.StopReason `json:"stop"`
 	Splits       []splitSummary      `json:"splits"`
 	Recoveries   int64               `json:"recoveries"`
 	SentBytes    int64               `json:"sent_bytes"`
+	Context      int                 `json:"context"`
 	Drafted      int                 `json:"drafted_tokens"`
 	Accepted     int                 `json:"accepted_tokens"`
 	rates
@@ -37,15 +38,14 @@ type rates struct {
 	Decode      float64 `json:"decode_tokens_per_second"`
 }
 
-func ratesOf(load time.Duration, t generate.Timings) rates {
+func ratesOf(load time.Duration, t schedule.Timings) rates {
 	return rates{LoadSeconds: load.Seconds(), Prefill: t.Prefill.PerSecond(), Decode: t.Decode.PerSecond()}
 }
 
-// runner answers prompts with one model.
-type runner struct {
-	*loaded
+// terminal answers prompts with one model.
+type terminal struct {
+	*session
 	settings *cli.Run
-	sampling generate.Sampling
 	talk     *conversation
 	loadTime time.Duration
 }
@@ -54,23 +54,21 @@ func run(ctx context.Context, s *cli.Run, args []string) (err error) {
 	if s.MaxTokens < 0 {
 		return fmt.Errorf("--max-tokens is %d: it cannot be negative", s.MaxTokens)
 	}
-	if err := samplingFor(s, model.Sampling{}).Check(); err != nil {
+	if err := samplingOf(s).Over(sample.Options{}).Check(); err != nil {
 		return err
 	}
-	limits := limitsOf(s.Model)
-	if limits.Picked, err = pickedFor(s.Speculation, 1); err != nil {
-		return err
-	}
+	opts := optionsOf(s.Cluster, s.Loading, s.Speculation)
+	opts.Queue = 1 // for a prompt, while the answer before it is being cancelled
 	prompt, err := readPrompt(ctx, args)
 	if err != nil {
 		return err
 	}
-	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, limits)
+	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, opts)
 	if err != nil {
 		return err
 	}
 	defer l.close()
-	r := &runner{loaded: l, settings: s, sampling: samplingFor(s, l.model.Sampling)}
+	r := &terminal{session: l, settings: s}
 	// The prompt is tokenized, and may be refused, while the weights load.
 	var tokens []int32
 	group, loading := errgroup.WithContext(ctx)
@@ -87,34 +85,18 @@ func run(ctx context.Context, s *cli.Run, args []string) (err error) {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	if err := l.start(ctx, s.Speculation); err != nil {
-		return err
-	}
 	if len(args) == 0 {
 		return r.chat(ctx)
 	}
 	return r.answer(ctx, tokens)
 }
 
-func samplingFor(s *cli.Run, suggested model.Sampling) generate.Sampling {
-	sampling := generate.DefaultSampling(suggested)
-	sampling.Seed = rand.Uint64()
-	override(&sampling.Temperature, s.Temperature)
-	override(&sampling.TopK, s.TopK)
-	override(&sampling.TopP, s.TopP)
-	override(&sampling.MinP, s.MinP)
-	override(&sampling.Seed, s.Seed)
-	return sampling
-}
-
-func override[T int | uint64 | float64](value, setting *T) {
-	if setting != nil {
-		*value = *setting
-	}
+func samplingOf(s *cli.Run) runner.Sampling {
+	return runner.Sampling{Temperature: s.Temperature, TopK: s.TopK, TopP: s.TopP, MinP: s.MinP, Seed: s.Seed}
 }
 
 // chat answers each line of standard input.
-func (r *runner) chat(ctx context.Context) error {
+func (r *terminal) chat(ctx context.Context) error {
 	interactive := isTerminal(os.Stdin)
 	if interactive {
 		fmt.Fprintln(os.Stderr, "Type a message. Ctrl-D ends the chat.")
@@ -135,7 +117,7 @@ func (r *runner) chat(ctx context.Context) error {
 		if err == nil {
 			err = r.answer(ctx, tokens)
 		}
-		if interactive && errors.Is(err, generate.ErrContextFull) {
+		if interactive && errors.Is(err, schedule.ErrContextFull) {
 			fmt.Fprintln(os.Stderr, err)
 		} else if err != nil {
 			return err
@@ -156,39 +138,68 @@ func scan(ctx context.Context, lines *bufio.Scanner) (bool, error) {
 	}
 }
 
-func (r *runner) answer(ctx context.Context, prompt []int32) error {
-	options := generate.Options{Sampling: r.sampling, MaxTokens: r.settings.MaxTokens, Continuation: r.talk.template == nil}
-	if !r.settings.JSON {
-		options.OnText = streamTo(os.Stdout)
+// completion is an answer as far as it came.
+type completion struct {
+	Text   string
+	Tokens []int32
+	schedule.Result
+}
+
+func (r *terminal) generate(ctx context.Context, prompt []int32) (c completion, err error) {
+	g, err := r.Generate(ctx, runner.Request{
+		Prompts: []runner.Prompt{{Tokens: prompt, Continuation: r.talk.template == nil}}, Sampling: samplingOf(r.settings), MaxTokens: r.settings.MaxTokens,
+	})
+	if err != nil {
+		return c, err
 	}
-	result, err := r.engine.Generate(ctx, prompt, options)
+	defer g.Close()
+	var text strings.Builder
+	show := streamTo(os.Stdout)
+	err = g.Each(func(e runner.Event) error {
+		from := text.Len()
+		for _, d := range e.Deltas {
+			text.WriteString(d.Text)
+		}
+		for _, token := range e.Tokens {
+			c.Tokens = append(c.Tokens, token.ID)
+		}
+		if c.Text, c.Result = text.String(), e.Result; r.settings.JSON {
+			return nil
+		}
+		return show(c.Text[from:])
+	})
+	return c, err
+}
+
+func (r *terminal) answer(ctx context.Context, prompt []int32) error {
+	result, err := r.generate(ctx, prompt)
 	if !r.settings.JSON && (err == nil || result.Text != "") {
 		fmt.Println()
 	}
 	if err != nil {
-		return r.advise(err)
+		return r.Advise(err)
 	}
 	r.talk.record(result.Text)
 	if r.settings.JSON {
-		stats := r.program.Stats()
+		stats := r.Program.Stats()
 		return cli.PrintJSON(answer{
 			Text: result.Text, Tokens: append([]int32{}, result.Tokens...), PromptTokens: prompt, Stop: result.Stop,
-			Splits: summarize(r.program.Plan()), Recoveries: stats.Recoveries, SentBytes: stats.SentBytes,
-			Drafted: result.Guessed, Accepted: result.Accepted, rates: ratesOf(r.loadTime, result.Timings),
+			Splits: summarize(r.Program.Plan()), Recoveries: stats.Recoveries, SentBytes: stats.SentBytes,
+			Context: r.Network.Limits.Context, Drafted: result.Drafted, Accepted: result.Accepted, rates: ratesOf(r.loadTime, result.Timings),
 		})
 	}
-	if result.Stop == generate.StopContext {
-		fmt.Fprintf(os.Stderr, "The context of %d tokens is full. For a longer answer, %s.\n", r.engine.Context(), r.talk.advice())
+	if result.Stop == schedule.StopContext {
+		fmt.Fprintf(os.Stderr, "The context of %d tokens is full. For a longer answer, %s.\n", r.Network.Limits.Context, r.talk.advice())
 	}
-	fmt.Fprintf(os.Stderr, "[prompt: %d tokens at %.1f/s; answer: %d tokens at %.1f/s]\n",
-		result.Prefill.Tokens, result.Prefill.PerSecond(), len(result.Tokens), result.Decode.PerSecond())
+	fmt.Fprintf(os.Stderr, "[prompt: %d tokens at %.1f/s; answer: %d tokens at %.1f/s; context: %d]\n",
+		result.Prefill.Tokens, result.Prefill.PerSecond(), len(result.Tokens), result.Decode.PerSecond(), r.Network.Limits.Context)
 	return nil
 }
 
 func streamTo(f *os.File) func(string) error {
-	terminal := isTerminal(f)
+	escape := isTerminal(f)
 	return func(text string) error {
-		if terminal {
+		if escape {
 			text = cli.Printable(strings.ReplaceAll(text, "\r", ""))
 		}
 		_, err := f.WriteString(text)

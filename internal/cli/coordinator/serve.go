@@ -7,11 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft/internal/api"
-	"github.com/weft/weft/internal/api/served"
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/llm/arch"
-	"github.com/weft/weft/internal/llm/generate"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/runner"
 )
 
 const (
@@ -61,7 +59,7 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 	var ids []string
 	for i, o := range offers {
 		ids = append(ids, o.id)
-		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Open: func(ctx context.Context) (*model.Model, error) {
+		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Open: func(ctx context.Context) (*models.Model, error) {
 			c.bars.finish() // forgets what a load that failed left
 			return openModel(ctx, settingsOf(s, offers, i), c)
 		}})
@@ -71,7 +69,7 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 }
 
 // loadingFor refuses now what would otherwise fail only at the first request.
-func loadingFor(s *cli.Serve) (loading served.Options, err error) {
+func loadingFor(s *cli.Serve) (loading runner.Options, err error) {
 	switch {
 	case s.Slots < 1 || s.Slots > maxSlots:
 		return loading, fmt.Errorf("--slots is %d, and must be from 1 to %d", s.Slots, maxSlots)
@@ -87,16 +85,7 @@ func loadingFor(s *cli.Serve) (loading served.Options, err error) {
 	if _, err := quantizeType(cli.Model{Loading: s.Loading}); err != nil {
 		return loading, err
 	}
-	loading = served.Options{
-		Limits: limitsOf(cli.Model{Loading: s.Loading}),
-		Start: func(ctx context.Context, program generate.Program, m *model.Model, network *arch.Network) (*generate.Engine, func(), error) {
-			return startEngine(ctx, program, m, network, s.Speculation, s.Queue)
-		},
-		Advise: func(m *model.Model, network *arch.Network, err error) error {
-			return adviseOnFit(m, network, moreMemory(s.Cluster), err)
-		},
-	}
-	loading.Limits.Sequences, loading.Limits.CacheTokens = s.Slots, s.KVTokens
-	loading.Limits.Picked, err = pickedFor(s.Speculation, s.Slots)
-	return loading, err
+	loading = optionsOf(s.Cluster, s.Loading, s.Speculation)
+	loading.Limits.Sequences, loading.Limits.CacheTokens, loading.ClipContext = s.Slots, s.KVTokens, true
+	return loading, nil
 }

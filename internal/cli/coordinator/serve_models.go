@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft/weft/internal/api/served"
 	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/llm/runner"
 )
 
 // offer is a model's id in the API, and its path or hub name.
@@ -28,12 +28,12 @@ func settingsOf(s *cli.Serve, offers []offer, index int) cli.Model {
 
 // checkFiles reads the headers of all that is on disk, so that a wrong path or
 // setting stops the server at its start, and does not fail every request.
-func checkFiles(ctx context.Context, s *cli.Serve, offers []offer, loading served.Options) error {
+func checkFiles(ctx context.Context, s *cli.Serve, offers []offer, loading runner.Options) error {
 	if s.LoRA != "" && !exists(s.LoRA) {
 		return fmt.Errorf("--lora: %s: %w: give a GGUF adapter or a PEFT folder", s.LoRA, fs.ErrNotExist)
 	}
 	if s.DraftModel != "" && s.Draft > 0 {
-		if err := checkModel(ctx, cli.Model{Source: cli.Source{Model: s.DraftModel}}, served.Options{}); err != nil {
+		if err := checkModel(ctx, cli.Model{Source: cli.Source{Model: s.DraftModel}}, runner.Options{}); err != nil {
 			return fmt.Errorf("--draft-model: %w", err)
 		}
 	}
@@ -45,7 +45,7 @@ func checkFiles(ctx context.Context, s *cli.Serve, offers []offer, loading serve
 	return nil
 }
 
-func checkModel(ctx context.Context, settings cli.Model, loading served.Options) error {
+func checkModel(ctx context.Context, settings cli.Model, loading runner.Options) error {
 	if isOnHub(settings.Model) {
 		return nil
 	}
@@ -53,8 +53,11 @@ func checkModel(ctx context.Context, settings cli.Model, loading served.Options)
 	if err != nil {
 		return err
 	}
-	defer m.Close()
-	return loading.Check(m)
+	r, err := runner.New(m, loading)
+	if err == nil {
+		r.Close()
+	}
+	return err
 }
 
 var ggufSuffix = regexp.MustCompile(`(?i)(-\d{5}-of-\d{5})?\.gguf$`)

@@ -7,19 +7,19 @@ import (
 	"strings"
 
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
 func tokenize(ctx context.Context, s *cli.Tokenize, _ []string) error {
 	path, err := locate(ctx, s.Source, func(path string) (int64, error) {
-		_, err := model.OpenTokenizer(path)
+		_, err := modelfile.OpenTokenizer(path)
 		return 0, err
 	}, nil)
 	if err != nil {
 		return err
 	}
-	tok, err := model.OpenTokenizer(path)
+	tok, err := modelfile.OpenTokenizer(path)
 	if err != nil {
 		return err
 	}

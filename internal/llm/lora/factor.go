@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/quant"
 )
 
@@ -15,7 +15,7 @@ type factor struct {
 	values               []float32
 }
 
-func readFactor(t model.Tensor) (factor, error) {
+func readFactor(t modelfile.Tensor) (factor, error) {
 	if len(t.Shape) < 2 {
 		return factor{}, fmt.Errorf("tensor %.80q is not a matrix: convert the adapter again", t.Name)
 	}

@@ -15,7 +15,8 @@ import (
 
 	"github.com/weft/weft/internal/gguf"
 	"github.com/weft/weft/internal/gguf/tensorfile"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/modelfile"
+	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/safetensors"
 )
 
@@ -28,7 +29,7 @@ func notAFactor(name string) error {
 }
 
 // readPair reads both factors of a matrix, so that a missing one is noticed from either.
-func readPair(find func(string) (model.Tensor, error), nameA, nameB string) (a, b factor, err error) {
+func readPair(find func(string) (modelfile.Tensor, error), nameA, nameB string) (a, b factor, err error) {
 	var factors [2]factor
 	for i, name := range []string{nameA, nameB} {
 		t, err := find(name)
@@ -42,7 +43,7 @@ func readPair(find func(string) (model.Tensor, error), nameA, nameB string) (a, 
 	return factors[0], factors[1], nil
 }
 
-func readGGUF(m *model.Model, path string) (changes []change, err error) {
+func readGGUF(m *models.Model, path string) (changes []change, err error) {
 	f, err := gguf.Open(path)
 	if err != nil {
 		return nil, err
@@ -54,8 +55,8 @@ func readGGUF(m *model.Model, path string) (changes []change, err error) {
 	switch {
 	case kind != "lora":
 		return nil, errors.New("it is not a LoRA adapter: give one that llama.cpp's convert_lora_to_gguf.py made")
-	case arch != m.Config.Arch:
-		return nil, fmt.Errorf("it is for the architecture %.40q, and the model's is %q: use the model that it was trained on", arch, m.Config.Arch)
+	case arch != m.Arch:
+		return nil, fmt.Errorf("it is for the architecture %.40q, and the model's is %q: use the model that it was trained on", arch, m.Arch)
 	case f.Metadata.Has("adapter.alora.invocation_tokens"):
 		return nil, errActivated
 	case !finite(float32(alpha)):
@@ -73,7 +74,7 @@ func readGGUF(m *model.Model, path string) (changes []change, err error) {
 		if err != nil {
 			return nil, err
 		}
-		c := change{name: name, left: b, right: a, scale: cmp.Or(float32(alpha)/float32(b.columns), 1), interleaved: arch == "llama"}
+		c := change{name: name, left: b, right: a, scale: cmp.Or(float32(alpha)/float32(b.columns), 1), fromGGUF: true}
 		if name == embedding {
 			c.left, c.right = a, b.transposed()
 		}
@@ -133,7 +134,7 @@ func (c peftConfig) scale(module string, rank int64) (float32, error) {
 	return alpha / float32(rank), nil
 }
 
-func readPEFT(m *model.Model, dir string) (changes []change, err error) {
+func readPEFT(m *models.Model, dir string) (changes []change, err error) {
 	config, err := readPEFTConfig(dir)
 	if err != nil {
 		return nil, err
@@ -180,13 +181,13 @@ func readPEFT(m *model.Model, dir string) (changes []change, err error) {
 	return changes, nil
 }
 
-func peftName(m *model.Model, module string) (string, bool) {
+func peftName(m *models.Model, module string) (string, bool) {
 	return m.TensorName(strings.TrimPrefix(module, "base_model.") + ".weight")
 }
 
 // isFrozenCopy recognises the base's embedding or head, which PEFT saves beside
 // an adapter of either in case the vocabulary has grown.
-func isFrozenCopy(m *model.Model, f *safetensors.File, stored string) bool {
+func isFrozenCopy(m *models.Model, f *safetensors.File, stored string) bool {
 	module, ok := strings.CutSuffix(stored, ".base_layer.weight")
 	name, _ := peftName(m, module)
 	ours, _ := matrix(m, name)

@@ -8,10 +8,10 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/modelfile"
+	"github.com/weft/weft/internal/llm/models"
 )
 
 const (
@@ -22,12 +22,12 @@ const (
 // Apply merges the adapter at path, a llama.cpp GGUF file or a PEFT folder, into
 // m's tensors. A quantised matrix becomes Q8_0, since fewer bits would round the
 // change away. After an error m is as it was.
-func Apply(m *model.Model, path string) error {
+func Apply(m *models.Model, path string) error {
 	changes, err := read(m, path)
 	if err == nil && len(changes) == 0 {
 		err = errors.New("it changes no weights: give a LoRA adapter")
 	}
-	merged := map[string]model.Tensor{}
+	merged := map[string]modelfile.Tensor{}
 	for _, c := range changes {
 		if err == nil {
 			err = c.mergeInto(merged, m)
@@ -44,7 +44,7 @@ func Apply(m *model.Model, path string) error {
 	return nil
 }
 
-func read(m *model.Model, path string) ([]change, error) {
+func read(m *models.Model, path string) ([]change, error) {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -60,7 +60,7 @@ func read(m *model.Model, path string) ([]change, error) {
 }
 
 // matrix finds a tensor of m, where the head may be the embedding.
-func matrix(m *model.Model, name string) (model.Tensor, bool) {
+func matrix(m *models.Model, name string) (modelfile.Tensor, bool) {
 	t, ok := m.Tensors[name]
 	if !ok && name == head {
 		t, ok = m.Tensors[embedding]
@@ -69,55 +69,31 @@ func matrix(m *model.Model, name string) (model.Tensor, bool) {
 	return t, ok && len(t.Shape) > 1
 }
 
-// targets lists the tensors of m whose rows make up the named one. There are
-// several where the model has taken a fused projection apart.
-func targets(m *model.Model, name string) (parts []model.Tensor) {
-	names := []string{name}
-	if block, ok := strings.CutSuffix(name, "attn_qkv.weight"); ok && m.Tensors[name].Source == nil {
-		names = []string{block + "attn_q.weight", block + "attn_k.weight", block + "attn_v.weight"}
-	} else if block, ok := strings.CutSuffix(name, "ffn_up.weight"); ok && m.Config.Arch == "phi3" {
-		names = []string{block + "ffn_gate.weight", name}
-	}
-	for _, name := range names {
-		t, ok := matrix(m, name)
-		if !ok {
-			return nil
-		}
-		parts = append(parts, t)
-	}
-	return parts
-}
-
 // change is what an adapter adds to a matrix, or to each of a stack: scale × left × right.
 type change struct {
 	name        string
 	left, right factor // with a row for each of the matrix's, and for each rank
 	scale       float32
-	interleaved bool // as in model.Rope
+	fromGGUF    bool
 }
 
-func (c change) mergeInto(merged map[string]model.Tensor, m *model.Model) error {
+func (c change) mergeInto(merged map[string]modelfile.Tensor, m *models.Model) error {
 	const advice = "use the model that the adapter was trained on"
-	parts, rows := targets(m, c.name), int64(0)
-	if parts == nil {
+	t, ok := matrix(m, c.name)
+	if !ok {
 		return fmt.Errorf("it changes the matrix %.80q, which the model lacks: %s", c.name, advice)
 	}
-	for _, t := range parts {
-		rows += t.Shape[1]
-	}
-	columns, stack := parts[0].Shape[0], model.Tensor{Shape: parts[0].Shape[2:]}.Len()
+	columns, rows, stack := t.Shape[0], t.Shape[1], modelfile.Tensor{Shape: t.Shape[2:]}.Len()
 	if c.left.rows != rows || c.left.columns != c.right.rows || c.right.columns != columns || c.left.stack != stack || c.right.stack != stack {
 		return fmt.Errorf("its factors for %q are %s and %s, and the model's matrix is %d × %d: %s", c.name, c.left, c.right, rows, columns, advice)
 	}
-	first := int64(0)
-	for _, t := range parts {
-		part := c
-		part.left, first = c.left.cut(first, t.Shape[1]), first+t.Shape[1]
-		rotated := slices.ContainsFunc([]string{".attn_q.weight", ".attn_k.weight"}, func(s string) bool { return strings.HasSuffix(t.Name, s) })
-		if rotated && c.interleaved != m.Config.Rope.Interleaved {
-			part.left = part.left.regrouped(m.Config.HeadDim, m.Config.Rope.Interleaved)
+	if c.fromGGUF == m.IsFolder && !m.FormatsAgreeOn(c.name) {
+		rotated := strings.HasSuffix(c.name, ".attn_q.weight") || strings.HasSuffix(c.name, ".attn_k.weight")
+		if !rotated || m.InterleavedHeads() == 0 {
+			return fmt.Errorf("a GGUF and a folder order the values of %q differently: use an adapter in the model's own format", c.name)
 		}
-		merged[t.Name] = merge(t, part)
+		c.left = c.left.regrouped(m.InterleavedHeads(), !m.IsFolder)
 	}
+	merged[t.Name] = merge(t, c)
 	return nil
 }

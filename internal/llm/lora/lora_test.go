@@ -18,9 +18,10 @@ import (
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/llm/arch"
 	"github.com/weft/weft/internal/llm/lora"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/modelfile"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/quant"
 	"github.com/weft/weft/internal/store"
@@ -36,11 +37,11 @@ func must(t testing.TB, err error) {
 }
 
 // opener writes a model once, and opens it afresh for each call.
-func opener(t testing.TB, spec synth.Spec) func() *model.Model {
+func opener(t testing.TB, spec synth.Spec) func() *models.Model {
 	path := filepath.Join(t.TempDir(), "base.gguf")
 	must(t, spec.WriteFile(path))
-	return func() *model.Model {
-		m, err := model.Open(path, model.Options{})
+	return func() *models.Model {
+		m, err := models.Open(path, models.Options{})
 		must(t, err)
 		t.Cleanup(func() { _ = m.Close() })
 		return m
@@ -48,7 +49,7 @@ func opener(t testing.TB, spec synth.Spec) func() *model.Model {
 }
 
 func noise(shape ...int64) graph.Data {
-	values := make([]float32, model.Tensor{Shape: shape}.Len())
+	values := make([]float32, modelfile.Tensor{Shape: shape}.Len())
 	rng := rand.New(rand.NewPCG(uint64(shape[0]), uint64(len(values))))
 	for i := range values {
 		values[i] = float32(0.1 * rng.NormFloat64())
@@ -104,7 +105,7 @@ func writePEFT(t testing.TB, config string, all tensors) string {
 	return dir
 }
 
-func values(t testing.TB, tensor model.Tensor) []float32 {
+func values(t testing.TB, tensor modelfile.Tensor) []float32 {
 	raw, err := io.ReadAll(io.NewSectionReader(tensor.Source, 0, tensor.Bytes()))
 	must(t, err)
 	out := make([]float32, tensor.Len())
@@ -113,7 +114,7 @@ func values(t testing.TB, tensor model.Tensor) []float32 {
 }
 
 // wantChange checks that each element of a merged tensor has moved by 2 × Σ term(row, r, column).
-func wantChange(t *testing.T, before, after model.Tensor, tolerance float64, term func(row, r, column int) float32) {
+func wantChange(t *testing.T, before, after modelfile.Tensor, tolerance float64, term func(row, r, column int) float32) {
 	t.Helper()
 	old, columns := values(t, before), int(before.Shape[0])
 	for i, got := range values(t, after) {
@@ -192,9 +193,8 @@ func TestAnAdapterOfAFusedProjectionOrOfExpertsReachesEachPart(t *testing.T) {
 	must(t, lora.Apply(m, writeGGUF(t, "phi3", tensors{
 		"blk.0.attn_qkv.weight.lora_a": a, "blk.0.attn_qkv.weight.lora_b": qkv, "blk.0.ffn_up.weight.lora_a": a, "blk.0.ffn_up.weight.lora_b": up,
 	})))
-	for part, first := range map[string]int{"attn_q": 0, "attn_k": 64, "attn_v": 96, "ffn_gate": 0, "ffn_up": 128} {
-		name, b := "blk.0."+part+".weight", map[byte]graph.Data{'a': qkv, 'f': up}[part[0]]
-		wantChange(t, before[name], m.Tensors[name], 1e-6, product(a, b, func(row int) int { return first + row }))
+	for name, b := range map[string]graph.Data{"blk.0.attn_qkv.weight": qkv, "blk.0.ffn_up.weight": up} {
+		wantChange(t, before[name], m.Tensors[name], 1e-6, product(a, b, same))
 	}
 
 	m = opener(t, synth.Tiny("qwen3moe"))()
@@ -215,7 +215,7 @@ func TestAnAdapterOfATiedEmbeddingLeavesTheHeadAlone(t *testing.T) {
 	})))
 	term := product(a, b, same)
 	wantChange(t, before, m.Tensors[before.Name], 1e-6, func(row, r, column int) float32 { return term(column, r, row) })
-	network, err := arch.Build(m, arch.Limits{})
+	network, err := m.Build(nn.Limits{})
 	must(t, err)
 	if head := network.Graph.Lookup("output.weight"); head == nil || head.Source() != graph.Source(before.Source) {
 		t.Error("the head is not the plain embedding")

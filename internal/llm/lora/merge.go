@@ -6,7 +6,7 @@ import (
 	"io"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/quant"
 )
 
@@ -15,13 +15,13 @@ const tileValues = 256 << 10
 
 // merged is a source whose rows are the base's plus a change.
 type merged struct {
-	base model.Tensor
+	base modelfile.Tensor
 	change
 	typ    graph.Type
 	origin graph.Origin
 }
 
-func merge(t model.Tensor, c change) model.Tensor {
+func merge(t modelfile.Tensor, c change) modelfile.Tensor {
 	m := &merged{base: t, change: c, typ: t.Type, origin: t.Source.Origin()}
 	if t.Type.Quantized() {
 		m.typ = graph.Q8_0

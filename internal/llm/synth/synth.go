@@ -10,22 +10,18 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"slices"
-	"strings"
 
 	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
 )
 
 // Spec describes a model. Equal specs give equal files.
 type Spec struct {
-	model.Config
+	models.Shape
 	// Mix is the weights' types: "Q4_0" and "Q4_K_M" vary by tensor as in
 	// llama.cpp, and any other name of a graph.Type is used throughout.
-	Mix    string
-	Tied   bool // the embedding is also the output matrix
-	Merges int  // how many BPE merges to aim for; each word has at least one
-	Seed   uint64
+	Mix  string
+	Seed uint64
 	// Template is the chat template. The default is ChatML, without tools.
 	Template string
 }
@@ -71,23 +67,31 @@ func (s Spec) Write(w io.Writer) error {
 	return gguf.Write(w, meta, l.tensors, func(w io.Writer, t gguf.Tensor) error { return l.fills[t.Name](w, t, rng) })
 }
 
-func (s Spec) describe() (*gguf.Metadata, *layout, error) {
-	mix, err := parseMix(s.Mix)
+// Tensors lists the model's tensors, without their data.
+func (s Spec) Tensors() ([]gguf.Tensor, error) {
+	_, l, err := s.layout()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	if !slices.Contains(model.Architectures(), s.Arch) {
-		return nil, nil, fmt.Errorf("unknown architecture %q: use one of %s", s.Arch, strings.Join(model.Architectures(), ", "))
-	}
+	return l.tensors, nil
+}
+
+func (s Spec) describe() (*gguf.Metadata, *layout, error) {
 	if s.Vocab < minVocab {
 		return nil, nil, fmt.Errorf("the vocabulary has %d tokens, and needs at least %d", s.Vocab, minVocab)
 	}
-	meta := s.metadata(mix)
-	if s.Embeds() {
+	meta, l, err := s.layout()
+	if err != nil {
+		return nil, nil, err
+	}
+	meta.SetString("general.name", "Random weights")
+	meta.SetUint32("general.file_type", l.mix.fileType)
+	meta.SetUint32("general.quantization_version", 2)
+	if causal, known := meta.Bool(s.Arch + ".attention.causal"); known && !causal {
 		addWordPieces(meta, int(s.Vocab))
 	} else {
 		addVocabulary(meta, int(s.Vocab), s.Merges)
 		meta.SetString("tokenizer.chat_template", cmp.Or(s.Template, chatTemplate))
 	}
-	return meta, s.layout(mix), nil
+	return meta, l, nil
 }

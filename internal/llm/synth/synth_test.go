@@ -10,7 +10,7 @@ import (
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/gguf"
 	"github.com/weft/weft/internal/llm/chat"
-	"github.com/weft/weft/internal/llm/model"
+	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
@@ -33,7 +33,7 @@ func TestATinyModelTokenizesAndChats(t *testing.T) {
 	if err := Tiny("llama").WriteFile(path); err != nil {
 		t.Fatal(err)
 	}
-	m, err := model.Open(path, model.Options{})
+	m, err := models.Open(path, models.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -66,7 +66,7 @@ func TestPresetsHaveThePublishedParameterCounts(t *testing.T) {
 			t.Fatal(err)
 		}
 		var got int64
-		for _, tensor := range spec.layout(mix{}).tensors {
+		for _, tensor := range tensorsOf(t, spec) {
 			got += tensor.Len()
 		}
 		if got != want {
@@ -76,7 +76,7 @@ func TestPresetsHaveThePublishedParameterCounts(t *testing.T) {
 }
 
 func TestThePresetVocabularyIsAsLargeAsLlama3s(t *testing.T) {
-	spec, meta := presets["llama-3.2-1b"], &gguf.Metadata{}
+	spec, meta := presets()["llama-3.2-1b"], &gguf.Metadata{}
 	addVocabulary(meta, int(spec.Vocab), spec.Merges)
 	if tokens, merges := meta.Len("tokenizer.ggml.tokens"), meta.Len("tokenizer.ggml.merges"); tokens != 128256 || merges != 280147 {
 		t.Errorf("got %d tokens and %d merges", tokens, merges)
@@ -84,17 +84,26 @@ func TestThePresetVocabularyIsAsLargeAsLlama3s(t *testing.T) {
 }
 
 func TestQ4KMGivesSixBitsToTheOutputAndHalfOfTheSensitiveMatrices(t *testing.T) {
-	mix, err := parseMix("q4_k_m")
+	spec, err := Preset("llama-3.2-1b", "q4_k_m")
 	if err != nil {
 		t.Fatal(err)
 	}
 	counts := map[graph.Type]int{}
-	for _, tensor := range presets["llama-3.2-1b"].layout(mix).tensors {
+	for _, tensor := range tensorsOf(t, spec) {
 		counts[tensor.Type]++
 	}
 	if counts[graph.Q6_K] != 17 || counts[graph.Q4_K] != 96 || counts[graph.F32] != 33 {
 		t.Errorf("got %v", counts)
 	}
+}
+
+func tensorsOf(t *testing.T, spec Spec) []gguf.Tensor {
+	t.Helper()
+	tensors, err := spec.Tensors()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return tensors
 }
 
 func tokenizerOf(t *testing.T, spec Spec) *tokenizer.Tokenizer {

@@ -75,7 +75,7 @@ func addWordPieces(meta *gguf.Metadata, size int) {
 	meta.SetString("tokenizer.ggml.model", "bert")
 	meta.SetStrings("tokenizer.ggml.tokens", tokens)
 	meta.SetInt32s("tokenizer.ggml.token_type", kinds)
-	meta.SetUint32("tokenizer.ggml.token_type_count", tokenTypes)
+	meta.SetUint32("tokenizer.ggml.token_type_count", 2)
 }
 
 // byteSpellings gives each byte the visible character that byte-level BPE writes for it.

@@ -1,0 +1,108 @@
+package api
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/weft/weft/cluster"
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/split"
+)
+
+// layout is where a model sits.
+type layout struct {
+	Parts []part `json:"parts"`
+	Links []link `json:"links"`
+}
+
+// part is what one device holds.
+type part struct {
+	Worker string `json:"worker"`
+	Device string `json:"device"`
+	// Layers has the first and the last of each run of layers that have weights here.
+	Layers       [][2]int `json:"layers"`
+	WeightBytes  int64    `json:"weight_bytes"`
+	StateBytes   int64    `json:"state_bytes"`
+	ScratchBytes int64    `json:"scratch_bytes"`
+}
+
+// link is what one worker sends to another in a step of one token. The empty name is the coordinator's.
+type link struct {
+	From  string `json:"from"`
+	To    string `json:"to"`
+	Bytes int64  `json:"bytes_per_token"`
+	// Relayed is set if it goes through the coordinator, because the one cannot reach the other.
+	Relayed bool `json:"relayed"`
+}
+
+// layoutOf follows the plan in use, so it changes when a worker is lost.
+func layoutOf(program *cluster.Program) layout {
+	plan := program.Plan()
+	all := layout{Links: linksOf(plan)}
+	relayed := program.Relays()
+	for i, l := range all.Links {
+		all.Links[i].Relayed = slices.Contains(relayed, cluster.Relay{From: l.From, To: l.To})
+	}
+	for _, p := range plan.Parts {
+		all.Parts = append(all.Parts, part{
+			Worker: p.Device.Worker, Device: p.Device.Name, Layers: layersIn(p.Graph),
+			WeightBytes: p.WeightBytes, StateBytes: p.StateBytes, ScratchBytes: p.ScratchBytes,
+		})
+	}
+	return all
+}
+
+func layersIn(g *graph.Graph) [][2]int {
+	var layers []int
+	for _, n := range g.Nodes() {
+		if n.Op() != graph.OpWeight {
+			continue
+		}
+		var layer int
+		if _, err := fmt.Sscanf(n.Name(), "blk.%d.", &layer); err == nil {
+			layers = append(layers, layer)
+		}
+	}
+	slices.Sort(layers)
+	runs := [][2]int{}
+	for _, layer := range slices.Compact(layers) {
+		if last := len(runs) - 1; last >= 0 && runs[last][1] == layer-1 {
+			runs[last][1] = layer
+		} else {
+			runs = append(runs, [2]int{layer, layer})
+		}
+	}
+	return runs
+}
+
+func linksOf(plan *split.Plan) (links []link) {
+	worker := func(part int) string {
+		if part == split.Caller {
+			return ""
+		}
+		return plan.Parts[part].Device.Worker
+	}
+	var params []int64
+	for _, p := range plan.Parts[0].Graph.Params() {
+		switch p.Name {
+		case "full", "masks", "edits": // a plain step has none of these
+			params = append(params, 0)
+		default:
+			params = append(params, 1)
+		}
+	}
+	for _, t := range plan.Transfers {
+		for _, to := range t.To {
+			next := link{From: worker(t.From), To: worker(to)}
+			if next.From == next.To {
+				continue
+			}
+			at := slices.IndexFunc(links, func(l link) bool { return l.From == next.From && l.To == next.To })
+			if at < 0 {
+				at, links = len(links), append(links, next)
+			}
+			links[at].Bytes += t.Node.Shape().At(params).Bytes(t.Node.Type())
+		}
+	}
+	return links
+}

@@ -1,0 +1,196 @@
+// Package runner is a model that is loaded and ready for requests. It has the one
+// loader and the one loop from tokens to text, which the terminal, the page and
+// every HTTP dialect share.
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weft/weft/cluster"
+	"github.com/weft/weft/devices"
+	"github.com/weft/weft/devices/cpu"
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/sample"
+	"github.com/weft/weft/internal/llm/schedule"
+	"github.com/weft/weft/internal/llm/tokenizer"
+)
+
+// Opener opens a model's files.
+type Opener func(ctx context.Context) (*models.Model, error)
+
+// Options say how to load a model.
+type Options struct {
+	// Limits.Sequences is the slots. Where Context or CacheTokens is 0, Fit chooses it.
+	Limits nn.Limits
+	// ClipContext cuts a context past the model's own down to it, as a server of several
+	// models must, rather than refuse it.
+	ClipContext bool
+	// Queue is how many requests may wait for a slot.
+	Queue int
+	// DraftModel, if set, makes the draft tokens.
+	DraftModel Opener
+	// MoreMemory is the advice on how to get more, for the error when the model does not fit.
+	MoreMemory string
+	Logger     *slog.Logger // may be nil
+}
+
+// Runner is safe for concurrent use once it is loaded.
+type Runner struct {
+	Model   *models.Model
+	Network *nn.Network
+	// These are set by ReadTokenizer. Template is nil if the model cannot chat, and NoTemplate then says why.
+	Tokenizer  *tokenizer.Tokenizer
+	Template   *chat.Template
+	NoTemplate error
+	// ReadTokenizer does its work once. Load calls it, and a caller that needs the
+	// tokenizer sooner may too.
+	ReadTokenizer func() error
+
+	// Program is nil unless the model was loaded on a cluster.
+	Program *cluster.Program
+
+	opts     Options
+	defaults sample.Options
+	fitted   bool
+	engine   *schedule.Engine
+	closers  []func() // in the order of what they undo
+}
+
+// New takes charge of a model, and refuses what would keep it from loading on any
+// cluster. It loads nothing. Even after an error, the model has been closed or will be by Close.
+func New(m *models.Model, opts Options) (r *Runner, err error) {
+	r = &Runner{Model: m, opts: opts, defaults: sample.Defaults(m.Sampling)}
+	r.ReadTokenizer = sync.OnceValue(r.readTokenizer)
+	r.opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	r.opts.Limits.Steer = opts.Limits.Steer || r.defaults.Steers() && !opts.Limits.Score
+	if opts.ClipContext {
+		r.opts.Limits.Context = min(opts.Limits.Context, int(m.Config.Context))
+	}
+	r.closers = append(r.closers, func() { _ = m.Close() }) // it was only read
+	if r.Network, err = m.Build(r.smallestLimits()); err == nil {
+		err = r.defaults.CheckTokens(r.Network.Vocab)
+	}
+	if err != nil {
+		r.Close()
+		return nil, fmt.Errorf("%s: %w", m.Path, err)
+	}
+	if unknown := m.UnknownSettings(); len(unknown) > 0 {
+		r.opts.Logger.Debug("the model's family has no use for some of its settings", "model", m.Path, "settings", unknown)
+	}
+	return r, nil
+}
+
+func (r *Runner) readTokenizer() (err error) {
+	if r.Tokenizer, err = r.Model.Tokenizer(); err == nil {
+		r.Template, r.NoTemplate = chat.New(r.Tokenizer)
+	}
+	return err
+}
+
+// Load puts the model on a cluster.
+func (r *Runner) Load(ctx context.Context, c *cluster.Cluster) error {
+	group, loading := errgroup.WithContext(ctx)
+	group.Go(r.ReadTokenizer)
+	group.Go(func() (err error) {
+		if err := r.Fit(loading, c); err != nil {
+			return err
+		}
+		if r.Program, err = c.Compile(loading, r.Network.Graph); err != nil {
+			return r.Advise(err)
+		}
+		r.closers = append(r.closers, func() { _ = r.Program.Close() })
+		return nil
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return r.Start(ctx, r.Program)
+}
+
+// LoadHere puts the model on this process's CPU, with the smallest context unless one was given.
+func (r *Runner) LoadHere(ctx context.Context) error {
+	device, err := cpu.New(cpu.Options{})
+	if err != nil {
+		return err
+	}
+	r.closers = append(r.closers, func() { _ = device.Close() }) // it only frees memory
+	program, err := devices.Load(device, r.Network.Graph)
+	if err != nil {
+		return err
+	}
+	return r.Start(ctx, program)
+}
+
+// embedQueue lets several requests of many texts wait at once, since each text is a sequence.
+const embedQueue = 1 << 16
+
+// Start serves requests with a program of r.Network's graph, which it does not close.
+func (r *Runner) Start(ctx context.Context, program schedule.Program) error {
+	if err := r.ReadTokenizer(); err != nil {
+		return err
+	}
+	opts := schedule.Options{Queue: r.opts.Queue, IsEnd: r.Tokenizer.IsEnd}
+	if r.Network.Embeds() {
+		opts.Queue = embedQueue
+	}
+	if r.opts.DraftModel != nil && r.Network.Limits.Drafts > 0 {
+		drafter, err := r.loadDrafter(ctx)
+		if err != nil {
+			return fmt.Errorf("--draft-model: %w", err)
+		}
+		opts.Drafter = drafter.engine
+	}
+	r.engine = schedule.NewEngine(program, r.Network, opts)
+	r.closers = append(r.closers, r.engine.Close)
+	return nil
+}
+
+// Close fails the requests in progress, and frees the model's memory and files.
+func (r *Runner) Close() {
+	for i := len(r.closers) - 1; i >= 0; i-- {
+		r.closers[i]()
+	}
+	r.closers = nil
+}
+
+// Check computes one token, to tell a model that is broken from a request that was.
+func (r *Runner) Check(ctx context.Context) error {
+	request := schedule.Request{Prompt: []int32{0}, MaxTokens: 1}
+	if r.Network.Embeds() {
+		request.Task = schedule.Embed
+	}
+	if _, err := r.engine.Compute(ctx, request); !errors.Is(err, schedule.ErrBusy) {
+		return err
+	}
+	return nil // if it is broken, those requests will say so
+}
+
+// Err is why a model on a cluster could not recover from the loss of a worker, or nil.
+func (r *Runner) Err() error { return r.Program.Err() }
+
+// Unavailable reports whether a request failed because its model must be loaded
+// again, which a later request does: its workers are gone, or its files have changed.
+func Unavailable(err error) bool {
+	return errors.Is(err, cluster.ErrTooFewWorkers) || errors.Is(err, graph.ErrSourceChanged)
+}
+
+// Bytes is the memory that a model on a cluster holds on the workers.
+func (r *Runner) Bytes() (total int64) {
+	for _, part := range r.Program.Plan().Parts {
+		total += part.Bytes()
+	}
+	return total
+}
+
+// Stats is the model's load, and its work since it was loaded.
+func (r *Runner) Stats() schedule.Stats { return r.engine.Stats() }

@@ -1,0 +1,104 @@
+package schedule
+
+import "slices"
+
+// shortRatio is how many times less work a request must have than another to count as short beside it.
+const shortRatio = 4
+
+func isShort(work, other int) bool { return shortRatio*work <= other }
+
+// spare is the pages that are left when every running request has those for its tokens.
+func (c *scheduler) spare() int {
+	spare := c.cache.Available()
+	for _, s := range c.running {
+		spare -= s.lacks()
+	}
+	return spare
+}
+
+// makeRoom sends the youngest requests back to the queue until the others' tokens
+// fit. It reports false if that must wait for the runs in flight.
+func (c *scheduler) makeRoom() bool {
+	for c.spare() < 0 {
+		if c.inFlight > 0 {
+			return false
+		}
+		c.preempt(c.running[len(c.running)-1])
+	}
+	return true
+}
+
+// preempt sends a request to the head of the queue. Its state stays in the cache while there is room.
+func (c *scheduler) preempt(s *sequence) {
+	c.unseat(s)
+	c.waiting = slices.Insert(c.waiting, 0, s)
+	c.stats.Preemptions++
+}
+
+// admit gives slots to waiting requests, for as long as the next one can have one.
+func (c *scheduler) admit() {
+	for len(c.waiting) > 0 {
+		s, passed := c.next()
+		for !c.seat(s) {
+			victim := c.victimFor(s)
+			if victim == nil {
+				return
+			}
+			victim.overtaken++
+			c.preempt(victim)
+		}
+		if passed != s {
+			passed.overtaken++
+		}
+	}
+}
+
+// next chooses the request that has waited longest, of the groups that have the fewest
+// slots, and returns it as first. It returns a much shorter one as s, if first may be passed.
+func (c *scheduler) next() (s, first *sequence) {
+	first = slices.MinFunc(c.waiting, func(a, b *sequence) int { return a.group.running - b.group.running })
+	if i := slices.IndexFunc(c.waiting, func(s *sequence) bool { return c.mayOvertake(s, first) }); i >= 0 {
+		return c.waiting[i], first
+	}
+	return first, first
+}
+
+// mayOvertake lets a short prompt go before a long one, but not for ever.
+func (c *scheduler) mayOvertake(s, long *sequence) bool {
+	return s.group != long.group && s.group.running <= long.group.running &&
+		long.answered() == 0 && long.overtaken < c.limits.Sequences && isShort(len(s.tokens), long.uncomputed())
+}
+
+// seat gives s a slot if there is one, and room for its tokens. Each of the others must
+// be left a page to grow into, or the newcomer would soon be sent back.
+func (c *scheduler) seat(s *sequence) bool {
+	if len(c.running) == c.limits.Sequences {
+		return false
+	}
+	if s.resume(); c.spare()-s.lacks() < len(c.running) {
+		s.release()
+		return false
+	}
+	if s.answered() == 0 {
+		s.since = c.now
+	}
+	c.running, c.waiting = append(c.running, s), without(c.waiting, s)
+	s.group.running++
+	return true
+}
+
+// victimFor chooses who makes way for s, or nobody: the youngest of a group with more
+// than its share of the slots, or else a long prompt that is waiting its turn anyway.
+func (c *scheduler) victimFor(s *sequence) (victim *sequence) {
+	for _, other := range c.running {
+		if !other.inFlight && other.group.running > s.group.running+1 && (victim == nil || other.group.running >= victim.group.running) {
+			victim = other
+		}
+	}
+	for i := len(c.running) - 1; victim == nil && i > 0; i-- {
+		if c.mayOvertake(s, c.running[i]) {
+			victim = c.running[i]
+		}
+	}
+	return victim
+}

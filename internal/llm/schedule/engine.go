@@ -1,0 +1,139 @@
+package schedule
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/weft/weft/internal/llm/nn"
+)
+
+// Options adjust an Engine. The zero value serves.
+type Options struct {
+	// Queue is how many requests may wait, when each of the network's sequences is taken.
+	Queue int
+	// IsEnd reports whether a token ends an answer. If it is nil, none does.
+	IsEnd func(id int32) bool
+	// Drafter makes the nn.Limits.Drafts draft tokens. If it is nil, they come from a sequence's own text.
+	Drafter Drafter
+}
+
+// Drafter proposes how a text goes on. The model checks every token, so a wrong one costs only time.
+type Drafter interface {
+	// Draft returns up to most tokens that might follow the given ones. It may be called concurrently.
+	Draft(ctx context.Context, tokens []int32, most int) []int32
+}
+
+// Stats is an engine's load, and its work so far.
+type Stats struct {
+	Running, Waiting int
+	Pages, PagesUsed int // of graph.PageSize positions; those kept only for reuse are not used
+
+	PromptTokens    int64 // computed, replays included
+	CachedTokens    int64 // of prompts, and not computed
+	GeneratedTokens int64
+	Drafted         int64
+	Accepted        int64
+	Preemptions     int64 // times that a request gave up its slot to another
+}
+
+// Engine computes for many requests at once. It is safe for concurrent use.
+type Engine struct {
+	network  *nn.Network
+	capacity int
+
+	ctx   context.Context // ends at Close
+	stop  context.CancelCauseFunc
+	tasks sync.WaitGroup
+	news  chan struct{} // a request came, or its client left
+
+	mu       sync.Mutex
+	arrivals []*sequence
+	open     int // requests that were accepted, and whose clients still wait
+	stats    Stats
+}
+
+// NewEngine takes charge of the state of a program compiled from network's graph.
+func NewEngine(program Program, network *nn.Network, opts Options) *Engine {
+	e := &Engine{network: network, capacity: network.Limits.Sequences + opts.Queue, news: make(chan struct{}, 1)}
+	e.ctx, e.stop = context.WithCancelCause(context.Background())
+	e.stats.Pages = network.Limits.Pages()
+	startLoop(e, pipelineOf(program), opts)
+	return e
+}
+
+// Close fails the requests in progress. The program stays open.
+func (e *Engine) Close() {
+	e.stop(ErrClosed)
+	e.tasks.Wait()
+}
+
+// Stats returns the figures so far.
+func (e *Engine) Stats() Stats {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	stats := e.stats
+	stats.Running = min(stats.Running, e.open)
+	stats.Waiting = e.open - stats.Running
+	return stats
+}
+
+// Submit accepts all the requests or, at once, none. They share their turns, so that
+// many of them hold up another client no more than one would. Ending ctx frees their places.
+func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Stream, error) {
+	for _, r := range requests {
+		if err := r.check(e.network); err != nil {
+			return nil, err
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.ctx.Err() != nil {
+		return nil, ErrClosed
+	}
+	if e.open+len(requests) > e.capacity {
+		return nil, fmt.Errorf("%w, with %d requests: try again shortly", ErrBusy, e.open)
+	}
+	streams, g := make([]*Stream, len(requests)), new(group)
+	for i, r := range requests {
+		s := newSequence(r, g)
+		// The loop may be held up by a recovery, so the place is freed without it.
+		s.stream = &Stream{ctx: ctx, news: make(chan struct{}, 1), leave: e.leave, unwatch: context.AfterFunc(ctx, e.leave)}
+		streams[i], e.arrivals = s.stream, append(e.arrivals, s)
+	}
+	e.open += len(requests)
+	nudge(e.news)
+	return streams, nil
+}
+
+func (e *Engine) leave() {
+	e.mu.Lock()
+	e.open--
+	e.mu.Unlock()
+	nudge(e.news)
+}
+
+// Compute submits requests and waits for their results. It drops any tokens.
+func (e *Engine) Compute(ctx context.Context, requests ...Request) ([]Result, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	streams, err := e.Submit(ctx, requests...)
+	results := make([]Result, len(streams))
+	for i := 0; i < len(streams) && err == nil; i++ {
+		results[i], err = streams[i].Wait()
+	}
+	return results, err
+}
+
+// Draft makes the engine of a small model a Drafter for a large one. It has no
+// draft for a text that it cannot take.
+func (e *Engine) Draft(ctx context.Context, tokens []int32, most int) (drafts []int32) {
+	streams, _ := e.Submit(ctx, Request{Prompt: slices.Clip(tokens), MaxTokens: most})
+	for _, stream := range streams {
+		for token, ok := stream.Next(); ok; token, ok = stream.Next() {
+			drafts = append(drafts, token.ID)
+		}
+	}
+	return drafts
+}

@@ -1,0 +1,142 @@
+package schedule
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/weft/weft/graph"
+)
+
+// maxDepth keeps the runs in flight within what a cluster takes without waiting.
+const maxDepth = 15
+
+// loop joins the scheduler, which only decides, to the clients, the program and the drafter.
+type loop struct {
+	*Engine
+	pipeline  pipeline
+	drafter   Drafter
+	scheduler *scheduler
+	started   chan startedRun
+	// events are calls of the scheduler, which other goroutines leave to the loop's.
+	events chan func()
+}
+
+type startedRun struct {
+	run  *run
+	wait pending
+}
+
+func startLoop(e *Engine, p pipeline, opts Options) {
+	if opts.IsEnd == nil {
+		opts.IsEnd = func(int32) bool { return false }
+	}
+	l := &loop{
+		Engine: e, pipeline: p, drafter: opts.Drafter, scheduler: newScheduler(e.network, opts.IsEnd, opts.Drafter != nil),
+		started: make(chan startedRun, maxDepth+1), events: make(chan func(), maxDepth+1),
+	}
+	e.tasks.Go(l.run)
+	e.tasks.Go(l.await)
+}
+
+func (l *loop) run() {
+	defer close(l.started)
+	for l.ctx.Err() == nil {
+		l.receive()
+		for l.startRun() {
+		}
+		for _, job := range l.scheduler.takeDraftJobs() {
+			l.tasks.Go(func() { l.draft(job) })
+		}
+		l.publish()
+		select {
+		case event := <-l.events:
+			event()
+		case <-l.news:
+		case <-l.ctx.Done():
+		}
+	}
+	l.receive()
+	l.scheduler.fail(slices.Concat(l.scheduler.running, l.scheduler.waiting), ErrClosed)
+	l.publish()
+}
+
+func (l *loop) post(event func()) {
+	select {
+	case l.events <- event:
+	case <-l.ctx.Done():
+	}
+}
+
+// receive queues new requests, and drops those whose clients have left.
+func (l *loop) receive() {
+	l.mu.Lock()
+	arrivals := l.arrivals
+	l.arrivals = nil
+	l.mu.Unlock()
+	for _, s := range arrivals {
+		l.scheduler.add(s)
+	}
+	for _, s := range slices.Concat(l.scheduler.running, l.scheduler.waiting) {
+		if s.stream.ctx.Err() != nil || s.stream.stopped.Load() {
+			l.scheduler.end(s, nil, cmp.Or(context.Cause(s.stream.ctx), context.Canceled))
+		}
+	}
+}
+
+func (l *loop) startRun() bool {
+	r := l.scheduler.plan(min(l.pipeline.depth(), maxDepth), time.Now())
+	if r == nil {
+		return false
+	}
+	l.publish() // starting waits for any recovery, and clients should not
+	l.started <- startedRun{r, l.pipeline.start(l.ctx, r.batch.Inputs(l.network))}
+	return true
+}
+
+// publish tells clients their tokens. A request's place is free before its client hears that it has ended.
+func (l *loop) publish() {
+	reports := l.scheduler.takeReports()
+	l.mu.Lock()
+	l.stats = l.scheduler.currentStats()
+	for _, r := range reports {
+		if r.last && r.sequence.stream.unwatch() {
+			l.open--
+		}
+	}
+	l.mu.Unlock()
+	for _, r := range reports {
+		r.sequence.stream.report(r.tokens, r.result, r.err)
+	}
+}
+
+func (l *loop) await() {
+	for s := range l.started {
+		outputs, err := s.wait()
+		l.completed(s.run, outputs, err)
+	}
+}
+
+func (l *loop) completed(r *run, outputs []graph.Data, err error) {
+	if err != nil && l.ctx.Err() != nil {
+		err = ErrClosed
+	}
+	l.post(func() { l.scheduler.complete(r, outputs, err, time.Now()) })
+}
+
+func (l *loop) draft(job draftJob) {
+	ctx, cancel := context.WithCancel(l.ctx)
+	defer cancel()
+	defer context.AfterFunc(job.sequence.stream.ctx, cancel)()
+	answer := make(chan []int32, 1)
+	l.tasks.Go(func() { answer <- l.drafter.Draft(ctx, job.text, job.most) })
+	var tokens []int32
+	select {
+	case tokens = <-answer:
+	case <-time.After(job.patience):
+		l.post(func() { l.scheduler.draftOverdue(job) })
+		tokens = <-answer
+	}
+	l.post(func() { l.scheduler.drafted(job, tokens, time.Now()) })
+}

@@ -1,0 +1,195 @@
+package schedule
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/weft/weft/internal/llm/nn"
+)
+
+// run is one batch, from its planning to its completion.
+type run struct {
+	batch   nn.Batch
+	steps   []step
+	planned time.Time
+}
+
+// step is a sequence's predictions in a run. In an answer there is one after its last
+// token, and one after each draft token.
+type step struct {
+	sequence *sequence
+	picks    []nn.Picked
+	position int // of the first
+	drafts   []int32
+}
+
+const (
+	// minPipelinedTokens is the fewest tokens of a prompt that are worth a run of their own.
+	minPipelinedTokens = 64
+	// pipelineFill is how many runs a prompt is cut into for each stage that must
+	// wait for the first, so that the stages idle for about a sixteenth of the time.
+	pipelineFill = 16
+)
+
+// plan returns the next run for a pipeline of depth stages, or nil if there is none yet.
+func (c *scheduler) plan(depth int, now time.Time) *run {
+	if c.now = now; c.stale > 0 {
+		return nil
+	}
+	// Resuming comes first, since it can take pages that were counted as spare.
+	for _, s := range c.running {
+		if s.prefilling() {
+			s.resume()
+		}
+	}
+	if !c.makeRoom() {
+		return nil
+	}
+	c.admit()
+	decoding := 0
+	for _, s := range c.running {
+		if s.decoding() {
+			decoding++
+		}
+	}
+	most := depth
+	if depth > 1 && decoding == 0 {
+		most++ // the first stage need not wait to hear from the last
+	}
+	if c.inFlight >= most {
+		return nil
+	}
+	defer c.cache.EndBatch()
+	r := &run{planned: now}
+	// Equal shares keep a batch of answers in each stage.
+	c.addAnswers(r, (decoding+depth-1)/depth, len(c.running) <= depth)
+	rows := c.limits.Batch - r.batch.Rows()
+	if decoding > 0 {
+		rows = min(rows, c.costs.maxPrefillTokens())
+	}
+	if c.addPrompts(r, rows, depth); r.batch.Rows() == 0 {
+		return nil
+	}
+	c.inFlight++
+	return r
+}
+
+// addAnswers adds the next token of up to so many answers. Drafts repay only
+// where the workers have nothing else to do.
+func (c *scheduler) addAnswers(r *run, most int, mayDraft bool) {
+	for _, s := range c.running {
+		if !s.decoding() || s.inFlight || len(r.steps) == most {
+			continue
+		}
+		var drafts []int32
+		if mayDraft {
+			var ready bool
+			if drafts, ready = c.draftsFor(r, s); !ready {
+				continue
+			}
+		}
+		c.addTokens(r, s, 1, drafts)
+	}
+}
+
+// addPrompts adds up to rows tokens of prompts. The oldest gets at least half, so
+// that it ends, and the shortest go next, so that they do not wait for a long one.
+func (c *scheduler) addPrompts(r *run, rows, depth int) {
+	var prompts []*sequence
+	for _, s := range c.running {
+		if s.prefilling() && !slices.ContainsFunc(prompts, func(leader *sequence) bool { return !c.network.State.Bidirectional && s.follows(leader) }) {
+			prompts = append(prompts, s)
+		}
+	}
+	if len(prompts) == 0 {
+		return
+	}
+	if c.network.State.Bidirectional {
+		for _, s := range prompts {
+			c.addTokens(r, s, s.uncomputed(), nil)
+		}
+		return
+	}
+	byWork := func(a, b *sequence) int { return cmp.Compare(a.work(), b.work()) }
+	if depth > 1 {
+		rows = min(rows, max(minPipelinedTokens, slices.MaxFunc(prompts, byWork).work()/(pipelineFill*(depth-1))))
+	}
+	// A short request would take many times its own time if each of its steps
+	// carried a large part of a long prompt.
+	shortest, longRows := slices.MinFunc(c.running, byWork), max(c.costs.prefillTokensBesideShort(), r.batch.Rows())
+	isLong := func(s *sequence) bool { return s.group != shortest.group && isShort(shortest.work(), s.work()) }
+	add := func(s *sequence, most int) {
+		if most = min(most, s.uncomputed()); isLong(s) {
+			most = min(most, longRows)
+		}
+		n := c.addTokens(r, s, most, nil)
+		if rows -= n; isLong(s) {
+			longRows -= n
+		}
+	}
+	oldest, others := prompts[0], prompts[1:]
+	slices.SortStableFunc(others, func(a, b *sequence) int { return cmp.Compare(a.uncomputed(), b.uncomputed()) })
+	reserved := min(oldest.uncomputed(), (rows+1)/2)
+	if isLong(oldest) {
+		reserved = min(reserved, longRows)
+		longRows -= reserved
+	}
+	for _, s := range others {
+		add(s, rows-reserved)
+	}
+	longRows += reserved
+	add(oldest, rows)
+}
+
+// addTokens adds a sequence's next n tokens to the run, and any drafts after them. It
+// returns n, or 0 if the run has no room for them and their predictions.
+func (c *scheduler) addTokens(r *run, s *sequence, n int, drafts []int32) int {
+	b, from := &r.batch, s.state.Len()
+	if n <= 0 || b.Rows()+n > c.limits.Batch || s.state.MaxDrafts() < 0 {
+		return 0
+	}
+	st := step{sequence: s, position: max(from, s.firstPick())}
+	switch last := n == s.uncomputed(); {
+	case s.Task == Score:
+		for position := st.position; position < from+n; position++ {
+			st.picks = append(st.picks, b.Pick(b.Rows()+position-from, nn.PickOptions{Target: s.Prompt[position+1]}))
+		}
+	case !last:
+	case !c.pickLast(b, &st, n, drafts):
+		return 0
+	}
+	if s.inFlight = n == s.uncomputed(); len(st.picks) > 0 {
+		r.steps = append(r.steps, st)
+	}
+	if !s.decoding() {
+		c.stats.PromptTokens += int64(n)
+	}
+	tokens := s.tokens[from : from+n]
+	b.Add(slices.Concat(tokens, st.drafts), s.state.Reserve(tokens, len(st.drafts)))
+	return n
+}
+
+// pickLast asks for the prediction after a sequence's last token, which ends the next n
+// rows, and after as many of the drafts as there is room for. It reports false if there is no room at all.
+func (c *scheduler) pickLast(b *nn.Batch, st *step, n int, drafts []int32) bool {
+	s, row := st.sequence, b.Rows()+n-1
+	if s.Task == Embed {
+		row -= len(s.tokens) - 1 - c.network.PooledRow(len(s.tokens))
+	}
+	text := slices.Clip(s.tokens)
+	for i := 0; ; i++ {
+		o := nn.PickOptions{Edits: s.Sampling.Edits(text, len(s.Prompt))}
+		if b.Picks() == c.limits.Picked() || b.Edits()+len(o.Edits) > c.limits.Edits() {
+			break
+		}
+		if i == 0 {
+			o.AllLogits, o.Mask = s.Task == Logits || s.Sampling.NeedsAllLogits(), s.mask()
+		}
+		if st.picks, st.drafts = append(st.picks, b.Pick(row+i, o)), drafts[:i]; i == len(drafts) {
+			break
+		}
+		text = append(text, drafts[i])
+	}
+	return len(st.picks) > 0
+}

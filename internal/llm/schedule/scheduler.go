@@ -1,0 +1,125 @@
+package schedule
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/llm/cache"
+	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/sample"
+)
+
+// maxReplays bounds how often work starts again, with no progress, after losing its state.
+const maxReplays = 16
+
+// scheduler decides which requests hold slots and state, and what each run computes.
+// Its events are add, end, drafted and complete. After any of them, plan returns the
+// runs to start, and takeReports and takeDraftJobs what else is to be done.
+type scheduler struct {
+	network *nn.Network
+	limits  nn.Limits
+	isEnd   func(id int32) bool
+	// hasDrafter is set if draft tokens come from jobs, and not from a sequence's own text.
+	hasDrafter bool
+
+	now     time.Time // of the latest event
+	cache   *cache.Cache
+	running []*sequence // oldest first
+	waiting []*sequence
+
+	inFlight int
+	// stale is how many of those started before the cache was lost. They count for
+	// nothing, and none may start until they complete, lest one swallow the news of a second loss.
+	stale   int
+	replays int // losses since the last progress
+	costs   costs
+	stats   Stats
+
+	reports   []report
+	draftJobs []draftJob
+}
+
+// report is news for a request's client.
+type report struct {
+	sequence *sequence
+	tokens   []sample.Token
+	result   Result
+	err      error
+	last     bool
+}
+
+func newScheduler(network *nn.Network, isEnd func(int32) bool, hasDrafter bool) *scheduler {
+	return &scheduler{network: network, limits: network.Limits, isEnd: isEnd, hasDrafter: hasDrafter, cache: cache.New(network.State)}
+}
+
+func (c *scheduler) takeReports() []report {
+	reports := c.reports
+	c.reports = nil
+	return reports
+}
+
+func (c *scheduler) currentStats() Stats {
+	stats := c.stats
+	stats.Running, stats.Pages = len(c.running), c.limits.Pages()
+	stats.PagesUsed = stats.Pages - c.cache.Available()
+	return stats
+}
+
+// generationPromptTokens allows for the end of a chat's prompt, which opens the
+// answer, and which the next turn's prompt may spell otherwise.
+const generationPromptTokens = 8
+
+func (c *scheduler) add(s *sequence) {
+	c.waiting = append(c.waiting, s)
+	c.startAfresh(s)
+}
+
+func (c *scheduler) startAfresh(s *sequence) {
+	s.state = c.cache.NewSequence()
+	s.state.Checkpoint(len(s.Prompt) - generationPromptTokens)
+}
+
+// end frees what a request holds. A run that is still computing for it does no harm.
+func (c *scheduler) end(s *sequence, tokens []sample.Token, err error) {
+	if s.ended {
+		return
+	}
+	c.reports = append(c.reports, report{sequence: s, tokens: tokens, result: s.result, err: err, last: true})
+	c.unseat(s)
+	s.ended, c.waiting = true, without(c.waiting, s)
+}
+
+// unseat takes away a sequence's slot, if it has one, and its state.
+func (c *scheduler) unseat(s *sequence) {
+	if slices.Contains(c.running, s) {
+		c.running = without(c.running, s)
+		s.group.running--
+	}
+	s.release()
+}
+
+func without(sequences []*sequence, s *sequence) []*sequence {
+	return slices.DeleteFunc(sequences, func(other *sequence) bool { return other == s })
+}
+
+func (c *scheduler) fail(sequences []*sequence, err error) {
+	for _, s := range slices.Clone(sequences) {
+		c.end(s, nil, err)
+	}
+}
+
+// lose starts again with an empty cache after a run has failed. Requests go on
+// only if the cause was a loss that the program has got over.
+func (c *scheduler) lose(err error) {
+	c.cache, c.costs, c.stale = cache.New(c.network.State), costs{}, c.inFlight
+	for _, s := range slices.Concat(c.running, c.waiting) {
+		s.release()
+		c.startAfresh(s)
+	}
+	if c.replays++; !errors.Is(err, graph.ErrStateLost) || c.replays > maxReplays {
+		c.replays = 0
+		c.fail(c.running, err)
+	}
+}
