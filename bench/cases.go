@@ -19,6 +19,7 @@ type benchCase struct {
 
 	workerFlags []string
 	preset      string // if set, it runs a generated Q4_K_M of these shapes, and no other model
+	layers      int64  // if set, the preset is cut to so many
 }
 
 // A target is the least ratio of weft's rate to a peer's.
@@ -44,6 +45,16 @@ var cases = []benchCase{
 		name: "experts", workers: 3, targets: []target{{decode, 1, llamaName}},
 		preset: "qwen3-30b-a3b", workerFlags: []string{"--memory", "8GiB", "--cache-size", "0"},
 	},
+	// Each keeps whole periods of its kinds of layer, in about 3 GB.
+	family("qwen3.5", "qwen3.5-35b-a3b", 4),
+	family("gemma-4", "gemma-4-26b-a4b", 6),
+	family("gpt-oss", "gpt-oss-20b", 4),
+	family("latent-attention", "deepseek-v2-lite", 8),
+}
+
+// family is a case of one worker on a published model's shapes, cut in depth.
+func family(name, preset string, layers int64) benchCase {
+	return benchCase{name: name, workers: 1, preset: preset, layers: layers, targets: []target{{decode, 1, llamaName}, {prefill, 1, llamaName}}}
 }
 
 // The memory limits: a worker's against its weights and state, and the coordinator's heap.

@@ -29,6 +29,7 @@ type question struct {
 	Prompt    []int32   `json:"prompt,omitempty"`
 	Messages  []message `json:"messages,omitempty"`
 	MaxTokens int       `json:"max_tokens"`
+	Choices   int       `json:"n,omitempty"`
 }
 
 // randomPrompt has tokens that every vocabulary has.
@@ -118,7 +119,7 @@ func (e endpoint) ask(ctx context.Context, q question) (reply, error) {
 	}
 	defer events.Close()
 	r, err := readReply(events, func() time.Duration { return time.Since(began) })
-	if err == nil && r.CompletionTokens != q.MaxTokens {
+	if err == nil && r.CompletionTokens != q.MaxTokens*max(q.Choices, 1) {
 		err = fmt.Errorf("it gave %d tokens of %d", r.CompletionTokens, q.MaxTokens)
 	}
 	if err != nil {

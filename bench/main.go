@@ -153,7 +153,7 @@ func runCase(ctx context.Context, c benchCase, o options, ours weft, rep *report
 	if c.preset != "" {
 		preset, mixes, given = c.preset, []string{"Q4_K_M"}, nil
 	}
-	models, err := generateModels(o.modelDir, preset, mixes)
+	models, err := generateModels(o.modelDir, preset, c.layers, mixes)
 	if err != nil {
 		return err
 	}

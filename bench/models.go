@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"log"
 	"os"
 	"path/filepath"
@@ -13,14 +14,19 @@ const densePreset = "llama-3.2-1b"
 
 // generateModels returns a file of random weights in the preset's shapes for
 // each mix, and writes those that dir lacks. Speed depends on shapes and types alone.
-func generateModels(dir, preset string, mixes []string) ([]string, error) {
+// Unless layers is 0, the model has only so many.
+func generateModels(dir, preset string, layers int64, mixes []string) ([]string, error) {
 	var paths []string
 	for _, mix := range mixes {
 		spec, err := synth.Preset(preset, mix)
 		if err != nil {
 			return nil, err
 		}
-		path := filepath.Join(dir, preset+"-random-"+strings.ToUpper(mix)+".gguf")
+		name := preset
+		if layers > 0 {
+			name, spec.Layers = fmt.Sprintf("%s-%d-layers", preset, layers), layers
+		}
+		path := filepath.Join(dir, name+"-random-"+strings.ToUpper(mix)+".gguf")
 		paths = append(paths, path)
 		if _, err := os.Stat(path); err == nil {
 			continue

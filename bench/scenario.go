@@ -31,6 +31,7 @@ var scenarios = []scenario{
 	{"clients", func(ctx context.Context, r rig) ([]comparison, error) { return manyClients(ctx, r, r.sharing(2)) }},
 	{"clients-apart", func(ctx context.Context, r rig) ([]comparison, error) { return manyClients(ctx, r, r.apart(2)) }},
 	{"second-turn", secondTurn},
+	{"short-request", shortRequest},
 	{"soak", soak},
 }
 
@@ -70,7 +71,7 @@ func runScenarios(ctx context.Context, selected []scenario, o options, ours weft
 	if len(selected) == 0 {
 		return nil
 	}
-	models, err := generateModels(o.modelDir, densePreset, o.scenarioMixes)
+	models, err := generateModels(o.modelDir, densePreset, 0, o.scenarioMixes)
 	if err != nil {
 		return err
 	}

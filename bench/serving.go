@@ -68,3 +68,54 @@ func secondTurn(ctx context.Context, r rig) (_ []comparison, err error) {
 	}
 	return []comparison{start}, nil
 }
+
+// shortRequest times the whole answer to "Hi", sent half a second after much other work.
+func shortRequest(ctx context.Context, r rig) (results []comparison, err error) {
+	var running servers
+	defer running.stop(&err)
+	e, err := r.serveWeft(ctx, &running, arrangement{name: "weft", hosts: r.apart(2), parallel: "layers", slots: 16, context: 4096})
+	if err != nil {
+		return nil, err
+	}
+	rng := rand.New(rand.NewPCG(5, 0))
+	for _, load := range []struct {
+		name                            string
+		requests, promptTokens, choices int
+		answerTokens                    int
+	}{{"8 prompts of 900 tokens", 8, 900, 1, 16}, {"64 choices", 1, 30, 64, 64}} {
+		play := func(withHi bool) (hi, all float64, err error) {
+			var group errgroup.Group
+			began := time.Now()
+			for range load.requests {
+				q := question{Prompt: randomPrompt(rng, load.promptTokens), Choices: load.choices, MaxTokens: load.answerTokens}
+				group.Go(func() error { _, err := e.ask(ctx, q); return err })
+			}
+			if withHi {
+				group.Go(func() error {
+					time.Sleep(500 * time.Millisecond)
+					asked := time.Now()
+					_, err := e.ask(ctx, question{Messages: []message{{"user", "Hi"}}, MaxTokens: 12})
+					hi = time.Since(asked).Seconds()
+					return err
+				})
+			}
+			err = group.Wait()
+			return hi, time.Since(began).Seconds(), err
+		}
+		wait := comparison{Figure: "Hi beside " + load.name + ", s", Against: "their time", Target: 0.2}
+		cost := comparison{Figure: load.name + " with Hi, s", Against: "without it", Target: 1.1}
+		if err := takeTurns(r.rounds, func() error {
+			hi, all, err := play(true)
+			wait.Samples, wait.References, cost.Samples = append(wait.Samples, hi), append(wait.References, all), append(cost.Samples, all)
+			return err
+		}, func() error {
+			_, all, err := play(false)
+			cost.References = append(cost.References, all)
+			return err
+		}); err != nil {
+			return nil, err
+		}
+		results = append(results, wait, cost)
+	}
+	return results, nil
+}
