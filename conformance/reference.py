@@ -24,7 +24,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
@@ -109,7 +109,9 @@ def write_reference(out: Path, family: str, name: str) -> None:
         save_random(name, case, hooks, folder)
     values, reference = (embed if "embeds" in case else predict)(case.get("hub", str(folder)), case)
     if "hub" in case:
-        folder = snapshot_download(case["hub"], allow_patterns=["config.json", "modules.json", "1_Pooling/*"])
+        folder = Path(hf_hub_download(case["hub"], "config.json")).parent
+        if "embeds" in case:
+            hf_hub_download(case["hub"], "1_Pooling/config.json")
     hooks.get("rewrite", lambda *_: None)(name, Path(folder))
     np.save(out / "values.npy", values.numpy())
     (out / "reference.json").write_text(json.dumps({**reference, "folder": str(folder)}), encoding="utf-8")
