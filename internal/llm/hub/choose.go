@@ -27,6 +27,9 @@ var coreFiles = []string{
 var extraPattern = regexp.MustCompile(`^(?:added_tokens\.json|additional_chat_templates/[^/]+\.jinja|` +
 	`sentence_\w+_config\.json|config_sentence_transformers\.json|\d+_\w+/config\.json)$`)
 
+// densePattern matches the weights of the layers that follow an embedding model's pooling.
+var densePattern = regexp.MustCompile(`^\d+_Dense/model\.safetensors$`)
+
 func (f File) isExtra() bool {
 	return extraPattern.MatchString(f.Name) && !slices.Contains(coreFiles, f.Name)
 }
@@ -73,6 +76,11 @@ func isSafetensors(f File) bool { return f.isWeights() && !f.isGGUF() }
 // chooseFolder takes the weights that the loader will open, and no other copy.
 func chooseFolder(files []File, read func(File) ([]byte, error)) ([]File, error) {
 	chosen := slices.DeleteFunc(slices.Clone(files), func(f File) bool { return !slices.Contains(coreFiles, f.Name) && !f.isExtra() })
+	for _, f := range files {
+		if densePattern.MatchString(f.Name) {
+			chosen = append(chosen, f)
+		}
+	}
 	if whole, ok := findFile(files, wholeWeights); ok {
 		return append(chosen, whole), nil
 	}

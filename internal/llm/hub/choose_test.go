@@ -107,7 +107,7 @@ func TestAFolderIsWhatTheLoaderReadsAndNoMore(t *testing.T) {
 			"model.safetensors.index.json " + shards, index},
 		{"config.json tiktoken.model chat_template.jinja additional_chat_templates/tool_use.jinja model.safetensors", ""},
 		{"config.json tokenizer.json modules.json 1_Pooling/config.json 2_Dense/config.json sentence_bert_config.json " +
-			"config_sentence_transformers.json model.safetensors", ""},
+			"config_sentence_transformers.json 2_Dense/model.safetensors model.safetensors", ""},
 		{"config.json tokenizer.json model.safetensors.index.json layers-0.safetensors outside.safetensors",
 			`{"weight_map":{"a":"layers-0.safetensors","b":"outside.safetensors"}}`},
 	} {

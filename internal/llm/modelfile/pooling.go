@@ -23,6 +23,13 @@ const (
 	LastPooling
 )
 
+// Dense is a linear module that follows the pooling.
+type Dense struct {
+	Name    string
+	Outputs int64
+	Tanh    bool
+}
+
 // rankPooling marks a cross-encoder in a GGUF.
 const rankPooling = 4
 

@@ -167,7 +167,7 @@ func TestAGGUFGivesItsConfigurationAndSuggestions(t *testing.T) {
 		meta.SetUint32("general.sampling.penalty_last_n", 9)
 		meta.SetInt32s("tokenizer.ggml.suppress_tokens", []int32{7})
 	}), graph.F32)
-	if want := (nn.Config{Layers: 2, Width: 64, Vocab: 512, Context: 1024, Epsilon: 1e-5}); m.Config != want {
+	if want := (nn.Config{Layers: 2, Width: 64, Vocab: 512, Context: 1024, Epsilon: 1e-5}); !reflect.DeepEqual(m.Config, want) {
 		t.Errorf("got %+v\nwant %+v", m.Config, want)
 	}
 	wantRope(t, build(t, m, 0), 0, 10000, 2, 2, 2, 4, 6, 8, 8, 8)
@@ -187,7 +187,7 @@ func withFile(t *testing.T, dir, name, text string) string {
 func TestAFolderGivesItsConfigurationAndSuggestions(t *testing.T) {
 	dir := folder(t, "\ufeff"+config(`,"rope_parameters":{"rope_type":"default","rope_theta":5e5},"vocab_size":50.0,"new_idea":1`), llamaTensors(nil))
 	m := open(t, withFile(t, dir, "generation_config.json", `{"top_p":0.8,"repetition_penalty":1.1,"do_sample":false,"bad_words_ids":[[3]]}`), graph.F32)
-	if want := (nn.Config{Layers: 2, Width: 32, Vocab: 50, Context: 99, Epsilon: 0.5}); m.Config != want || !slices.Equal(m.UnknownSettings(), []string{"new_idea"}) {
+	if want := (nn.Config{Layers: 2, Width: 32, Vocab: 50, Context: 99, Epsilon: 0.5}); !reflect.DeepEqual(m.Config, want) || !slices.Equal(m.UnknownSettings(), []string{"new_idea"}) {
 		t.Errorf("got %+v and the unknown settings %v\nwant %+v", m.Config, m.UnknownSettings(), want)
 	}
 	wantRope(t, build(t, m, 0), 0, 5e5, 1, 1, 1, 1)

@@ -13,14 +13,15 @@ const InputTokens = "tokens"
 
 // The other inputs, all I32 but inputChanges.
 const (
-	inputPositions = "positions" // [rows]
-	inputSequences = "sequences" // [rows]: each row's row of the page tables
-	inputPages     = "pages"     // [pages, sequences]: see graph.Attention
-	inputLoads     = "loads"     // [rows]: see cache.Placement
-	inputStores    = "stores"    // [rows]
-	inputPicked    = "picked"    // [picked]: the rows that need a prediction; may be empty
-	inputFull      = "full"      // [full]: indices into inputPicked that need every logit; may be empty
-	inputTargets   = "targets"   // [1, picked]: tokens to score; only with Limits.Score
+	inputPositions = "positions"   // [rows]
+	inputSequences = "sequences"   // [rows]: each row's row of the page tables
+	inputPages     = "pages"       // [pages, sequences]: see graph.Attention
+	inputLoads     = "loads"       // [rows]: see cache.Placement
+	inputStores    = "stores"      // [rows]
+	inputTypes     = "token_types" // [rows]; only in an encoder that reads pairs
+	inputPicked    = "picked"      // [picked]: the rows that need a prediction; may be empty
+	inputFull      = "full"        // [full]: indices into inputPicked that need every logit; may be empty
+	inputTargets   = "targets"     // [1, picked]: tokens to score; only with Limits.Score
 
 	// Only with Limits.Steer; see graph.Steering.
 	inputMasks     = "masks"       // [words, masks]
@@ -37,6 +38,7 @@ type Batch struct {
 	tokens, positions, sequences []int32
 	loads, stores                []int32
 	placements                   []cache.Placement
+	types                        []int32 // may be shorter than tokens; the rest are 0
 
 	picked, full, targets []int32
 	masks                 [][]uint32
@@ -62,6 +64,15 @@ func (b *Batch) Add(tokens []int32, at cache.Placement) {
 	}
 	b.loads, b.stores = append(b.loads, at.Loads...), append(b.stores, at.Stores...)
 	b.placements = append(b.placements, at)
+}
+
+// SetTokenTypes gives the types of the rows that were added last.
+func (b *Batch) SetTokenTypes(types []int32) {
+	b.types = append(b.tokenTypes(b.Rows()-len(types)), types...)
+}
+
+func (b *Batch) tokenTypes(rows int) []int32 {
+	return append(b.types, make([]int32, rows-len(b.types))...)
 }
 
 // Edit changes a token's logit; see graph.Tensor.Steer.
@@ -117,6 +128,9 @@ func (b *Batch) Inputs(n *Network) map[string]graph.Data {
 	}
 	if n.State.Slots > 0 {
 		in[inputLoads], in[inputStores] = graph.Ints(b.loads), graph.Ints(b.stores)
+	}
+	if n.Graph.Lookup(inputTypes) != nil {
+		in[inputTypes] = graph.Ints(b.tokenTypes(b.Rows()))
 	}
 	if !n.Embeds() {
 		in[inputFull] = graph.Ints(b.full)

@@ -24,10 +24,13 @@ type Config struct {
 	Epsilon float32 `gguf:"attention.layer_norm_rms_epsilon,attention.layer_norm_epsilon" hf:"rms_norm_eps,layer_norm_epsilon,layer_norm_eps" range:"1e-30,1"`
 
 	Pooling       modelfile.Pooling
-	Bidirectional bool // each row sees its whole text
+	Dense         []modelfile.Dense // the layers that a pooled vector passes through
+	Reranks       bool              // the last of those gives a pair of texts its score
+	Bidirectional bool              // each row sees its whole text
 }
 
 // Embeds reports whether the model gives a vector for a text, rather than the next token.
+// A reranker does: its vector is the logits of its labels.
 func (c Config) Embeds() bool { return c.Pooling != modelfile.NoPooling }
 
 // Network is a model's graph and what a caller must know to feed it.
@@ -40,6 +43,7 @@ type Network struct {
 	// Only a network that embeds has these.
 	Pooling    modelfile.Pooling
 	Dimensions int
+	Reranks    bool
 }
 
 // Embeds reports whether the network gives a vector for a text, rather than the next token.
@@ -47,7 +51,9 @@ func (n *Network) Embeds() bool { return n.Pooling != modelfile.NoPooling }
 
 // CheckPredicts returns an error if the network cannot predict the next token.
 func (n *Network) CheckPredicts() error {
-	if n.Embeds() {
+	if n.Reranks {
+		return errors.New("this is a reranker, which cannot predict text: choose a language model, or use /v1/rerank of `coordinator serve`")
+	} else if n.Embeds() {
 		return errors.New("this is an embedding model, which cannot predict text: choose a language model, or use /v1/embeddings of `coordinator serve`")
 	}
 	return nil
@@ -60,7 +66,7 @@ func Build(c Config, weights Weights, limits Limits, forward func(Scope) *graph.
 		return nil, err
 	}
 	p := newPass(c, weights, limits)
-	n := &Network{Limits: limits, Vocab: int(c.Vocab), Pooling: c.Pooling}
+	n := &Network{Limits: limits, Vocab: int(c.Vocab), Pooling: c.Pooling, Reranks: c.Reranks}
 	if result := forward(Scope{pass: p, Index: -1}); n.Embeds() {
 		n.Dimensions = int(result.Shape()[0].Max())
 		p.outputVectors(result)

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 
 	"github.com/weft/weft/internal/llm/schedule"
 )
@@ -9,6 +10,9 @@ import (
 // Embed returns a vector of length 1 for each text, which must include the
 // tokenizer's special tokens. A text's vector does not depend on the others.
 func (r *Runner) Embed(ctx context.Context, texts [][]int32) ([][]float32, error) {
+	if r.Network.Reranks {
+		return nil, errors.New("this is a reranker, which gives no embeddings: choose an embedding model")
+	}
 	requests := make([]schedule.Request, len(texts))
 	for i, text := range texts {
 		requests[i] = schedule.Request{Task: schedule.Embed, Prompt: text}

@@ -167,6 +167,9 @@ func (c *scheduler) addTokens(r *run, s *sequence, n int, drafts []int32) int {
 	}
 	tokens := s.tokens[from : from+n]
 	b.Add(slices.Concat(tokens, st.drafts), s.state.Reserve(tokens, len(st.drafts)))
+	if s.TokenTypes != nil {
+		b.SetTokenTypes(s.TokenTypes[from : from+n])
+	}
 	return n
 }
 

@@ -23,7 +23,7 @@ const (
 	Generate Task = iota
 	Logits        // of every token that could come next
 	Score         // the log-probability of each token from Request.ScoreFrom on; needs nn.Limits.Score
-	Embed         // the vector of a network that embeds
+	Embed         // the vector of a network that embeds, or the logits of one that reranks
 )
 
 // Request is one sequence's work.
@@ -31,6 +31,8 @@ type Request struct {
 	Task      Task
 	Prompt    []int32
 	ScoreFrom int
+	// TokenTypes tells the two texts of a pair apart, for Embed. If it is nil, all are 0.
+	TokenTypes []int32
 
 	Sampling  sample.Options // the zero value is greedy
 	MaxTokens int            // 0 leaves only the context as a limit
@@ -65,6 +67,8 @@ func (r Request) checkTask(network *nn.Network) error {
 	switch {
 	case r.Task == Embed && !network.Embeds():
 		return errors.New("this model predicts text and gives no embeddings: choose an embedding model")
+	case r.TokenTypes != nil && (r.Task != Embed || len(r.TokenTypes) != len(r.Prompt)):
+		return errors.New("token types need a text to embed, and there must be one for each token")
 	case r.Task == Embed:
 		return nil
 	case r.Task == Score && !network.Limits.Score:
