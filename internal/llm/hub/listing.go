@@ -57,9 +57,21 @@ func (c *Client) latestCommit(ctx context.Context, repo string) (string, error) 
 	return info.SHA, nil
 }
 
+// list returns the files of a commit. Some mirrors list only branches, so the latest
+// commit is then listed by that name. If the branch moves meanwhile, checksums fail.
 func (c *Client) list(ctx context.Context, repo, commit string) (listing, error) {
+	l, err := c.listRevision(ctx, repo, commit, commit)
+	if errors.Is(err, ErrNotFound) {
+		if latest, _ := c.latestCommit(ctx, repo); latest == commit {
+			return c.listRevision(ctx, repo, commit, "main")
+		}
+	}
+	return l, err
+}
+
+func (c *Client) listRevision(ctx context.Context, repo, commit, revision string) (listing, error) {
 	l := listing{Commit: commit}
-	page := c.endpoint.JoinPath("api/models", repo, "tree", commit)
+	page := c.endpoint.JoinPath("api/models", repo, "tree", revision)
 	page.RawQuery = "recursive=true"
 	for range maxPages {
 		var entries []struct {
