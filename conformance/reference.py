@@ -13,8 +13,9 @@ an embedding model's vectors), all computed in float32. A case has these keys:
     as_in_memory  saves the tensors as transformers holds them, and not as it publishes them
     convert       the Go test also converts the folder to GGUF
 
-families/FAMILY.py, if there is one, may define adjust(case, model) to set weights that
-must lie in some range, and rewrite(case, folder) to give the files a published layout.
+families/FAMILY.py, if there is one, may define tokenizer(text) to make a tokenizer of
+the family's kind, adjust(case, model) to set weights that must lie in some range, and
+rewrite(case, folder) to give the files a published layout.
 """
 
 import json
@@ -54,7 +55,7 @@ FAMILIES = Path(__file__).parent / "families"
 def save_random(name: str, case: dict, hooks: dict, folder: Path) -> None:
     """Saves a small model whose every weight, gain and bias matters to the result."""
     torch.manual_seed(1)
-    tokenizer = AutoTokenizer.from_pretrained(case.get("tokenizer", TOKENIZER))
+    tokenizer = hooks["tokenizer"](PROMPT) if "tokenizer" in hooks else AutoTokenizer.from_pretrained(case.get("tokenizer", TOKENIZER))
     settings = {"vocab_size": len(tokenizer), **SMALL, **case["settings"]}
     settings = {key: value for key, value in settings.items() if value is not None}
     if "outer" in case:

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/gguf"
 	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/nn"
@@ -29,6 +30,8 @@ type Shape struct {
 	Values map[string][]float32
 	// Ranges gives the least and the greatest element of the tensors whose names end so.
 	Ranges map[string][2]float32
+	// Types gives some modules' matrices a type, whatever the mix.
+	Types map[string]graph.Type
 }
 
 // Keys sets the keys under an architecture's name.

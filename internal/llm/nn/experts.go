@@ -106,24 +106,27 @@ func (s Scope) Mixture(e Experts, x, chosen, weights *graph.Tensor) *graph.Tenso
 	outer := width(x)
 	inner := s.activateExperts(e, x.Reshape(graph.Dim(outer), 1, x.Shape()[1]), chosen)
 	down := s.Builder.MatMulExperts(s.Weight("ffn_down_exps.weight", Matrix, e.Inner, outer, e.Count), inner, chosen)
-	return s.scaleExperts("ffn_down_exps", down, chosen, e.Count).Mix(weights)
+	return s.finishExperts("ffn_down_exps", down, chosen, e.Count).Mix(weights)
 }
 
 func (s Scope) activateExperts(e Experts, x, chosen *graph.Tensor) *graph.Tensor {
 	shape := func(rows int64) []int64 { return []int64{width(x), rows, e.Count} }
 	if e.Activation != nil {
 		up := s.Builder.MatMulExperts(s.Weight("ffn_up_exps.weight", Matrix, shape(e.Inner)...), x, chosen)
-		return e.Activation(s.scaleExperts("ffn_up_exps", up, chosen, e.Count))
+		return e.Activation(s.finishExperts("ffn_up_exps", up, chosen, e.Count))
 	}
 	h := s.parts("ffn_gate_up_exps", ".weight", Matrix, shape, []Part{{"ffn_gate_exps", e.Inner}, {"ffn_up_exps", e.Inner}})
 	gate, up := s.Builder.MatMulExperts(h[0], x, chosen), s.Builder.MatMulExperts(h[1], x, chosen)
-	return e.Gate(s.scaleExperts("ffn_gate_exps", gate, chosen, e.Count), s.scaleExperts("ffn_up_exps", up, chosen, e.Count))
+	return e.Gate(s.finishExperts("ffn_gate_exps", gate, chosen, e.Count), s.finishExperts("ffn_up_exps", up, chosen, e.Count))
 }
 
-// scaleExperts applies the factor that a stack of NVFP4 matrices has for each.
-func (s Scope) scaleExperts(module string, y, chosen *graph.Tensor, experts int64) *graph.Tensor {
-	if scales := s.OptionalWeight(module+".scale", Exact, 1, experts); scales != nil {
-		return y.Mul(scales.GetRows(chosen))
+// finishExperts applies the factor and the bias that a stack of matrices may have for each.
+func (s Scope) finishExperts(module string, y, chosen *graph.Tensor, experts int64) *graph.Tensor {
+	if scales := s.OptionalWeight(module+".scale", Exact, experts); scales != nil {
+		y = y.Mul(scales.Reshape(1, graph.Dim(experts)).GetRows(chosen))
+	}
+	if biases := s.OptionalWeight(module+".bias", Bias, width(y), experts); biases != nil {
+		y = y.Add(biases.GetRows(chosen))
 	}
 	return y
 }

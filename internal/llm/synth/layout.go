@@ -77,7 +77,9 @@ func parseName(name string) (layer int64, module string) {
 }
 
 func (l *layout) typeOf(layer int64, module string, role nn.Role) graph.Type {
-	switch {
+	switch fixed, ok := l.Types[module]; {
+	case ok:
+		return fixed
 	case role == nn.Logits:
 		return l.mix.output
 	case module == "attn_qkv":
