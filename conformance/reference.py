@@ -7,7 +7,7 @@ an embedding model's vectors), all computed in float32. A case has these keys:
 
     hub           a published model; without it a random one is made, from the keys below
     embeds        "mean", "cls" or "lasttoken" for an embedding model
-    model_type    and settings: its configuration, over SMALL; null removes a setting
+    model_type    and settings: its configuration, over SMALL; null removes one of those
     outer         settings beside text_config, for a model with a vision tower
     tokenizer     the hub name of another than the default
     as_in_memory  saves the tensors as transformers holds them, and not as it publishes them
@@ -57,7 +57,7 @@ def save_random(name: str, case: dict, hooks: dict, folder: Path) -> None:
     torch.manual_seed(1)
     tokenizer = hooks["tokenizer"](PROMPT) if "tokenizer" in hooks else AutoTokenizer.from_pretrained(case.get("tokenizer", TOKENIZER))
     settings = {"vocab_size": len(tokenizer), **SMALL, **case["settings"]}
-    settings = {key: value for key, value in settings.items() if value is not None}
+    settings = {key: value for key, value in settings.items() if value is not None or key not in SMALL}
     if "outer" in case:
         settings = {"text_config": settings, **case["outer"]}
     model = loader(case).from_config(AutoConfig.for_model(case["model_type"], **settings))
