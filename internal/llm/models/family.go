@@ -17,6 +17,7 @@ import (
 // family is what a family's file registers.
 type family struct {
 	arch       string   // in a GGUF
+	otherArchs []string // in GGUF files that llama.cpp did not convert
 	modelTypes []string // in config.json
 	// settings returns the family's settings, with the defaults for this kind of file.
 	settings func(f *modelfile.File) architecture
@@ -87,7 +88,8 @@ func Architectures() []string { return slices.Sorted(maps.Keys(families)) }
 
 func familyOf(f *modelfile.File) (family, error) {
 	for _, candidate := range families {
-		if f.IsFolder && slices.Contains(candidate.modelTypes, f.Kind) || !f.IsFolder && candidate.arch == f.Kind {
+		if f.IsFolder && slices.Contains(candidate.modelTypes, f.Kind) ||
+			!f.IsFolder && (candidate.arch == f.Kind || slices.Contains(candidate.otherArchs, f.Kind)) {
 			return candidate, nil
 		}
 	}

@@ -18,6 +18,7 @@ type Attention struct {
 	Window                  int64   // if not 0, a row sees only so many latest positions
 	SoftCap                 float32
 	Sinks                   *graph.Tensor
+	Temperature             Temperature // the same in all layers that have one
 	// Latent, if not 0, makes each value the first so many elements of its key.
 	Latent int64
 	// NormHeads has SelfAttention apply attn_q_norm and attn_k_norm to each head.
@@ -64,7 +65,7 @@ func (s Scope) AttendShared(a Attention, q *graph.Tensor, layer int) *graph.Tens
 }
 
 func (s Scope) attend(a Attention, q, k, v, state *graph.Tensor) *graph.Tensor {
-	q, scale := s.amplify(a.Rope, q, cmp.Or(a.Scale, float32(1/math.Sqrt(float64(width(q))))))
+	q, scale := s.amplify(a.Rope, s.temper(a.Temperature, q), cmp.Or(a.Scale, float32(1/math.Sqrt(float64(width(q))))))
 	return s.Name("attention", s.Builder.Attention(graph.Attention{
 		Queries: s.Name("q", q), Keys: k, Values: v, Cache: state,
 		Positions: s.Positions, Sequences: s.sequences, Pages: s.pageTable(a.Window).input,

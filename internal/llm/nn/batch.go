@@ -23,6 +23,10 @@ const (
 	inputFull      = "full"        // [full]: indices into inputPicked that need every logit; may be empty
 	inputTargets   = "targets"     // [1, picked]: tokens to score; only with Limits.Score
 
+	// Only after Scope.PruneOnward.
+	inputPickedPositions = "picked_positions" // [picked]
+	inputPickedSequences = "picked_sequences" // [picked]
+
 	// Only with Limits.Steer; see graph.Steering.
 	inputMasks     = "masks"       // [words, masks]
 	inputMaskOfRow = "mask_of_row" // [picked]
@@ -132,6 +136,9 @@ func (b *Batch) Inputs(n *Network) map[string]graph.Data {
 	if n.Graph.Lookup(inputTypes) != nil {
 		in[inputTypes] = graph.Ints(b.tokenTypes(b.Rows()))
 	}
+	if n.Graph.Lookup(inputPickedPositions) != nil {
+		in[inputPickedPositions], in[inputPickedSequences] = b.ofPicked(b.positions), b.ofPicked(b.sequences)
+	}
 	if !n.Embeds() {
 		in[inputFull] = graph.Ints(b.full)
 	}
@@ -145,6 +152,14 @@ func (b *Batch) Inputs(n *Network) map[string]graph.Data {
 		in[inputChanges] = graph.Floats(b.changes, 2, int64(b.Edits()))
 	}
 	return in
+}
+
+func (b *Batch) ofPicked(ofRows []int32) graph.Data {
+	values := make([]int32, len(b.picked))
+	for i, row := range b.picked {
+		values[i] = ofRows[row]
+	}
+	return graph.Ints(values)
 }
 
 func (b *Batch) pageTable(pages func(cache.Placement) []int32) graph.Data {

@@ -99,10 +99,18 @@ func (s Scope) Name(name string, x *graph.Tensor) *graph.Tensor { return x.Named
 // mixed its rows, those are all but the picked ones, unless a mean is to be taken.
 // Elsewhere, and if they are gone already, it returns x.
 func (s Scope) Prune(x *graph.Tensor) *graph.Tensor {
-	if int64(s.Index) < s.Layers-1 || s.poolsByMean() {
+	if int64(s.Index) < s.Layers-1 && s.inputs[inputPickedPositions] == nil || s.poolsByMean() {
 		return x
 	}
 	return s.pick(x)
+}
+
+// PruneOnward says that no later layer stores any state, so that Prune may drop rows
+// from here on. Positions and attention are then those of the picked rows.
+func (p *pass) PruneOnward() {
+	if picked := p.picked.Shape()[0]; !p.poolsByMean() && !p.Bidirectional {
+		p.Positions, p.sequences = p.input(inputPickedPositions, picked), p.input(inputPickedSequences, picked)
+	}
 }
 
 func (p *pass) pick(x *graph.Tensor) *graph.Tensor {
