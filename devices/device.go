@@ -135,10 +135,14 @@ func (i Info) Lacks(n *graph.Node) string {
 }
 
 // OperandType is the type that [Info.Ops] must list for a node of the
-// graph.Compute family: that of attention's cache, or else of the first operand.
+// graph.Compute family: that of a cache of keys, or else of the first operand.
 func OperandType(n *graph.Node) graph.Type {
-	if n.Op() == graph.OpAttention {
+	switch n.Op() {
+	case graph.OpAttention:
 		return n.AttentionOperand(graph.AttentionCache).Type()
+	case graph.OpIndexer, graph.OpSparseAttention:
+		return n.Operands()[graph.PagedCache].Type()
+	default:
+		return n.Operands()[0].Type()
 	}
-	return n.Operands()[0].Type()
 }

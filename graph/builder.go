@@ -252,7 +252,8 @@ func (a Attrs) check(allowed []string) error {
 		{"epsilon", a.Epsilon != 0}, {"halves", a.Halves}, {"window", a.Window != 0},
 		{"bidirectional", a.Bidirectional}, {"kernel", len(a.Kernel) > 0}, {"padding", len(a.Padding) > 0},
 		{"dilation", len(a.Dilation) > 0}, {"soft_cap", a.SoftCap != 0}, {"latent", a.Latent != 0}, {"shared", a.Shared},
-		{"sinks", a.Sinks}, {"last", a.Last}, {"tiled", a.Tiled},
+		{"sinks", a.Sinks}, {"last", a.Last}, {"tiled", a.Tiled}, {"ratio", a.Ratio != 0}, {"overlap", a.Overlap},
+		{"partial", a.Partial}, {"selected", a.Selected}, {"prior", a.Prior},
 	} {
 		if f.set && !slices.Contains(allowed, f.name) {
 			return fmt.Errorf("it has no attribute %q", f.name)

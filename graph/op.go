@@ -56,6 +56,10 @@ const (
 	OpMaskedAttention Op = "masked_attention"
 	OpCausalConv      Op = "causal_conv"
 	OpLinearAttention Op = "linear_attention"
+	OpIndexer         Op = "indexer"
+	OpSparseAttention Op = "sparse_attention"
+	OpCompress        Op = "compress"
+	OpSinkhorn        Op = "sinkhorn"
 
 	OpIm2Col  Op = "im2col"
 	OpCol2Im  Op = "col2im"
@@ -88,6 +92,12 @@ type Attrs struct {
 	Sinks         bool    `msgpack:"sinks,omitempty"`  // attention has that operand
 	Last          bool    `msgpack:"last,omitempty"`   // attention has that operand
 	Tiled         bool    `msgpack:"tiled,omitempty"`
+
+	Ratio    int64 `msgpack:"ratio,omitempty"`
+	Overlap  bool  `msgpack:"overlap,omitempty"`
+	Partial  bool  `msgpack:"partial,omitempty"`
+	Selected bool  `msgpack:"selected,omitempty"` // sparse_attention has that operand
+	Prior    bool  `msgpack:"prior,omitempty"`    // sparse_attention has that operand
 
 	Kernel   []int64 `msgpack:"kernel,omitempty"`
 	Padding  []int64 `msgpack:"padding,omitempty"`
@@ -222,6 +232,12 @@ func init() {
 		OpCausalConv:      kernel(5, inferCausalConv).writing(ConvState).noGradient("it reads state that earlier runs wrote, so train with im2col and matmul"),
 		OpLinearAttention: kernel(7, inferLinearAttention, "tiled").optional(1).writing(LinearState).
 			noGradient("it reads state that earlier runs wrote, so train with matmul"),
+
+		OpIndexer: kernel(7, inferIndexer, "ratio", "count").writing(PagedCache).noGradient("its result is indices"),
+		OpSparseAttention: kernel(6, inferSparseAttention, "scale", "ratio", "latent", "window", "partial", "selected", "sinks", "prior").
+			optional(3).writing(PagedCache).noGradient("it reads a cache that earlier runs wrote, so train with matmul and softmax"),
+		OpCompress: kernel(7, inferCompress, "ratio", "overlap").writing(PagedCache).noGradient("it reads a cache that earlier runs wrote, so train with softmax and sum"),
+		OpSinkhorn: kernel(1, inferSinkhorn, "count", "epsilon").noGradient("train with softmax, sum and div"),
 
 		OpIm2Col:  kernel(1, inferIm2Col, "kernel", "strides", "padding", "dilation", "bias").back(backIm2Col),
 		OpCol2Im:  kernel(1, inferCol2Im, "kernel", "strides", "padding", "dilation", "shape").back(backCol2Im),

@@ -53,6 +53,12 @@ var results = []struct {
 		s.Attention(*a)
 		a.Keys, a.Sinks, a.Last, a.SoftCap, a.Window = nil, s.f32(4), s.i32(s.rows), 30, 5
 	})},
+	{"i32 [2048, ≤8]", indexing(func(sketch, *Indexer) {})},
+	{"f32 [13, 4, ≤8]", attendingSparsely(func(s sketch, a *SparseAttention) {
+		a.Selected, a.Sinks, a.Prior, a.Partial = s.i32(7, s.rows), s.f32(4), s.f32(13, 4, s.rows), true
+	})},
+	{"f32 [3, ≤8]", compressing(func(_ sketch, c *Compress) { c.Overlap = true })},
+	{"f32 [4, 4, ≤8]", func(s sketch) *Tensor { return s.f32(4, 4, s.rows).Sinkhorn(20, 1e-6) }},
 	{"f32 [6, ≤8]", convolving(func(sketch, *CausalConv) {})},
 	{"f32 [6, 4, ≤8]", recurring(func(s sketch, a *LinearAttention) { a.Beta, a.Tiled = s.f32(4, s.rows), true })},
 	{"f32 [5, 2, ≤8]", func(s sketch) *Tensor {
@@ -239,6 +245,19 @@ var refusals = []struct {
 	{"cannot have last positions", attending(func(s sketch, a *Attention) { a.Last, a.Bidirectional = s.i32(s.rows), true })},
 	{"the soft cap is -1", attending(func(_ sketch, a *Attention) { a.SoftCap = -1 })},
 	{"with these attributes it takes 7", func(s sketch) *Tensor { x := s.f32(4); return s.Apply(OpAttention, Attrs{}, x, x, x, x, x) }},
+	{"ratio is 0", indexing(func(_ sketch, a *Indexer) { a.Ratio = 0 })},
+	{"count is 0", indexing(func(_ sketch, a *Indexer) { a.Count = 0 })},
+	{"the cache must be f16 [16, 32, 3]", indexing(func(_ sketch, a *Indexer) { a.Ratio = 2 })},
+	{"the weights must be f32 [4", indexing(func(s sketch, a *Indexer) { a.Weights = s.f32(3, s.rows) })},
+	{"the keys must be f32 [16", indexing(func(s sketch, a *Indexer) { a.Keys = s.f32(16, 8) })},
+	{"the cache must be state", indexing(func(s sketch, a *Indexer) { a.Cache = s.in(F16, 16, 16, 3) })},
+	{"latent is 0", attendingSparsely(func(_ sketch, a *SparseAttention) { a.Latent = 0 })},
+	{"cannot have a window", attendingSparsely(func(s sketch, a *SparseAttention) { a.Selected, a.Window = s.i32(7, s.rows), 3 })},
+	{"the selected entries must be i32", attendingSparsely(func(s sketch, a *SparseAttention) { a.Selected = s.i32(7, 8) })},
+	{"the prior must be f32 [13, 4", attendingSparsely(func(s sketch, a *SparseAttention) { a.Prior = s.f32(12, 4, s.rows) })},
+	{"the bias must be f32 [6, 5]", compressing(func(_ sketch, c *Compress) { c.Ratio = 5 })},
+	{"the gates must be [2 × a size", compressing(func(s sketch, c *Compress) { c.Gates, c.Overlap = s.f32(5, s.rows), true })},
+	{"must be square", func(s sketch) *Tensor { return s.f32(4, 3).Sinkhorn(1, 0) }},
 	{"kernel from 2 to 16", convolving(func(s sketch, c *CausalConv) { c.Weights = s.f32(1, 6) })},
 	{"the weights must be f32 [4, 6]", convolving(func(s sketch, c *CausalConv) { c.Weights = s.f32(4, 5) })},
 	{"the state must be f32 [6, 3, 5]", convolving(func(s sketch, c *CausalConv) { c.State = s.State("long", F32, 6, 4, 5) })},

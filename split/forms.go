@@ -97,7 +97,7 @@ func (a *analysis) survey() error {
 		}
 		for _, operand := range n.Operands() {
 			if operand.Op() == graph.OpState && !mayShare(n, operand, a.reads[operand.Index()]) {
-				return fmt.Errorf("%s does not belong to one attention, linear attention or causal convolution", operand)
+				return fmt.Errorf("%s does not belong to one operation that keeps a cache or a recurrent state", operand)
 			}
 			a.reads[operand.Index()]++
 			a.reader[operand.Index()] = n

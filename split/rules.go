@@ -58,6 +58,11 @@ var rules = map[graph.Op]rule{
 
 	graph.OpCausalConv:      {convForm, convNeeds},
 	graph.OpLinearAttention: {linearForm, linearNeeds},
+
+	graph.OpSparseAttention: {headForm, sparseNeeds},
+	graph.OpIndexer:         replicated,
+	graph.OpCompress:        replicated,
+	graph.OpSinkhorn:        replicated,
 }
 
 // ruleOf also gives every function of one element its rule.

@@ -123,7 +123,7 @@ func mayShare(n, state *graph.Node, earlier int) bool {
 	if n.Op() == graph.OpAttention && n.Attrs().Shared {
 		return earlier > 0 && state == n.AttentionOperand(graph.AttentionCache)
 	}
-	return earlier == 0 && state == n.Written() && (readsKeys(n) || n.Op() == graph.OpCausalConv)
+	return earlier == 0 && state == n.Written() && (readsKeys(n) || keepsEntries(n) || n.Op() == graph.OpCausalConv)
 }
 
 // fillCaches makes attention n write every share of its cache that a later one reads,

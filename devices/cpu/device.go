@@ -52,6 +52,7 @@ type scratch struct {
 	block     [blockLen]float32
 	results   [16 << 10]float32 // of an expert, on their way to their rows
 	attention attentionScratch
+	entry     entryScratch
 	conv      convScratch
 	delta     vector.Delta
 	best      [graph.MaxTopK]candidate

@@ -19,6 +19,7 @@ type operation struct {
 var (
 	onlyF32    = []graph.Type{graph.F32}
 	floatTypes = []graph.Type{graph.F32, graph.F16, graph.BF16}
+	cacheTypes = []graph.Type{graph.F16, graph.Q8_0}
 	notI32     = slices.DeleteFunc(graph.Types(), func(t graph.Type) bool { return t == graph.I32 })
 )
 
@@ -54,10 +55,14 @@ var operations = withFormulas(map[graph.Op]operation{
 	graph.OpMatMulExperts:   {notI32, compileExperts},
 	graph.OpMix:             {onlyF32, compileMix},
 	graph.OpRoPE:            {onlyF32, compileRoPE},
-	graph.OpAttention:       {[]graph.Type{graph.F16, graph.Q8_0}, compileAttention},
+	graph.OpAttention:       {cacheTypes, compileAttention},
 	graph.OpMaskedAttention: {onlyF32, compileMaskedAttention},
 	graph.OpCausalConv:      {onlyF32, compileCausalConv},
 	graph.OpLinearAttention: {onlyF32, compileLinearAttention},
+	graph.OpIndexer:         {cacheTypes, compileIndexer},
+	graph.OpSparseAttention: {cacheTypes, compileSparseAttention},
+	graph.OpCompress:        {onlyF32, compileCompress},
+	graph.OpSinkhorn:        {onlyF32, compileSinkhorn},
 
 	graph.OpIm2Col:  {onlyF32, compileIm2Col},
 	graph.OpCol2Im:  {onlyF32, compileCol2Im},

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -92,9 +93,10 @@ func TestAClosedDeviceSaysSo(t *testing.T) {
 }
 
 func TestEveryOperationIsAdvertised(t *testing.T) {
+	cpuOnly := []graph.Op{graph.OpCausalConv, graph.OpLinearAttention, graph.OpIndexer, graph.OpSparseAttention, graph.OpCompress, graph.OpSinkhorn}
 	for _, op := range graph.Ops() {
 		// A function of one element needs no kernel here: the planner puts it on a CPU.
-		optional := op.Formula() != nil || op == graph.OpCausalConv || op == graph.OpLinearAttention
+		optional := op.Formula() != nil || slices.Contains(cpuOnly, op)
 		if op.Family() == graph.Compute && !optional && len(lowerings[op].types) == 0 {
 			t.Errorf("%s is missing", op)
 		}

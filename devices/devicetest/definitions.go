@@ -47,6 +47,10 @@ var definitions = map[graph.Op]definition{
 	graph.OpMaskedAttention: defineMaskedAttention,
 	graph.OpCausalConv:      defineCausalConv,
 	graph.OpLinearAttention: defineLinearAttention,
+	graph.OpIndexer:         defineIndexer,
+	graph.OpSparseAttention: defineSparseAttention,
+	graph.OpCompress:        defineCompress,
+	graph.OpSinkhorn:        defineSinkhorn,
 
 	graph.OpIm2Col:  defineIm2Col,
 	graph.OpCol2Im:  defineCol2Im,

@@ -53,7 +53,7 @@ func indexPromises() []promise {
 				s.out(s.MatMulExperts(s.weight(graph.Q8_0, 64, 16, 5), s.floats(64, 1, graph.Dim(rows)), s.indices(5, 2, graph.Dim(rows))))
 			}))
 	}
-	return all
+	return append(all, sparsePromises()...)
 }
 
 // badIndex spoils the first element of an operand of the last operation. The run
@@ -66,7 +66,7 @@ func badIndex(name string, operand int, limit int32, build func(*scenario)) prom
 			if n.Op().Family() == graph.Compute && operand < len(n.Operands()) {
 				input = n.Operands()[operand].Name()
 			}
-			if n.Op() == graph.OpSteer { // for which −1 means no mask
+			if n.Op() == graph.OpSteer || n.Op() == graph.OpSparseAttention && operand == graph.PagedOthers { // for which −1 means none
 				negative = -2
 			}
 			if n.Op() == graph.OpCausalConv || n.Op() == graph.OpLinearAttention {

@@ -70,7 +70,7 @@ func advertised(info devices.Info, g *graph.Graph) error {
 var families = []func() []*scenario{
 	elementScenarios, moveScenarios, rowScenarios, matMulScenarios, attentionScenarios, chainScenarios,
 	expertScenarios, steerScenarios, imageScenarios, mathsScenarios, maskedScenarios, quantizeScenarios, fusedScenarios,
-	attentionOptionScenarios, recurrentScenarios, headScenarios,
+	attentionOptionScenarios, recurrentScenarios, headScenarios, sparseScenarios,
 }
 
 func scenarios() (all []*scenario) {

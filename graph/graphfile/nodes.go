@@ -64,7 +64,10 @@ func defaultAttrs(op graph.Op, operands []*graph.Tensor) graph.Attrs {
 	if slices.Contains(op.Attributes(), "scale") {
 		attrs.Scale = 1
 	}
-	if (op == graph.OpAttention || op == graph.OpMaskedAttention) && len(operands) > 0 {
+	if slices.Contains(op.Attributes(), "ratio") {
+		attrs.Ratio = 1
+	}
+	if (op == graph.OpAttention || op == graph.OpMaskedAttention || op == graph.OpSparseAttention) && len(operands) > 0 {
 		attrs.Scale = float32(1 / math.Sqrt(float64(operands[graph.AttentionQueries].Shape()[0].Max())))
 	}
 	return attrs
