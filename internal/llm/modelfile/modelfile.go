@@ -51,6 +51,7 @@ type File struct {
 	Kind     string // a GGUF's general.architecture, or a folder's model_type
 	Settings Settings
 	Sampling Sampling
+	Embedder Embedder // complete after ReadEmbedder
 	// Tensors is empty until Adopt has named them.
 	Tensors Tensors
 
@@ -89,6 +90,7 @@ func Open(path string) (*File, error) {
 func FromGGUF(meta *gguf.Metadata, tensors []Tensor) (f *File, err error) {
 	f = &File{tokenizer: sync.OnceValues(func() (*tokenizer.Tokenizer, error) { return tokenizer.FromGGUF(meta) })}
 	f.Kind, _ = meta.String("general.architecture")
+	f.Embedder.PairPrompt, _ = meta.String("tokenizer.chat_template.rerank")
 	f.Settings = ggufSettings(meta, f.Kind+".")
 	byName := Tensors{}
 	for _, t := range tensors {

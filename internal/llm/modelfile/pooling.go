@@ -3,12 +3,8 @@ package modelfile
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/weft/weft/internal/gguf/tensorfile"
 )
 
 // Pooling is how an embedding model makes one vector of a text's many.
@@ -21,6 +17,8 @@ const (
 	MeanPooling
 	FirstPooling // the CLS token's
 	LastPooling
+	// RankPooling marks a reranker in a GGUF. [File.ReadEmbedder] never gives it.
+	RankPooling
 )
 
 // Dense is a linear module that follows the pooling.
@@ -30,83 +28,60 @@ type Dense struct {
 	Tanh    bool
 }
 
-// rankPooling marks a cross-encoder in a GGUF.
-const rankPooling = 4
+// Classifier is the module that gives a reranker's logits.
+const Classifier = "cls.output"
 
-var errCrossEncoder = errors.New("this is a classifier or a cross-encoder, whose vectors mean nothing alone: use an embedding model")
+// Embedder is what a model's files say about embedding and reranking. It is the
+// zero value for a model that predicts text.
+type Embedder struct {
+	Pooling     Pooling
+	Dense       []Dense
+	KeepsLength bool // its vectors are not normalised, since their lengths are part of its similarity
+	Dimensions  int  // how many of a vector's values to give by default; 0 is all
 
-// Pooling says how the model pools, if its files do.
-func (f *File) Pooling() (Pooling, error) {
+	Prompts       map[string]string // by name, to go before a text
+	Prompt        string            // the default one
+	PoolsNoPrompt bool              // the prompt's tokens are to be left out of the pooling
+	Lowercase     bool
+
+	// Labels is how many logits a reranker has: one, or those of yes and no. It is 0 in any other model.
+	Labels int64
+	// PairPrompt has {query} and {document}, in a reranker that is asked in words. A folder has
+	// a chat template for that instead, and PairInChat is set.
+	PairPrompt string
+	PairInChat bool
+}
+
+// ReadEmbedder sets f.Embedder, and adds the tensors of its modules to those that Adopt found.
+func (f *File) ReadEmbedder() error {
 	var s struct {
-		Kind    Pooling  `gguf:"pooling_type" range:"0,4"`
-		Labels  []string `gguf:"classifier.output_labels"`
+		Pooling Pooling  `gguf:"pooling_type" range:"0,4"`
+		Labels  []string `gguf:"classifier.output_labels"` // which embedding models may have too
 		Classes []string `hf:"architectures"`
 	}
 	if err := f.Settings.Decode(&s); err != nil {
-		return NoPooling, err
-	}
-	classifies := func(class string) bool { return strings.HasSuffix(class, "ForSequenceClassification") }
-	switch {
-	case s.Kind == rankPooling || len(s.Labels) > 0 || slices.ContainsFunc(s.Classes, classifies) || slices.Contains(f.stored, "cls.output.weight"):
-		return NoPooling, errCrossEncoder
-	case f.IsFolder:
-		return folderPooling(f.Path)
-	}
-	return s.Kind, nil
-}
-
-// folderPooling reads the files of sentence-transformers.
-func folderPooling(dir string) (Pooling, error) {
-	err := checkModules(filepath.Join(dir, "modules.json"))
-	hasModules := !errors.Is(err, fs.ErrNotExist)
-	if err != nil && hasModules {
-		return NoPooling, err
-	}
-	path := filepath.Join(dir, "1_Pooling", "config.json")
-	settings, err := readSettings(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist) && !hasModules:
-		return NoPooling, nil
-	case errors.Is(err, fs.ErrNotExist):
-		return NoPooling, fmt.Errorf("%s, which says how the model pools, is missing: download it", path)
-	case err != nil:
-		return NoPooling, err
-	}
-	var p struct {
-		Mode  string `hf:"pooling_mode"`
-		First bool   `hf:"pooling_mode_cls_token"`
-		Mean  bool   `hf:"pooling_mode_mean_tokens"`
-		Last  bool   `hf:"pooling_mode_lasttoken"`
-		_     Only   `hf:"pooling_mode_max_tokens" only:"false"`
-		_     Only   `hf:"pooling_mode_mean_sqrt_len_tokens" only:"false"`
-		_     Only   `hf:"pooling_mode_weightedmean_tokens" only:"false"`
-	}
-	if err := settings.Decode(&p); err != nil {
-		return NoPooling, fmt.Errorf("%s: %w", path, err)
-	}
-	switch chosen := [...]bool{p.Mean || p.Mode == "mean", p.First || p.Mode == "cls", p.Last || p.Mode == "lasttoken"}; chosen {
-	case [...]bool{true, false, false}:
-		return MeanPooling, nil
-	case [...]bool{false, true, false}:
-		return FirstPooling, nil
-	case [...]bool{false, false, true}:
-		return LastPooling, nil
-	}
-	return NoPooling, fmt.Errorf("the pooling in %s is not supported: use a model with mean, CLS or last-token pooling", path)
-}
-
-// checkModules refuses a model whose vectors pass through more than weft computes.
-func checkModules(path string) error {
-	var modules []struct {
-		Type string `json:"type"`
-	}
-	if err := tensorfile.ReadJSON(path, &modules); err != nil {
 		return err
 	}
-	for _, m := range modules {
-		if class := m.Type[strings.LastIndex(m.Type, ".")+1:]; class != "Transformer" && class != "Pooling" && class != "Normalize" {
-			return fmt.Errorf("%s has the module %q, which is not supported: use a model that only pools and normalises", path, m.Type)
+	if f.IsFolder {
+		if err := f.readModules(); err != nil || f.Embedder.Pooling != NoPooling {
+			return err
 		}
+	}
+	e := &f.Embedder
+	classifier, hasClassifier := f.Tensors[Classifier+".weight"]
+	classifies := slices.ContainsFunc(s.Classes, func(class string) bool { return strings.HasSuffix(class, "ForSequenceClassification") })
+	if !classifies && s.Pooling != RankPooling && (f.IsFolder || !hasClassifier) {
+		e.Pooling = s.Pooling
+		return nil
+	}
+	if e.Labels = int64(max(len(s.Labels), 1)); hasClassifier {
+		e.Labels = classifier.Len() / max(classifier.Shape[0], 1)
+	}
+	switch {
+	case e.Labels != 1 && !slices.Equal(s.Labels, []string{"yes", "no"}):
+		return fmt.Errorf("this is a classifier with %d labels: use a reranker, which gives one score, or an embedding model", e.Labels)
+	case e.Prompt != "":
+		return errors.New("config_sentence_transformers.json has a default_prompt_name, which is not supported in a cross-encoder: use a model without it")
 	}
 	return nil
 }

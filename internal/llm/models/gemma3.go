@@ -44,10 +44,10 @@ type gemma3 struct {
 	GlobalRopeBase float32        `gguf:"rope.global.freq_base"` // ollama's name
 	WindowRopeBase float32        `gguf:"rope.freq_base_swa,rope.local.freq_base" hf:"rope_parameters.sliding_attention.rope_theta,rope_local_base_freq" range:"1,1e12"`
 	QueryDivisor   float64        `hf:"query_pre_attn_scalar" range:"1e-3,1e6"`
+	BothWays       bool           `hf:"use_bidirectional_attention"` // see gemma_embedding.go
 	LogitCap       float32        `gguf:"final_logit_softcapping" hf:"final_logit_softcapping"`
 	_              modelfile.Only `hf:"rope_parameters.sliding_attention.rope_type" only:"default"`
 	_              modelfile.Only `hf:"hidden_activation" only:"gelu_pytorch_tanh,gelu_new,gelu_fast"`
-	_              modelfile.Only `hf:"use_bidirectional_attention" only:"false"`
 
 	full, sliding nn.Attention
 }
@@ -78,8 +78,13 @@ func (m *gemma3) mendOllama() {
 }
 
 func (m *gemma3) prepare(f *modelfile.File) (err error) {
-	if !f.IsFolder && !f.Settings.Has("rope.freq_base") {
+	if !f.IsFolder && !m.BothWays && !f.Settings.Has("rope.freq_base") {
 		m.mendOllama()
+	}
+	if m.BothWays {
+		if err := m.attendBothWays(); err != nil {
+			return err
+		}
 	}
 	if m.full, err = m.heads(m.Width); err != nil {
 		return err
@@ -112,5 +117,8 @@ func (m *gemma3) forward(s nn.Scope) *graph.Tensor {
 		h = l.FeedForward("", l.RMSNorm("ffn_norm", x), m.FeedForward, nn.GeGLU)
 		x = l.Residual("out", x, l.RMSNorm("post_ffw_norm", h))
 	}
-	return nn.SoftCap(s.Output(s.RMSNorm("output_norm", x)), m.LogitCap)
+	if x = s.Output(s.RMSNorm("output_norm", x)); m.Embeds() {
+		return x
+	}
+	return nn.SoftCap(x, m.LogitCap)
 }

@@ -1,7 +1,6 @@
 package models
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -79,12 +78,10 @@ func configure(f *modelfile.File) (*Model, error) {
 	if !f.IsFolder {
 		c.Layers -= c.DraftLayers // a GGUF counts them in
 	}
-	pooling, err := f.Pooling()
-	if err != nil {
+	if err := f.Adopt(family.names, family.skipper(c)); err != nil {
 		return nil, err
 	}
-	c.Pooling = cmp.Or(pooling, c.Pooling)
-	if err := f.Adopt(family.names, family.skipper(c)); err != nil {
+	if err := c.readEmbedder(f); err != nil {
 		return nil, err
 	}
 	if err := c.complete(f); err != nil {

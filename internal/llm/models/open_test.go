@@ -256,7 +256,7 @@ func TestUnsupportedFoldersAreRefusedByNameAndCause(t *testing.T) {
 		`,"model_type":"qwen3_moe","mlp_only_layers":[0]`:                            "mlp_only_layers is [0]",
 		`,"model_type":"qwen2","layer_types":["chunked_attention","full_attention"]`: `"chunked_attention"`,
 		`,"model_type":"gemma3_text","query_pre_attn_scalar":0`:                      "query_pre_attn_scalar is 0",
-		`,"architectures":["BertForSequenceClassification"],"model_type":"bert"`:     "cross-encoder",
+		`,"architectures":["LlamaForSequenceClassification"]`:                        "cross-encoder",
 		`,"model_type":"gemma3","text_config":[]`:                                    "text_config",
 		`,"model_type":"bert","position_embedding_type":"relative_key"`:              `"relative_key"`,
 		`,"rope_scaling":{"type":"linear"}`:                                          "factors must be positive",

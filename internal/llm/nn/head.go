@@ -16,7 +16,7 @@ const (
 	OutputLogProbs               // f32 [1, picked]: of the targets; only with Limits.Score
 )
 
-// OutputVectors is the one output of a network that embeds: f32 [dimensions, picked], each of length 1.
+// OutputVectors is the one output of a network that embeds: f32 [dimensions, picked].
 const OutputVectors = 0
 
 // Candidates is how many of the likeliest tokens each picked row returns.

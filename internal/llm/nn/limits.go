@@ -46,11 +46,19 @@ func (l Limits) Picked() int {
 // textsPerRun lets the short texts of an embedding model fill a batch.
 const textsPerRun = 32
 
+// LongestText is the most tokens that an embedding model can take at once.
+func (c Config) LongestText() int {
+	if c.Bidirectional {
+		return min(int(c.Context), maxBatch)
+	}
+	return int(c.Context)
+}
+
 func (l Limits) resolve(c Config) (Limits, error) {
 	l.Context = cmp.Or(l.Context, min(int(c.Context), DefaultContext))
 	if c.Embeds() {
 		// A server gives all its models the same limits, so those that mean nothing here are dropped.
-		l = Limits{Context: min(l.Context, int(c.Context)), Batch: cmp.Or(l.Batch, DefaultBatch), Sequences: textsPerRun}
+		l = Limits{Context: min(l.Context, c.LongestText()), Batch: cmp.Or(l.Batch, DefaultBatch), Sequences: textsPerRun}
 		if c.Bidirectional {
 			l.Batch = max(l.Batch, l.Context) // a text is computed in one run
 		}

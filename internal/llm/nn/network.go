@@ -26,6 +26,7 @@ type Config struct {
 	Pooling       modelfile.Pooling
 	Dense         []modelfile.Dense // the layers that a pooled vector passes through
 	Reranks       bool              // the last of those gives a pair of texts its score
+	KeepsLength   bool              // the vector is not normalised
 	Bidirectional bool              // each row sees its whole text
 }
 

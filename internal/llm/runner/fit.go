@@ -17,6 +17,9 @@ const (
 	// ampleContext holds a coding agent's first prompt. Up to it, the cache takes
 	// whatever memory the cluster has. Past it, only memory that costs nothing.
 	ampleContext = 32768
+	// ampleText is the same for an embedding model or a reranker, which mostly
+	// stands beside a language model and seldom gets a longer text.
+	ampleText = 8192
 	// spareShare is the part of a device's remaining memory that the cache may take
 	// past that. The rest is for the machine's other work, and for a second model.
 	spareShare = 4
@@ -33,7 +36,10 @@ type Planner interface {
 // smallestLimits is the least that Fit will settle for.
 func (r *Runner) smallestLimits() nn.Limits {
 	l := r.opts.Limits
-	if !r.Model.Config.Embeds() {
+	if r.Model.Config.Embeds() { // its cache follows from its context, whatever --kv-tokens says
+		l.Context = cmp.Or(l.Context, min(r.Model.Config.LongestText(), nn.DefaultContext))
+		l.CacheTokens = l.Context
+	} else {
 		l.Context = cmp.Or(l.Context, min(int(r.Model.Config.Context), nn.DefaultContext, cmp.Or(l.CacheTokens, nn.DefaultContext)))
 		l.CacheTokens = cmp.Or(l.CacheTokens, l.Context)
 	}
@@ -45,10 +51,10 @@ func (r *Runner) smallestLimits() nn.Limits {
 func (r *Runner) ladder() []nn.Limits {
 	given, l := r.opts.Limits, r.smallestLimits()
 	steps := []nn.Limits{l}
-	if r.Model.Config.Embeds() {
-		return steps
-	}
 	longest := cmp.Or(given.Context, int(r.Model.Config.Context))
+	if r.Model.Config.Embeds() {
+		longest, given.CacheTokens, l.Sequences = min(longest, r.Model.Config.LongestText()), 0, 1
+	}
 	longest = min(longest, cmp.Or(given.CacheTokens, longest))
 	for l.Context < longest {
 		l.Context = min(2*l.Context, longest)
@@ -70,12 +76,15 @@ func (r *Runner) Fit(ctx context.Context, c Planner) error {
 		return nil
 	}
 	// Of the steps up to the ample one, take the highest that fits at all.
-	ample := 0
-	for ample+1 < len(steps) && steps[ample+1].CacheTokens <= max(ampleContext, steps[0].CacheTokens) {
+	ample, ampleTokens := 0, ampleContext
+	if r.Model.Config.Embeds() {
+		ampleTokens = ampleText
+	}
+	for ample+1 < len(steps) && steps[ample+1].CacheTokens <= max(ampleTokens, steps[0].CacheTokens) {
 		ample++
 	}
 	base, err := r.climb(ctx, c, steps[:ample+1], func(*split.Plan) bool { return true })
-	if chosen := r.Network.Limits; base != nil && chosen.Context == steps[ample].Context && chosen.CacheTokens == steps[ample].CacheTokens {
+	if chosen := r.Network.Limits; base != nil && chosen.Context == steps[ample].Context && chosen.CacheTokens >= steps[ample].CacheTokens {
 		_, err = r.climb(ctx, c, steps[ample+1:], func(p *split.Plan) bool { return costsNothing(p, base) })
 	}
 	if r.fitted = err == nil; base != nil && r.fitted {

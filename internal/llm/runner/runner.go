@@ -59,11 +59,12 @@ type Runner struct {
 	// Program is nil unless the model was loaded on a cluster.
 	Program *cluster.Program
 
-	opts     Options
-	defaults sample.Options
-	fitted   bool
-	engine   *schedule.Engine
-	closers  []func() // in the order of what they undo
+	opts       Options
+	defaults   sample.Options
+	fitted     bool
+	pairPrompt *pairPrompt
+	engine     *schedule.Engine
+	closers    []func() // in the order of what they undo
 }
 
 // New takes charge of a model, and refuses what would keep it from loading on any
@@ -137,6 +138,9 @@ const embedQueue = 1 << 16
 // Start serves requests with a program of r.Network's graph, which it does not close.
 func (r *Runner) Start(ctx context.Context, program schedule.Program) error {
 	if err := r.ReadTokenizer(); err != nil {
+		return err
+	}
+	if err := r.readPairPrompt(ctx); err != nil {
 		return err
 	}
 	opts := schedule.Options{Queue: r.opts.Queue, IsEnd: r.Tokenizer.IsEnd}

@@ -7,7 +7,7 @@ import (
 	"github.com/weft/weft/internal/llm/schedule"
 )
 
-// Embed returns a vector of length 1 for each text, which must include the
+// Embed returns a vector for each text, which must include the
 // tokenizer's special tokens. A text's vector does not depend on the others.
 func (r *Runner) Embed(ctx context.Context, texts [][]int32) ([][]float32, error) {
 	if r.Network.Reranks {
