@@ -2,11 +2,13 @@ package api
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"net/http"
 	"slices"
 
 	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
@@ -15,14 +17,15 @@ func (s *server) embed(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	l, id, err := s.acquire(r.Context(), request.Model)
+	l, id, err := s.acquireKind(r.Context(), request.Model, embedding)
 	if err != nil {
 		return err
 	}
 	defer l.Release()
 	m := l.Model
-	if !m.Network.Embeds() {
-		return openai.Invalid("model", "%s generates text and makes no embeddings: name an embedding model, which the server is given with another --model", id)
+	prompt, err := promptOf(request, m.Model.Embedder)
+	if err != nil {
+		return err
 	}
 	if request.Dimensions > m.Network.Dimensions {
 		return openai.Invalid("dimensions", "is %d, and the model has %d", request.Dimensions, m.Network.Dimensions)
@@ -33,6 +36,7 @@ func (s *server) embed(w http.ResponseWriter, r *http.Request) error {
 		if in.Tokens != nil && !request.NoSpecial && !frame.holds(in.Tokens) {
 			return foreignIDs(in, id)
 		}
+		in.Text = m.Fold(prompt + in.Text)
 		if texts[i], err = tokensOf(in, m.Tokenizer, m.Network, tokenizer.Options{AddSpecial: !request.NoSpecial, ParseSpecial: request.NoSpecial}); err != nil {
 			return err
 		}
@@ -48,10 +52,32 @@ func (s *server) embed(w http.ResponseWriter, r *http.Request) error {
 	}
 	l.Release()
 	for i, vector := range vectors {
-		values := shorten(vector, cmp.Or(request.Dimensions, len(vector)))
+		values := vector[:min(cmp.Or(request.Dimensions, m.Model.Embedder.Dimensions, len(vector)), len(vector))]
+		if keeps := m.Model.Embedder.KeepsLength; keeps && request.Normalize || !keeps && len(values) < len(vector) {
+			normalize(values)
+		}
 		response.Data = append(response.Data, openai.Embedding{Object: "embedding", Index: i, Vector: openai.Vector{Values: values, Base64: request.Base64}})
 	}
 	return writeJSON(w, http.StatusOK, response)
+}
+
+// promptOf is what goes before each text: the model's prompt of that name, or else its default one.
+func promptOf(request openai.EmbeddingRequest, e modelfile.Embedder) (string, error) {
+	switch prompt, known := e.Prompts[request.PromptName]; {
+	case request.PromptName == "" && request.NoSpecial:
+		return "", nil
+	case request.PromptName == "":
+		return e.Prompt, nil
+	case !known:
+		return "", openai.Invalid("prompt_name", "is %q, and the model's prompts are %q: name one of those, or leave it out and write the prompt before each text",
+			openai.Excerpt(request.PromptName), slices.Sorted(maps.Keys(e.Prompts)))
+	case prompt != "" && e.PoolsNoPrompt:
+		return "", openai.Invalid("prompt_name", "is not supported for a model that sets include_prompt to false: leave it out")
+	case slices.ContainsFunc(request.Inputs, func(in openai.Input) bool { return in.Tokens != nil }):
+		return "", openai.Invalid("prompt_name", "cannot go before token ids: send text")
+	default:
+		return prompt, nil
+	}
 }
 
 // frame is the special tokens that a model puts before and after a text.
@@ -80,12 +106,8 @@ func foreignIDs(in openai.Input, model string) error {
 		"send text, which LangChain does with check_embedding_ctx_length=False. If they are this model's ids, set add_special_tokens to false", model)
 }
 
-// shorten keeps a vector's first values, and its length of 1.
-func shorten(vector []float32, dimensions int) []float32 {
-	if dimensions == len(vector) {
-		return vector
-	}
-	vector = vector[:dimensions]
+// normalize scales a vector to length 1.
+func normalize(vector []float32) {
 	var squares float64
 	for _, v := range vector {
 		squares += float64(v) * float64(v)
@@ -95,5 +117,4 @@ func shorten(vector []float32, dimensions int) []float32 {
 			vector[i] = float32(float64(v) / math.Sqrt(squares))
 		}
 	}
-	return vector
 }

@@ -36,7 +36,8 @@ func BenchmarkMemoryOfARequest(b *testing.B) {
 	zeros := repeated("0", 3_000_000) // 5.7 MiB
 	// The server tokenizes this much before it can tell that it is too long.
 	nearly := strings.Repeat("#1 ", 40_000)
-	r := newRig(b, setup{})
+	r := rerankingRig(b)
+	r.ok(rerankPath, `{"model":"rank","query":"a","documents":["a"]}`)
 	r.ok(chatPath, chat(user, `,"tools":[{"name":"f"}]`))
 	r.ok(embedPath, `{"model":"embed","input":"hi"}`)
 	for _, c := range []struct{ name, path, body string }{
@@ -64,6 +65,8 @@ func BenchmarkMemoryOfARequest(b *testing.B) {
 		{"a prompt that nearly fits", textPath, `{"prompt":"` + nearly + `"}`},
 		{"ids to embed", embedPath, `{"model":"embed","input":[` + repeated(`[2,`+zeros[:1000]+`3]`, 2047) + `,[9]]}`},
 		{"texts to embed", embedPath, `{"model":"embed","input":[` + repeated(`"\nA`+strings.Repeat("!", 500)+`"`, 2047) + `,"` + nearly + `"]}`},
+		{"documents to rerank", rerankPath, `{"model":"rank","query":"a","documents":[` + repeated(`"\nA`+strings.Repeat("!", 500)+`"`, 2047) + `,"` + nearly + `"]}`},
+		{"a long query", rerankPath, `{"model":"rank","query":"` + nearly[:60_000] + `","documents":[` + repeated(`""`, 100) + `]}`},
 	} {
 		b.Run(c.name, func(b *testing.B) { r.holdMemory(b, c.path, c.body, 1<<20) })
 	}

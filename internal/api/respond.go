@@ -34,10 +34,7 @@ type order struct {
 // order takes a lease on a model that generates. The caller adds the prompts.
 func (s *server) order(ctx context.Context, g openai.Generation) (o order, err error) {
 	o = order{Generation: g, received: time.Now()}
-	if o.lease, o.id, err = s.acquire(ctx, g.Model); err == nil && o.lease.Model.Network.Embeds() {
-		o.lease.Release()
-		err = openai.Invalid("model", "%s only makes embeddings: use /v1/embeddings", o.id)
-	}
+	o.lease, o.id, err = s.acquireKind(ctx, g.Model, generation)
 	return o, err
 }
 

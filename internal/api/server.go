@@ -139,11 +139,15 @@ func (s *server) routes() http.Handler {
 		{http.MethodPost, "/v1/chat/completions", s.chat},
 		{http.MethodPost, "/v1/completions", s.complete},
 		{http.MethodPost, "/v1/embeddings", s.embed},
+		{http.MethodPost, "/v1/rerank", s.rerank},
 		{http.MethodGet, "/v1/models", s.listModels},
 		{http.MethodGet, "/v1/models/{id...}", s.getModel},
-		// llama-server answers these two without /v1, so some base URLs lack it.
+		// llama-server answers at these too, so some clients use them.
 		{http.MethodPost, "/chat/completions", s.chat},
 		{http.MethodGet, "/models", s.listModels},
+		{http.MethodPost, "/rerank", s.rerank},
+		{http.MethodPost, "/reranking", s.rerank},
+		{http.MethodPost, "/v1/reranking", s.rerank},
 		{http.MethodGet, "/status", s.status},
 		{http.MethodGet, "/metrics", s.metrics.serve},
 	} {
@@ -192,5 +196,5 @@ func only(method string, serve handler) handler {
 
 func notFound(_ http.ResponseWriter, r *http.Request) error {
 	return openai.NewError(http.StatusNotFound, "unknown_url", fmt.Sprintf(
-		"there is nothing at %q: the endpoints are /v1/chat/completions, /v1/completions, /v1/embeddings and /v1/models", openai.Excerpt(r.URL.Path)))
+		"there is nothing at %q: the endpoints are /v1/chat/completions, /v1/completions, /v1/embeddings, /v1/rerank and /v1/models", openai.Excerpt(r.URL.Path)))
 }

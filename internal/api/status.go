@@ -72,10 +72,10 @@ func describeModel(m pool.Status[*runner.Runner]) modelStatus {
 	model, stats := m.Instance, m.Instance.Stats()
 	d.Architecture, d.Layers, d.Context, d.layout = model.Model.Arch, model.Model.Config.Layers, model.Network.Limits.Context, layoutOf(model.Program)
 	d.PromptTokens, d.GeneratedTokens, d.Recoveries = stats.PromptTokens, stats.GeneratedTokens, model.Program.Stats().Recoveries
-	if model.Network.Embeds() {
-		d.Kind, d.Active = "embedding", m.Leases
+	if d.Kind = kindOf(model.Network).name; model.Network.Embeds() {
+		d.Active = m.Leases
 	} else {
-		d.Kind, d.Active, d.CacheTokens = "generation", stats.Running, model.Network.Limits.CacheTokens
+		d.Active, d.CacheTokens = stats.Running, model.Network.Limits.CacheTokens
 		d.Waiting += stats.Waiting
 	}
 	return d

@@ -98,7 +98,9 @@ type EmbeddingRequest struct {
 	Inputs     []Input
 	NoSpecial  bool // the inputs are whole, and are to get no special tokens
 	Base64     bool
-	Dimensions int // 0 is all
+	Dimensions int    // 0 is all
+	PromptName string // of one of the model's prompts, to go before each text
+	Normalize  bool   // even the vectors of a model that keeps their lengths
 }
 
 // ParseEmbedding checks all that can be checked without the model. Its error is an *Error.
@@ -112,6 +114,8 @@ func ParseEmbedding(body []byte) (EmbeddingRequest, error) {
 			NoSpecial:  o.get("add_special_tokens").isOff(),
 			Base64:     o.get("encoding_format").oneOf("float", "base64") == "base64",
 			Dimensions: o.get("dimensions").integer(1, maxDimensions, 0),
+			PromptName: o.get("prompt_name").text(),
+			Normalize:  o.either("normalize", "use_activation").flag() || o.get("embd_normalize").given(),
 		}
 	})
 }

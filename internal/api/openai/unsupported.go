@@ -120,7 +120,7 @@ var (
 	}
 )
 
-const alwaysNormalized = "leave it out, since vectors here always have length 1"
+const alwaysNormalized = "leave it out, since vectors have length 1 unless the model's files say otherwise"
 
 func (o object) refuse(fields []lacked) {
 	for _, l := range fields {

@@ -7,10 +7,10 @@ let history = [];
 let answering; // aborts the answer in progress
 
 export function offerChat(model) {
-  const embeds = model.kind === "embedding";
-  $("prompt").disabled = embeds;
-  $("send").disabled = embeds && !answering;
-  $("log").dataset.hint = embeds ? "This model makes embeddings, and does not chat."
+  const otherWork = { embedding: "makes embeddings", reranking: "reranks documents" }[model.kind];
+  $("prompt").disabled = Boolean(otherWork);
+  $("send").disabled = Boolean(otherWork) && !answering;
+  $("log").dataset.hint = otherWork ? `This model ${otherWork}, and does not chat.`
     : model.state === "ready" ? "Ask the model something." : "The model loads with the first message.";
 }
 

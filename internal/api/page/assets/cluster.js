@@ -27,6 +27,7 @@ export function showCluster(status, model) {
 
 function summary(status, model) {
   const facts = [count(status.workers.length, "worker")];
+  if (model.kind && model.kind !== "generation") facts.push(`${model.kind} model`);
   if (model.architecture) facts.push(model.architecture, count(model.layers, "layer"), `context of ${whole(model.context)}`);
   if (model.recoveries) facts.push(`recovered ${count(model.recoveries, "time")}`);
   return facts.join(" · ");
