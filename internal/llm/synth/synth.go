@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"os"
 
+	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/gguf"
 	"github.com/weft/weft/internal/llm/models"
 )
@@ -52,9 +53,26 @@ func (s Spec) WriteHollow(path string) error {
 	}
 	size, err := gguf.WriteHeader(f, meta, l.tensors)
 	if err == nil {
-		err = f.Truncate(size)
+		err = cmp.Or(f.Truncate(size), s.writeValues(f))
 	}
 	return errors.Join(err, f.Close())
+}
+
+// writeValues fills in a hollow file the vectors that the shape gives, since opening a model reads them.
+func (s Spec) writeValues(f *os.File) error {
+	written, err := gguf.Open(f.Name())
+	if err != nil {
+		return err
+	}
+	defer written.Close()
+	for _, t := range written.Tensors {
+		if values := s.Values[t.Name]; values != nil {
+			if _, err := f.WriteAt(graph.Floats(values).Bytes, t.Source.Origin().Offset); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // Write streams the model to w.
