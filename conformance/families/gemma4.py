@@ -34,15 +34,16 @@ def adjust(_: str, model: torch.nn.Module) -> None:
 
 def rewrite(case: str, folder: Path) -> None:
     """Published folders name the global heads by two keys, and keep keys and values that no layer uses."""
-    if case not in ("experts", "shared"):
+    if case not in ("experts", "shared", "unified"):
         return
     config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     text = config["text_config"]
     heads = next(iter(text.pop("per_layer_config").values()))
     text |= {"global_head_dim": heads["head_dim"], "num_global_key_value_heads": heads.get("num_key_value_heads")}
     config["vision_soft_tokens_per_image"] = 280
-    if case == "shared":
+    if case != "experts":
         text["expert_intermediate_size"] = None
+    if case == "shared":
         tensors = load_file(folder / "model.safetensors")
         for layer in range(3):
             for module in ("k_proj", "v_proj", "k_norm"):
