@@ -55,12 +55,16 @@ type Embedder struct {
 // ReadEmbedder sets f.Embedder, and adds the tensors of its modules to those that Adopt found.
 func (f *File) ReadEmbedder() error {
 	var s struct {
-		Pooling Pooling  `gguf:"pooling_type" range:"0,4"`
+		Pooling int64    `gguf:"pooling_type" range:"-1,4294967295"`
 		Labels  []string `gguf:"classifier.output_labels"` // which embedding models may have too
 		Classes []string `hf:"architectures"`
 	}
 	if err := f.Settings.Decode(&s); err != nil {
 		return err
+	}
+	pooling := Pooling(max(int32(s.Pooling), 0)) // llama.cpp saves "unspecified" as −1, or as that unsigned
+	if pooling > RankPooling {
+		return fmt.Errorf("the setting pooling_type is %d, which is not supported: use a model with mean, CLS, last-token or rank pooling", pooling)
 	}
 	if f.IsFolder {
 		if err := f.readModules(); err != nil || f.Embedder.Pooling != NoPooling {
@@ -70,8 +74,8 @@ func (f *File) ReadEmbedder() error {
 	e := &f.Embedder
 	classifier, hasClassifier := f.Tensors[Classifier+".weight"]
 	classifies := slices.ContainsFunc(s.Classes, func(class string) bool { return strings.HasSuffix(class, "ForSequenceClassification") })
-	if !classifies && s.Pooling != RankPooling && (f.IsFolder || !hasClassifier) {
-		e.Pooling = s.Pooling
+	if !classifies && pooling != RankPooling && (f.IsFolder || !hasClassifier) {
+		e.Pooling = pooling
 		return nil
 	}
 	if e.Labels = int64(max(len(s.Labels), 1)); hasClassifier {

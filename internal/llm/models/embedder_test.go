@@ -1,6 +1,7 @@
 package models_test
 
 import (
+	"math"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -88,4 +89,14 @@ func TestLabelsAloneDoNotMakeAReranker(t *testing.T) {
 	if c := open(t, path, graph.F32).Config; c.Reranks || c.Pooling != modelfile.MeanPooling {
 		t.Errorf("got %+v", c)
 	}
+}
+
+func TestAnUnspecifiedPoolingIsNone(t *testing.T) {
+	with := func(pooling uint32) string {
+		return edited(t, synth.Tiny("llama"), func(m *gguf.Metadata) { m.SetUint32("llama.pooling_type", pooling) })
+	}
+	if open(t, with(math.MaxUint32), graph.F32).Config.Embeds() {
+		t.Error("it embeds")
+	}
+	wantRefusal(t, with(5), graph.F32, "pooling_type is 5")
 }
