@@ -52,10 +52,9 @@ func negatedExp(t modelfile.Tensor) (modelfile.Tensor, error) {
 	return modelfile.Map(t, "negated exp", func(x float32) float32 { return float32(-math.Exp(float64(x))) }), nil
 }
 
-// steps gives the size of each head's step, and the logarithm of the decay of its state in that step.
-func (h *hybridSettings) steps(l nn.Scope, projected *graph.Tensor) (step, decay *graph.Tensor) {
-	step = projected.Add(l.Weight("ssm_dt.bias", nn.Bias, h.StateHeads)).Softplus()
-	return step, step.Mul(l.Weight("ssm_a", nn.Bias, h.StateHeads))
+// steps gives the size of each head's step in each row. Times ssm_a, it is the logarithm of the state's decay.
+func (h *hybridSettings) steps(l nn.Scope, projected *graph.Tensor) *graph.Tensor {
+	return projected.Add(l.Weight("ssm_dt.bias", nn.Bias, h.StateHeads)).Softplus()
 }
 
 // rename replaces a part of the tensors' names, where that takes no other tensor's name.

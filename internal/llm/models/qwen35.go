@@ -171,10 +171,11 @@ func (m *qwen35) deltaNet(l nn.Scope, x *graph.Tensor) *graph.Tensor {
 		rates = l.Project("", x, beta, alpha)
 	}
 	convolved := l.ShortConv(m.Kernel, h, qkv...)
-	_, decay := m.steps(l, rates[1])
+	decay := m.steps(l, rates[1]).Mul(l.Weight("ssm_a", nn.Bias, m.StateHeads))
 	y := l.LinearAttention("delta_rule", graph.LinearAttention{
 		Queries: m.keyHeads(l, convolved[0], 1/math.Sqrt(float64(m.StateKeyDim))), Keys: m.keyHeads(l, convolved[1], 1),
-		Values: nn.Heads(convolved[2], m.StateHeads), Decay: decay, Beta: rates[0].Sigmoid(), Tiled: m.Tiled,
+		Values: nn.Heads(convolved[2], m.StateHeads), Decay: decay, Beta: rates[0].Sigmoid(),
+		Tiled: m.Tiled && !l.Has("ssm_ba.weight"), // ollama imports Qwen3-Next as qwen35moe
 	})
 	return l.Linear("ssm_out", l.Prune(h[3].SwiGLU(nn.JoinHeads(l.RMSNorm("ssm_norm", y)))), m.Width)
 }
