@@ -125,6 +125,8 @@ func productForm(a *analysis, n *graph.Node) form {
 		return form{}
 	case x.isCutOn(0):
 		return x.aligned(w.Type().BlockLen()).as(summed)
+	case rows == 1: // such as a gate, which each device computes sooner than it receives it
+		return form{}
 	case rows < narrowRows:
 		return form{kind: cut, length: rows, grain: 1, group: 1, narrow: []*graph.Node{n}}
 	default:
