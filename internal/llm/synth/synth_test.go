@@ -60,6 +60,7 @@ func TestPresetsHaveThePublishedParameterCounts(t *testing.T) {
 	for name, want := range map[string]int64{
 		"llama-3.2-1b": 1_235_814_400, "Llama-3.1-8B": 8_030_261_248,
 		"llama-3.1-405b": 405_853_388_800, "qwen3-30b-a3b": 30_532_122_624,
+		"qwen3.5-35b-a3b": 34_660_610_688, "nemotron-3-nano-30b-a3b": 31_577_940_288,
 	} {
 		spec, err := Preset(name, "Q8_0")
 		if err != nil {
