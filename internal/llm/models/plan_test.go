@@ -63,12 +63,15 @@ func TestBesideASmallGPUExpertsStayInRAMAndAttentionGoesToTheGPU(t *testing.T) {
 	}
 }
 
-func TestA405BModelIsPlannedFromItsHeaderAlone(t *testing.T) {
-	var table []split.Device
+func eightWorkers(gib int64) (table []split.Device) {
 	for i := range 8 {
-		table = append(table, fakeDevice(fmt.Sprint("host", i), "cpu", 64, 40e9))
+		table = append(table, fakeDevice(fmt.Sprint("host", i), "cpu", gib, 40e9))
 	}
-	plan, err := split.New(hollow(t, "llama-3.1-405b"), table, split.Options{})
+	return table
+}
+
+func TestA405BModelIsPlannedFromItsHeaderAlone(t *testing.T) {
+	plan, err := split.New(hollow(t, "llama-3.1-405b"), eightWorkers(64), split.Options{})
 	check(t, err)
 	var weights int64
 	for _, part := range plan.Parts {
@@ -76,5 +79,23 @@ func TestA405BModelIsPlannedFromItsHeaderAlone(t *testing.T) {
 	}
 	if gb := weights / 1e9; len(plan.Parts) < 4 || gb < 240 || gb > 250 {
 		t.Errorf("%d GB of weights are on %d devices", gb, len(plan.Parts))
+	}
+}
+
+func TestDeepSeekV3IsPlacedOnEightWorkersFromItsHeaderAlone(t *testing.T) {
+	const gib = 54 // seven such workers hold less than its weights
+	g := hollow(t, "deepseek-v3")
+	for _, way := range []split.Parallel{split.Layers, split.Tensor} {
+		plan, err := split.New(g, eightWorkers(gib), split.Options{Parallel: way})
+		check(t, err)
+		var weights int64
+		for _, part := range plan.Parts {
+			if weights += part.WeightBytes; part.WeightBytes > gib<<30 {
+				t.Errorf("by %v, %s has %d bytes of weights", way, part.Device.Worker, part.WeightBytes)
+			}
+		}
+		if gb := weights / 1e9; len(plan.Parts) != 8 || plan.Parallel != way || len(plan.Gathers) > 0 || gb < 400 || gb > 415 {
+			t.Errorf("by %v, %d GB of weights are on %d devices, which gather for %v", plan.Parallel, gb, len(plan.Parts), plan.Gathers)
+		}
 	}
 }
