@@ -51,8 +51,10 @@ type deepseek2 struct {
 	ValueDim    int64 `gguf:"attention.value_length_mla,attention.value_length" hf:"v_head_dim" range:"1,4096"`
 	Interleaved bool  `hf:"rope_interleave"`
 
-	_ modelfile.Only `gguf:"attention.temperature_scale" only:"0"`
-	_ modelfile.Only `hf:"rope_parameters.llama_4_scaling_beta" only:"0"`
+	// Only Mistral Large 3 has these, and its folder has no config.json.
+	TemperatureScale  float64        `gguf:"attention.temperature_scale"`
+	TemperatureLength int            `gguf:"attention.temperature_length"`
+	_                 modelfile.Only `hf:"rope_parameters.llama_4_scaling_beta" only:"0"`
 
 	attention nn.LatentAttention
 }
@@ -94,7 +96,10 @@ func (m *deepseek2) prepare(f *modelfile.File) error {
 	if m.Scaling == "yarn" {
 		scale *= math.Pow(m.yarnGain(m.MScaleOfAll), 2)
 	}
-	m.attention = nn.LatentAttention{Heads: m.Heads, Rank: m.Rank, QueryRank: m.QueryRank, PlainDim: m.PlainDim, ValueDim: m.ValueDim, Rope: rope, Scale: float32(scale)}
+	m.attention = nn.LatentAttention{
+		Heads: m.Heads, Rank: m.Rank, QueryRank: m.QueryRank, PlainDim: m.PlainDim, ValueDim: m.ValueDim,
+		Rope: rope, Scale: float32(scale), Temperature: nn.Temperature{Scale: m.TemperatureScale, Length: m.TemperatureLength},
+	}
 	for layer := range m.Layers {
 		if err := m.splitKeysAndValues(f.Tensors, fmt.Sprintf("blk.%d.", layer)); err != nil {
 			return err

@@ -30,6 +30,8 @@ func tinyDeepSeekV3() Shape {
 		routedKeys(k, 1, 32, 1.5)
 		k.Int("expert_group_count", 4)
 		k.Int("expert_group_used_count", 2)
+		k.Float("attention.temperature_scale", 0.1)
+		k.Int("attention.temperature_length", 32)
 	})
 }
 

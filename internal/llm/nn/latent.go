@@ -13,12 +13,13 @@ type LatentAttention struct {
 	PlainDim, ValueDim int64
 	Rope               Rope
 	Scale              float32 // of the scores
+	Temperature        Temperature
 }
 
 // LatentAttention is the whole sublayer, from the modules attn_q or attn_q_a to attn_output.
 func (s Scope) LatentAttention(a LatentAttention, x *graph.Tensor) *graph.Tensor {
 	q, k, _ := s.LatentQK(a, x)
-	return s.LatentOutput(a, s.Attend(Attention{Scale: a.Scale, Latent: a.Rank}, q, k, nil), width(x))
+	return s.LatentOutput(a, s.Attend(Attention{Scale: a.Scale, Latent: a.Rank, Temperature: a.Temperature}, q, k, nil), width(x))
 }
 
 // LatentQK gives the queries and the single head of keys, both rotated, and the
