@@ -1,0 +1,3 @@
+from routed import adjust, rewrite
+
+__all__ = ["adjust", "rewrite"]
