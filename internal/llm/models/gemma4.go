@@ -205,7 +205,8 @@ func (m *gemma4) globalRope(f *modelfile.File) (nn.Rope, error) {
 }
 
 func (m *gemma4) prepareLayer(f *modelfile.File, i int, rope nn.Rope) (err error) {
-	l := &m.layers[i]
+	l, prefix := &m.layers[i], fmt.Sprintf("blk.%d.", i)
+	f.Tensors.Rename(prefix+"ffn_gate_inp.per_expert_scale", prefix+"ffn_down_exps.scale") // ollama's name
 	heads := headSettings{Heads: m.Heads, KVHeads: cmp.Or(m.GlobalKVHeads, m.KVHeads.At(i)), HeadDim: m.GlobalHeadDim, ValueDim: m.GlobalValueDim}
 	if m.window(i) != 0 {
 		heads.KVHeads, heads.HeadDim, heads.ValueDim = m.KVHeads.At(i), m.WindowHeadDim, m.WindowValueDim
@@ -224,7 +225,7 @@ func (m *gemma4) prepareLayer(f *modelfile.File, i int, rope nn.Rope) (err error
 	}
 	for l.cacheOf = firstShared - 1; l.cacheOf >= 0; l.cacheOf-- {
 		if m.layers[l.cacheOf].Window == l.Window {
-			return keepOnlyQueries(f.Tensors, fmt.Sprintf("blk.%d.attn_", i), l.Heads*l.HeadDim)
+			return keepOnlyQueries(f.Tensors, prefix+"attn_", l.Heads*l.HeadDim)
 		}
 	}
 	return fmt.Errorf("the last %d layers share caches, and none before them is of the kind of layer %d: download or convert the model again", m.SharedLayers, i)

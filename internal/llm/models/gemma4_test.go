@@ -1,13 +1,19 @@
 package models_test
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"math"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/llm/modelfile"
+	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
 )
@@ -66,6 +72,36 @@ func TestAPromptSkipsTheLayersThatShareCaches(t *testing.T) {
 		}
 		if hasCache := network.Graph.Lookup(fmt.Sprintf("blk.%d.cache", layer)) != nil; hasCache != (layer < 2) {
 			t.Errorf("layer %d has a cache: %v", layer, hasCache)
+		}
+	}
+}
+
+func TestOtherConvertersGemma4FilesGiveTheSameWeights(t *testing.T) {
+	spec := synth.Tiny("gemma4-shared")
+	spec.Experts, spec.ExpertsUsed = 4, 2
+	usual := openSpec(t, withKeys(spec, func(k models.Keys) { k.Int("expert_feed_forward_length", 32) }))
+	f, err := gguf.Open(usual.Path)
+	check(t, err)
+	defer f.Close()
+	var tensors []gguf.Tensor
+	for _, tensor := range f.Tensors {
+		tensor.Name = strings.Replace(tensor.Name, "ffn_down_exps.scale", "ffn_gate_inp.per_expert_scale", 1)
+		switch tensor.Name {
+		case "blk.0.attn_k.weight": // a layer that shares a cache keeps keys that it never uses
+			tensors = append(tensors, gguf.Tensor{Name: "blk.3.attn_k.weight", Shape: tensor.Shape, Source: tensor.Source})
+		case "blk.2.attn_q.weight": // or has them, and its values, fused with its queries
+			tensor, err = modelfile.Rows(tensor, "blk.2.attn_qkv.weight", 64, 0, 0)
+			check(t, err)
+		}
+		tensors = append(tensors, tensor)
+	}
+	var file bytes.Buffer
+	check(t, gguf.Write(&file, f.Metadata, tensors, gguf.CopySource))
+	check(t, os.WriteFile(usual.Path+".other", file.Bytes(), 0o600))
+	got, want := build(t, open(t, usual.Path+".other", graph.F32), 0), build(t, usual, 0)
+	for _, name := range []string{"blk.1.ffn_down_exps.scale", "blk.2.attn_q.weight"} {
+		if !slices.Equal(floatsOf(t, got.Lookup(name)), floatsOf(t, want.Lookup(name))) {
+			t.Errorf("%s differs", name)
 		}
 	}
 }

@@ -101,15 +101,8 @@ func standardiseGPTOSS(f *modelfile.File, layer string) error {
 	if f.Kind == "gpt-oss" {
 		return nil
 	}
-	put := func(name string, t modelfile.Tensor) {
-		t.Name = layer + name
-		f.Tensors[t.Name] = t
-	}
 	for stored, name := range ollamaGPTOSSNames {
-		if t, ok := f.Tensors[layer+stored]; ok {
-			delete(f.Tensors, t.Name)
-			put(name, t)
-		}
+		f.Tensors.Rename(layer+stored, layer+name)
 	}
 	for axis, ending := range []string{"_exps.bias", "_exps.weight"} {
 		if t, ok := f.Tensors[layer+"ffn_gate_up"+ending]; ok {
@@ -117,9 +110,10 @@ func standardiseGPTOSS(f *modelfile.File, layer string) error {
 			if err != nil {
 				return err
 			}
-			delete(f.Tensors, t.Name)
-			put("ffn_gate"+ending, halves[0])
-			put("ffn_up"+ending, halves[1])
+			for i, module := range []string{"ffn_gate", "ffn_up"} {
+				f.Tensors[t.Name] = halves[i]
+				f.Tensors.Rename(t.Name, layer+module+ending)
+			}
 		}
 	}
 	return nil
