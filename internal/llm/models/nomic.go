@@ -17,8 +17,8 @@ func init() {
 		arch: "nomic-bert", modelTypes: []string{"nomic_bert"},
 		settings: func(f *modelfile.File) architecture {
 			m := &nomic{encoder: newEncoder()}
-			if m.RopeBase = 1000; f.IsFolder {
-				m.Context = 2048
+			if f.IsFolder {
+				m.RopeBase, m.Context = 1000, 2048
 			}
 			return m
 		},
