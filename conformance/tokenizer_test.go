@@ -103,7 +103,7 @@ func compareFolders(t *testing.T, folders map[string]string, textCount int) {
 			}
 			for i, pair := range jobs.Pairs {
 				want := wants[n].Pairs[i]
-				if ids, types := tok.EncodePair(pair[0], pair[1]); !slices.Equal(ids, want.IDs) || !slices.Equal(types, want.Types) {
+				if ids, types := tok.EncodePair(pair[0], pair[1]); !slices.Equal(ids, want.IDs) || !slices.Equal(types.First(len(ids)), want.Types) {
 					t.Errorf("%q gave %v with types %v, want %v", pair, ids, types, want)
 				}
 			}

@@ -9,12 +9,13 @@ import (
 	"strings"
 
 	"github.com/weft/weft/internal/llm/schedule"
+	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
 // Pair is a query and a document as a reranker's one input.
 type Pair struct {
 	Tokens []int32
-	Types  []int32 // nil if they are all 0
+	types  tokenizer.TokenTypes
 }
 
 const (
@@ -90,9 +91,7 @@ func (r *Runner) EncodePair(query, document string) (p Pair) {
 	if r.pairPrompt != nil {
 		return Pair{Tokens: r.Tokenizer.EncodeGuarded(r.pairPrompt.fill(query, document))}
 	}
-	if p.Tokens, p.Types = r.Tokenizer.EncodePair(query, document); !slices.ContainsFunc(p.Types, func(t int32) bool { return t != 0 }) {
-		p.Types = nil
-	}
+	p.Tokens, p.types = r.Tokenizer.EncodePair(query, document)
 	return p
 }
 
@@ -119,10 +118,7 @@ func (r *Runner) CutDocument(p Pair, query string) Pair {
 	for tail < len(bare) && bare[len(bare)-1-tail] == p.Tokens[len(p.Tokens)-1-tail] {
 		tail++
 	}
-	from, to := context-tail, len(p.Tokens)-tail
-	if p.Tokens = slices.Concat(p.Tokens[:from], p.Tokens[to:]); p.Types != nil {
-		p.Types = slices.Concat(p.Types[:from], p.Types[to:])
-	}
+	p.Tokens = slices.Concat(p.Tokens[:context-tail], p.Tokens[len(p.Tokens)-tail:]) // the tail has the document's type
 	return p
 }
 
@@ -134,7 +130,7 @@ func (r *Runner) Rerank(ctx context.Context, pairs []Pair) ([]float32, error) {
 	}
 	requests := make([]schedule.Request, len(pairs))
 	for i, p := range pairs {
-		requests[i] = schedule.Request{Task: schedule.Embed, Prompt: p.Tokens, TokenTypes: p.Types}
+		requests[i] = schedule.Request{Task: schedule.Embed, Prompt: p.Tokens, TokenTypes: p.types.First(len(p.Tokens))}
 	}
 	results, err := r.engine.Compute(ctx, requests...)
 	if err != nil {

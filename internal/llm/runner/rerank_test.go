@@ -50,7 +50,7 @@ func TestACutPairKeepsItsQueryAndItsEnding(t *testing.T) {
 		check(t, err)
 		room := 64 - len(r.EncodePair("tea", "").Tokens)
 		got, want := r.CutDocument(r.EncodePair("tea", strings.Repeat("!", 200)), "tea"), r.EncodePair("tea", strings.Repeat("!", room))
-		if len(got.Tokens) != 64 || !slices.Equal(got.Tokens, want.Tokens) || !slices.Equal(got.Types, want.Types) {
+		if len(got.Tokens) != 64 || !slices.Equal(got.Tokens, want.Tokens) || !slices.Equal(got.types.First(64), want.types.First(64)) {
 			t.Errorf("with the prompt %q, got %v, want %v", prompt, got, want)
 		}
 	}

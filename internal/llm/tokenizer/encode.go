@@ -30,7 +30,7 @@ func (t *Tokenizer) Encode(text string, opts Options) []int32 {
 
 // EncodePair returns two texts as one input, as a reranker reads a query and a
 // document, with each token's type. Control tokens' spellings in them stay text.
-func (t *Tokenizer) EncodePair(a, b string) (ids, typeIDs []int32) {
+func (t *Tokenizer) EncodePair(a, b string) ([]int32, TokenTypes) {
 	e := t.newEncoder(len(a) + len(b))
 	ends := make([]int, len(t.pair))
 	for i, s := range t.pair {
@@ -44,13 +44,7 @@ func (t *Tokenizer) EncodePair(a, b string) (ids, typeIDs []int32) {
 		}
 		ends[i] = len(e.out)
 	}
-	typeIDs = make([]int32, 0, len(e.out))
-	for i, s := range t.pair {
-		for len(typeIDs) < ends[i] {
-			typeIDs = append(typeIDs, s.typeID)
-		}
-	}
-	return e.out, typeIDs
+	return e.out, TokenTypes{t.pair, ends}
 }
 
 // EncodeGuarded parses special tokens and adds none, but no control token

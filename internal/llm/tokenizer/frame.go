@@ -27,6 +27,23 @@ func frameOf(typeID int32, tokens ...int32) (f frame) {
 	return f
 }
 
+// TokenTypes is the types of a pair's tokens, held as runs. In the zero value all are 0.
+type TokenTypes struct {
+	frame frame
+	ends  []int // of each slot's tokens
+}
+
+// First returns the types of the first n tokens.
+func (t TokenTypes) First(n int) []int32 {
+	types, done := make([]int32, n), 0
+	for i, s := range t.frame {
+		for ; done < min(t.ends[i], n); done++ {
+			types[done] = s.typeID
+		}
+	}
+	return types
+}
+
 var bareText = frameOf(0, firstText)
 
 // bertPair is [CLS] a [SEP] b [SEP], with the type that the model gives the second text.

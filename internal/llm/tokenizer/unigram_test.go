@@ -60,7 +60,7 @@ func TestUnigramReadsAlikeFromBothFormats(t *testing.T) {
 			}
 		}
 		ids, types := tok.EncodePair("a", "ab")
-		if got := spellings(tok, ids); got != "<s> ▁a </s> </s> ▁a b </s>" || !slices.Equal(types, make([]int32, 7)) || tok.Decode(ids) != "a ab" {
+		if got := spellings(tok, ids); got != "<s> ▁a </s> </s> ▁a b </s>" || !slices.Equal(types.First(len(ids)), make([]int32, 7)) || tok.Decode(ids) != "a ab" {
 			t.Errorf("a pair gave %q with types %v", got, types)
 		}
 	}

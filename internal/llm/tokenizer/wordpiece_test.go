@@ -57,7 +57,7 @@ func TestWordPieceReadsAlikeFromBothFormats(t *testing.T) {
 func TestAPairHasTwoTypesOfToken(t *testing.T) {
 	for _, tok := range []*Tokenizer{mustOpen(t, map[string]string{"tokenizer.json": wordPieceJSON}), wordPieceGGUF(t)} {
 		ids, types := tok.EncodePair("a", "abe")
-		if !slices.Equal(ids, []int32{1, 3, 2, 4, 6, 2}) || !slices.Equal(types, []int32{0, 0, 0, 1, 1, 1}) {
+		if !slices.Equal(ids, []int32{1, 3, 2, 4, 6, 2}) || !slices.Equal(types.First(len(ids)), []int32{0, 0, 0, 1, 1, 1}) {
 			t.Errorf("got %v with types %v", ids, types)
 		}
 	}
