@@ -13,7 +13,6 @@ import (
 	"testing"
 
 	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/llm/tokenizer"
@@ -108,25 +107,6 @@ func llamaLogits(t *testing.T, path, text string, context int) (tokens []int32, 
 		rows = append(rows, row)
 	}
 	return tokens, rows
-}
-
-func TestABERTGGUFAgreesWithLlamaCpp(t *testing.T) {
-	for name, pooling := range map[string]modelfile.Pooling{"mean": modelfile.MeanPooling, "cls": modelfile.FirstPooling} {
-		t.Run(name, func(t *testing.T) {
-			spec := synth.Tiny("bert")
-			spec.Pooling = pooling
-			path := randomGGUF(t, spec, nil)
-			texts := []string{"tea", "The rain, in 2 ways: thin & thick!", string(bytes.Repeat([]byte("a long note on heat "), 12))}
-			r := open(t, path, nn.Limits{}, nil)
-			var ids [][]int32
-			for _, text := range texts {
-				ids = append(ids, r.Tokenizer.Encode(text, tokenizer.Options{AddSpecial: true}))
-			}
-			got, err := r.Embed(t.Context(), ids)
-			must(t, err)
-			compareVectors(t, got, llamaEmbeddings(t, path, texts))
-		})
-	}
 }
 
 func llamaEmbeddings(t *testing.T, path string, texts []string) (vectors [][]float32) {

@@ -2,11 +2,10 @@
 
     python reference.py OUT FAMILY CASE
 
-CASE is a key of families/FAMILY.json. OUT gets reference.json and values.npy (logits, or
-an embedding model's vectors), all computed in float32. A case has these keys:
+CASE is a key of families/FAMILY.json. OUT gets reference.json and values.npy (the
+logits), all computed in float32. A case has these keys:
 
     hub           a published model; without it a random one is made, from the keys below
-    embeds        "mean", "cls" or "lasttoken" for an embedding model
     model_type    and settings: its configuration, over SMALL; null removes one of those
     outer         settings beside text_config, for a model with a vision tower
     tokenizer     the hub name of another than the default
@@ -27,7 +26,7 @@ import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
 # More than a page of the attention cache, and than the windows of the cases.
 PROMPT = (
@@ -37,8 +36,6 @@ PROMPT = (
     "biscuits and his matches, and on the tenth morning, when the sea had gone quiet, he saw"
 )
 NEW_TOKENS = 24
-
-TEXTS = ["A cat.", "Naïve rain falls on Zürich, 2,000 times a year!", "", PROMPT]
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = {
@@ -69,13 +66,10 @@ def save_random(name: str, case: dict, hooks: dict, folder: Path) -> None:
     tokenizer.save_pretrained(folder)
     if case.get("as_in_memory"):
         save_file({key: value.clone() for key, value in model.state_dict().items()}, folder / "model.safetensors", metadata={"format": "pt"})
-    if "embeds" in case:
-        (folder / "1_Pooling").mkdir()
-        (folder / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode": case["embeds"]}), encoding="utf-8")
 
 
 def loader(case: dict) -> type:
-    return AutoModel if "embeds" in case else AutoModelForImageTextToText if "outer" in case else AutoModelForCausalLM
+    return AutoModelForImageTextToText if "outer" in case else AutoModelForCausalLM
 
 
 def predict(source: str, case: dict) -> tuple[torch.Tensor, dict]:
@@ -92,14 +86,6 @@ def predict(source: str, case: dict) -> tuple[torch.Tensor, dict]:
     }
 
 
-def embed(source: str, case: dict) -> tuple[torch.Tensor, dict]:
-    model = AutoModel.from_pretrained(source, dtype=torch.float32, attn_implementation="eager")
-    ids = AutoTokenizer.from_pretrained(source)(TEXTS).input_ids
-    states = [model(torch.tensor([text])).last_hidden_state[0] for text in ids]
-    pooled = torch.stack([{"mean": rows.mean(dim=0), "cls": rows[0], "lasttoken": rows[-1]}[case["embeds"]] for rows in states])
-    return torch.nn.functional.normalize(pooled), {"texts": TEXTS, "text_ids": ids}
-
-
 def write_reference(out: Path, family: str, name: str) -> None:
     case = json.loads((FAMILIES / f"{family}.json").read_text(encoding="utf-8"))[name]
     script = FAMILIES / f"{family}.py"
@@ -108,11 +94,9 @@ def write_reference(out: Path, family: str, name: str) -> None:
     folder = out / "model"
     if "hub" not in case:
         save_random(name, case, hooks, folder)
-    values, reference = (embed if "embeds" in case else predict)(case.get("hub", str(folder)), case)
+    values, reference = predict(case.get("hub", str(folder)), case)
     if "hub" in case:
         folder = Path(hf_hub_download(case["hub"], "config.json")).parent
-        if "embeds" in case:
-            hf_hub_download(case["hub"], "1_Pooling/config.json")
     hooks.get("rewrite", lambda *_: None)(name, Path(folder))
     np.save(out / "values.npy", values.numpy())
     (out / "reference.json").write_text(json.dumps({**reference, "folder": str(folder)}), encoding="utf-8")

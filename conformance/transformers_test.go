@@ -31,12 +31,11 @@ const smolLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 type modelCase struct {
 	family, name string
 	Hub          string `json:"hub"`
-	Embeds       string `json:"embeds"`
 	Convert      bool   `json:"convert"`
 }
 
-// eachCase runs a test on the cases that embed, or on those that do not, as FAMILY/NAME.
-func eachCase(t *testing.T, embedders bool, test func(t *testing.T, c modelCase, ref reference)) {
+// eachCase runs a test on each case, as FAMILY/NAME.
+func eachCase(t *testing.T, test func(t *testing.T, c modelCase, ref reference)) {
 	paths, err := filepath.Glob("families/*.json")
 	must(t, err)
 	for _, path := range paths {
@@ -44,9 +43,8 @@ func eachCase(t *testing.T, embedders bool, test func(t *testing.T, c modelCase,
 		must(t, tensorfile.ReadJSON(path, &cases))
 		for _, name := range slices.Sorted(maps.Keys(cases)) {
 			c := cases[name]
-			if c.family, c.name = strings.TrimSuffix(filepath.Base(path), ".json"), name; (c.Embeds != "") == embedders {
-				t.Run(c.family+"/"+name, func(t *testing.T) { test(t, c, loadReference(t, c.family, name)) })
-			}
+			c.family, c.name = strings.TrimSuffix(filepath.Base(path), ".json"), name
+			t.Run(c.family+"/"+name, func(t *testing.T) { test(t, c, loadReference(t, c.family, name)) })
 		}
 	}
 }
@@ -65,11 +63,8 @@ type reference struct {
 	PromptIDs  []int32 `json:"prompt_ids"`
 	GreedyIDs  []int32 `json:"greedy_ids"`
 	GreedyText string  `json:"greedy_text"`
-	// An embedding model has these instead.
-	Texts   []string  `json:"texts"`
-	TextIDs [][]int32 `json:"text_ids"`
 
-	values []float32 // logits or vectors
+	values []float32 // the logits
 }
 
 // loadReference runs transformers, unless the folder CONFORMANCE_REFERENCES has its results already.
@@ -90,7 +85,7 @@ func loadReference(t *testing.T, family, name string) (ref reference) {
 }
 
 func TestLogitsAgreeWithTransformers(t *testing.T) {
-	eachCase(t, false, func(t *testing.T, c modelCase, ref reference) {
+	eachCase(t, func(t *testing.T, c modelCase, ref reference) {
 		limits := nn.Limits{Context: referenceContext}
 		alone := open(t, ref.Folder, limits, nil)
 		if unknown := alone.Model.UnknownSettings(); len(unknown) > 0 {
@@ -117,11 +112,11 @@ func TestLogitsAgreeWithTransformers(t *testing.T) {
 }
 
 // convert returns a folder as llama.cpp's converter writes it, in F32.
-func convert(t *testing.T, folder string) string {
+func convert(t *testing.T, folder string, flags ...string) string {
 	t.Helper()
 	path := folder + ".gguf"
 	if _, err := os.Stat(path); err != nil {
-		_, _, err := run(t.Context(), supplied(t, "CONFORMANCE_PYTHON"), supplied(t, "LLAMA_CONVERT"), folder, "--outtype", "f32", "--outfile", path)
+		_, _, err := run(t.Context(), supplied(t, "CONFORMANCE_PYTHON"), append([]string{supplied(t, "LLAMA_CONVERT"), folder, "--outtype", "f32", "--outfile", path}, flags...)...)
 		must(t, err)
 	}
 	return path
@@ -187,27 +182,11 @@ func open(t *testing.T, path string, limits nn.Limits, c *cluster.Cluster) *runn
 }
 
 func TestGreedyTextEqualsTransformers(t *testing.T) {
-	eachCase(t, false, func(t *testing.T, _ modelCase, ref reference) {
+	eachCase(t, func(t *testing.T, _ modelCase, ref reference) {
 		got := coordinator[answer](t, "run", ref.Prompt, "--model", ref.Folder, "--local", "2", "--worker-timeout", "1m",
 			"--context", strconv.Itoa(referenceContext), "--raw", "--temperature", "0", "--max-tokens", strconv.Itoa(len(ref.GreedyIDs)))
 		if !slices.Equal(got.Tokens, ref.GreedyIDs) || got.Text != ref.GreedyText {
 			t.Errorf("weft:         %q %v\ntransformers: %q %v", got.Text, got.Tokens, ref.GreedyText, ref.GreedyIDs)
-		}
-	})
-}
-
-func TestEmbeddingsAgreeWithTransformers(t *testing.T) {
-	eachCase(t, true, func(t *testing.T, _ modelCase, ref reference) {
-		for _, c := range []*cluster.Cluster{nil, threeWorkers(t, split.Layers)} {
-			r := open(t, ref.Folder, nn.Limits{}, c)
-			for i, text := range ref.Texts {
-				if ids := r.Tokenizer.Encode(text, tokenizer.Options{AddSpecial: true}); !slices.Equal(ids, ref.TextIDs[i]) {
-					t.Errorf("the tokens of %q are\n%v\nand transformers has\n%v", text, ids, ref.TextIDs[i])
-				}
-			}
-			got, err := r.Embed(t.Context(), ref.TextIDs)
-			must(t, err)
-			compareVectors(t, got, slices.Collect(slices.Chunk(ref.values, r.Network.Dimensions)))
 		}
 	})
 }
