@@ -2,6 +2,9 @@
 
 The cases set time_step_min to almost 0. It is a setting for initialisation, but
 transformers also bounds the steps of a prompt by it, though not those of an answer.
+
+No dense case is converted: transformers fills in the defaults for experts, from which
+llama.cpp's converter takes it for a mixture and writes a file with the wrong layers.
 """
 
 import json

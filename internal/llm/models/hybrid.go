@@ -2,6 +2,7 @@ package models
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -15,8 +16,8 @@ import (
 
 // hybridSettings is those of a model in which some layers attend and others are recurrent.
 type hybridSettings struct {
-	Heads int64 `gguf:"attention.head_count" hf:"num_attention_heads" range:"1,4096"`
-	// KVHeads may be a list, with 0 for the layers that do not attend.
+	// These two may be lists, with 0 for the layers that do not attend.
+	Heads    modelfile.PerLayer[int64] `gguf:"attention.head_count" hf:"num_attention_heads" range:"0,4096"`
 	KVHeads  modelfile.PerLayer[int64] `gguf:"attention.head_count_kv" hf:"num_key_value_heads" range:"0,4096"`
 	HeadDim  int64                     `gguf:"attention.key_length" hf:"head_dim,attention_head_dim" range:"0,4096"`
 	ValueDim int64                     `gguf:"attention.value_length"`
@@ -34,7 +35,13 @@ type hybridSettings struct {
 // hybrid checks the settings, and returns the attention of the layers that have it.
 // A folder's decay rates, which it stores as logarithms, get the form that a GGUF's have.
 func (h *hybridSettings) hybrid(f *modelfile.File, width int64) (nn.Attention, error) {
-	a, err := headSettings{Heads: h.Heads, KVHeads: slices.Max(append([]int64{h.KVHeads.All}, h.KVHeads.Each...)), HeadDim: h.HeadDim, ValueDim: h.ValueDim}.heads(width)
+	most := func(counts modelfile.PerLayer[int64]) int64 {
+		return slices.Max(append([]int64{counts.All}, counts.Each...))
+	}
+	if most(h.Heads) == 0 {
+		return nn.Attention{}, errors.New("num_attention_heads or attention.head_count is 0 or missing: download or convert the model again")
+	}
+	a, err := headSettings{Heads: most(h.Heads), KVHeads: most(h.KVHeads), HeadDim: h.HeadDim, ValueDim: h.ValueDim}.heads(width)
 	if f.IsFolder {
 		h.StateWidth = h.StateHeads * h.StateValueDim
 		err = cmp.Or(err, f.Tensors.Change(`\.ssm_a$`, negatedExp))

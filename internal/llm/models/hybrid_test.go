@@ -92,6 +92,7 @@ func TestAPrunedNemotronHasOtherExpertsInEachLayer(t *testing.T) {
 	spec.Layers = 6
 	g := build(t, openSpec(t, withKeys(spec, func(k models.Keys) {
 		k.Ints("expert_feed_forward_length", 0, 32, 0, 0, 0, 96)
+		k.Ints("attention.head_count", 0, 0, 4, 0, 0, 0)
 		k.Ints("expert_used_count", 0, 2, 0, 0, 0, 5)
 	})), 0)
 	for layer, want := range map[string][2]int64{"blk.1.": {32, 2}, "blk.5.": {96, 5}} {
@@ -112,6 +113,16 @@ func TestAFusedProjectionsScaleReachesEveryPart(t *testing.T) {
 	m.Tensors["blk.0.ssm_in.weight"] = modelfile.Map(m.Tensors["blk.0.ssm_in.weight"], "twice", func(x float32) float32 { return 2 * x })
 	if !slices.Equal(lastLogits(t, m), want) {
 		t.Error("a scale of 2 gives other logits than a matrix that is twice as large")
+	}
+}
+
+func TestAHybridThatIsCutBeforeItsFirstAttentionRuns(t *testing.T) {
+	for _, name := range []string{"qwen35", "nemotron_h"} {
+		spec := synth.Tiny(name)
+		spec.Layers = 1
+		if logits := lastLogits(t, openSpec(t, spec)); !(slices.Min(logits) < slices.Max(logits)) {
+			t.Errorf("%s gives the logits %v", name, logits)
+		}
 	}
 }
 
@@ -147,6 +158,7 @@ func TestUnsupportedHybridsAreRefusedByName(t *testing.T) {
 		`,"hybrid_override_pattern":"MxM"`:     "hybrid_override_pattern",
 		`,"layers_block_type":["rwkv"]`:        "rwkv",
 		`,"num_hidden_layers":2`:               "gives 1 layers",
+		`,"num_attention_heads":0`:             "num_attention_heads",
 		`,"n_groups":3`:                        "cannot share 3",
 		`,"mlp_hidden_act":"gelu"`:             "mlp_hidden_act",
 	} {
