@@ -137,6 +137,8 @@ func (s suite) check(t *testing.T, op string, listed int) (n tally) {
 		case strings.Contains(refusal, " "+op+" of tensor") && strings.Contains(refusal, "the operation is not supported"):
 			n.unsupported += max(listed-n.cases(), 1)
 			return false
+		case strings.Contains(refusal, "as an ARGSORT does"):
+			n.unsupported++
 		case strings.HasSuffix(refusal, "not supported by the device"):
 			n.unsupported++
 			reasons[refusal[strings.LastIndex(refusal, `": `)+3:]]++

@@ -13,8 +13,8 @@
 //	CONFORMANCE_GGUF    SmolLM2-135M-Instruct as an F16 GGUF, as llama.cpp's
 //	                    convert_hf_to_gguf.py --outtype f16 makes it
 //	CONFORMANCE_VOCABS  the models folder of llama.cpp's source, with ggml-vocab-*.gguf
-//	LLAMA_BIN           a folder with llama-quantize, llama-perplexity, llama-tokenize
-//	                    and llama-server
+//	LLAMA_BIN           a folder with llama-quantize, llama-perplexity, llama-tokenize,
+//	                    llama-imatrix and llama-server
 //	LLAMA_CONVERT       the path of llama.cpp's convert_hf_to_gguf.py
 //	RPC_SERVER_V4       an rpc-server built on ggml 0.12.0
 //	RPC_SERVER_V5       the same on ggml 0.21.0

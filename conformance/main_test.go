@@ -31,7 +31,7 @@ var supplies = map[string]string{
 	"CONFORMANCE_PYTHON": "a Python in which `pip install torch transformers peft gguf openai` was run",
 	"CONFORMANCE_GGUF":   "an F16 GGUF of " + smolLM2 + ", made by llama.cpp's convert_hf_to_gguf.py --outtype f16",
 	"CONFORMANCE_VOCABS": "the models folder of llama.cpp's source, which has the files ggml-vocab-*.gguf",
-	"LLAMA_BIN":          "a folder with llama.cpp's llama-quantize, llama-perplexity, llama-tokenize and llama-server (conda-forge's llama.cpp will do)",
+	"LLAMA_BIN":          "a folder with llama.cpp's llama-quantize, llama-perplexity, llama-tokenize, llama-imatrix and llama-server (conda-forge's llama.cpp will do)",
 	"LLAMA_CONVERT":      "the path of llama.cpp's convert_hf_to_gguf.py",
 }
 

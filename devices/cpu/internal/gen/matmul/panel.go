@@ -17,8 +17,8 @@ type panel struct {
 
 func (p *panel) line(n, v int) op.Mem { return p.vectorOf(p.at.Offset(n*lineBytes), v) }
 
-func (p *panel) spanLines() int    { return p.groupsPerSpan + stepsPerSpan }
-func (p *panel) blockBytes() int   { return (p.spans*p.spanLines() + p.trailerLines()) * lineBytes }
+func (p *panel) spanLines() int  { return p.groupsPerSpan + stepsPerSpan }
+func (p *panel) blockBytes() int { return (p.spans*p.spanLines() + p.trailerLines()) * lineBytes }
 
 func (p *panel) trailerLines() int {
 	if p.hasShift() {
