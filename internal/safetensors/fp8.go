@@ -119,16 +119,16 @@ func (s *scaled) put(dst, values []byte, scale float32) []byte {
 	return dst
 }
 
-func (s *scaled) readScales(dst []float32, first int64) error {
-	if s.scales.isExponent() {
-		exponents, err := s.scales.bytes(first, int64(len(dst)))
-		for i, e := range exponents {
-			dst[i] = float32(math.Ldexp(1, int(e)-127))
+func (e located) readScales(dst []float32, first int64) error {
+	if e.scales.isExponent() {
+		exponents, err := e.scales.bytes(first, int64(len(dst)))
+		for i, exponent := range exponents {
+			dst[i] = float32(math.Ldexp(1, int(exponent)-127))
 		}
 		return err
 	}
-	typ := types[s.scales.DType]
-	raw, err := s.scales.bytes(typ.RowBytes(first), typ.RowBytes(int64(len(dst))))
+	typ := types[e.scales.DType]
+	raw, err := e.scales.bytes(typ.RowBytes(first), typ.RowBytes(int64(len(dst))))
 	if err == nil {
 		quant.Decode(typ, dst, raw)
 	}

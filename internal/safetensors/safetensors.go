@@ -132,6 +132,8 @@ func (e located) read(name string) (Tensor, error) {
 	switch {
 	case e.DType == "F8_E4M3":
 		return readFP8(name, e)
+	case e.scales != nil && e.DType == "I32":
+		return readInt4(name, e)
 	case e.scales != nil:
 		return readMXFP4(name, e)
 	case e.DType == "I64":

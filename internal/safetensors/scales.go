@@ -11,13 +11,14 @@ var conventions = []struct {
 	dtypes                   []string
 	weights, scales, unified string
 }{
-	{fp8, "", "_scale_inv", ""},                             // DeepSeek V3, Qwen, MiniMax and transformers
-	{fp8, "", "_scale", ""},                                 // compressed-tensors and ModelOpt
-	{fp8, ".weight", ".qscale_weight", ".weight"},           // Mistral's own layout
-	{fp8, ".weight", ".scale", ".weight"},                   // DeepSeek V4
-	{nibbles, ".weight", ".scale", ".weight"},               // DeepSeek V4's experts
-	{nibbles, "_blocks", "_scales", ""},                     // gpt-oss
-	{nibbles, ".weight_packed", ".weight_scale", ".weight"}, // compressed-tensors
+	{fp8, "", "_scale_inv", ""},                                     // DeepSeek V3, Qwen, MiniMax and transformers
+	{fp8, "", "_scale", ""},                                         // compressed-tensors and ModelOpt
+	{fp8, ".weight", ".qscale_weight", ".weight"},                   // Mistral's own layout
+	{fp8, ".weight", ".scale", ".weight"},                           // DeepSeek V4
+	{nibbles, ".weight", ".scale", ".weight"},                       // DeepSeek V4's experts
+	{nibbles, "_blocks", "_scales", ""},                             // gpt-oss
+	{nibbles, ".weight_packed", ".weight_scale", ".weight"},         // compressed-tensors
+	{[]string{"I32"}, ".weight_packed", ".weight_scale", ".weight"}, // its 4-bit integers, as in Kimi K2.5
 }
 
 var (
@@ -44,6 +45,7 @@ func (f *File) foldScales() {
 			delete(f.entries, name)
 			delete(f.entries, stem+c.scales)
 			f.entries[unified] = weights
+			delete(f.entries, stem+".weight_shape") // which repeats what the configuration says
 			for _, ending := range activationScales {
 				delete(f.entries, strings.TrimSuffix(unified, ".weight")+ending)
 			}

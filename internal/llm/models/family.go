@@ -58,7 +58,7 @@ type common struct {
 	Tied        *bool          `hf:"tie_word_embeddings"`
 	Causal      *bool          `gguf:"attention.causal" hf:"is_causal"`
 	_           modelfile.Only `hf:"quantization_config.quant_method" only:"fp8,mxfp4,compressed-tensors"`
-	_           modelfile.Only `hf:"quantization_config.format" only:"float-quantized,mxfp4-pack-quantized"`
+	_           modelfile.Only `hf:"quantization_config.format" only:"float-quantized,mxfp4-pack-quantized,pack-quantized"`
 	ScaleBlock  []int64        `hf:"quantization_config.weight_block_size"`
 	_           modelfile.Only `hf:"quantization.bits"` // MLX's
 
