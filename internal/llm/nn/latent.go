@@ -40,16 +40,16 @@ func (s Scope) LatentQK(a LatentAttention, x *graph.Tensor) (q, k, queryLatent *
 	if gain := a.Rope.Gain; gain != 0 && gain != 1 {
 		rotated = rotated.Scale(gain*gain, 0) // for the keys too
 	}
-	return s.perHead("attn_k_b", q.Slice(0, 0, a.PlainDim), a.Rank).Concat(rotated, 0), k, queryLatent
+	return s.PerHead("attn_k_b", q.Slice(0, 0, a.PlainDim), a.Rank).Concat(rotated, 0), k, queryLatent
 }
 
 // LatentOutput expands the result of attention to each head's values, and applies attn_output.
 func (s Scope) LatentOutput(a LatentAttention, heads *graph.Tensor, outputs int64) *graph.Tensor {
-	return s.Linear("attn_output", s.Prune(JoinHeads(s.perHead("attn_v_b", heads, a.ValueDim).Copy(graph.F32))), outputs)
+	return s.Linear("attn_output", s.Prune(JoinHeads(s.PerHead("attn_v_b", heads, a.ValueDim).Copy(graph.F32))), outputs)
 }
 
-// perHead multiplies each head of x by its own matrix.
-func (s Scope) perHead(module string, x *graph.Tensor, outputs int64) *graph.Tensor {
+// PerHead multiplies each head of x by its own matrix.
+func (s Scope) PerHead(module string, x *graph.Tensor, outputs int64) *graph.Tensor {
 	w := s.Weight(module+".weight", Matrix, width(x), outputs, x.Shape()[1].Max())
 	return s.Builder.MatMul(w, x.Permute(0, 2, 1)).Permute(0, 2, 1)
 }

@@ -14,6 +14,8 @@ type Rope struct {
 	Base float32
 	// Interleaved pairs neighbours, rather than value i with value i + Dims/2.
 	Interleaved bool
+	// Skip is how many values of a head come before those that rotate. It is even, and needs Interleaved.
+	Skip int64
 	// Divisors stretch the wavelengths for long contexts, and may be nil.
 	Divisors []float32
 	// LongDivisors, if not nil, replace them in a context longer than ShortContext.
@@ -45,9 +47,21 @@ func (r Rope) Unscaled(pair int) float64 {
 	return math.Pow(float64(r.Base), -2*float64(pair)/float64(r.Dims))
 }
 
-// Rotate turns the first r.Dims values of each head by its row's position.
+// Rotate turns r.Dims values of each head by its row's position.
 func (s Scope) Rotate(r Rope, x *graph.Tensor) *graph.Tensor {
-	return x.RoPE(s.Positions, s.Constant("rope_frequencies", r.Frequencies(int64(s.Limits.Context))...), !r.Interleaved)
+	return s.turn(r, x, s.Positions, 1)
+}
+
+// Unrotate undoes Rotate.
+func (s Scope) Unrotate(r Rope, x *graph.Tensor) *graph.Tensor { return s.turn(r, x, s.Positions, -1) }
+
+// turn gives the pairs that are skipped the frequency 0, which spares a slice and a concat.
+func (s Scope) turn(r Rope, x, positions *graph.Tensor, direction float32) *graph.Tensor {
+	frequencies := make([]float32, r.Skip/2)
+	for _, f := range r.Frequencies(int64(s.Limits.Context)) {
+		frequencies = append(frequencies, direction*f)
+	}
+	return x.RoPE(positions, s.Constant("rope_frequencies", frequencies...), !r.Interleaved)
 }
 
 // amplify applies a rope's gain, for the keys too, to the queries and the scale of

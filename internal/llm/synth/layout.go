@@ -56,7 +56,7 @@ func (l *layout) Has(name string) bool {
 func (l *layout) Take(name string, role nn.Role, shape []int64) (modelfile.Tensor, error) {
 	t := gguf.Tensor{Name: name, Shape: shape, Source: inMemory{}}
 	layer, module := parseName(name)
-	if role == nn.Matrix || role == nn.Logits {
+	if _, fixed := l.Types[module]; fixed || role == nn.Matrix || role == nn.Logits {
 		t.Type = fitting(l.typeOf(layer, module, role), shape[0])
 	}
 	if err := t.Check(); err != nil {
@@ -64,6 +64,9 @@ func (l *layout) Take(name string, role nn.Role, shape []int64) (modelfile.Tenso
 	}
 	if l.fills[name] == nil {
 		l.tensors, l.fills[name] = append(l.tensors, t), l.fillOf(t, module, role)
+	}
+	if role == nn.Exact { // as it will be once it is loaded
+		t.Type = graph.F32
 	}
 	return t, nil
 }

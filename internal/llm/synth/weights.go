@@ -30,10 +30,18 @@ func randomRows(deviation float32, mute func(row int64) bool) fill {
 	}
 }
 
-// between fills an F32 tensor evenly from a range. One of another type gets the
-// deviation of that range, around 0.
+// between fills an F32 or I32 tensor evenly from a range, which for I32 stops short of
+// most. One of another type gets the deviation of that range, around 0.
 func between(least, most float32) fill {
 	return func(w io.Writer, t gguf.Tensor, rng *rand.Rand) error {
+		if t.Type == graph.I32 {
+			values := make([]int32, t.Len())
+			for i := range values {
+				values[i] = int32(least) + rng.Int32N(int32(most-least))
+			}
+			_, err := w.Write(graph.Ints(values).Bytes)
+			return err
+		}
 		if t.Type != graph.F32 {
 			return randomRows((most-least)/float32(math.Sqrt(12)), nil)(w, t, rng)
 		}
