@@ -17,9 +17,15 @@ import (
 // serveOnTwoWorkers starts the real program, and returns its URL.
 func serveOnTwoWorkers(t *testing.T, key string, models ...string) string {
 	t.Helper()
+	return serveWith(t, key, "--more-models", strings.Join(models, ","))
+}
+
+func serveWith(t *testing.T, key string, flags ...string) string {
+	t.Helper()
 	must(t, buildCoordinator())
 	cmd := exec.CommandContext(t.Context(), filepath.Join(scratch, "coordinator"), "serve", "--json", "--local", "2", "--threads", "1",
-		"--parallel", "layers", "--worker-timeout", "30s", "--listen", "127.0.0.1:0", "--more-models", strings.Join(models, ","))
+		"--parallel", "layers", "--worker-timeout", "30s", "--listen", "127.0.0.1:0")
+	cmd.Args = append(cmd.Args, flags...)
 	cmd.Env = append(os.Environ(), "WEFT_API_KEY="+key)
 	stderr, err := cmd.StderrPipe()
 	must(t, err)

@@ -3,6 +3,7 @@ package split
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
@@ -78,6 +79,7 @@ type Plan struct {
 	// sharding rule. The devices exchange their shares of such a node's operands.
 	Gathers map[graph.Op]int
 
+	table []Device       // that it was planned over
 	homes map[int]string // a device's full name, by the index of a node that uses weights or state
 	seats []string       // of a plan by tensors: the devices' full names, in the order of their shares
 }
@@ -119,6 +121,28 @@ type Transfer struct {
 // New plans g over the devices in table. Pins such as "#1" count workers in the
 // order of their first rows.
 func New(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
+	p, err := planAsAsked(g, table, opts)
+	if err == nil {
+		p.table = slices.Clone(table)
+	}
+	return p, err
+}
+
+// Remaining is the table that the plan was made for, less the memory that the plan
+// takes. Planning over it shows whether another graph fits beside this one.
+func (p *Plan) Remaining() []Device {
+	table := slices.Clone(p.table)
+	for i, d := range table {
+		for _, part := range p.Parts {
+			if part.Device.String() == d.String() {
+				table[i].FreeMemory = max(table[i].FreeMemory-part.Bytes(), 0)
+			}
+		}
+	}
+	return table
+}
+
+func planAsAsked(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 	if len(table) == 0 {
 		return nil, errors.New("there are no devices to run on: start a worker")
 	}

@@ -14,7 +14,11 @@ import (
 
 const (
 	maxBodyBytes = 8 << 20
-	bodyTimeout  = time.Minute
+	// maxBodyWithImagesBytes holds about a dozen photos, which a chat sends again in each turn.
+	maxBodyWithImagesBytes = 64 << 20
+	// maxHeldImageBytes bounds the data URLs of all requests in progress.
+	maxHeldImageBytes = 512 << 20
+	bodyTimeout       = time.Minute
 	// maxArrivingBytes bounds all bodies that are being read. The queue cannot,
 	// since a request names its model in its body.
 	maxArrivingBytes = 256 << 20
@@ -32,16 +36,23 @@ func limitBodyTime(next http.Handler, patience time.Duration) http.Handler {
 }
 
 // read takes the whole body, after which the request's context ends when the client hangs up.
-func read[T any](room *semaphore.Weighted, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (request T, err error) {
-	tooLarge := openai.NewError(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("the body is over the limit of %d MiB: shorten it, or send its inputs in several requests", maxBodyBytes>>20))
-	if r.ContentLength > maxBodyBytes {
-		return request, tooLarge
+func read[T any](room *semaphore.Weighted, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (T, error) {
+	return readUpTo(maxBodyBytes, room, w, r, parse)
+}
+
+func tooLarge(limit int64) error {
+	return openai.NewError(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("the body is over the limit of %d MiB: shorten it, or send its inputs in several requests", limit>>20))
+}
+
+func readUpTo[T any](limit int64, room *semaphore.Weighted, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (request T, err error) {
+	if r.ContentLength > limit {
+		return request, tooLarge(limit)
 	}
-	arriving := &chargedReader{Reader: http.MaxBytesReader(w, r.Body, maxBodyBytes), room: room}
+	arriving := &chargedReader{Reader: http.MaxBytesReader(w, r.Body, limit), room: room}
 	defer func() { room.Release(arriving.charged) }()
 	body, err := readAll(arriving, r.ContentLength)
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return request, tooLarge
+		return request, tooLarge(limit)
 	} else if errors.Is(err, errNoRoom) {
 		return request, openai.NewError(http.StatusTooManyRequests, "queue_full", err.Error())
 	} else if err != nil {

@@ -13,10 +13,11 @@ import (
 )
 
 func (s *server) chat(w http.ResponseWriter, r *http.Request) error {
-	request, err := read(s.room, w, r, openai.ParseChat)
+	request, release, err := s.readChat(w, r)
 	if err != nil {
 		return err
 	}
+	defer release()
 	o, err := s.order(r.Context(), request.Generation)
 	if err != nil {
 		return err
@@ -27,7 +28,7 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request) error {
 		return openai.Invalid("model", "%s cannot chat: %v: use /v1/completions", o.id, m.NoTemplate)
 	}
 	request.Chat.Context = m.Network.Limits.Context
-	prompt, err := m.Template.Prepare(r.Context(), request.Chat)
+	prompt, err := m.Prepare(r.Context(), request.Chat)
 	if errors.Is(err, chat.ErrTooLong) {
 		return openai.Invalid("messages", "%v", err).WithCode(contextCode)
 	}
@@ -41,11 +42,30 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request) error {
 	d := dialect[openai.ChatChoice]{
 		idPrefix: "chatcmpl-", object: "chat.completion", chunkObject: "chat.completion.chunk", chunk: writer.chunk, whole: writer.whole,
 	}
-	o.prompts = []runner.Prompt{{Tokens: prompt.Tokens, Chat: prompt}}
+	o.prompts = []runner.Prompt{prompt}
 	for i := range request.Choices {
 		d.opening = append(d.opening, openai.ChatChoice{Index: i, Delta: &openai.Delta{Role: "assistant", Content: new("")}})
 	}
 	return respond(r.Context(), s, w, o, d)
+}
+
+// readChat lets images make a body larger than others may be. Their files last as long
+// as the request, queued or not, so they take room until release.
+func (s *server) readChat(w http.ResponseWriter, r *http.Request) (request openai.ChatRequest, release func(), err error) {
+	var held int64
+	request, err = readUpTo(maxBodyWithImagesBytes, s.room, w, r, func(body []byte) (openai.ChatRequest, error) {
+		if held = int64(openai.DataURLBytes(body)); int64(len(body))-held > maxBodyBytes {
+			return request, tooLarge(maxBodyBytes)
+		}
+		return openai.ParseChat(body)
+	})
+	if err != nil {
+		return request, nil, err
+	}
+	if !s.imageRoom.TryAcquire(held) {
+		return request, nil, openai.NewError(http.StatusTooManyRequests, "queue_full", "too many large images are waiting: try again shortly")
+	}
+	return request, func() { s.imageRoom.Release(held) }, nil
 }
 
 type chatWriter struct {

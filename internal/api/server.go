@@ -62,12 +62,13 @@ type lease = pool.Lease[*runner.Runner]
 
 type server struct {
 	Config
-	guard   guard
-	pool    *pool.Pool[*runner.Runner]
-	metrics *metrics
-	started time.Time
-	roll    roll
-	room    *semaphore.Weighted // for the bytes of bodies that are arriving
+	guard     guard
+	pool      *pool.Pool[*runner.Runner]
+	metrics   *metrics
+	started   time.Time
+	roll      roll
+	room      *semaphore.Weighted // for the bytes of bodies that are arriving
+	imageRoom *semaphore.Weighted // for those of images, until their requests end
 }
 
 // Serve answers on listener until ctx ends, and then unloads its models. The cluster stays open.
@@ -112,6 +113,7 @@ func drain(web *http.Server, patience time.Duration) bool {
 
 func newServer(cfg Config) *server {
 	s := &server{Config: cfg, guard: guard{key: cfg.Key, hosts: cfg.Hosts}, started: time.Now(), room: semaphore.NewWeighted(maxArrivingBytes)}
+	s.imageRoom = semaphore.NewWeighted(maxHeldImageBytes)
 	s.Loading.Logger = cfg.Logger
 	var sources []pool.Source[*runner.Runner]
 	for _, m := range cfg.Models {

@@ -126,6 +126,12 @@ type Loading struct {
 	KVType   *graph.Type `flag:"kv-type" help:"the \x60TYPE\x60 of the attention cache: f16 or q8_0 (default f16)"`
 }
 
+// Vision says how to load a model's image encoder.
+type Vision struct {
+	MMProj      string `flag:"mmproj" path:"true" help:"the image encoder's GGUF \x60FILE\x60 (default the model's own, or the mmproj file beside it)"`
+	ImageTokens int    `flag:"image-tokens" help:"the most tokens that an image takes, where the model can choose (default the model's, at most 1280 for Qwen)"`
+}
+
 // Speculation says where guesses at the next tokens come from.
 type Speculation struct {
 	Draft      int    `flag:"draft" default:"7" help:"check up to \x60N\x60 guessed tokens in each step; 0 is none"`
@@ -138,6 +144,8 @@ type Run struct {
 	Cluster
 	Model
 	Speculation
+	Vision
+	Image       []string `flag:"image" whole:"true" flagonly:"true" help:"show the model the image in this \x60FILE\x60, before the first message; may repeat"`
 	System      string   `flag:"system" help:"the system prompt's \x60TEXT\x60"`
 	Raw         bool     `flag:"raw" help:"continue the prompt as it is, without the chat template"`
 	MaxTokens   int      `flag:"max-tokens" help:"stop an answer after this many tokens (default only at its end)"`

@@ -8,6 +8,8 @@ type Serve struct {
 	Cluster
 	Loading
 	Speculation
+	Vision
+	NoImages bool `flag:"no-images" help:"load no image encoders, and leave their memory free"`
 
 	// The key model is shared with `run`, which takes one, so a config file lists the rest under another.
 	Model      []string `flag:"model" short:"m" whole:"true" help:"a model to serve, as \x60[ID=]NAME\x60: a GGUF file, a Hugging Face folder or a hub name; may repeat"`

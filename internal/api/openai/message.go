@@ -47,21 +47,21 @@ func readMessage(o object) chat.Message {
 	switch m.Role {
 	case chat.Assistant:
 		var thoughts string
-		m.Content, thoughts = readContent(content, true)
+		m.Content, thoughts, m.Images = readContent(content, true)
 		m.Content = joinUnlike(m.Content, o.get("refusal").text())
 		m.Reasoning = joinUnlike(o.either("reasoning_content", "reasoning", "thinking").text(), thoughts)
 		m.ToolCalls = list(o.get("tool_calls"), 0, maxTools, readToolCall)
 	case chat.ToolResult:
 		m.ToolCallID = o.get("tool_call_id").text()
 		if m.Content = content.Raw; !content.isData() {
-			m.Content, _ = readContent(content, false)
+			m.Content, _, m.Images = readContent(content, false)
 		}
 	case chat.System, chat.User:
 		// Null is plain enough, but no key at all means that the text is under another.
 		if content.missing != "" {
 			content.required()
 		}
-		m.Content, _ = readContent(content, false)
+		m.Content, _, m.Images = readContent(content, false)
 	default:
 		role.shortText(maxNameBytes)
 	}
@@ -94,13 +94,16 @@ func (f field) isData() bool {
 
 // lines joins the texts of parts. It copies nothing until there are two.
 type lines struct {
-	first string
-	all   strings.Builder
-	count int
+	first   string
+	all     strings.Builder
+	count   int
+	atImage bool // an image came last, and parts the texts itself
 }
 
 // add takes the size of the content that the text is in, which bounds the result.
 func (l *lines) add(text string, room int) {
+	afterImage := l.atImage
+	l.atImage = false
 	switch l.count++; l.count {
 	case 1:
 		l.first = text
@@ -109,7 +112,9 @@ func (l *lines) add(text string, room int) {
 		l.all.Grow(room)
 		l.all.WriteString(l.first)
 	}
-	l.all.WriteByte('\n')
+	if !afterImage {
+		l.all.WriteByte('\n')
+	}
 	l.all.WriteString(text)
 }
 
@@ -117,14 +122,18 @@ func (l *lines) String() string { return cmp.Or(l.all.String(), l.first) }
 
 // readContent takes a string, a part or an array of either. Only a role that
 // thinks has its thinking kept apart from its text.
-func readContent(f field, thinks bool) (text, thinking string) {
+func readContent(f field, thinks bool) (text, thinking string, images []chat.Image) {
 	if f.isText() || f.isEmpty() || !f.is(f.Type == gjson.JSON, "a string or an array of parts") {
-		return f.Str, ""
+		return f.Str, "", nil
 	}
 	var texts, thoughts lines
 	add := func(part field) {
 		switch text, kind := readPart(part); {
 		case kind == hiddenPart:
+		case kind == imagePart && len(images) == chat.MaxImages:
+			f.fail("has more than %d images", chat.MaxImages)
+		case kind == imagePart:
+			images, texts.atImage = append(images, chat.Image{At: len(texts.String()), File: readImage(part.object())}), true
 		case kind == thinkingPart && thinks:
 			thoughts.add(text, len(f.Raw))
 		default:
@@ -136,7 +145,7 @@ func readContent(f field, thinks bool) (text, thinking string) {
 	} else {
 		add(f)
 	}
-	return texts.String(), thoughts.String()
+	return texts.String(), thoughts.String(), images
 }
 
 type partKind int
@@ -144,6 +153,7 @@ type partKind int
 const (
 	textPart partKind = iota
 	thinkingPart
+	imagePart
 	hiddenPart // encrypted reasoning, which only its maker can read
 )
 
@@ -159,9 +169,11 @@ func readPart(f field) (string, partKind) {
 		return part.get("refusal").required().text(), textPart
 	case "thinking", "reasoning":
 		return readThinking(part.either("thinking", "reasoning", "text")), thinkingPart
+	case "image_url", "input_image", "image":
+		return "", imagePart
 	case "redacted_thinking":
 	default:
-		kind.want("text or thinking: models here read nothing else, so send the part as text or leave it out")
+		kind.want("text, image_url or thinking: models here read nothing else, so send the part as text or leave it out")
 	}
 	return "", hiddenPart
 }

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/schedule"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
@@ -15,24 +17,28 @@ import (
 // conversation turns what a user says into prompts. Without a template, each
 // message is a prompt by itself.
 type conversation struct {
-	tokenizer *tokenizer.Tokenizer
-	template  *chat.Template
-	context   int
-	canGrow   bool // the model was trained for a longer context
-	system    []chat.Message
-	turns     []chat.Message // questions and their answers, in pairs
-	asked     []chat.Message // the turns of the latest prompt, which count once it is answered
+	model    *runner.Runner
+	images   []chat.Image // for the first message that is answered
+	template *chat.Template
+	context  int
+	canGrow  bool // the model was trained for a longer context
+	system   []chat.Message
+	turns    []chat.Message // questions and their answers, in pairs
+	asked    []chat.Message // the turns of the latest prompt, which count once it is answered
 }
 
-func newConversation(l *session, s *cli.Run) (c *conversation, err error) {
+func newConversation(l *session, s *cli.Run, images []chat.Image) (c *conversation, err error) {
 	if err := l.ReadTokenizer(); err != nil {
 		return nil, err
 	}
-	c = &conversation{tokenizer: l.Tokenizer, context: l.Network.Limits.Context, canGrow: int64(l.Network.Limits.Context) < l.Model.Config.Context}
+	c = &conversation{model: l.Runner, images: images, context: l.Network.Limits.Context, canGrow: int64(l.Network.Limits.Context) < l.Model.Config.Context}
 	if !s.Raw {
 		if c.template = l.Template; l.NoTemplate != nil && !errors.Is(l.NoTemplate, chat.ErrNoTemplate) {
 			return nil, fmt.Errorf("%s: %w", l.Model.Path, l.NoTemplate)
 		}
+	}
+	if len(images) > 0 && c.template == nil {
+		return nil, errors.New("--image needs a chat template, and there is none or --raw is set: use a chat model, without --raw")
 	}
 	if s.System != "" {
 		if c.template == nil {
@@ -45,27 +51,27 @@ func newConversation(l *session, s *cli.Run) (c *conversation, err error) {
 
 // ask returns the prompt for a message. The oldest turns make way for it, and
 // for an answer, if they must.
-func (c *conversation) ask(text string) ([]int32, error) {
+func (c *conversation) ask(ctx context.Context, text string) (runner.Prompt, error) {
 	if c.template == nil {
-		tokens := c.tokenizer.Encode(text, tokenizer.Options{AddSpecial: true, ParseSpecial: true})
-		return tokens, c.checkFit(tokens)
+		tokens := c.model.Tokenizer.Encode(text, tokenizer.Options{AddSpecial: true, ParseSpecial: true})
+		return runner.Prompt{Tokens: tokens, Continuation: true}, c.checkFit(tokens)
 	}
-	for turns := append(slices.Clone(c.turns), chat.Message{Role: chat.User, Content: text}); ; turns = turns[2:] {
-		tokens, err := c.template.Encode(slices.Concat(c.system, turns))
+	for turns := append(slices.Clone(c.turns), chat.Message{Role: chat.User, Content: text, Images: c.images}); ; turns = turns[2:] {
+		prompt, err := c.model.Encode(ctx, slices.Concat(c.system, turns))
 		if err != nil {
-			return nil, err
+			return prompt, err
 		}
-		if answerRoom := c.context / 8; len(turns) > 1 && len(tokens) > c.context-answerRoom {
+		if answerRoom := c.context / 8; len(turns) > 1 && len(prompt.Tokens) > c.context-answerRoom {
 			continue
 		}
-		if err := c.checkFit(tokens); err != nil {
-			return nil, err
+		if err := c.checkFit(prompt.Tokens); err != nil {
+			return prompt, err
 		}
 		if dropped := len(c.turns) + 1 - len(turns); dropped > 0 {
 			fmt.Fprintf(os.Stderr, "The context is nearly full, so the %d oldest messages are forgotten.\n", dropped)
 		}
 		c.asked = turns
-		return tokens, nil
+		return prompt, nil
 	}
 }
 
@@ -87,5 +93,6 @@ func (c *conversation) advice() string {
 func (c *conversation) record(answer string) {
 	if c.template != nil {
 		c.turns = slices.Concat(c.asked, []chat.Message{{Role: chat.Assistant, Content: answer}})
+		c.images = nil
 	}
 }

@@ -30,12 +30,17 @@ type session struct {
 
 // prepare joins the cluster, opens the model and chooses its context. It loads no weights.
 func prepare(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, opts runner.Options) (*session, error) {
+	return modelFiles{Model: ms}.prepare(ctx, cs, out, opts)
+}
+
+func (files modelFiles) prepare(ctx context.Context, cs cli.Cluster, out cli.Output, opts runner.Options) (*session, error) {
+	opts.Images = files.vision != nil
 	c, err := join(ctx, cs, out)
 	if err != nil {
 		return nil, err
 	}
 	s := &session{connection: c}
-	m, err := openModel(ctx, ms, c)
+	m, err := files.open(ctx, c)
 	if err == nil {
 		s.Runner, err = runner.New(m, opts)
 	}

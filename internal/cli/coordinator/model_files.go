@@ -30,12 +30,12 @@ type inspection func(path string) (weightBytes int64, err error)
 
 // locate returns the path of a model that is given by path or by hub name. It
 // downloads one only if inspect accepts it and it would fit c, which may be nil.
-func locate(ctx context.Context, s cli.Source, inspect inspection, c *connection) (string, error) {
-	name := cmp.Or(s.Model, cli.DefaultModel)
+func (s modelFiles) locate(ctx context.Context, inspect inspection, c *connection) (string, error) {
+	name := cmp.Or(s.Source.Model, cli.DefaultModel)
 	if !isOnHub(name) {
 		return name, nil
 	}
-	path, err := download(ctx, name, inspect, c)
+	path, err := s.download(ctx, name, inspect, c)
 	if !errors.Is(err, hub.ErrNoNetwork) {
 		return path, err
 	}
@@ -60,13 +60,24 @@ func inspectModel(path string, options models.Options) (weightBytes int64, err e
 	return weightBytes, err
 }
 
+// modelFiles says how to open a model. Vision is nil if it is to read no images.
+type modelFiles struct {
+	cli.Model
+	vision *cli.Vision
+}
+
 func openModel(ctx context.Context, s cli.Model, c *connection) (*models.Model, error) {
-	quantize, err := quantizeType(s)
-	if err != nil {
+	return modelFiles{Model: s}.open(ctx, c)
+}
+
+func (s modelFiles) open(ctx context.Context, c *connection) (*models.Model, error) {
+	quantize, err := quantizeType(s.Model)
+	vision := cmp.Or(s.vision, &cli.Vision{})
+	if err := cmp.Or(err, models.CheckImageTokens(vision.ImageTokens)); err != nil {
 		return nil, err
 	}
-	options := models.Options{Quantize: quantize}
-	path, err := locate(ctx, s.Source, func(path string) (int64, error) { return inspectModel(path, options) }, c)
+	options := models.Options{Quantize: quantize, Projector: vision.MMProj, ImageTokens: vision.ImageTokens}
+	path, err := s.locate(ctx, func(path string) (int64, error) { return inspectModel(path, options) }, c)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +102,7 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-func download(ctx context.Context, name string, inspect inspection, c *connection) (string, error) {
+func (s modelFiles) download(ctx context.Context, name string, inspect inspection, c *connection) (string, error) {
 	client, err := hub.FromEnv()
 	if err != nil {
 		return "", err
@@ -105,6 +116,9 @@ func download(ctx context.Context, name string, inspect inspection, c *connectio
 	remote, err := client.Resolve(ctx, name)
 	if err != nil {
 		return "", err
+	}
+	if s.vision != nil && s.vision.MMProj == "" {
+		remote.AddProjector()
 	}
 	if remote.LacksWeights() {
 		if err := client.Preview(ctx, remote, func(path string) error { return vet(ctx, remote, path, inspect, c) }); err != nil {

@@ -2,9 +2,11 @@ package coordinator
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"time"
@@ -12,6 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/picture"
 	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/sample"
 	"github.com/weft/weft/internal/llm/schedule"
@@ -63,32 +67,94 @@ func run(ctx context.Context, s *cli.Run, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, opts)
+	images, err := readImages(s.Image)
+	if err != nil {
+		return err
+	}
+	files := modelFiles{Model: s.Model}
+	if len(images) > 0 {
+		files.vision = &s.Vision
+	}
+	l, err := files.prepare(ctx, s.Cluster, s.Output, opts)
 	if err != nil {
 		return err
 	}
 	defer l.close()
 	r := &terminal{session: l, settings: s}
-	// The prompt is tokenized, and may be refused, while the weights load.
-	var tokens []int32
-	group, loading := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		defer func(start time.Time) { r.loadTime = time.Since(start) }(time.Now())
-		return l.load(loading)
-	})
-	group.Go(func() (err error) {
-		if r.talk, err = newConversation(l, s); err == nil && len(args) > 0 {
-			tokens, err = r.talk.ask(prompt)
-		}
-		return err
-	})
-	if err := group.Wait(); err != nil {
+	first, err := r.start(ctx, images, prompt, len(args) > 0)
+	if err != nil {
 		return err
 	}
 	if len(args) == 0 {
 		return r.chat(ctx)
 	}
-	return r.answer(ctx, tokens)
+	return r.answer(ctx, first)
+}
+
+// start loads the model, and meanwhile makes the prompt, if there is one, and may refuse it.
+func (r *terminal) start(ctx context.Context, images []chat.Image, text string, asks bool) (first runner.Prompt, err error) {
+	if err := r.checkImages(images); err != nil {
+		return first, err
+	}
+	group, loading := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		defer func(start time.Time) { r.loadTime = time.Since(start) }(time.Now())
+		return r.load(loading)
+	})
+	ask := func(ctx context.Context) (err error) {
+		if r.talk, err = newConversation(r.session, r.settings, images); err == nil && asks {
+			first, err = r.talk.ask(ctx, text)
+		}
+		return err
+	}
+	if len(images) == 0 {
+		group.Go(func() error { return ask(loading) })
+	}
+	// Only loading tells whether the encoder has its place.
+	if err = cmp.Or(group.Wait(), r.checkImages(images)); err == nil && len(images) > 0 {
+		err = ask(ctx)
+	}
+	return first, err
+}
+
+func (r *terminal) checkImages(images []chat.Image) error {
+	if len(images) > 0 && r.NoImages != nil {
+		return fmt.Errorf("--image: %s cannot read images: %w", r.Model.Path, r.NoImages)
+	}
+	return nil
+}
+
+func readImages(paths []string) (images []chat.Image, err error) {
+	for _, path := range paths {
+		file, err := readImage(path)
+		if err != nil {
+			return nil, fmt.Errorf("--image %s: %w", path, err)
+		}
+		images = append(images, chat.Image{File: file})
+	}
+	return images, nil
+}
+
+// maxImageBytes holds the largest BMP file that is within the limit on pixels.
+const maxImageBytes = 256 << 20
+
+func readImage(path string) ([]byte, error) {
+	if strings.Contains(path, "://") && !exists(path) {
+		return nil, errors.New("weft fetches no URL: download the image, and give its file")
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	defer f.Close()
+	file, err := io.ReadAll(io.LimitReader(f, maxImageBytes+1))
+	if err == nil && len(file) > maxImageBytes {
+		err = fmt.Errorf("it is over the limit of %d MiB: scale it down", maxImageBytes>>20)
+	}
+	if err == nil {
+		_, err = picture.Open(file)
+	}
+	return file, err
 }
 
 func samplingOf(s *cli.Run) runner.Sampling {
@@ -113,9 +179,9 @@ func (r *terminal) chat(ctx context.Context) error {
 		if strings.TrimSpace(lines.Text()) == "" {
 			continue
 		}
-		tokens, err := r.talk.ask(lines.Text())
+		prompt, err := r.talk.ask(ctx, lines.Text())
 		if err == nil {
-			err = r.answer(ctx, tokens)
+			err = r.answer(ctx, prompt)
 		}
 		if interactive && errors.Is(err, schedule.ErrContextFull) {
 			fmt.Fprintln(os.Stderr, err)
@@ -145,9 +211,9 @@ type completion struct {
 	schedule.Result
 }
 
-func (r *terminal) generate(ctx context.Context, prompt []int32) (c completion, err error) {
+func (r *terminal) generate(ctx context.Context, prompt runner.Prompt) (c completion, err error) {
 	g, err := r.Generate(ctx, runner.Request{
-		Prompts: []runner.Prompt{{Tokens: prompt, Continuation: r.talk.template == nil}}, Sampling: samplingOf(r.settings), MaxTokens: r.settings.MaxTokens,
+		Prompts: []runner.Prompt{prompt}, Sampling: samplingOf(r.settings), MaxTokens: r.settings.MaxTokens,
 	})
 	if err != nil {
 		return c, err
@@ -171,7 +237,7 @@ func (r *terminal) generate(ctx context.Context, prompt []int32) (c completion, 
 	return c, err
 }
 
-func (r *terminal) answer(ctx context.Context, prompt []int32) error {
+func (r *terminal) answer(ctx context.Context, prompt runner.Prompt) error {
 	result, err := r.generate(ctx, prompt)
 	if !r.settings.JSON && (err == nil || result.Text != "") {
 		fmt.Println()
@@ -183,7 +249,7 @@ func (r *terminal) answer(ctx context.Context, prompt []int32) error {
 	if r.settings.JSON {
 		stats := r.Program.Stats()
 		return cli.PrintJSON(answer{
-			Text: result.Text, Tokens: append([]int32{}, result.Tokens...), PromptTokens: prompt, Stop: result.Stop,
+			Text: result.Text, Tokens: append([]int32{}, result.Tokens...), PromptTokens: prompt.Tokens, Stop: result.Stop,
 			Splits: summarize(r.Program.Plan()), Recoveries: stats.Recoveries, SentBytes: stats.SentBytes,
 			Context: r.Network.Limits.Context, Drafted: result.Drafted, Accepted: result.Accepted, rates: ratesOf(r.loadTime, result.Timings),
 		})

@@ -61,7 +61,7 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 		ids = append(ids, o.id)
 		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Open: func(ctx context.Context) (*models.Model, error) {
 			c.bars.finish() // forgets what a load that failed left
-			return openModel(ctx, settingsOf(s, offers, i), c)
+			return settingsOf(s, offers, i).open(ctx, c)
 		}})
 	}
 	cfg.Logger.Info("ready", "url", "http://"+listener.Addr().String(), "models", ids, "key", key != "")
@@ -87,5 +87,6 @@ func loadingFor(s *cli.Serve) (loading runner.Options, err error) {
 	}
 	loading = optionsOf(s.Cluster, s.Loading, s.Speculation)
 	loading.Limits.Sequences, loading.Limits.CacheTokens, loading.ClipContext = s.Slots, s.KVTokens, true
-	return loading, nil
+	loading.Images = !s.NoImages
+	return loading, models.CheckImageTokens(s.ImageTokens)
 }

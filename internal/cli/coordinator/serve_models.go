@@ -18,10 +18,13 @@ import (
 type offer struct{ id, name string }
 
 // settingsOf says how to open the offer at an index.
-func settingsOf(s *cli.Serve, offers []offer, index int) cli.Model {
-	settings := cli.Model{Source: cli.Source{Model: offers[index].name}, Loading: s.Loading}
+func settingsOf(s *cli.Serve, offers []offer, index int) modelFiles {
+	settings := modelFiles{cli.Model{Source: cli.Source{Model: offers[index].name}, Loading: s.Loading}, &cli.Vision{ImageTokens: s.ImageTokens}}
 	if index == 0 {
-		settings.LoRA = s.LoRA
+		settings.LoRA, settings.vision.MMProj = s.LoRA, s.MMProj
+	}
+	if s.NoImages {
+		settings.vision = nil
 	}
 	return settings
 }
@@ -33,7 +36,7 @@ func checkFiles(ctx context.Context, s *cli.Serve, offers []offer, loading runne
 		return fmt.Errorf("--lora: %s: %w: give a GGUF adapter or a PEFT folder", s.LoRA, fs.ErrNotExist)
 	}
 	if s.DraftModel != "" && s.Draft > 0 {
-		if err := checkModel(ctx, cli.Model{Source: cli.Source{Model: s.DraftModel}}, runner.Options{}); err != nil {
+		if err := checkModel(ctx, modelFiles{Model: cli.Model{Source: cli.Source{Model: s.DraftModel}}}, runner.Options{}); err != nil {
 			return fmt.Errorf("--draft-model: %w", err)
 		}
 	}
@@ -45,11 +48,11 @@ func checkFiles(ctx context.Context, s *cli.Serve, offers []offer, loading runne
 	return nil
 }
 
-func checkModel(ctx context.Context, settings cli.Model, loading runner.Options) error {
-	if isOnHub(settings.Model) {
+func checkModel(ctx context.Context, settings modelFiles, loading runner.Options) error {
+	if isOnHub(settings.Source.Model) {
 		return nil
 	}
-	m, err := openModel(ctx, settings, nil)
+	m, err := settings.open(ctx, nil)
 	if err != nil {
 		return err
 	}

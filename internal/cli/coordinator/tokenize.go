@@ -12,7 +12,7 @@ import (
 )
 
 func tokenize(ctx context.Context, s *cli.Tokenize, _ []string) error {
-	path, err := locate(ctx, s.Source, func(path string) (int64, error) {
+	path, err := modelFiles{Model: cli.Model{Source: s.Source}}.locate(ctx, func(path string) (int64, error) {
 		_, err := modelfile.OpenTokenizer(path)
 		return 0, err
 	}, nil)

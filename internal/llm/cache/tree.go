@@ -81,7 +81,7 @@ func (c *Cache) search(n *node, tokens []int32, start int) (best match) {
 			best.seen = max(best.seen, m.seen, start+shared)
 		}
 		if m.last == nil {
-			m.last, m.length = child, c.resumable(child, start, shared)
+			m.last, m.length = child, c.resumable(child, tokens, start, shared)
 		}
 		if m.length > best.length {
 			best.last, best.length = m.last, m.length
@@ -93,10 +93,10 @@ func (c *Cache) search(n *node, tokens []int32, start int) (best match) {
 // resumable is the last position at which a text can go on from n, if it shares so
 // many of n's tokens, or 0. A whole page can be shared. A part of one will be
 // written over, so it is taken only if nothing else depends on it.
-func (c *Cache) resumable(n *node, start, shared int) int {
+func (c *Cache) resumable(n *node, tokens []int32, start, shared int) int {
 	alone := n.page.users == 0 && len(n.children) == 0
 	for after := shared; after > 0 && (alone || after == graph.PageSize); after-- {
-		if (c.layout.Slots == 0 || n.snapshots[after] != nil) && c.hasWindows(n, start+after) {
+		if !joined(tokens, start+after) && (c.layout.Slots == 0 || n.snapshots[after] != nil) && c.hasWindows(n, start+after) {
 			return start + after
 		}
 	}

@@ -84,11 +84,20 @@ func (t *Template) RenderRequest(ctx context.Context, r Request) (string, error)
 // template's own control tokens are parsed; any spelled in a message stay text.
 // It leaves no process behind, which suits a chat at a terminal.
 func (t *Template) Encode(messages []Message) ([]int32, error) {
-	out, err := t.render(context.Background(), Request{Messages: messages}, abilities{}, false)
+	p, err := t.EncodeRequest(context.Background(), Request{Messages: messages})
 	if err != nil {
 		return nil, err
 	}
-	return t.tokenizer.EncodeGuarded(out.Text, out.Guarded), nil
+	return p.Tokens, nil
+}
+
+// EncodeRequest is Encode for messages that may have images. The prompt has only its Tokens and Images.
+func (t *Template) EncodeRequest(ctx context.Context, r Request) (*Prompt, error) {
+	out, err := t.render(ctx, r, abilities{}, false)
+	if err != nil {
+		return nil, err
+	}
+	return t.tokenize(out, r.Images)
 }
 
 func (t *Template) newJob(r Request) job {
@@ -106,13 +115,16 @@ func (t *Template) render(ctx context.Context, r Request, can abilities, keepWar
 	}
 	j, size := t.newJob(r), r.size()
 	j.ToolsAsText, j.Syntax = !can.tools, can.syntax
+	if len(r.Images.Layouts) > 0 {
+		j.markImages(r.Images)
+	}
 	if r.Context > 0 {
 		if err := j.fit(ctx, t.newBudget(r.Context, size)); err != nil {
 			return rendering{}, err
 		}
 	}
 	out, err := j.render(ctx, keepWarm && size < maxWarmBytes)
-	if err != nil || r.Context == 0 {
+	if out.images = j.Images; err != nil || r.Context == 0 {
 		return out, err
 	}
 	// A template can make much of little, as by indenting a schema.

@@ -33,7 +33,8 @@ const childVariable = "_WEFT_RENDER_CHAT"
 // rendering is what the child process answers.
 type rendering struct {
 	Text    string
-	Guarded []int // offsets of users' characters that must not be part of a control token
+	Guarded []int      // offsets of users' characters that must not be part of a control token
+	images  imageMarks // that Text has
 
 	Failure string
 	Field   string // which part of the request failed, if it was not the messages

@@ -43,6 +43,14 @@ func newGuard(source string, controls []string) guard {
 	return g
 }
 
+// with also guards a text that need not be a control token.
+func (g guard) with(marker string) guard {
+	more := newGuard("", []string{marker})
+	g.Edges = slices.Compact(slices.Sorted(slices.Values(slices.Concat(g.Edges, more.Edges))))
+	g.Tags = slices.DeleteFunc(slices.Clone(g.Tags), func(tag string) bool { return strings.Contains(marker, tag) })
+	return g
+}
+
 // mask swaps characters of a user's text for their stand-ins.
 type mask func(string) string
 

@@ -18,6 +18,7 @@ type Constraint interface {
 // Prompt is all that generating replies to a request needs. It is safe for concurrent use.
 type Prompt struct {
 	Tokens []int32
+	Images []ImageSpan
 
 	tokenizer *tokenizer.Tokenizer
 	compiledForm
@@ -58,7 +59,11 @@ func (t *Template) Prepare(ctx context.Context, r Request) (*Prompt, error) {
 		return nil, err
 	}
 	f := newForm(r, can.syntax, t.thinking(out.Text))
-	p := &Prompt{Tokens: t.tokenizer.EncodeGuarded(out.Text, out.Guarded), tokenizer: t.tokenizer, parsing: f.parsing()}
+	p, err := t.tokenize(out, r.Images)
+	if err != nil {
+		return nil, err
+	}
+	p.tokenizer, p.parsing = t.tokenizer, f.parsing()
 	if len(f.Tools) > 0 || f.Schema != nil {
 		if p.compiledForm, err = t.grammars.get(f, func() *grammar.Vocabulary { return t.tokens(can.syntax) }); err != nil {
 			return nil, err

@@ -22,9 +22,11 @@ type job struct {
 	Messages  []Message
 	Tools     []Tool
 	Variables map[string]json.RawMessage
+	Images    imageMarks
 
 	Verbatim    bool // leave everything to the template
 	ToolsAsText bool // the template has no place for tools
+	AsParts     bool // the template shows only content that is a list of parts
 	Syntax      reply.Syntax
 }
 
@@ -55,7 +57,7 @@ func (j job) run() (rendering, error) {
 	if j.Syntax.IsMistral() {
 		j.Messages = withMistralIDs(j.Messages)
 	}
-	r := run{j, template, masks}
+	r := run{job: j, template: template, masks: masks}
 	if j.Verbatim {
 		return r.execute(newTurns(j.Messages), j.Tools, 0)
 	}
@@ -63,7 +65,12 @@ func (j job) run() (rendering, error) {
 	// A template may fail on a schema. weft's own list of tools asks for calls in the Hermes style.
 	if err != nil && len(j.Tools) > 0 && !j.ToolsAsText && j.Syntax == reply.Hermes {
 		r.ToolsAsText = true
-		return r.whole()
+		out, err = r.whole()
+	}
+	if r.AsParts = true; err != nil {
+		if out, err := r.whole(); err == nil {
+			return out, nil
+		}
 	}
 	return out, err
 }
@@ -102,6 +109,8 @@ type run struct {
 	job
 	template *jinja.Template
 	masks    masks
+	// imageOrder is nil unless images are parts. It then collects them as the template gets them.
+	imageOrder *[]int
 }
 
 // whole renders the chat with the fewest folds that bring all its text into
@@ -123,7 +132,7 @@ func (r run) whole() (rendering, error) {
 		if fewest {
 			f = r.trim(f, short, keeps)
 		}
-		out, err := r.execute(turns, r.Tools, f)
+		out, err := r.executeWithImages(turns, r.Tools, f)
 		if _, isBad := errors.AsType[*RequestError](err); err == nil || isBad {
 			return out, err
 		}
@@ -168,6 +177,6 @@ func (r run) execute(turns []turn, tools []Tool, f folds) (rendering, error) {
 	if len(text) > r.Limits.Output {
 		return rendering{}, fmt.Errorf("it wrote more than %d MiB", r.Limits.Output>>20)
 	}
-	text, guarded := r.masks.undo(text)
+	text, guarded := r.masks.undo(r.markMarkers(text))
 	return rendering{Text: text, Guarded: guarded}, err
 }

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"regexp"
@@ -23,6 +24,7 @@ type Message struct {
 	Role    Role
 	Content string
 	Name    string
+	Images  []Image // in order
 
 	Reasoning  string     // an assistant's
 	ToolCalls  []ToolCall // an assistant's
@@ -67,6 +69,7 @@ type Request struct {
 	SingleCall bool                       // at most one call in the reply
 	Schema     json.RawMessage            // if set, the answer is JSON that fits this JSON Schema
 	Variables  map[string]json.RawMessage // for the template, such as enable_thinking
+	Images     ImageFormat                // needed if the messages have any
 	// Context, if set, is how many tokens the model takes. A chat that is plainly
 	// longer is refused early, with ErrTooLong. The caller checks the exact length.
 	Context int
@@ -116,7 +119,7 @@ func (r *Request) check() error {
 			return badRequest(variablesField, "%.80q is not a template variable that can be set", name)
 		}
 	}
-	return r.checkTools()
+	return cmp.Or(r.checkImages(), r.checkTools())
 }
 
 func (r *Request) checkTools() error {

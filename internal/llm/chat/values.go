@@ -33,7 +33,7 @@ func (r run) values(turns []turn, tools []Tool, f folds) (map[string]jinja.Value
 	turns = r.fold(turns, listAsText, f)
 	messages := make([]jinja.Value, len(turns))
 	for i, t := range turns {
-		messages[i] = t.value(r.masks)
+		messages[i] = with(t.value(r.masks), "content", r.content(t))
 	}
 	values["messages"] = jinja.NewList(messages)
 	for name, token := range map[string]string{"bos_token": r.BOS, "eos_token": r.EOS} {
@@ -76,10 +76,10 @@ func toolValues(tools []Tool, mask mask) (values []jinja.Value, err error) {
 	return values, nil
 }
 
+// value has all but the content.
 func (t turn) value(m masks) jinja.Value {
 	reasoning := m.text(t.Reasoning)
 	d := dict("role", string(t.Role), "name", m.text(t.Name), "tool_call_id", m.text(t.ToolCallID), "reasoning_content", reasoning, "thinking", reasoning)
-	with(d, "content", jinja.NewString(m.keepingTags(t.Content[:t.thought])+m.text(t.Content[t.thought:])))
 	var calls []jinja.Value
 	for _, call := range t.ToolCalls {
 		calls = append(calls, with(dict("id", m.text(call.ID), "type", "function"), "function", call.function(m.text)))

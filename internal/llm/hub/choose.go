@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/weft/weft/internal/llm/mmproj"
 )
 
 const (
@@ -25,13 +27,13 @@ var coreFiles = []string{
 
 // extraPattern matches the files that only some uses of a model need.
 var extraPattern = regexp.MustCompile(`^(?:added_tokens\.json|additional_chat_templates/[^/]+\.jinja|` +
-	`sentence_\w+_config\.json|config_sentence_transformers\.json|\d+_\w+/config\.json)$`)
+	`(?:pre)?processor_config\.json|sentence_\w+_config\.json|config_sentence_transformers\.json|\d+_\w+/config\.json)$`)
 
 // densePattern matches the weights of the layers that follow an embedding model's pooling.
 var densePattern = regexp.MustCompile(`^\d+_Dense/model\.safetensors$`)
 
 func (f File) isExtra() bool {
-	return extraPattern.MatchString(f.Name) && !slices.Contains(coreFiles, f.Name)
+	return mmproj.Is(f.Name) || extraPattern.MatchString(f.Name) && !slices.Contains(coreFiles, f.Name)
 }
 
 func (f File) isGGUF() bool    { return strings.EqualFold(path.Ext(f.Name), ".gguf") }

@@ -30,7 +30,7 @@ var errCorrupt = errors.New("what arrived does not match the hub's size and chec
 // goroutine, with the bytes done out of m.MissingBytes.
 func (c *Client) Download(ctx context.Context, m *Model, progress func(done, total int64)) (string, error) {
 	if m.canRun() && !m.latest {
-		c.fetchExtras(ctx, m)
+		c.fetchExtras(ctx, m, progress)
 		return m.path(), ctx.Err()
 	}
 	done, total := int64(0), m.MissingBytes()
@@ -57,11 +57,16 @@ func (c *Client) Download(ctx context.Context, m *Model, progress func(done, tot
 
 // fetchExtras tries once to complete a cached model, which must start without
 // a network too.
-func (c *Client) fetchExtras(ctx context.Context, m *Model) {
+func (c *Client) fetchExtras(ctx context.Context, m *Model, progress func(done, total int64)) {
 	once := *c
 	once.impatient = true
 	for _, f := range m.Files {
-		if err := once.fetch(ctx, m, f, func(int64) {}); err != nil {
+		report := func(n int64) {
+			if progress != nil && f.isWeights() {
+				progress(n, f.Size)
+			}
+		}
+		if err := once.fetch(ctx, m, f, report); err != nil {
 			c.Notify(fmt.Sprintf("%s: going on without %s: %v", m.Name, f.Name, err))
 			return
 		}

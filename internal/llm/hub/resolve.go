@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"slices"
+
+	"github.com/weft/weft/internal/llm/mmproj"
 )
 
 // maxIndexBytes is several times the largest index of shards in use.
@@ -147,9 +150,28 @@ func (c *Client) latestModel(ctx context.Context, repo repoCache, name modelName
 	return m, nil
 }
 
+// AddProjector adds to a GGUF model's files the mmproj file that goes with it, if the
+// repository has one in the model's folder or at its top.
+func (m *Model) AddProjector() {
+	if m.entry() == "" {
+		return
+	}
+	for _, dir := range []string{path.Dir(m.entry()), "."} {
+		var beside []string
+		for _, f := range filter(m.listing.Files, func(f File) bool { return path.Dir(f.Name) == dir }) {
+			beside = append(beside, f.Name)
+		}
+		if f, ok := findFile(m.listing.Files, mmproj.Choose(m.entry(), beside)); ok {
+			f.Cached = m.cachedPath(f) != ""
+			m.Files = append(slices.Clip(m.Files), f)
+			return
+		}
+	}
+}
+
 // LacksWeights reports whether Download has weights to fetch.
 func (m *Model) LacksWeights() bool {
-	return slices.ContainsFunc(m.Files, func(f File) bool { return f.isWeights() && !f.Cached })
+	return slices.ContainsFunc(m.Files, func(f File) bool { return f.isWeights() && !f.isExtra() && !f.Cached })
 }
 
 // canRun reports whether the snapshot lacks nothing but extra files.

@@ -73,11 +73,12 @@ func (c *common) shared() *common { return c }
 const alwaysHarmless = `_.*|.*dropout.*|.*_pdrop|.*_token_ids?|.*_token_index|.*_version|.*dtype|auto_map\..*|(id2label|label2id)\..*|` +
 	`initializer_range|use_cache|pretraining_tp|gradient_checkpointing|output_router_logits|router_aux_loss_coef|` +
 	`task_specific_params\..*|transformers\.js_config\..*|quantization_config\..*|(vision|audio)(_config)?\..*|mm[._].*|` +
+	`scale_factor|image_seq_length|vision_feature_.*|projector_hidden_act|multimodal_projector_bias|ignore_index|` +
 	`attention_bias|mlp_bias|rope\.scaling\.finetuned` // the tensors show which biases there are
 
 // alwaysSkipped is stored buffers that follow from the settings, scales for rounding what weft does not round,
 // and the parts of a model that read images or sound.
-const alwaysSkipped = `.*\.(inv_freq|position_ids|input_scale|k_scale|v_scale)|(model\.)?(vision_tower|vision_model|visual|audio_tower|multi_modal_projector|mtp)\..*|(v|a|mm)\..*`
+const alwaysSkipped = `.*\.(inv_freq|position_ids|input_scale|k_scale|v_scale)|(model\.)?(audio_tower|mtp)\..*|a\..*|` + towerPattern
 
 var families = map[string]family{}
 

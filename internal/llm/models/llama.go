@@ -81,7 +81,7 @@ func (m *decoder) forward(s nn.Scope) *graph.Tensor {
 		attention := m.attention
 		attention.Window = m.window(l.Index)
 		x = l.Residual("attn_out", x, l.SelfAttention(attention, l.RMSNorm("attn_norm", x)))
-		x = l.Residual("out", x, m.feedForward(l, l.RMSNorm("ffn_norm", x)))
+		x = l.AddImageFeatures(l.Residual("out", x, m.feedForward(l, l.RMSNorm("ffn_norm", x))))
 	}
 	return s.Output(s.RMSNorm("output_norm", x))
 }

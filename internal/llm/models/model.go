@@ -19,6 +19,10 @@ type Options struct {
 	// Quantize is Q8_0 or Q4_0 to convert an unquantised model's matrices as
 	// they are read. The zero value leaves them as they are.
 	Quantize graph.Type
+	// Projector is an mmproj file, in place of the model's own image encoder or the file beside it.
+	Projector string
+	// ImageTokens, if not 0, is the most that an image takes, in a model that can choose.
+	ImageTokens int
 }
 
 // CheckQuantize reports whether a model can be quantised to t as it loads.
@@ -37,6 +41,7 @@ type Model struct {
 
 	family       family
 	architecture architecture
+	options      Options
 }
 
 // Open opens a GGUF file (any one of its shards) or a Hugging Face folder. It reads
@@ -53,6 +58,7 @@ func Open(path string, opts Options) (*Model, error) {
 	}
 	m, err := configure(f)
 	if err == nil {
+		m.options = opts
 		err = m.convertTensors(opts.Quantize)
 	}
 	if err != nil {
@@ -63,6 +69,7 @@ func Open(path string, opts Options) (*Model, error) {
 
 // configure reads a file as its family.
 func configure(f *modelfile.File) (*Model, error) {
+	unwrap(f)
 	family, err := familyOf(f)
 	if err != nil {
 		return nil, err

@@ -97,7 +97,7 @@ func (s *ropeSettings) takeFactors(tensors modelfile.Tensors, r *nn.Rope) (err e
 
 func (s ropeSettings) scale(r *nn.Rope, c *nn.Config) error {
 	switch s.Scaling {
-	case "", "default", "none":
+	case "", "default", "none", "mrope": // the last has several axes, which only an image tells apart
 		return nil
 	case "linear":
 		return stretch(r, func(int) float64 { return s.Factor })

@@ -68,7 +68,7 @@ func (s Scope) attend(a Attention, q, k, v, state *graph.Tensor) *graph.Tensor {
 	q, scale := s.amplify(a.Rope, s.temper(a.Temperature, q), cmp.Or(a.Scale, float32(1/math.Sqrt(float64(width(q))))))
 	return s.Name("attention", s.Builder.Attention(graph.Attention{
 		Queries: s.Name("q", q), Keys: k, Values: v, Cache: state,
-		Positions: s.Positions, Sequences: s.sequences, Pages: s.pageTable(a.Window).input,
+		Positions: s.Positions, Sequences: s.sequences, Pages: s.pageTable(a.Window).input, Last: s.lastSeen(a.Window),
 		Scale: scale, Window: a.Window, Bidirectional: s.Bidirectional, Latent: a.Latent, Sinks: a.Sinks, SoftCap: a.SoftCap,
 	}))
 }

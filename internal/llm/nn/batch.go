@@ -42,7 +42,8 @@ type Batch struct {
 	tokens, positions, sequences []int32
 	loads, stores                []int32
 	placements                   []cache.Placement
-	types                        []int32 // may be shorter than tokens; the rest are 0
+	images                       map[int32][]ImageSpan // by sequence
+	types                        []int32               // may be shorter than tokens; the rest are 0
 
 	picked, full, targets []int32
 	masks                 [][]uint32
@@ -138,6 +139,9 @@ func (b *Batch) Inputs(n *Network) map[string]graph.Data {
 	}
 	if n.Graph.Lookup(inputPickedPositions) != nil {
 		in[inputPickedPositions], in[inputPickedSequences] = b.ofPicked(b.positions), b.ofPicked(b.sequences)
+	}
+	if n.Limits.Images != nil {
+		b.addImageInputs(n, in)
 	}
 	if !n.Embeds() {
 		in[inputFull] = graph.Ints(b.full)

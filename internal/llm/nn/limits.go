@@ -30,6 +30,7 @@ type Limits struct {
 	CacheType   graph.Type // F16 or Q8_0; the zero value is F16
 	Score       bool       // every row may be picked, and is scored
 	Steer       bool       // logits may be masked and edited
+	Images      *Images    // nil if every row is a token
 }
 
 // Pages is the size of the cache, in pages of graph.PageSize positions.
@@ -75,6 +76,9 @@ func (l Limits) resolve(c Config) (Limits, error) {
 		return l, err
 	}
 	l.CacheTokens = cmp.Or(l.CacheTokens, cache.PagesFor(l.Context)*graph.PageSize*l.Sequences)
+	if l.Images != nil && l.Images.Whole > 0 {
+		l.Batch = max(l.Batch, l.Images.Whole+l.Sequences+l.Drafts) // a span must fit beside the answers
+	}
 	l.Batch = min(l.Batch, l.Context*l.Sequences)
 	return l, nil
 }

@@ -55,8 +55,10 @@ func (s Scope) FeedForward(suffix string, x *graph.Tensor, inner int64, gate Gat
 	return s.Linear("ffn_down"+suffix, gate(h[0], h[1]), width(x))
 }
 
-// Embed looks up each row's token.
-func (s Scope) Embed() *graph.Tensor { return s.embedding().GetRows(s.Tokens).Named("token_embd") }
+// Embed looks up each row's token, or takes an image's row.
+func (s Scope) Embed() *graph.Tensor {
+	return s.withImages(s.embedding().GetRows(s.Tokens).Named("token_embd"))
+}
 
 func (s Scope) embedding() *graph.Tensor {
 	role := Matrix

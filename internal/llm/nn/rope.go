@@ -49,6 +49,10 @@ func (r Rope) Unscaled(pair int) float64 {
 
 // Rotate turns r.Dims values of each head by its row's position.
 func (s Scope) Rotate(r Rope, x *graph.Tensor) *graph.Tensor {
+	if images := s.Limits.Images; images != nil && images.Axes != nil {
+		positions := func(a Axis) *graph.Tensor { return s.input(axisInput(a), s.Tokens.Shape()[0]) }
+		return s.rotateByAxes(x, r.Frequencies(int64(s.Limits.Context)), images.Axes, !r.Interleaved, positions)
+	}
 	return s.turn(r, x, s.Positions, 1)
 }
 

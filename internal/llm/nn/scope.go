@@ -87,7 +87,7 @@ type Scope struct {
 // Blocks yields the scope of each layer.
 func (s Scope) Blocks() iter.Seq[Scope] {
 	return func(yield func(Scope) bool) {
-		for i := 0; i < int(s.Layers) && s.err == nil && yield(Scope{s.pass, i, fmt.Sprintf("blk.%d.", i)}); i++ {
+		for i := 0; i < int(s.Layers) && s.err == nil && yield(Scope{s.pass, i, fmt.Sprintf("%sblk.%d.", s.prefix, i)}); i++ {
 		}
 	}
 }

@@ -71,8 +71,14 @@ func (r *Runner) ladder() []nn.Limits {
 // Fit chooses the context and the size of the cache, where the options leave them
 // open, and sets r.Network. If nothing fits it leaves the smallest, for Load to explain.
 func (r *Runner) Fit(ctx context.Context, c Planner) error {
+	if r.fitted {
+		return nil
+	}
+	if err := r.checkEncoderFits(ctx, c); err != nil {
+		return err
+	}
 	steps := r.ladder()
-	if r.fitted || len(steps) == 1 {
+	if r.fitted = len(steps) == 1; r.fitted {
 		return nil
 	}
 	// Of the steps up to the ample one, take the highest that fits at all.
@@ -105,7 +111,7 @@ func (r *Runner) climb(ctx context.Context, c Planner, steps []nn.Limits, accept
 		if _, short := errors.AsType[*split.FitError](err); err != nil && !short {
 			return nil, err
 		}
-		if err == nil && acceptable(plan) {
+		if err == nil && acceptable(plan) && r.leavesRoom(plan) {
 			r.Network = network
 			return plan, nil
 		}

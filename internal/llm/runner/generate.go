@@ -37,6 +37,8 @@ type Prompt struct {
 	// Continuation marks an answer that carries on from the prompt's text, and so keeps a
 	// leading space that the start of an answer would drop.
 	Continuation bool
+
+	images []schedule.Image
 }
 
 // Sampling replaces the model's own settings, where its fields are not nil; see [sample.Options].
@@ -105,7 +107,7 @@ func (r *Runner) Generate(ctx context.Context, request Request) (*Generation, er
 	sampling := request.Sampling.Over(r.defaults)
 	for _, p := range request.Prompts {
 		for choice := range uint64(max(request.Choices, 1)) {
-			s := schedule.Request{Prompt: p.Tokens, Sampling: sampling, MaxTokens: request.MaxTokens, IgnoreEnd: request.IgnoreEnd, TopLogProbs: request.TopLogProbs}
+			s := schedule.Request{Prompt: p.Tokens, Images: p.images, Sampling: sampling, MaxTokens: request.MaxTokens, IgnoreEnd: request.IgnoreEnd, TopLogProbs: request.TopLogProbs}
 			if s.Sampling.Seed += choice * seedStride; p.Chat != nil {
 				s.Constraint = p.Chat.NewConstraint()
 			}

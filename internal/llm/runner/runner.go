@@ -37,6 +37,8 @@ type Options struct {
 	ClipContext bool
 	// Queue is how many requests may wait for a slot.
 	Queue int
+	// Images loads the model's image encoder too, if it has one.
+	Images bool
 	// DraftModel, if set, makes the draft tokens.
 	DraftModel Opener
 	// MoreMemory is the advice on how to get more, for the error when the model does not fit.
@@ -56,14 +58,18 @@ type Runner struct {
 	// tokenizer sooner may too.
 	ReadTokenizer func() error
 
-	// Program is nil unless the model was loaded on a cluster.
-	Program *cluster.Program
+	// NoImages is why the model cannot read images, or nil. Loading may set it.
+	NoImages error
+
+	// Program is nil unless the model was loaded on a cluster, and EncoderProgram unless its image encoder was.
+	Program, EncoderProgram *cluster.Program
 
 	opts       Options
 	defaults   sample.Options
 	fitted     bool
 	pairPrompt *pairPrompt
 	engine     *schedule.Engine
+	encoder    *encoder
 	closers    []func() // in the order of what they undo
 }
 
@@ -78,7 +84,10 @@ func New(m *models.Model, opts Options) (r *Runner, err error) {
 		r.opts.Limits.Context = min(opts.Limits.Context, int(m.Config.Context))
 	}
 	r.closers = append(r.closers, func() { _ = m.Close() }) // it was only read
-	if r.Network, err = m.Build(r.smallestLimits()); err == nil {
+	if err = r.openEncoder(); err == nil {
+		r.Network, err = m.Build(r.smallestLimits())
+	}
+	if err == nil {
 		err = r.defaults.CheckTokens(r.Network.Vocab)
 	}
 	if err != nil {
@@ -110,7 +119,7 @@ func (r *Runner) Load(ctx context.Context, c *cluster.Cluster) error {
 			return r.Advise(err)
 		}
 		r.closers = append(r.closers, func() { _ = r.Program.Close() })
-		return nil
+		return r.loadEncoder(loading, c)
 	})
 	if err := group.Wait(); err != nil {
 		return err
@@ -128,6 +137,11 @@ func (r *Runner) LoadHere(ctx context.Context) error {
 	program, err := devices.Load(device, r.Network.Graph)
 	if err != nil {
 		return err
+	}
+	if r.NoImages == nil {
+		if r.encoder.program, err = devices.Load(device, r.encoder.Network.Graph); err != nil {
+			return err
+		}
 	}
 	return r.Start(ctx, program)
 }
@@ -190,8 +204,12 @@ func Unavailable(err error) bool {
 
 // Bytes is the memory that a model on a cluster holds on the workers.
 func (r *Runner) Bytes() (total int64) {
-	for _, part := range r.Program.Plan().Parts {
-		total += part.Bytes()
+	for _, program := range []*cluster.Program{r.Program, r.EncoderProgram} {
+		if program != nil {
+			for _, part := range program.Plan().Parts {
+				total += part.Bytes()
+			}
+		}
 	}
 	return total
 }

@@ -33,6 +33,11 @@ func (r *Runner) Logits(ctx context.Context, tokens []int32) ([]float32, error) 
 	return r.values(ctx, schedule.Request{Task: schedule.Logits, Prompt: tokens})
 }
 
+// PromptLogits is Logits for a prompt that may have images.
+func (r *Runner) PromptLogits(ctx context.Context, p Prompt) ([]float32, error) {
+	return r.values(ctx, schedule.Request{Task: schedule.Logits, Prompt: p.Tokens, Images: p.images})
+}
+
 func (r *Runner) values(ctx context.Context, request schedule.Request) ([]float32, error) {
 	results, err := r.engine.Compute(ctx, request)
 	if err != nil {

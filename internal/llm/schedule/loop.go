@@ -12,7 +12,7 @@ import (
 // maxDepth keeps the runs in flight within what a cluster takes without waiting.
 const maxDepth = 15
 
-// loop joins the scheduler, which only decides, to the clients, the program and the drafter.
+// loop joins the scheduler, which only decides, to the clients, the program, the drafter and the image encoder.
 type loop struct {
 	*Engine
 	pipeline  pipeline
@@ -48,6 +48,9 @@ func (l *loop) run() {
 		}
 		for _, job := range l.scheduler.takeDraftJobs() {
 			l.tasks.Go(func() { l.draft(job) })
+		}
+		for _, job := range l.scheduler.takeEncodeJobs() {
+			l.tasks.Go(func() { l.encode(job) })
 		}
 		l.publish()
 		select {
@@ -125,10 +128,24 @@ func (l *loop) completed(r *run, outputs []graph.Data, err error) {
 	l.post(func() { l.scheduler.complete(r, outputs, err, time.Now()) })
 }
 
-func (l *loop) draft(job draftJob) {
+// contextFor ends with the engine, or when a sequence's client leaves.
+func (l *loop) contextFor(s *sequence) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(l.ctx)
+	unwatch := context.AfterFunc(s.stream.ctx, cancel)
+	return ctx, func() { unwatch(); cancel() }
+}
+
+func (l *loop) encode(job encodeJob) {
+	ctx, cancel := l.contextFor(job.sequence)
 	defer cancel()
-	defer context.AfterFunc(job.sequence.stream.ctx, cancel)()
+	if outputs, err := job.sequence.Images[job.index].Encode(ctx); ctx.Err() == nil { // or else the loop ends the request
+		l.post(func() { l.scheduler.encoded(job, outputs, err) })
+	}
+}
+
+func (l *loop) draft(job draftJob) {
+	ctx, cancel := l.contextFor(job.sequence)
+	defer cancel()
 	answer := make(chan []int32, 1)
 	l.tasks.Go(func() { answer <- l.drafter.Draft(ctx, job.text, job.most) })
 	var tokens []int32

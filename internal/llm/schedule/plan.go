@@ -93,15 +93,21 @@ func (c *scheduler) addAnswers(r *run, most int, mayDraft bool) {
 	}
 }
 
-// addPrompts adds up to rows tokens of prompts. The oldest gets at least half, so
-// that it ends, and the shortest go next, so that they do not wait for a long one.
-func (c *scheduler) addPrompts(r *run, rows, depth int) {
-	var prompts []*sequence
+// readyPrompts lists the prompts that wait neither for another's pages nor for the encoder.
+func (c *scheduler) readyPrompts() (prompts []*sequence) {
 	for _, s := range c.running {
 		if s.prefilling() && !slices.ContainsFunc(prompts, func(leader *sequence) bool { return !c.network.State.Bidirectional && s.follows(leader) }) {
 			prompts = append(prompts, s)
+			c.encodeAhead(s)
 		}
 	}
+	return slices.DeleteFunc(prompts, (*sequence).waitsForEncoder)
+}
+
+// addPrompts adds up to rows tokens of prompts. The oldest gets at least half, so
+// that it ends, and the shortest go next, so that they do not wait for a long one.
+func (c *scheduler) addPrompts(r *run, rows, depth int) {
+	prompts := c.readyPrompts()
 	if len(prompts) == 0 {
 		return
 	}
@@ -123,12 +129,16 @@ func (c *scheduler) addPrompts(r *run, rows, depth int) {
 		if most = min(most, s.uncomputed()); isLong(s) {
 			most = min(most, longRows)
 		}
-		n := c.addTokens(r, s, most, nil)
+		n := c.addTokens(r, s, c.cutAtImages(s, most), nil)
 		if rows -= n; isLong(s) {
 			longRows -= n
 		}
 	}
 	oldest, others := prompts[0], prompts[1:]
+	if c.atWholeSpan(oldest) { // the others could leave too little room for it, run after run
+		add(oldest, 1)
+		return
+	}
 	slices.SortStableFunc(others, func(a, b *sequence) int { return cmp.Compare(a.uncomputed(), b.uncomputed()) })
 	reserved := min(oldest.uncomputed(), (rows+1)/2)
 	if isLong(oldest) {
@@ -165,8 +175,11 @@ func (c *scheduler) addTokens(r *run, s *sequence, n int, drafts []int32) int {
 	if !s.decoding() {
 		c.stats.PromptTokens += int64(n)
 	}
-	tokens := s.tokens[from : from+n]
-	b.Add(slices.Concat(tokens, st.drafts), s.state.Reserve(tokens, len(st.drafts)))
+	b.Add(slices.Concat(s.tokens[from:from+n], st.drafts), s.state.Reserve(s.keys()[from:from+n], len(st.drafts)))
+	if len(s.Images) > 0 {
+		b.SetImages(slices.Clone(s.images.spans))
+		s.dropOutputs(s.nextSpan())
+	}
 	if s.TokenTypes != nil {
 		b.SetTokenTypes(s.TokenTypes[from : from+n])
 	}

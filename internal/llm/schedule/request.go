@@ -31,6 +31,7 @@ type Request struct {
 	Task      Task
 	Prompt    []int32
 	ScoreFrom int
+	Images    []Image // in order
 	// TokenTypes tells the two texts of a pair apart, for Embed. If it is nil, all are 0.
 	TokenTypes []int32
 
@@ -60,7 +61,7 @@ func (r Request) check(network *nn.Network) error {
 	case !network.Limits.Steer && (r.Constraint != nil || r.Sampling.Steers()):
 		return errors.New("the network was built without steering, so it takes no constraint, bias or penalty")
 	}
-	return errors.Join(r.checkTask(network), r.Sampling.CheckTokens(network.Vocab), r.Sampling.Check(), checkTokens(r.Prompt, network))
+	return errors.Join(r.checkTask(network), r.checkImages(network), r.Sampling.CheckTokens(network.Vocab), r.Sampling.Check(), checkTokens(r.Prompt, network))
 }
 
 func (r Request) checkTask(network *nn.Network) error {

@@ -15,8 +15,8 @@ import (
 const maxReplays = 16
 
 // scheduler decides which requests hold slots and state, and what each run computes.
-// Its events are add, end, drafted and complete. After any of them, plan returns the
-// runs to start, and takeReports and takeDraftJobs what else is to be done.
+// Its events are add, end, drafted, encoded and complete. After any of them, plan returns the
+// runs to start, and takeReports, takeDraftJobs and takeEncodeJobs what else is to be done.
 type scheduler struct {
 	network *nn.Network
 	limits  nn.Limits
@@ -37,8 +37,9 @@ type scheduler struct {
 	costs   costs
 	stats   Stats
 
-	reports   []report
-	draftJobs []draftJob
+	reports    []report
+	draftJobs  []draftJob
+	encodeJobs []encodeJob
 }
 
 // report is news for a request's client.
@@ -72,6 +73,9 @@ func (c *scheduler) currentStats() Stats {
 const generationPromptTokens = 8
 
 func (c *scheduler) add(s *sequence) {
+	if len(s.Images) > 0 {
+		s.addImages(c.limits.Images.Whole > 0)
+	}
 	c.waiting = append(c.waiting, s)
 	c.startAfresh(s)
 }

@@ -28,6 +28,7 @@ type sequence struct {
 	ended     bool
 	overtaken int // times that it has made way for a shorter prompt
 	draft     draft
+	images    images
 }
 
 func newSequence(r Request, g *group) *sequence {
@@ -66,7 +67,7 @@ func (s *sequence) firstPick() int {
 
 // resume skips the tokens that the cache holds, up to the first that must be computed for its prediction.
 func (s *sequence) resume() {
-	if skipped := s.state.Resume(s.tokens[:s.firstPick()]); s.answered() == 0 {
+	if skipped := s.state.Resume(s.keys()[:s.firstPick()]); s.answered() == 0 {
 		s.result.Cached += skipped
 	}
 }
@@ -74,7 +75,7 @@ func (s *sequence) resume() {
 // follows reports whether leader is about to compute whole pages that s needs too. It
 // then asks for the state after them to be kept.
 func (s *sequence) follows(leader *sequence) bool {
-	shared := cache.CommonPrefix(s.tokens[:s.firstPick()], leader.tokens)
+	shared := cache.CommonPrefix(s.keys()[:s.firstPick()], leader.keys())
 	if shared -= shared % graph.PageSize; shared <= max(s.state.Len(), leader.state.Len()) {
 		return false
 	}
@@ -85,6 +86,7 @@ func (s *sequence) follows(leader *sequence) bool {
 // release gives up its state, which is resumed or computed again later.
 func (s *sequence) release() {
 	s.state.Release()
+	s.dropOutputs(len(s.Images))
 	if s.inFlight = false; s.answered() == 0 {
 		s.result.Cached = 0
 	}
