@@ -8,9 +8,9 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/weft/weft/internal/local"
-	"github.com/weft/weft/internal/protocol"
-	"github.com/weft/weft/internal/store"
+	"github.com/weft/weft/internal/net/protocol"
+	"github.com/weft/weft/internal/worker/local"
+	"github.com/weft/weft/internal/worker/store"
 	"github.com/weft/weft/rpc"
 )
 

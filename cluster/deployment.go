@@ -10,37 +10,37 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 	"github.com/weft/weft/split"
 )
 
 // deployment is a plan that is live on its workers, under one epoch.
 type deployment struct {
-	plan      *split.Plan
-	graph     *graph.Graph
-	depth     int
-	relayed   []Relay
-	stations  []*station
-	transfers map[string]split.Transfer
-	results   map[string]int // each output's position, by the name of its transfer
+	plan         *split.Plan
+	graph        *graph.Graph
+	depth        int
+	relayed      []Relay
+	participants []*participant
+	transfers    map[string]split.Transfer
+	results      map[string]int // each output's position, by the name of its transfer
 
 	ctx     context.Context // ends when the deployment cannot go on
 	fail    context.CancelCauseFunc
-	leaving context.Context // ends when one of its workers asks to be relieved
+	leaving context.Context // ends when one of its workers asks to leave
 	leave   context.CancelCauseFunc
 	unhook  []func() bool
 	tasks   sync.WaitGroup
 	close   func()
 
-	slots   chan struct{} // one for each run in flight
-	mu      sync.Mutex
-	flights map[uint64]*flight
-	nextRun uint64
+	slots    chan struct{} // one for each run in flight
+	mu       sync.Mutex
+	attempts map[uint64]*attempt
+	nextRun  uint64
 }
 
-// station is one worker's place in a deployment.
-type station struct {
+// participant is one worker's place in a deployment.
+type participant struct {
 	peer    *peer
 	prepare protocol.Prepare
 	inputs  []split.Transfer
@@ -53,7 +53,7 @@ const maxInFlight = protocol.MaxQueuedRuns / 4
 
 // deploy prepares plan on workers that hold its weights, and links them.
 func (p *Program) deploy(ctx context.Context, plan *split.Plan, table deviceTable) (*deployment, error) {
-	d := &deployment{plan: plan, graph: p.graph, depth: plan.Depth(), flights: map[uint64]*flight{}}
+	d := &deployment{plan: plan, graph: p.graph, depth: plan.Depth(), attempts: map[uint64]*attempt{}}
 	d.ctx, d.fail = context.WithCancelCause(p.ctx)
 	d.close = sync.OnceFunc(d.shutDown)
 	if err := d.lay(table, p.holdings); err != nil {
@@ -61,30 +61,30 @@ func (p *Program) deploy(ctx context.Context, plan *split.Plan, table deviceTabl
 		return nil, err
 	}
 	d.watchPeers()
-	err := d.eachStation(ctx, openStation)
+	err := d.eachParticipant(ctx, openParticipant)
 	if err == nil {
-		err = d.eachStation(ctx, d.linker(p.cluster))
+		err = d.eachParticipant(ctx, d.linker(p.cluster))
 	}
 	if err != nil {
 		d.close()
 		return nil, err
 	}
-	for _, s := range d.stations {
+	for _, s := range d.participants {
 		d.tasks.Go(func() { d.listen(s) })
 	}
 	return d, nil
 }
 
-// lay makes a station of each worker, with its parts and routes.
+// lay makes a participant of each worker, with its parts and routes.
 func (d *deployment) lay(table deviceTable, held *holdings) error {
 	epoch := protocol.NewToken()
-	stationOf := map[int]int{split.Caller: protocol.Coordinator}
+	rankOf := map[int]int{split.Caller: protocol.Coordinator}
 	for i, part := range d.plan.Parts {
 		worker := table.peers[part.Device.Worker]
-		stationOf[i] = slices.IndexFunc(d.stations, func(s *station) bool { return s.peer == worker })
-		if stationOf[i] < 0 {
-			stationOf[i] = len(d.stations)
-			d.stations = append(d.stations, &station{peer: worker, prepare: protocol.Prepare{Epoch: epoch, Station: stationOf[i], Routes: map[string][]int{}}})
+		rankOf[i] = slices.IndexFunc(d.participants, func(s *participant) bool { return s.peer == worker })
+		if rankOf[i] < 0 {
+			rankOf[i] = len(d.participants)
+			d.participants = append(d.participants, &participant{peer: worker, prepare: protocol.Prepare{Epoch: epoch, Rank: rankOf[i], Routes: map[string][]int{}}})
 		}
 		spec, err := encodePart(part, worker, held)
 		if err != nil {
@@ -93,7 +93,7 @@ func (d *deployment) lay(table deviceTable, held *holdings) error {
 		if d.plan.Parallel == split.Tensor {
 			spec.Waiting = waitingInStep(d.plan, i)
 		}
-		prepare := &d.stations[stationOf[i]].prepare
+		prepare := &d.participants[rankOf[i]].prepare
 		prepare.Parts = append(prepare.Parts, spec)
 	}
 	d.transfers, d.results = map[string]split.Transfer{}, map[string]int{}
@@ -104,25 +104,25 @@ func (d *deployment) lay(table deviceTable, held *holdings) error {
 		if t.Node.Op() == graph.OpOutput {
 			d.results[t.Name] = slices.Index(d.graph.Outputs(), t.Node)
 		}
-		d.route(t, stationOf)
+		d.route(t, rankOf)
 	}
 	d.slots = make(chan struct{}, min(1+protocol.MaxQueuedBytes/max(runBytes, 1), maxInFlight))
 	return nil
 }
 
-func (d *deployment) route(t split.Transfer, stationOf map[int]int) {
+func (d *deployment) route(t split.Transfer, rankOf map[int]int) {
 	var to []int
 	for _, part := range t.To {
-		if !slices.Contains(to, stationOf[part]) {
-			to = append(to, stationOf[part])
+		if !slices.Contains(to, rankOf[part]) {
+			to = append(to, rankOf[part])
 		}
 	}
 	if t.From != split.Caller {
-		d.stations[stationOf[t.From]].prepare.Routes[t.Name] = to
+		d.participants[rankOf[t.From]].prepare.Routes[t.Name] = to
 		return
 	}
 	for _, index := range to {
-		d.stations[index].inputs = append(d.stations[index].inputs, t)
+		d.participants[index].inputs = append(d.participants[index].inputs, t)
 	}
 }
 
@@ -160,17 +160,17 @@ func waitingInStep(plan *split.Plan, part int) (bytes int64) {
 
 func (d *deployment) watchPeers() {
 	d.leaving, d.leave = context.WithCancelCause(context.Background())
-	for _, s := range d.stations {
+	for _, s := range d.participants {
 		d.unhook = append(d.unhook,
 			context.AfterFunc(s.peer.ctx, func() { d.fail(context.Cause(s.peer.ctx)) }),
 			context.AfterFunc(s.peer.draining, func() { d.leave(fmt.Errorf("worker %s is shutting down", s.peer.name)) }))
 	}
 }
 
-// eachStation does one step of setting up on every worker at once.
-func (d *deployment) eachStation(ctx context.Context, step func(context.Context, *station) error) error {
+// eachParticipant does one step of setting up on every worker at once.
+func (d *deployment) eachParticipant(ctx context.Context, step func(context.Context, *participant) error) error {
 	group, ctx := errgroup.WithContext(ctx)
-	for _, s := range d.stations {
+	for _, s := range d.participants {
 		group.Go(func() error {
 			ctx, cancel := within(ctx, s.peer.ctx)
 			defer cancel()
@@ -180,7 +180,7 @@ func (d *deployment) eachStation(ctx context.Context, step func(context.Context,
 	return group.Wait()
 }
 
-func openStation(ctx context.Context, s *station) (err error) {
+func openParticipant(ctx context.Context, s *participant) (err error) {
 	if s.stream, err = s.peer.conn.Open(ctx); err != nil {
 		return err
 	}
@@ -193,23 +193,23 @@ func openStation(ctx context.Context, s *station) (err error) {
 	return err
 }
 
-func (d *deployment) linker(c *Cluster) func(context.Context, *station) error {
+func (d *deployment) linker(c *Cluster) func(context.Context, *participant) error {
 	// A dead worker should be found by its heartbeats before its links give up.
 	links := protocol.Links{Patience: c.cfg.Timeout + 2*protocol.BeatInterval}
-	for _, s := range d.stations {
+	for _, s := range d.participants {
 		links.Addresses = append(links.Addresses, s.peer.linkAddress())
 	}
-	return func(ctx context.Context, s *station) error {
+	return func(ctx context.Context, s *participant) error {
 		defer s.stream.AbortWith(ctx)()
 		links := links
 		if s.peer.links.unreliable() {
-			links.Addresses = make([]string, len(d.stations))
+			links.Addresses = make([]string, len(d.participants))
 		}
 		if err := rpc.Send(s.stream, &links); err != nil {
 			return err
 		}
 		response, err := protocol.Await(s.stream)
-		for i, to := range d.stations {
+		for i, to := range d.participants {
 			if slices.Contains(response.Relayed, i) {
 				d.mu.Lock()
 				d.relayed = append(d.relayed, Relay{From: s.peer.name, To: to.peer.name})
@@ -227,13 +227,13 @@ func (d *deployment) shutDown() {
 	for _, unhook := range d.unhook {
 		unhook()
 	}
-	for _, s := range d.stations {
+	for _, s := range d.participants {
 		if s.stream != nil {
 			s.stream.AbortWrite()
 		}
 	}
 	d.tasks.Wait()
-	for _, s := range d.stations {
+	for _, s := range d.participants {
 		if s.stream != nil {
 			s.drain()
 		}
@@ -242,7 +242,7 @@ func (d *deployment) shutDown() {
 
 // drain waits for the worker to end the stream, as it does once it has freed
 // its parts.
-func (s *station) drain() {
+func (s *participant) drain() {
 	_, _ = io.Copy(io.Discard, s.stream) // any end will do
 }
 

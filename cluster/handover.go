@@ -8,14 +8,14 @@ import (
 	"io"
 	"slices"
 
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 	"github.com/weft/weft/split"
 )
 
-// relieve moves the program when one of d's workers asks to leave. While the
+// watchLeavers moves the program when one of d's workers asks to leave. While the
 // rest cannot hold it, it runs on where it is.
-func (p *Program) relieve(d *deployment) {
+func (p *Program) watchLeavers(d *deployment) {
 	defer p.releaseLeavers(d)
 	select {
 	case <-d.leaving.Done():

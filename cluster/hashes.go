@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/store"
+	"github.com/weft/weft/internal/worker/store"
 )
 
 var errWrongHash = fmt.Errorf("%w, and no longer matches its hash: load it again", graph.ErrSourceChanged)

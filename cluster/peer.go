@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/devices"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 	"github.com/weft/weft/split"
 )
@@ -26,7 +26,7 @@ type peer struct {
 
 	ctx      context.Context // ends when the worker is lost
 	end      context.CancelCauseFunc
-	draining context.Context // ends when the worker asks to be relieved
+	draining context.Context // ends when the worker asks to leave
 	drain    context.CancelFunc
 
 	members atomic.Pointer[[]string]

@@ -41,16 +41,16 @@ func TestRunsInFlightOverlapAcrossWorkers(t *testing.T) {
 }
 
 func TestEveryRunInFlightAtALossReportsIt(t *testing.T) {
-	doomed := startWorker(t, 1, 1, func(ctx context.Context, _ func() error) error {
+	failedAttempt := startWorker(t, 1, 1, func(ctx context.Context, _ func() error) error {
 		<-ctx.Done()
 		return ctx.Err()
 	})
-	p := compile(t, join(t, startWorker(t, 0, 1, nil), doomed), accumulator())
+	p := compile(t, join(t, startWorker(t, 0, 1, nil), failedAttempt), accumulator())
 	var runs []*cluster.Run
 	for range 3 {
 		runs = append(runs, p.Start(t.Context(), cluster.Inputs{"x": vector(1)}))
 	}
-	doomed.stop()
+	failedAttempt.stop()
 	for i, run := range runs {
 		if _, err := run.Wait(); !errors.Is(err, graph.ErrStateLost) {
 			t.Errorf("run %d: %v", i, err)

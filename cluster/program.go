@@ -124,7 +124,7 @@ type Run struct {
 	inputs  Inputs
 	params  []int64
 	timed   bool
-	flight  *flight
+	attempt *attempt
 	err     error
 }
 
@@ -155,23 +155,23 @@ func (r *Run) launch() {
 	}
 	d := p.current.Load()
 	if p.blank {
-		r.flight = d.doomed(graph.ErrStateLost)
+		r.attempt = d.failedAttempt(graph.ErrStateLost)
 		return
 	}
 	if log := p.cluster.log; log.Enabled(r.ctx, slog.LevelDebug) {
 		log.Debug("a run starts", "params", r.params)
 	}
-	r.flight, r.err = d.launch(r.ctx, r.inputs, r.params, r.timed)
+	r.attempt, r.err = d.launch(r.ctx, r.inputs, r.params, r.timed)
 }
 
 // Wait returns the run's outputs in order. It must be called once.
 func (r *Run) Wait() ([]graph.Data, error) {
 	for losses := 0; r.err == nil; losses++ {
-		outputs, err := r.flight.wait(r.ctx)
+		outputs, err := r.attempt.wait(r.ctx)
 		if !recoverable(err) || losses == maxLossesInARow {
 			return r.program.taps.drain(outputs), err
 		}
-		if r.err = r.program.recover(r.ctx, r.flight.deployment, err); r.err == nil {
+		if r.err = r.program.recover(r.ctx, r.attempt.deployment, err); r.err == nil {
 			r.launch()
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/split"
 )
 
@@ -64,7 +64,7 @@ func (d *deployment) diagnose(ctx context.Context) error {
 	if !ok || loss.sender == nil {
 		return cause
 	}
-	for _, s := range d.stations {
+	for _, s := range d.participants {
 		if _, err := s.peer.call(ctx, protocol.Request{Describe: &protocol.Describe{}}); isLoss(err) {
 			return err
 		}
@@ -199,7 +199,7 @@ func (p *Program) install(ctx context.Context, plan *split.Plan, table deviceTab
 	p.waitedOut = false
 	p.failure.Store(nil)
 	p.cluster.log.Debug("the plan is live")
-	p.tasks.Go(func() { p.relieve(d) })
+	p.tasks.Go(func() { p.watchLeavers(d) })
 	return nil
 }
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/weft/weft/devices"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
 

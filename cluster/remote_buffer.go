@@ -6,8 +6,8 @@ import (
 	"errors"
 	"io"
 
-	"github.com/weft/weft/internal/protocol"
-	"github.com/weft/weft/internal/store"
+	"github.com/weft/weft/internal/net/protocol"
+	"github.com/weft/weft/internal/worker/store"
 	"github.com/weft/weft/rpc"
 )
 

@@ -6,7 +6,7 @@ import (
 	"io"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
 
@@ -32,7 +32,7 @@ type RemoteProgram struct {
 // Prepare readies g. Each of its weights and state must be placed, by name, in a
 // buffer of this device and already hold its value. State overlaps nothing else.
 func (r *Remote) Prepare(ctx context.Context, g *graph.Graph, placed map[string]RemotePlacement) (*RemoteProgram, error) {
-	request, err := r.soleStation(g, placed)
+	request, err := r.soleParticipant(g, placed)
 	if err != nil {
 		return nil, err
 	}
@@ -52,8 +52,8 @@ func (r *Remote) Prepare(ctx context.Context, g *graph.Graph, placed map[string]
 	return p, nil
 }
 
-// soleStation is a plan of one part, all of whose outputs come back.
-func (r *Remote) soleStation(g *graph.Graph, placed map[string]RemotePlacement) (*protocol.Prepare, error) {
+// soleParticipant is a plan of one part, all of whose outputs come back.
+func (r *Remote) soleParticipant(g *graph.Graph, placed map[string]RemotePlacement) (*protocol.Prepare, error) {
 	encoded, err := g.MarshalBinary()
 	part := protocol.Part{Device: r.info.Name, Graph: encoded, Placed: map[string]protocol.Placement{}}
 	for name, at := range placed {

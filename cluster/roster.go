@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 )
 
 const (

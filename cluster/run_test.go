@@ -180,17 +180,17 @@ func TestCoordinatorsShareWorkersAndNotState(t *testing.T) {
 
 func TestAStatelessRunIsRepeatedWhenItsWorkerStops(t *testing.T) {
 	computing := make(chan struct{})
-	doomed := startWorker(t, 0, 1, func(ctx context.Context, _ func() error) error {
+	failedAttempt := startWorker(t, 0, 1, func(ctx context.Context, _ func() error) error {
 		close(computing)
 		<-ctx.Done()
 		return ctx.Err()
 	})
 	b := graph.NewBuilder()
 	b.Output("y", b.Input("x", graph.F32, 1).Mul(b.Constant("three", vector(3))))
-	p := compile(t, join(t, doomed, startWorker(t, 1, 1, nil)), b)
+	p := compile(t, join(t, failedAttempt, startWorker(t, 1, 1, nil)), b)
 	run := p.Start(t.Context(), cluster.Inputs{"x": vector(2)})
 	<-computing
-	doomed.stop()
+	failedAttempt.stop()
 	if out, err := run.Wait(); err != nil || out[0].Floats()[0] != 6 || p.Stats().Recoveries != 1 {
 		t.Errorf("got %v, %v after %+v", out, err, p.Stats())
 	}

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/internal/shard"
 )
 

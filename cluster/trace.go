@@ -27,7 +27,7 @@ func (p *Program) Trace(ctx context.Context, inputs Inputs, w io.Writer) ([]grap
 	}
 	return outputs, json.NewEncoder(w).Encode(struct {
 		Events []traceEvent `json:"traceEvents"`
-	}{r.flight.events()})
+	}{r.attempt.events()})
 }
 
 // traceEvent is in the Trace Event Format, whose times are microseconds.
@@ -41,10 +41,10 @@ type traceEvent struct {
 	Args     map[string]string `json:"args,omitempty"`
 }
 
-func (f *flight) events() (events []traceEvent) {
+func (f *attempt) events() (events []traceEvent) {
 	microseconds := func(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
 	d := f.deployment
-	for _, s := range d.stations {
+	for _, s := range d.participants {
 		parts := slices.DeleteFunc(slices.Clone(d.plan.Parts), func(p split.Part) bool { return p.Device.Worker != s.peer.name })
 		for i, part := range parts {
 			track := len(events) + 1

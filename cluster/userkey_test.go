@@ -1,3 +1,3 @@
 package cluster_test
 
-import _ "github.com/weft/weft/internal/userkey/ephemeral"
+import _ "github.com/weft/weft/internal/net/userkey/ephemeral"

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/weft/weft/devices"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 )
 
 // Worker is what a worker advertises. Release is its version of weft, and Draining

@@ -19,16 +19,16 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/weft/weft/internal/ggml"
+	"github.com/weft/weft/internal/ggml/wire"
 )
 
 func init() {
-	for _, v := range ggml.Versions() {
+	for _, v := range wire.Versions() {
 		supplies[suiteVariable(v)] = fmt.Sprintf("test-backend-ops of ggml %s, built with -DGGML_RPC=ON and shared libraries", v.Release)
 	}
 }
 
-func suiteVariable(v *ggml.Version) string { return fmt.Sprint("BACKEND_OPS_V", v.Major) }
+func suiteVariable(v *wire.Version) string { return fmt.Sprint("BACKEND_OPS_V", v.Major) }
 
 // emitted are the ops in llama.cpp's graphs of weft's architectures.
 var emitted = strings.Fields(`ADD ARGSORT CLAMP CONT CPY DIV FLASH_ATTN_EXT GEGLU GELU GET_ROWS MUL MUL_MAT MUL_MAT_HADAMARD
@@ -70,7 +70,7 @@ func TestGGMLsOwnOpSuitePassesThroughTheGateway(t *testing.T) {
 	device := filepath.Join(t.TempDir(), "rpc_device.so")
 	_, _, err := run(t.Context(), "cc", "-shared", "-fPIC", "-o", device, "testdata/rpc_device.c")
 	must(t, err)
-	for _, v := range ggml.Versions() {
+	for _, v := range wire.Versions() {
 		t.Run(v.String(), func(t *testing.T) {
 			s := suite{supplied(t, suiteVariable(v)), device, startGateway(t, "--local", "1", "--threads", "1", "--protocol", v.String())}
 			cases := s.list(t)
@@ -224,13 +224,13 @@ func (g *runningGateway) relay(ctx context.Context, client net.Conn, notes io.Wr
 		if err != nil {
 			return
 		}
-		if ggml.Command(command[0]) == ggml.CmdAlloc && testing.Short() && lastNumber(request) > shortBytes {
+		if wire.Command(command[0]) == wire.CmdAlloc && testing.Short() && lastNumber(request) > shortBytes {
 			fmt.Fprintln(notes, largeNote)
-			_, _ = client.Write(zeros(uint64(binary.Size(ggml.Allocated{})))) // no buffer
+			_, _ = client.Write(zeros(uint64(binary.Size(wire.Allocated{})))) // no buffer
 			continue
 		}
 		_, _ = (&net.Buffers{command[:], request}).WriteTo(server) // a failure shows at the next reply
-		size, replies := replySize(ggml.Command(command[0]), request)
+		size, replies := replySize(wire.Command(command[0]), request)
 		if !replies {
 			continue
 		}
@@ -262,13 +262,13 @@ func readFrame(r io.Reader) ([]byte, error) {
 }
 
 // replySize knows the commands that may follow a refusal.
-func replySize(command ggml.Command, request []byte) (size uint64, replies bool) {
+func replySize(command wire.Command, request []byte) (size uint64, replies bool) {
 	switch command {
-	case ggml.CmdSet, ggml.CmdCompute, ggml.CmdRecompute:
+	case wire.CmdSet, wire.CmdCompute, wire.CmdRecompute:
 		return 0, false
-	case ggml.CmdGet:
+	case wire.CmdGet:
 		return lastNumber(request), true
-	case ggml.CmdCopy, ggml.CmdSetByHash:
+	case wire.CmdCopy, wire.CmdSetByHash:
 		return 1, true
 	}
 	return 0, true

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft/weft/internal/gguf/tensorfile"
+	"github.com/weft/weft/internal/format/tensorfile"
 	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"

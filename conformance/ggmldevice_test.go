@@ -17,28 +17,28 @@ import (
 	"time"
 
 	"github.com/weft/weft/devices/devicetest"
-	"github.com/weft/weft/internal/ggml"
 	"github.com/weft/weft/internal/ggml/backend"
+	"github.com/weft/weft/internal/ggml/wire"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/worker"
 	"github.com/weft/weft/rpc"
 )
 
-func serverVariable(v *ggml.Version) string { return fmt.Sprint("RPC_SERVER_V", v.Major) }
+func serverVariable(v *wire.Version) string { return fmt.Sprint("RPC_SERVER_V", v.Major) }
 
 func init() {
-	for _, v := range ggml.Versions() {
+	for _, v := range wire.Versions() {
 		supplies[serverVariable(v)] = fmt.Sprintf("a program that takes llama.cpp's rpc-server's --port and --threads, built on ggml %s", v.Release)
 	}
 }
 
-func newRPCServer(t *testing.T, v *ggml.Version) *rpcServer {
+func newRPCServer(t *testing.T, v *wire.Version) *rpcServer {
 	t.Helper()
 	return startRPCServer(t, supplied(t, serverVariable(v)), 1)
 }
 
 func TestAnRPCServerPassesTheDeviceSuite(t *testing.T) {
-	for _, v := range ggml.Versions() {
+	for _, v := range wire.Versions() {
 		t.Run(v.String(), func(t *testing.T) {
 			d, err := backend.Open(newRPCServer(t, v).address, backend.DefaultPatience)
 			must(t, err)
@@ -90,7 +90,7 @@ func TestTheRealModelKeepsItsPerplexityOnAnRPCServerAndACPU(t *testing.T) {
 	}
 	plain := offering(t, "plain", "cpu")
 	want := measure(t, plain)
-	for _, v := range ggml.Versions() {
+	for _, v := range wire.Versions() {
 		t.Run(v.String(), func(t *testing.T) {
 			foreign, before := offering(t, "foreign", newRPCServer(t, v).device()), plain.Stats().Runs
 			got := measure(t, foreign, plain)
@@ -109,7 +109,7 @@ func TestTheRealModelKeepsItsPerplexityOnAnRPCServerAndACPU(t *testing.T) {
 // Random weights have much the same perplexity however they are computed, but only
 // the right logits repeat the CPU's greedy tokens.
 func TestEachArchitectureRunsOnAnRPCServerAlone(t *testing.T) {
-	foreign, plain := offering(t, "foreign", newRPCServer(t, ggml.V4).device()), offering(t, "plain", "cpu")
+	foreign, plain := offering(t, "foreign", newRPCServer(t, wire.V4).device()), offering(t, "plain", "cpu")
 	for _, name := range ggmlFamilies {
 		t.Run(name, func(t *testing.T) {
 			args := greedy(randomGGUF(t, synth.Tiny(name), nil), 8)
@@ -150,7 +150,7 @@ func interrupted(t *testing.T, w *worker.Worker, fault func(), args ...string) (
 }
 
 func TestAnAnswerSurvivesTheDeathOfAnRPCServer(t *testing.T) {
-	server := newRPCServer(t, ggml.V4)
+	server := newRPCServer(t, wire.V4)
 	foreign, plain := offering(t, "foreign", server.device()), offering(t, "plain", "cpu")
 	args := greedy(randomGGUF(t, synth.Tiny("llama"), nil), 200)
 	want := coordinator[answer](t, slices.Concat(args, across(plain))...)

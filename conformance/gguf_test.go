@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/llm/tokenizer"

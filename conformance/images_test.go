@@ -24,12 +24,12 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/weft/weft/cluster"
-	"github.com/weft/weft/internal/gguf/tensorfile"
-	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/format/npy"
+	"github.com/weft/weft/internal/format/tensorfile"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/runner"
-	"github.com/weft/weft/internal/npy"
 	"github.com/weft/weft/split"
 )
 
@@ -45,7 +45,7 @@ type imageCase struct {
 	PromptIDs []int32 `json:"prompt_ids"`
 	MoreIDs   []int32 `json:"more_ids"`
 	Turns     []struct {
-		Role                 chat.Role
+		Role                 prompt.Role
 		Before, Image, After string
 	} `json:"turns"`
 	logits []float32
@@ -101,13 +101,13 @@ func (c *imageCase) compare(t *testing.T, how, path, projector string, workers *
 	} else {
 		must(t, r.Load(t.Context(), workers))
 	}
-	var request chat.Request
+	var request prompt.Request
 	for _, turn := range c.Turns {
-		message := chat.Message{Role: turn.Role, Content: turn.Before + turn.After}
+		message := prompt.Message{Role: turn.Role, Content: turn.Before + turn.After}
 		if turn.Image != "" {
 			file, err := os.ReadFile(turn.Image)
 			must(t, err)
-			message.Images = []chat.Image{{At: len(turn.Before), File: file}}
+			message.Images = []prompt.Image{{At: len(turn.Before), File: file}}
 		}
 		request.Messages = append(request.Messages, message)
 	}

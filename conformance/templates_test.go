@@ -12,7 +12,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
@@ -60,23 +60,23 @@ func chats() (all []string) {
 	return all
 }
 
-func chatRequest(text string) chat.Request {
-	r := chat.Request{Variables: map[string]json.RawMessage{}}
+func chatRequest(text string) prompt.Request {
+	r := prompt.Request{Variables: map[string]json.RawMessage{}}
 	for name, value := range gjson.Parse(text).Map() {
 		if name != "messages" && name != "tools" {
 			r.Variables[name] = json.RawMessage(value.Raw)
 		}
 	}
 	for _, f := range gjson.Get(text, "tools.#.function").Array() {
-		r.Tools = append(r.Tools, chat.Tool{Name: f.Get("name").Str, Description: f.Get("description").Str, Parameters: json.RawMessage(f.Get("parameters").Raw)})
+		r.Tools = append(r.Tools, prompt.Tool{Name: f.Get("name").Str, Description: f.Get("description").Str, Parameters: json.RawMessage(f.Get("parameters").Raw)})
 	}
 	for _, m := range gjson.Get(text, "messages").Array() {
-		message := chat.Message{
-			Role: chat.Role(m.Get("role").Str), Content: m.Get("content").Str,
+		message := prompt.Message{
+			Role: prompt.Role(m.Get("role").Str), Content: m.Get("content").Str,
 			Reasoning: m.Get("reasoning_content").Str, ToolCallID: m.Get("tool_call_id").Str,
 		}
 		for _, c := range m.Get("tool_calls").Array() {
-			message.ToolCalls = append(message.ToolCalls, chat.ToolCall{ID: c.Get("id").Str, Name: c.Get("function.name").Str, Arguments: c.Get("function.arguments").Raw})
+			message.ToolCalls = append(message.ToolCalls, prompt.ToolCall{ID: c.Get("id").Str, Name: c.Get("function.name").Str, Arguments: c.Get("function.arguments").Raw})
 		}
 		r.Messages = append(r.Messages, message)
 	}
@@ -129,7 +129,7 @@ func TestPublishedTemplatesRenderAsInTransformers(t *testing.T) {
 			Kinds: []tokenizer.Kind{tokenizer.Control, tokenizer.Control, tokenizer.Control},
 		})
 		must(t, err)
-		template, err := chat.New(tok)
+		template, err := prompt.New(tok)
 		must(t, err)
 		got, err := template.RenderRequest(t.Context(), chatRequest(string(c.Request)))
 		if strings.Contains(wants[i].Text, "&#34;") {

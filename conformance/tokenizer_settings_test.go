@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 )
 
 type jsonObject = map[string]json.RawMessage

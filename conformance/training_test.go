@@ -18,8 +18,8 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 const tinyLlama = "../examples/tiny-llama"

@@ -16,12 +16,12 @@ import (
 	"time"
 
 	"github.com/weft/weft/cluster"
-	"github.com/weft/weft/internal/gguf/tensorfile"
+	"github.com/weft/weft/internal/format/npy"
+	"github.com/weft/weft/internal/format/tensorfile"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/tokenizer"
-	"github.com/weft/weft/internal/npy"
 	"github.com/weft/weft/split"
 )
 

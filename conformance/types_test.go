@@ -12,9 +12,9 @@ import (
 	"testing"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/quant"
-	"github.com/weft/weft/internal/safetensors"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/quant"
+	"github.com/weft/weft/internal/format/safetensors"
 )
 
 const dequantizeScript = `

@@ -17,7 +17,7 @@ import (
 
 	"github.com/weft/weft/config"
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/monitor"
+	"github.com/weft/weft/internal/worker/monitor"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/weft/weft/internal/packed"
+	"github.com/weft/weft/internal/format/packed"
 )
 
 const wireVersion = 1

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/weft/weft/internal/doctor"
+	"github.com/weft/weft/internal/cli/doctor"
 )
 
 // acquainted starts the workers, and waits until each knows all the others.

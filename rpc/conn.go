@@ -12,7 +12,7 @@ import (
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/weft/weft/internal/gro"
+	"github.com/weft/weft/internal/net/gro"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/weft/weft/internal/packed"
+	"github.com/weft/weft/internal/format/packed"
 )
 
 // A frame is a little-endian 32-bit length and that many bytes of MessagePack.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/weft/weft/internal/gro"
+	"github.com/weft/weft/internal/net/gro"
 )
 
 // Listener is a worker's one UDP port. It carries connections and, beside them,

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/weft/weft/internal/userkey"
+	"github.com/weft/weft/internal/net/userkey"
 )
 
 // userKeys holds each key that was read, by its path, so that a process keeps one

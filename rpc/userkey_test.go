@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft/weft/internal/userkey"
+	"github.com/weft/weft/internal/net/userkey"
 )
 
 func setHome(t *testing.T, dir string) {

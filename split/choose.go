@@ -33,7 +33,7 @@ func byTensors(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.weave()
+	return s.assemble()
 }
 
 // choose plans by layers, unless sharing tensors is clearly faster or alone fits.
@@ -47,7 +47,7 @@ func choose(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 	if s == nil || err == nil && (s.seconds == 0 || worthwhile*s.seconds > layered.Seconds) {
 		return layered, err
 	}
-	if plan, err := s.weave(); err == nil {
+	if plan, err := s.assemble(); err == nil {
 		return plan, nil
 	}
 	return layered, err

@@ -14,7 +14,7 @@ import (
 const (
 	// nodeOverhead is to start a node and refill the pipelines after it.
 	nodeOverhead = 2e-6
-	// exchangeOverhead is what the first message after a spell of computing costs
+	// exchangeOverhead is what the first message after a stretch of computing costs
 	// beyond a probe's, because the weights have pushed its code out of the caches.
 	exchangeOverhead = 120e-6
 	// messageOverhead is the processor time of sending one message and taking one.
@@ -154,17 +154,17 @@ func (s *sharing) predict() float64 {
 		clocks[rank] = s.members[rank].CallerLink.Latency
 	}
 	for _, n := range s.graph.Nodes() {
-		pieces := s.pieces[n.Index()]
+		fragments := s.fragments[n.Index()]
 		if n.Op().Family() == graph.Compute {
 			load := loadOf(n, s.width(n))
-			for _, p := range pieces {
+			for _, p := range fragments {
 				if p.way == computed {
 					clocks[p.rank] += (1 + straggling) * s.working[p.rank].compute(load, s.portion(n, p))
 				}
 			}
 		}
 		copied := false
-		for _, p := range pieces {
+		for _, p := range fragments {
 			if p.way != exchanged {
 				continue
 			}
@@ -179,7 +179,7 @@ func (s *sharing) predict() float64 {
 }
 
 // arrival is when p's device has all that it needs of n from the others.
-func (s *sharing) arrival(n *graph.Node, p *piece, sent []float64) float64 {
+func (s *sharing) arrival(n *graph.Node, p *fragment, sent []float64) float64 {
 	// Its one link carries them all.
 	bytes, others := s.crossing(n), float64(len(p.sources)-1)
 	now := sent[p.rank]
@@ -203,8 +203,8 @@ func (s *sharing) crossing(n *graph.Node) int64 {
 	return s.width(n) / int64(s.teamOf(n).size)
 }
 
-// portion is how much of n's work a piece is.
-func (s *sharing) portion(n *graph.Node, p *piece) float64 {
+// portion is how much of n's work a fragment is.
+func (s *sharing) portion(n *graph.Node, p *fragment) float64 {
 	f, part := &s.forms[n.Index()], p.span
 	length := n.Shape()[max(part.axis, 0)].Max()
 	if part == term {

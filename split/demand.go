@@ -6,25 +6,25 @@ import (
 	"github.com/weft/weft/graph"
 )
 
-// way is how a device comes by a piece.
+// way is how a device comes by a fragment.
 type way int
 
 const (
-	computed  way = iota // from pieces of the node's operands; a leaf is declared
+	computed  way = iota // from fragments of the node's operands; a leaf is declared
 	joined               // from shorter spans on the same device
 	sliced               // from a longer span on the same device
-	exchanged            // from the pieces that other devices have of the node
+	exchanged            // from the fragments that other devices have of the node
 )
 
-// piece is all of a node, a span of it or a term of it, on one device.
-type piece struct {
+// fragment is all of a node, a span of it or a term of it, on one device.
+type fragment struct {
 	rank int
 	span span
 	way  way
-	// sources is what it is made from, in order: for a computed piece, one for each
+	// sources is what it is made from, in order: for a computed fragment, one for each
 	// operand, or nil where a term has none.
-	sources []*piece
-	indices *piece // of a gather that is merged
+	sources []*fragment
+	indices *fragment // of a gather that is merged
 	node    *graph.Node
 	sent    bool
 
@@ -35,17 +35,17 @@ type piece struct {
 	split    int
 }
 
-// demand finds the pieces that the outputs need, from the last node to the first.
+// demand finds the fragments that the outputs need, from the last node to the first.
 func (s *sharing) demand() {
 	s.assignTeams()
-	s.bounds, s.pieces = map[division][]int64{}, make([][]*piece, s.graph.Len())
+	s.bounds, s.fragments = map[division][]int64{}, make([][]*fragment, s.graph.Len())
 	for i, n := range slices.Backward(s.graph.Nodes()) {
 		if n.Op() == graph.OpOutput {
 			s.want(n, s.speaker(), all)
 		}
 		s.reuseLongerSpans(n)
-		for next := 0; next < len(s.pieces[i]); next++ { // the list grows meanwhile
-			s.supply(n, s.pieces[i][next])
+		for next := 0; next < len(s.fragments[i]); next++ { // the list grows meanwhile
+			s.supply(n, s.fragments[i][next])
 		}
 		if n.Op() == graph.OpAttention && !n.Attrs().Shared {
 			s.fillCaches(n)
@@ -58,33 +58,33 @@ func (s *sharing) reuseLongerSpans(n *graph.Node) {
 	if s.forms[n.Index()].kind != cut || readsKeys(n) { // whose long spans may be joined from short ones
 		return
 	}
-	pieces := s.pieces[n.Index()]
-	for _, p := range pieces {
-		for _, longer := range pieces {
+	fragments := s.fragments[n.Index()]
+	for _, p := range fragments {
+		for _, longer := range fragments {
 			if longer != p && longer.rank == p.rank && p.span != all && longer.span.from <= p.span.from && p.span.to <= longer.span.to {
-				p.way, p.sources = sliced, []*piece{longer}
+				p.way, p.sources = sliced, []*fragment{longer}
 			}
 		}
 	}
 }
 
-// want returns the piece that gives a rank a span of n. That is all of n if the
+// want returns the fragment that gives a rank a span of n. That is all of n if the
 // span cannot be had alone.
-func (s *sharing) want(n *graph.Node, rank int, wanted span) *piece {
+func (s *sharing) want(n *graph.Node, rank int, wanted span) *fragment {
 	if wanted != term && wanted != all && !s.divides(n, wanted) {
 		wanted = all
 	}
-	return s.pieceOf(n, rank, wanted)
+	return s.fragmentOf(n, rank, wanted)
 }
 
-func (s *sharing) pieceOf(n *graph.Node, rank int, wanted span) *piece {
-	for _, p := range s.pieces[n.Index()] {
+func (s *sharing) fragmentOf(n *graph.Node, rank int, wanted span) *fragment {
+	for _, p := range s.fragments[n.Index()] {
 		if p.rank == rank && p.span == wanted {
 			return p
 		}
 	}
-	p := &piece{node: n, rank: rank, span: wanted}
-	s.pieces[n.Index()] = append(s.pieces[n.Index()], p)
+	p := &fragment{node: n, rank: rank, span: wanted}
+	s.fragments[n.Index()] = append(s.fragments[n.Index()], p)
 	return p
 }
 
@@ -97,22 +97,22 @@ func (s *sharing) divides(n *graph.Node, wanted span) bool {
 }
 
 // supply decides how p is made, and asks for what that takes.
-func (s *sharing) supply(n *graph.Node, p *piece) {
+func (s *sharing) supply(n *graph.Node, p *fragment) {
 	f := &s.forms[n.Index()]
 	switch t := s.teamOf(n); {
 	case n.Op().Family() == graph.Leaf, p.way == sliced:
 	case f.kind == ranked:
-		p.sources = []*piece{nil, s.want(n.Operands()[1], p.rank, all)}
+		p.sources = []*fragment{nil, s.want(n.Operands()[1], p.rank, all)}
 	case p.span == all && f.kind != whole:
 		s.exchange(n, p)
 	case p.span == all && n.Op().Family() == graph.Compute && !t.has(p.rank):
 		from := s.want(n, t.first+p.rank%t.size, all)
-		p.way, p.sources, from.sent = exchanged, []*piece{from}, true
+		p.way, p.sources, from.sent = exchanged, []*fragment{from}, true
 	default:
 		if parts := stretches(n, p.span); len(parts) > 1 {
 			p.way = joined
 			for _, part := range parts {
-				p.sources = append(p.sources, s.pieceOf(n, p.rank, part))
+				p.sources = append(p.sources, s.fragmentOf(n, p.rank, part))
 			}
 			return
 		}
@@ -120,7 +120,7 @@ func (s *sharing) supply(n *graph.Node, p *piece) {
 	}
 }
 
-func (s *sharing) exchange(n *graph.Node, p *piece) {
+func (s *sharing) exchange(n *graph.Node, p *fragment) {
 	if p.way = exchanged; n.Op() == graph.OpGather {
 		p.indices = s.want(n.Operands()[1], p.rank, all)
 	}
@@ -152,8 +152,8 @@ func (s *sharing) contributes(n *graph.Node, rank int) bool {
 	return s.contributes(n.Operands()[0], rank)
 }
 
-func (s *sharing) wantOperands(n *graph.Node, p *piece) {
-	p.sources = make([]*piece, len(n.Operands()))
+func (s *sharing) wantOperands(n *graph.Node, p *fragment) {
+	p.sources = make([]*fragment, len(n.Operands()))
 	for i, operand := range n.Operands() {
 		switch wanted := s.needs(p, i); {
 		case wanted == term && !s.contributes(operand, p.rank):
@@ -165,7 +165,7 @@ func (s *sharing) wantOperands(n *graph.Node, p *piece) {
 }
 
 // isBias reports whether p is a term of a sum with operand i, which is whole.
-func (s *sharing) isBias(p *piece, i int) bool {
+func (s *sharing) isBias(p *fragment, i int) bool {
 	return p.span == term && p.node.Op() == graph.OpAdd && s.operand(p.node, i).kind == whole
 }
 
@@ -176,8 +176,8 @@ func (s *sharing) firstContributor(n *graph.Node) (rank int) {
 	return rank
 }
 
-// needs is the span of operand i that a computed piece reads.
-func (s *sharing) needs(p *piece, i int) span {
+// needs is the span of operand i that a computed fragment reads.
+func (s *sharing) needs(p *fragment, i int) span {
 	f, own := &s.forms[p.node.Index()], p.span
 	if own == all || s.isBias(p, i) {
 		return all
@@ -194,7 +194,7 @@ func (s *sharing) held() []int64 {
 	bytes := make([]int64, len(s.members))
 	for i, n := range s.graph.Nodes() {
 		if n.Resident() {
-			for _, p := range s.pieces[i] {
+			for _, p := range s.fragments[i] {
 				bytes[p.rank] += p.shape().Max().Bytes(n.Type())
 			}
 		}
@@ -202,8 +202,8 @@ func (s *sharing) held() []int64 {
 	return bytes
 }
 
-// shape is that of a piece that is not a term.
-func (p *piece) shape() graph.Shape {
+// shape is that of a fragment that is not a term.
+func (p *fragment) shape() graph.Shape {
 	shape := p.node.Shape()
 	if p.span != all {
 		shape[p.span.axis] = graph.Dim(p.span.count())

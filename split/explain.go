@@ -33,7 +33,7 @@ func (e *FitError) Error() string {
 	}
 	message := fmt.Sprintf("it needs %s and %s is free (%s)", size(e.Need), size(e.Free()), strings.Join(each, ", "))
 	if e.Need <= e.Free() {
-		message += ", but in pieces too small for whole tensors and each device's scratch"
+		message += ", but in fragments too small for whole tensors and each device's scratch"
 	}
 	return message
 }

@@ -10,8 +10,8 @@ import (
 
 // Sharing tensors takes three passes. The first, here, gives each node a form,
 // from its operands' by the rule of its operation. The second (demand.go) goes
-// backwards, and finds which piece of each node each device needs. The third
-// (weave.go) builds each device's graph from its pieces.
+// backwards, and finds which fragment of each node each device needs. The third
+// (assemble.go) builds each device's graph from its fragments.
 
 // kind is how a team of devices holds a tensor.
 type kind int

@@ -8,9 +8,9 @@ import (
 )
 
 // termOf computes a device's term of a node, from its share of the operands.
-func (w *weaver) termOf(l *loom, p *piece, operands []*graph.Tensor) *graph.Tensor {
+func (a *assembler) termOf(l *rankBuilder, p *fragment, operands []*graph.Tensor) *graph.Tensor {
 	n, x := p.node, operands[0]
-	own, length := w.shareOf(n, p.rank), w.forms[n.Index()].length
+	own, length := a.shareOf(n, p.rank), a.forms[n.Index()].length
 	switch n.Op() {
 	case graph.OpTopK, graph.OpArgmax:
 		best := x.TopK(min(n.Shape()[0].Max(), own.count()))
@@ -40,24 +40,24 @@ func localize(indices *graph.Tensor, own span, length int64) (exact, nearest *gr
 	return exact, nearest
 }
 
-// merge makes a piece from others of its node. Every device takes them in the
+// merge makes a fragment from others of its node. Every device takes them in the
 // order of the ranks, so all get the same bits.
-func (w *weaver) merge(l *loom, p *piece) *graph.Tensor {
-	n, f := p.node, &w.forms[p.node.Index()]
+func (a *assembler) merge(l *rankBuilder, p *fragment) *graph.Tensor {
+	n, f := p.node, &a.forms[p.node.Index()]
 	for _, from := range p.sources {
-		w.tensorOf(from)
+		a.tensorOf(from)
 	}
 	if p.indices != nil {
-		w.tensorOf(p.indices)
+		a.tensorOf(p.indices)
 	}
-	if slices.ContainsFunc(p.sources, func(from *piece) bool { return from.rank != p.rank }) {
-		if w.send(l); l.working {
-			w.beginSplit(l)
+	if slices.ContainsFunc(p.sources, func(from *fragment) bool { return from.rank != p.rank }) {
+		if a.send(l); l.working {
+			a.beginSplit(l)
 		}
 	}
 	var total *graph.Tensor
 	for _, from := range p.sources {
-		switch x := w.receive(l, from); {
+		switch x := a.receive(l, from); {
 		case total == nil:
 			total = x
 		case f.kind == summed:
@@ -72,14 +72,14 @@ func (w *weaver) merge(l *loom, p *piece) *graph.Tensor {
 	case n.Op() == graph.OpLogSumExp:
 		return total.LogSumExp()
 	case n.Op() == graph.OpGather:
-		return total.Gather(w.owners(l, p))
+		return total.Gather(a.owners(l, p))
 	}
-	return w.best(p, total)
+	return a.best(p, total)
 }
 
 // best picks from lists that each hold a share's greatest values and then their
 // indices. Equal values keep the order of their indices, since the shares do.
-func (w *weaver) best(p *piece, lists *graph.Tensor) *graph.Tensor {
+func (a *assembler) best(p *fragment, lists *graph.Tensor) *graph.Tensor {
 	var values, indices *graph.Tensor
 	var at int64
 	for _, from := range p.sources {
@@ -97,16 +97,16 @@ func (w *weaver) best(p *piece, lists *graph.Tensor) *graph.Tensor {
 
 // owners finds, for each index of a gather, its place among the joined terms: in
 // the term of the device whose share holds it.
-func (w *weaver) owners(l *loom, p *piece) *graph.Tensor {
+func (a *assembler) owners(l *rankBuilder, p *fragment) *graph.Tensor {
 	n := p.node
 	count, indices := n.Shape()[0].Max(), p.indices.tensor.Copy(graph.F32)
 	inLast := make([]float32, count)
 	for i := range inLast {
 		inLast[i] = float32(int64(len(p.sources)-1)*count + int64(i))
 	}
-	place := indices.Scale(0, 0).Add(l.Constant(fmt.Sprintf("%splaces of %d among %d", w.prefix, n.Index(), len(p.sources)), graph.Floats(inLast)))
+	place := indices.Scale(0, 0).Add(l.Constant(fmt.Sprintf("%splaces of %d among %d", a.prefix, n.Index(), len(p.sources)), graph.Floats(inLast)))
 	for _, from := range p.sources[1:] {
-		isBefore := indices.Scale(1, 1-float32(w.shareOf(n, from.rank).from)).ReLU().Scale(-1, 1).ReLU()
+		isBefore := indices.Scale(1, 1-float32(a.shareOf(n, from.rank).from)).ReLU().Scale(-1, 1).ReLU()
 		place = place.Add(isBefore.Scale(-float32(count), 0))
 	}
 	return place.Round()

@@ -130,15 +130,15 @@ func mayShare(n, state *graph.Node, earlier int) bool {
 // which may be on other devices, or in other spans, than n's own results are wanted.
 func (s *sharing) fillCaches(n *graph.Node) {
 	cache, per := n.Written(), headsPerKey(n)
-	for _, share := range s.pieces[cache.Index()] {
-		if slices.ContainsFunc(s.pieces[n.Index()], func(p *piece) bool { return slices.Contains(p.sources, share) }) {
+	for _, share := range s.fragments[cache.Index()] {
+		if slices.ContainsFunc(s.fragments[n.Index()], func(p *fragment) bool { return slices.Contains(p.sources, share) }) {
 			continue
 		}
-		p := &piece{node: n, rank: share.rank, span: span{1, share.span.from * per, share.span.to * per}}
+		p := &fragment{node: n, rank: share.rank, span: span{1, share.span.from * per, share.span.to * per}}
 		if share.span == all {
 			p.span.to = n.Shape()[1].Max()
 		}
-		s.pieces[n.Index()] = append(s.pieces[n.Index()], p)
+		s.fragments[n.Index()] = append(s.fragments[n.Index()], p)
 		s.wantOperands(n, p)
 	}
 }

@@ -16,7 +16,7 @@ type team struct{ first, size int }
 
 func (t team) has(rank int) bool { return rank >= t.first && rank < t.first+t.size }
 
-// sharing is one way to give out the pieces of a graph.
+// sharing is one way to give out the fragments of a graph.
 type sharing struct {
 	*analysis
 	members []Device
@@ -26,7 +26,7 @@ type sharing struct {
 	fractions []float64 // by rank: its share of all the weights
 	stage     []int     // by node: its team
 	bounds    map[division][]int64
-	pieces    [][]*piece // by node
+	fragments [][]*fragment // by node
 	seconds   float64
 }
 

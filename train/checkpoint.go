@@ -14,8 +14,8 @@ import (
 	"slices"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/gguf/tensorfile"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/tensorfile"
 )
 
 // A checkpoint is a GGUF file. Its tensors are the losses, then "slot/name" for

@@ -5,7 +5,7 @@ import (
 
 	"github.com/weft/weft/devices/cpu/internal/vector"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // A page of the cache holds, for each kv head, the keys as [head size][slot] and

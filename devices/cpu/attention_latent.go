@@ -7,7 +7,7 @@ import (
 	"github.com/weft/weft/devices/cpu/internal/matmul"
 	"github.com/weft/weft/devices/cpu/internal/vector"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // A page of a latent cache is an ordinary matrix with a key in each row. The values

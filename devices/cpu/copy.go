@@ -2,7 +2,7 @@ package cpu
 
 import (
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // widen fills dst from the start of src.

@@ -12,7 +12,7 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/cpu/internal/tier"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 func random(seed uint64, t graph.Type, shape ...int64) graph.Data {

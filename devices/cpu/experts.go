@@ -9,7 +9,7 @@ import (
 const crowdRows = 128
 
 // experts computes neighbouring matmul_experts of the same activations and
-// choices, in one spell of parallel work. A choice is one row's use of one
+// choices, in one parallel task. A choice is one row's use of one
 // expert, and a crowd is choices of one expert, which share a pass over it.
 type experts struct {
 	*program

@@ -9,13 +9,13 @@ import (
 const inputRows = 512
 
 // products computes neighbouring matmuls of the same activations, such as Q, K
-// and V. They share one conversion of x and one spell of parallel work.
+// and V. They share one conversion of x and one parallel task.
 type products struct {
 	*program
 	bundle
 	norm *rowwise // if set, it makes each row of x just before that row is converted
 
-	// The spell in progress.
+	// The task in progress.
 	active []strand // those that read x in one format
 	stride int      // of converted rows, or 0 if x serves as it is
 	groups int      // of weight rows, in all of active
@@ -72,7 +72,7 @@ func (k *products) multiply() error {
 // conversion is the task of bringing the rows of x into the kernels' format.
 type conversion products
 
-// normalizes reports whether the spell in progress has to make x.
+// normalizes reports whether the task in progress has to make x.
 func (k *products) normalizes() bool { return k.norm != nil && &k.active[0] == &k.strands[0] }
 
 func (k *products) conversionCost() float64 {

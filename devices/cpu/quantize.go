@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // quantizeRows runs on one thread, so the last of a repeated index wins.

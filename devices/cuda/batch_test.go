@@ -9,7 +9,7 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 func noise(t graph.Type, seed uint64, dims ...int64) graph.Data {

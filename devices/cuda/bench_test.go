@@ -19,11 +19,11 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/format/quant"
 	"github.com/weft/weft/internal/llm/cache"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
-	"github.com/weft/weft/internal/quant"
 )
 
 func must[T any](value T, err error) T {

@@ -6,7 +6,7 @@ import (
 	"math"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // The greatest relative errors of rounding to each float type.

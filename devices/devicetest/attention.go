@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // paging is an attention node, with its operands by their roles.

@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // scenario is a graph, and the data and parameter values of its runs.

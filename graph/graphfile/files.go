@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/gguf/tensorfile"
-	"github.com/weft/weft/internal/npy"
-	"github.com/weft/weft/internal/safetensors"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/npy"
+	"github.com/weft/weft/internal/format/safetensors"
+	"github.com/weft/weft/internal/format/tensorfile"
 	"github.com/weft/weft/internal/suggest"
 )
 

@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/npy"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/npy"
 )
 
 var matrix = graph.Floats([]float32{1, 2, 3, 4, 5, 6}, 3, 2)

@@ -6,7 +6,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/npy"
+	"github.com/weft/weft/internal/format/npy"
 )
 
 // constant adds an entry of "tensors": bare values, or a mapping with values or a file.

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/weft/weft/internal/api/openai"
-	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/reply"
 	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/tokenizer"
@@ -28,12 +28,12 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request) error {
 		return openai.Invalid("model", "%s cannot chat: %v: use /v1/completions", o.id, m.NoTemplate)
 	}
 	request.Chat.Context = m.Network.Limits.Context
-	prompt, err := m.Prepare(r.Context(), request.Chat)
-	if errors.Is(err, chat.ErrTooLong) {
+	prepared, err := m.Prepare(r.Context(), request.Chat)
+	if errors.Is(err, prompt.ErrTooLong) {
 		return openai.Invalid("messages", "%v", err).WithCode(contextCode)
 	}
 	if err == nil {
-		err = checkTokens("messages", prompt.Tokens, m.Network)
+		err = checkTokens("messages", prepared.Tokens, m.Network)
 	}
 	if err != nil {
 		return err
@@ -42,7 +42,7 @@ func (s *server) chat(w http.ResponseWriter, r *http.Request) error {
 	d := dialect[openai.ChatChoice]{
 		idPrefix: "chatcmpl-", object: "chat.completion", chunkObject: "chat.completion.chunk", chunk: writer.chunk, whole: writer.whole,
 	}
-	o.prompts = []runner.Prompt{prompt}
+	o.prompts = []runner.Prompt{prepared}
 	for i := range request.Choices {
 		d.opening = append(d.opening, openai.ChatChoice{Index: i, Delta: &openai.Delta{Role: "assistant", Content: new("")}})
 	}

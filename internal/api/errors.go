@@ -7,7 +7,7 @@ import (
 
 	"github.com/weft/weft/internal/api/openai"
 	"github.com/weft/weft/internal/api/pool"
-	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/reply"
 	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/schedule"
@@ -31,7 +31,7 @@ func (s *server) explain(ctx context.Context, err error) *openai.Error {
 	case runner.Unavailable(err):
 		return openai.NewError(http.StatusServiceUnavailable, "model_unavailable", err.Error())
 	}
-	if e, ok := errors.AsType[*chat.RequestError](err); ok {
+	if e, ok := errors.AsType[*prompt.RequestError](err); ok {
 		return openai.Invalid(e.Field, "cannot be used: %v", e.Err)
 	}
 	if e, ok := errors.AsType[*reply.InvalidError](err); ok {

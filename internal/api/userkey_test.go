@@ -1,3 +1,3 @@
 package api_test
 
-import _ "github.com/weft/weft/internal/userkey/ephemeral"
+import _ "github.com/weft/weft/internal/net/userkey/ephemeral"

@@ -33,7 +33,7 @@ func sharedFlags(path string) []string {
 		flags    []string
 	}{
 		{[]string{"internal/api/", coordinator + "serve"}, flagsOf[Serve]()},
-		{[]string{"internal/gateway/"}, flagsOf[Gateway]()},
+		{[]string{"internal/ggml/gateway/"}, flagsOf[Gateway]()},
 		{[]string{"internal/llm/runner/bench", coordinator + "bench"}, flagsOf[Bench]()},
 		{[]string{"internal/llm/runner/perplexity", coordinator + "perplexity"}, flagsOf[Perplexity]()},
 		{[]string{coordinator + "run", coordinator + "conversation"}, flagsOf[Run]()},
@@ -42,7 +42,7 @@ func sharedFlags(path string) []string {
 		{[]string{"internal/llm/", coordinator + "model"}, models},
 		{[]string{"cluster/", "split/", "internal/shard/", coordinator + "join"}, flagsOf[Cluster]()},
 		// Any command can show what a worker or its device says, so these name the worker's flags alone.
-		{[]string{"internal/worker/", "internal/member/", "internal/doctor/", "internal/ggml/", "devices/cpu/", "rpc/", "internal/cli/daemon/"},
+		{[]string{"internal/worker/", "internal/net/member/", "internal/cli/doctor/", "internal/ggml/", "devices/cpu/", "rpc/", "internal/cli/daemon/"},
 			slices.Concat(flagsOf[Worker](), flagsOf[Health]())},
 	} {
 		if slices.ContainsFunc(rule.prefixes, func(prefix string) bool { return strings.HasPrefix(path, prefix) }) {

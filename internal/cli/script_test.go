@@ -15,8 +15,8 @@ import (
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/cli/coordinator"
 	"github.com/weft/weft/internal/cli/daemon"
+	"github.com/weft/weft/internal/format/npy"
 	"github.com/weft/weft/internal/llm/synth"
-	"github.com/weft/weft/internal/npy"
 )
 
 func TestMain(m *testing.M) {

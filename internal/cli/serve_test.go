@@ -14,7 +14,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 )
 
 // writeAdapter writes a strong LoRA adapter of rank 1 for writeModel's model.

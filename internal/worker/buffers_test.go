@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/weft/weft/internal/protocol"
-	"github.com/weft/weft/internal/store"
+	"github.com/weft/weft/internal/net/protocol"
+	"github.com/weft/weft/internal/worker/store"
 )
 
 func (c *client) write(h protocol.Handle, offset, size int64, data ...byte) error {

@@ -15,8 +15,8 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
-	"github.com/weft/weft/internal/store"
+	"github.com/weft/weft/internal/net/protocol"
+	"github.com/weft/weft/internal/worker/store"
 	"github.com/weft/weft/rpc"
 )
 
@@ -243,7 +243,7 @@ func (c *client) load(h protocol.Handle, weight *protocol.Weight, data []byte) (
 
 type placed = map[string]protocol.Placement
 
-// planOf has one station, whose output y goes to the client.
+// planOf has one worker, whose output y goes to the client.
 func planOf(encoded []byte, at placed) *protocol.Prepare {
 	return &protocol.Prepare{
 		Epoch: protocol.NewToken(), Routes: map[string][]int{"y": {protocol.Coordinator}},
@@ -265,15 +265,15 @@ var lookup = encode(func(b *graph.Builder) *graph.Tensor {
 var table = graph.Floats([]float32{0, 1, 10, 11, 20, 21}).Bytes
 
 // prepareLookup loads the table under a handle, and prepares lookup on it.
-func (c *client) prepareLookup(h protocol.Handle) *station {
+func (c *client) prepareLookup(h protocol.Handle) *planStream {
 	must(c.load(h, weightOf(table), table))
 	return must(c.prepare(planOf(lookup, placed{"table": {Handle: h}})))
 }
 
 func (c *client) loadAndRun() error { return c.prepareLookup(1).works() }
 
-// station is the client's end of a plan.
-type station struct {
+// planStream is the client's end of a plan.
+type planStream struct {
 	stream *rpc.Stream
 	epoch  protocol.Token
 	in     protocol.Inbox
@@ -281,7 +281,7 @@ type station struct {
 	next   uint64
 }
 
-func (c *client) prepare(r *protocol.Prepare) (*station, error) {
+func (c *client) prepare(r *protocol.Prepare) (*planStream, error) {
 	s := c.open(protocol.Request{Prepare: r})
 	err := await(s)
 	if err == nil {
@@ -292,7 +292,7 @@ func (c *client) prepare(r *protocol.Prepare) (*station, error) {
 		s.Abort()
 		return nil, err
 	}
-	return &station{stream: s, epoch: r.Epoch, in: protocol.NewInbox(s), out: protocol.NewOutbox(s)}, nil
+	return &planStream{stream: s, epoch: r.Epoch, in: protocol.NewInbox(s), out: protocol.NewOutbox(s)}, nil
 }
 
 func (c *client) tryPrepare(r *protocol.Prepare) error {
@@ -304,26 +304,26 @@ func (c *client) tryPrepare(r *protocol.Prepare) error {
 }
 
 // close returns when the worker has freed the plan.
-func (s *station) close() {
+func (s *planStream) close() {
 	_ = s.stream.CloseWrite()
 	_, _ = io.Copy(io.Discard, s.stream)
 }
 
 // Sending ignores errors: a worker that has stopped reading says why in result.
 
-func (s *station) start(params ...int64) (run uint64) {
+func (s *planStream) start(params ...int64) (run uint64) {
 	_ = s.out.Send(protocol.Parcel{Kind: protocol.Start, Run: s.next, Params: params}, nil)
 	s.next++
 	return s.next - 1
 }
 
 // send supplies the input "i".
-func (s *station) send(run uint64, data []byte) {
+func (s *planStream) send(run uint64, data []byte) {
 	_ = s.out.Send(protocol.Parcel{Kind: protocol.Tensor, Run: run, Name: "i"}, data)
 }
 
 // result returns the next run's last output, or why it or the plan failed.
-func (s *station) result() (output []byte, err error) {
+func (s *planStream) result() (output []byte, err error) {
 	for {
 		p, err := s.in.Next()
 		switch {
@@ -338,20 +338,20 @@ func (s *station) result() (output []byte, err error) {
 	}
 }
 
-func (s *station) failure() error {
+func (s *planStream) failure() error {
 	_, err := s.result()
 	return err
 }
 
 // pick runs a graph whose one parameter is the length of its input "i".
-func (s *station) pick(indices ...int32) ([]float32, error) {
+func (s *planStream) pick(indices ...int32) ([]float32, error) {
 	s.send(s.start(int64(len(indices))), graph.Ints(indices).Bytes)
 	output, err := s.result()
 	return graph.Data{Bytes: output}.Floats(), err
 }
 
 // works runs lookup.
-func (s *station) works() error {
+func (s *planStream) works() error {
 	got, err := s.pick(2, 0)
 	if err == nil && !slices.Equal(got, []float32{20, 21, 0, 1}) {
 		err = fmt.Errorf("looking up rows 2 and 0 gave %v", got)

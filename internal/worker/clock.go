@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 )
 
 // clock collects the timings of a run from all its parts.

@@ -10,19 +10,19 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 )
 
 // execute computes a part's share of each run in turn, until the plan ends.
 func (p *plan) execute(part *part) {
 	ports := &ports{plan: p, graph: part.graph, inStep: part.waiting > 0 && part.hardware.Info().Kind == "cpu"}
 	for r := p.next(part, nil); r != nil; r = p.next(part, nil) {
-		p.executeSpell(part, ports, r)
+		p.executeBurst(part, ports, r)
 	}
 }
 
-// executeSpell computes r, and then runs that follow it without a pause.
-func (p *plan) executeSpell(part *part, ports *ports, r *run) {
+// executeBurst computes r, and then runs that follow it without a pause.
+func (p *plan) executeBurst(part *part, ports *ports, r *run) {
 	if ports.inStep {
 		processors.step(1)
 		defer processors.step(-1)
@@ -103,8 +103,8 @@ func (p *ports) Receive(input *graph.Node) ([]byte, error) {
 }
 
 func (p *ports) Send(output *graph.Node, data []byte) error {
-	for _, station := range p.plan.routes[output.Name()] {
-		if err := p.sendTo(station, output.Name(), data); err != nil {
+	for _, rank := range p.plan.routes[output.Name()] {
+		if err := p.sendTo(rank, output.Name(), data); err != nil {
 			return err
 		}
 	}
@@ -134,22 +134,22 @@ func (p *ports) letSend() {
 	}
 }
 
-func (p *ports) sendTo(station int, name string, data []byte) error {
-	if station == p.plan.station {
+func (p *ports) sendTo(rank int, name string, data []byte) error {
+	if rank == p.plan.rank {
 		s, err := p.plan.queue.claim(p.run.id, name, int64(len(data)))
 		if s != nil {
 			s.fill(bytes.Clone(data))
 		}
 		return err
 	}
-	out := p.plan.links[station]
+	out := p.plan.links[rank]
 	if out == nil {
 		out = p.plan.coordinator
 	}
 	if !slices.Contains(p.dirty, out) {
 		p.dirty = append(p.dirty, out)
 	}
-	if err := out.Add(protocol.Parcel{Kind: protocol.Tensor, Run: p.run.id, Name: name, To: station}, data); err != nil {
+	if err := out.Add(protocol.Parcel{Kind: protocol.Tensor, Run: p.run.id, Name: name, To: rank}, data); err != nil {
 		return p.plan.broken(err)
 	}
 	return nil

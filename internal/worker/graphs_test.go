@@ -11,7 +11,7 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 )
 
 // rawNode is a node on the wire, with no builder to check it.
@@ -78,8 +78,8 @@ func TestAFaultyPlanIsRefusedBeforeItReachesTheDevice(t *testing.T) {
 		"0 parts for 1 devices":       func(r *protocol.Prepare) { r.Parts = nil },
 		"2 parts for 1 devices":       func(r *protocol.Prepare) { r.Parts = append(r.Parts, r.Parts[0]) },
 		`there is no device "cuda:7"`: func(r *protocol.Prepare) { r.Parts[0].Device = "cuda:7" },
-		"station -1 is beyond":        func(r *protocol.Prepare) { r.Station = protocol.Coordinator },
-		"limit of 1024 workers":       func(r *protocol.Prepare) { r.Routes["y"] = []int{maxStations} },
+		"rank -1 is beyond":           func(r *protocol.Prepare) { r.Rank = protocol.Coordinator },
+		"limit of 1024 workers":       func(r *protocol.Prepare) { r.Routes["y"] = []int{maxRanks} },
 		`"y" is routed beyond`:        func(r *protocol.Prepare) { r.Routes["y"] = []int{-2} },
 	} {
 		r := planOf(rawGraph(rawInput(4)), nil)
@@ -88,7 +88,7 @@ func TestAFaultyPlanIsRefusedBeforeItReachesTheDevice(t *testing.T) {
 	}
 	r := planOf(rawGraph(rawInput(4)), nil)
 	r.Routes["y"] = []int{3}
-	wantError(t, c.tryPrepare(r), "no station 3")
+	wantError(t, c.tryPrepare(r), "no rank 3")
 }
 
 func TestPlacementsMustLieInsideTheirBuffersAndLeaveStateAlone(t *testing.T) {

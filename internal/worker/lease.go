@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
 

@@ -11,7 +11,7 @@ const (
 	maxConnections    = 1024
 	maxBuffersInLease = 1 << 17
 	maxPlansInLease   = 64
-	maxStations       = 1024
+	maxRanks          = 1024
 	// maxTensorsInBuffer bounds a device's work, which compares them in pairs.
 	maxTensorsInBuffer = 1 << 13
 	// requestTimeout is how long a new stream may take to say what it wants.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
 
@@ -157,7 +157,7 @@ func TestAnInputThatHasBeenReadNoLongerCountsAsWaiting(t *testing.T) {
 func TestPlansPastAClientsLimitAreRefusedUntilOneEnds(t *testing.T) {
 	w := startWorker(t, Config{})
 	c, g := w.client(t), rawGraph(rawInput(1))
-	var last *station
+	var last *planStream
 	for range maxPlansInLease {
 		last = must(c.prepare(planOf(g, nil)))
 	}

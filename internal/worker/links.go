@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
 
@@ -31,32 +31,32 @@ func (p *plan) connect(s *rpc.Stream, epoch protocol.Token) error {
 		mu      sync.Mutex
 		relayed []int
 	)
-	for _, station := range p.destinations() {
-		if station >= len(links.Addresses) {
+	for _, rank := range p.destinations() {
+		if rank >= len(links.Addresses) {
 			dials.Wait()
-			return fmt.Errorf("the plan has no station %d", station)
+			return fmt.Errorf("the plan has no rank %d", rank)
 		}
 		dials.Go(func() {
-			out, err := p.link(links.Addresses[station], epoch, links.Patience)
+			out, err := p.link(links.Addresses[rank], epoch, links.Patience)
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
-				p.worker.log.Warn("cannot reach another worker: the coordinator will relay", "address", links.Addresses[station], "error", err)
-				relayed = append(relayed, station)
+				p.worker.log.Warn("cannot reach another worker: the coordinator will relay", "address", links.Addresses[rank], "error", err)
+				relayed = append(relayed, rank)
 			}
-			p.links[station] = out
+			p.links[rank] = out
 		})
 	}
 	dials.Wait()
 	return respond(s, protocol.Response{Relayed: relayed})
 }
 
-func (p *plan) destinations() (stations []int) {
+func (p *plan) destinations() (ranks []int) {
 	for _, route := range p.routes {
-		stations = append(stations, route...)
+		ranks = append(ranks, route...)
 	}
-	slices.Sort(stations)
-	return slices.DeleteFunc(slices.Compact(stations), func(s int) bool { return s == p.station || s == protocol.Coordinator })
+	slices.Sort(ranks)
+	return slices.DeleteFunc(slices.Compact(ranks), func(s int) bool { return s == p.rank || s == protocol.Coordinator })
 }
 
 // link opens a link that lasts as long as the plan, or breaks the plan.

@@ -8,24 +8,24 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
 
-// plan is this worker's station in a coordinator's plan.
+// plan is this worker's rank in a coordinator's plan.
 type plan struct {
-	worker  *Worker
-	station int
-	routes  map[string][]int
-	parts   []*part
-	queue   *queue
+	worker *Worker
+	rank   int
+	routes map[string][]int
+	parts  []*part
+	queue  *queue
 
 	ctx   context.Context // ends with the plan
 	end   context.CancelCauseFunc
 	tasks sync.WaitGroup
 
 	coordinator *protocol.Outbox
-	links       map[int]*protocol.Outbox // by station; the coordinator relays to the others
+	links       map[int]*protocol.Outbox // by rank; the coordinator relays to the others
 }
 
 // part is a prepared graph on one device.
@@ -41,7 +41,7 @@ type part struct {
 
 // servePlan holds a plan until its stream ends.
 func (l *lease) servePlan(ctx context.Context, s *rpc.Stream, r *protocol.Prepare) error {
-	p := &plan{worker: l.worker, station: r.Station, routes: r.Routes, coordinator: protocol.NewOutbox(s), links: map[int]*protocol.Outbox{}}
+	p := &plan{worker: l.worker, rank: r.Rank, routes: r.Routes, coordinator: protocol.NewOutbox(s), links: map[int]*protocol.Outbox{}}
 	p.ctx, p.end = context.WithCancelCause(ctx)
 	defer p.end(nil)
 	if err := l.worker.checkPlan(r); err != nil {
@@ -153,13 +153,13 @@ func (w *Worker) checkPlan(r *protocol.Prepare) error {
 	if len(r.Parts) == 0 || len(r.Parts) > len(w.devices) {
 		return fmt.Errorf("a plan with %d parts for %d devices", len(r.Parts), len(w.devices))
 	}
-	if r.Station < 0 || r.Station >= maxStations {
-		return fmt.Errorf("station %d is beyond the limit of %d workers", r.Station, maxStations)
+	if r.Rank < 0 || r.Rank >= maxRanks {
+		return fmt.Errorf("rank %d is beyond the limit of %d workers", r.Rank, maxRanks)
 	}
-	for name, stations := range r.Routes {
-		for _, station := range stations {
-			if station < protocol.Coordinator || station >= maxStations || len(stations) > maxStations {
-				return fmt.Errorf("tensor %.256q is routed beyond the limit of %d workers", name, maxStations)
+	for name, ranks := range r.Routes {
+		for _, rank := range ranks {
+			if rank < protocol.Coordinator || rank >= maxRanks || len(ranks) > maxRanks {
+				return fmt.Errorf("tensor %.256q is routed beyond the limit of %d workers", name, maxRanks)
 			}
 		}
 	}

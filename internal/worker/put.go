@@ -4,7 +4,7 @@ import (
 	"bytes"
 
 	"github.com/weft/weft/devices"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 )
 
 // queue holds a plan's unfinished runs. A run exists from its first mention,

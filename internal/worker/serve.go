@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft/weft/internal/doctor/link"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/link"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
 

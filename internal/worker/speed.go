@@ -9,8 +9,8 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
 

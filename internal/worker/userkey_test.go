@@ -1,3 +1,3 @@
 package worker
 
-import _ "github.com/weft/weft/internal/userkey/ephemeral"
+import _ "github.com/weft/weft/internal/net/userkey/ephemeral"

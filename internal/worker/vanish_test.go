@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
 

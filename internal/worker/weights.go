@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/protocol"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/internal/shard"
-	"github.com/weft/weft/internal/store"
+	"github.com/weft/weft/internal/worker/store"
 	"github.com/weft/weft/rpc"
 )
 

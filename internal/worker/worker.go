@@ -16,9 +16,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weft/weft/internal/member"
-	"github.com/weft/weft/internal/protocol"
-	"github.com/weft/weft/internal/store"
+	"github.com/weft/weft/internal/net/member"
+	"github.com/weft/weft/internal/net/protocol"
+	"github.com/weft/weft/internal/worker/store"
 	"github.com/weft/weft/rpc"
 )
 

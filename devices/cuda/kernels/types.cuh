@@ -1,4 +1,4 @@
-// The weight types, in ggml's layouts (internal/quant is their specification).
+// The weight types, in ggml's layouts (internal/format/quant is their specification).
 // A quantised type is a trait that unpacks 16 neighbouring values.
 #pragma once
 #include "common.cuh"

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/prompt"
 )
 
 const maxTools = 512
@@ -13,13 +13,13 @@ const maxTools = 512
 // ChatRequest is a request to /v1/chat/completions.
 type ChatRequest struct {
 	Generation
-	Chat chat.Request
+	Chat prompt.Request
 }
 
 // ParseChat checks all that can be checked without the model. Its error is an *Error.
 func ParseChat(body []byte) (ChatRequest, error) {
 	return parse(body, func(o object) ChatRequest {
-		r := ChatRequest{Generation: readGeneration(o, 0), Chat: chat.Request{
+		r := ChatRequest{Generation: readGeneration(o, 0), Chat: prompt.Request{
 			Messages:   readMessages(o.get("messages").required()),
 			Tools:      list(o.get("tools"), 0, maxTools, readTool),
 			SingleCall: o.get("parallel_tool_calls").isOff(),
@@ -47,22 +47,22 @@ func readFunction(o object) (function object, name string) {
 	return function, function.get("name").required().shortText(maxNameBytes)
 }
 
-func readTool(f field) chat.Tool {
+func readTool(f field) prompt.Tool {
 	function, name := readFunction(f.object())
-	return chat.Tool{
+	return prompt.Tool{
 		Name: name, Description: function.get("description").text(),
 		Parameters: function.either("parameters", "input_schema").rawObject(), Strict: function.get("strict").flag(),
 	}
 }
 
-var toolModes = map[string]chat.ToolMode{"none": chat.ToolsNone, "required": chat.ToolsRequired, "any": chat.ToolsRequired}
+var toolModes = map[string]prompt.ToolMode{"none": prompt.ToolsNone, "required": prompt.ToolsRequired, "any": prompt.ToolsRequired}
 
-func readToolMode(f field) chat.ToolChoice {
-	return chat.ToolChoice{Mode: toolModes[f.oneOf("auto", "none", "required", "any")]}
+func readToolMode(f field) prompt.ToolChoice {
+	return prompt.ToolChoice{Mode: toolModes[f.oneOf("auto", "none", "required", "any")]}
 }
 
 // readToolChoice sets a request's choice, and drops the tools that it does not allow.
-func readToolChoice(f field, r *chat.Request) {
+func readToolChoice(f field, r *prompt.Request) {
 	if f.isEmpty() {
 		return
 	}
@@ -78,15 +78,15 @@ func readToolChoice(f field, r *chat.Request) {
 		r.ToolChoice = readToolMode(o.get("mode"))
 		allowed := list(o.get("tools").required(), 0, maxTools, func(f field) string {
 			_, name := readFunction(f.object())
-			if !slices.ContainsFunc(r.Tools, func(t chat.Tool) bool { return t.Name == name }) {
+			if !slices.ContainsFunc(r.Tools, func(t prompt.Tool) bool { return t.Name == name }) {
 				f.fail("names %q, which is not among the tools", Excerpt(name))
 			}
 			return name
 		})
-		r.Tools = slices.DeleteFunc(r.Tools, func(t chat.Tool) bool { return !slices.Contains(allowed, t.Name) })
+		r.Tools = slices.DeleteFunc(r.Tools, func(t prompt.Tool) bool { return !slices.Contains(allowed, t.Name) })
 	default:
 		_, name := readFunction(o)
-		r.ToolChoice = chat.ToolChoice{Mode: chat.ToolsRequired, Name: name}
+		r.ToolChoice = prompt.ToolChoice{Mode: prompt.ToolsRequired, Name: name}
 	}
 }
 

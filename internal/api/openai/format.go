@@ -5,7 +5,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/prompt"
 )
 
 // readSchema returns the schema that the answer must fit, or nil, and the field
@@ -28,7 +28,7 @@ func readSchema(o object) (field, json.RawMessage) {
 		format, isJSON = f, true
 	}
 	if schema == nil && isJSON {
-		schema = json.RawMessage(chat.AnyObject)
+		schema = json.RawMessage(prompt.AnyObject)
 	}
 	return format, schema
 }
@@ -62,7 +62,7 @@ func readFormat(o object) (schema json.RawMessage, isJSON bool) {
 func readLooseSchema(f field) json.RawMessage {
 	switch {
 	case f.isEmpty():
-		return json.RawMessage(chat.AnyObject)
+		return json.RawMessage(prompt.AnyObject)
 	case f.isText() && gjson.Parse(f.Str).IsObject():
 		if schema := json.RawMessage(f.Str); json.Valid(schema) {
 			return schema

@@ -8,55 +8,55 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/prompt"
 )
 
 const maxMessages = 1 << 14
 
-var roles = map[string]chat.Role{
-	"system": chat.System, "developer": chat.System, "user": chat.User, "assistant": chat.Assistant,
-	"tool": chat.ToolResult, "function": chat.ToolResult,
+var roles = map[string]prompt.Role{
+	"system": prompt.System, "developer": prompt.System, "user": prompt.User, "assistant": prompt.Assistant,
+	"tool": prompt.ToolResult, "function": prompt.ToolResult,
 }
 
-func readMessages(f field) []chat.Message {
+func readMessages(f field) []prompt.Message {
 	// A function_call and its result have no id, and templates pair them by one.
 	var calls int
 	var lastID string
-	return list(f, 1, maxMessages, func(f field) chat.Message {
+	return list(f, 1, maxMessages, func(f field) prompt.Message {
 		o := f.object()
 		m := readMessage(o)
-		if call := o.get("function_call"); m.Role == chat.Assistant && len(m.ToolCalls) == 0 && call.given() && !call.isEmpty() {
+		if call := o.get("function_call"); m.Role == prompt.Assistant && len(m.ToolCalls) == 0 && call.given() && !call.isEmpty() {
 			calls++
 			lastID = "call_" + strconv.Itoa(calls)
-			m.ToolCalls = []chat.ToolCall{readToolCall(call)}
+			m.ToolCalls = []prompt.ToolCall{readToolCall(call)}
 			m.ToolCalls[0].ID = lastID
-		} else if m.Role == chat.ToolResult {
+		} else if m.Role == prompt.ToolResult {
 			m.ToolCallID, lastID = cmp.Or(m.ToolCallID, lastID), ""
 		}
 		return m
 	})
 }
 
-func readMessage(o object) chat.Message {
+func readMessage(o object) prompt.Message {
 	o.refuse(lackedInMessage)
 	role, content := o.get("role"), o.get("content")
-	m := chat.Message{
+	m := prompt.Message{
 		Role: roles[role.required().oneOf("system", "developer", "user", "assistant", "tool", "function")],
 		Name: o.get("name").text(),
 	}
 	switch m.Role {
-	case chat.Assistant:
+	case prompt.Assistant:
 		var thoughts string
 		m.Content, thoughts, m.Images = readContent(content, true)
 		m.Content = joinUnlike(m.Content, o.get("refusal").text())
 		m.Reasoning = joinUnlike(o.either("reasoning_content", "reasoning", "thinking").text(), thoughts)
 		m.ToolCalls = list(o.get("tool_calls"), 0, maxTools, readToolCall)
-	case chat.ToolResult:
+	case prompt.ToolResult:
 		m.ToolCallID = o.get("tool_call_id").text()
 		if m.Content = content.Raw; !content.isData() {
 			m.Content, _, m.Images = readContent(content, false)
 		}
-	case chat.System, chat.User:
+	case prompt.System, prompt.User:
 		// Null is plain enough, but no key at all means that the text is under another.
 		if content.missing != "" {
 			content.required()
@@ -122,7 +122,7 @@ func (l *lines) String() string { return cmp.Or(l.all.String(), l.first) }
 
 // readContent takes a string, a part or an array of either. Only a role that
 // thinks has its thinking kept apart from its text.
-func readContent(f field, thinks bool) (text, thinking string, images []chat.Image) {
+func readContent(f field, thinks bool) (text, thinking string, images []prompt.Image) {
 	if f.isText() || f.isEmpty() || !f.is(f.Type == gjson.JSON, "a string or an array of parts") {
 		return f.Str, "", nil
 	}
@@ -130,10 +130,10 @@ func readContent(f field, thinks bool) (text, thinking string, images []chat.Ima
 	add := func(part field) {
 		switch text, kind := readPart(part); {
 		case kind == hiddenPart:
-		case kind == imagePart && len(images) == chat.MaxImages:
-			f.fail("has more than %d images", chat.MaxImages)
+		case kind == imagePart && len(images) == prompt.MaxImages:
+			f.fail("has more than %d images", prompt.MaxImages)
 		case kind == imagePart:
-			images, texts.atImage = append(images, chat.Image{At: len(texts.String()), File: readImage(part.object())}), true
+			images, texts.atImage = append(images, prompt.Image{At: len(texts.String()), File: readImage(part.object())}), true
 		case kind == thinkingPart && thinks:
 			thoughts.add(text, len(f.Raw))
 		default:
@@ -188,10 +188,10 @@ func readThinking(f field) string {
 	return texts.String()
 }
 
-func readToolCall(f field) chat.ToolCall {
+func readToolCall(f field) prompt.ToolCall {
 	o := f.object()
 	function, name := readFunction(o)
-	call, arguments := chat.ToolCall{ID: o.get("id").text(), Name: name}, function.get("arguments")
+	call, arguments := prompt.ToolCall{ID: o.get("id").text(), Name: name}, function.get("arguments")
 	switch {
 	case arguments.isEmpty():
 		call.Arguments = "{}"

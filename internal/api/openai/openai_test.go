@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/runner"
 )
 
@@ -27,15 +27,15 @@ func TestAChatRequestIsReadWhole(t *testing.T) {
 			Model: "m", Stream: true, IncludeUsage: true, Choices: 2, MaxTokens: 7, Stop: []string{"x"}, LogProbs: true, TopLogProbs: 2,
 			Sampling: runner.Sampling{Seed: new(uint64(1<<64 - 1)), TopK: new(5), RepeatWindow: new(256), Biases: map[int32]float32{3: -100}},
 		},
-		chat.Request{
-			Messages: []chat.Message{
-				{Role: chat.System, Content: "s"}, {Role: chat.User, Content: "a\nb"},
-				{Role: chat.Assistant, Reasoning: "r", ToolCalls: []chat.ToolCall{{ID: "1", Name: "f", Arguments: "{}"}}},
-				{Role: chat.ToolResult, ToolCallID: "1", Content: "t"},
+		prompt.Request{
+			Messages: []prompt.Message{
+				{Role: prompt.System, Content: "s"}, {Role: prompt.User, Content: "a\nb"},
+				{Role: prompt.Assistant, Reasoning: "r", ToolCalls: []prompt.ToolCall{{ID: "1", Name: "f", Arguments: "{}"}}},
+				{Role: prompt.ToolResult, ToolCallID: "1", Content: "t"},
 			},
-			Tools:      []chat.Tool{{Name: "f", Description: "d", Strict: true, Parameters: json.RawMessage(`{"b":1,"a":2}`)}},
-			ToolChoice: chat.ToolChoice{Mode: chat.ToolsRequired, Name: "f"}, SingleCall: true,
-			Schema: json.RawMessage(chat.AnyObject), Variables: map[string]json.RawMessage{"enable_thinking": json.RawMessage("false")},
+			Tools:      []prompt.Tool{{Name: "f", Description: "d", Strict: true, Parameters: json.RawMessage(`{"b":1,"a":2}`)}},
+			ToolChoice: prompt.ToolChoice{Mode: prompt.ToolsRequired, Name: "f"}, SingleCall: true,
+			Schema: json.RawMessage(prompt.AnyObject), Variables: map[string]json.RawMessage{"enable_thinking": json.RawMessage("false")},
 		},
 	}
 	if got, err := ParseChat([]byte(fullChat)); err != nil || !reflect.DeepEqual(got, want) {

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/schedule"
 	"github.com/weft/weft/internal/llm/tokenizer"
@@ -18,22 +18,22 @@ import (
 // message is a prompt by itself.
 type conversation struct {
 	model    *runner.Runner
-	images   []chat.Image // for the first message that is answered
-	template *chat.Template
+	images   []prompt.Image // for the first message that is answered
+	template *prompt.Template
 	context  int
 	canGrow  bool // the model was trained for a longer context
-	system   []chat.Message
-	turns    []chat.Message // questions and their answers, in pairs
-	asked    []chat.Message // the turns of the latest prompt, which count once it is answered
+	system   []prompt.Message
+	turns    []prompt.Message // questions and their answers, in pairs
+	asked    []prompt.Message // the turns of the latest prompt, which count once it is answered
 }
 
-func newConversation(l *session, s *cli.Run, images []chat.Image) (c *conversation, err error) {
+func newConversation(l *session, s *cli.Run, images []prompt.Image) (c *conversation, err error) {
 	if err := l.ReadTokenizer(); err != nil {
 		return nil, err
 	}
 	c = &conversation{model: l.Runner, images: images, context: l.Network.Limits.Context, canGrow: int64(l.Network.Limits.Context) < l.Model.Config.Context}
 	if !s.Raw {
-		if c.template = l.Template; l.NoTemplate != nil && !errors.Is(l.NoTemplate, chat.ErrNoTemplate) {
+		if c.template = l.Template; l.NoTemplate != nil && !errors.Is(l.NoTemplate, prompt.ErrNoTemplate) {
 			return nil, fmt.Errorf("%s: %w", l.Model.Path, l.NoTemplate)
 		}
 	}
@@ -44,7 +44,7 @@ func newConversation(l *session, s *cli.Run, images []chat.Image) (c *conversati
 		if c.template == nil {
 			return nil, errors.New("--system needs a chat template, and there is none or --raw is set: put the text in the prompt")
 		}
-		c.system = []chat.Message{{Role: chat.System, Content: s.System}}
+		c.system = []prompt.Message{{Role: prompt.System, Content: s.System}}
 	}
 	return c, nil
 }
@@ -56,7 +56,7 @@ func (c *conversation) ask(ctx context.Context, text string) (runner.Prompt, err
 		tokens := c.model.Tokenizer.Encode(text, tokenizer.Options{AddSpecial: true, ParseSpecial: true})
 		return runner.Prompt{Tokens: tokens, Continuation: true}, c.checkFit(tokens)
 	}
-	for turns := append(slices.Clone(c.turns), chat.Message{Role: chat.User, Content: text, Images: c.images}); ; turns = turns[2:] {
+	for turns := append(slices.Clone(c.turns), prompt.Message{Role: prompt.User, Content: text, Images: c.images}); ; turns = turns[2:] {
 		prompt, err := c.model.Encode(ctx, slices.Concat(c.system, turns))
 		if err != nil {
 			return prompt, err
@@ -92,7 +92,7 @@ func (c *conversation) advice() string {
 
 func (c *conversation) record(answer string) {
 	if c.template != nil {
-		c.turns = slices.Concat(c.asked, []chat.Message{{Role: chat.Assistant, Content: answer}})
+		c.turns = slices.Concat(c.asked, []prompt.Message{{Role: prompt.Assistant, Content: answer}})
 		c.images = nil
 	}
 }

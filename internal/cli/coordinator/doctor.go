@@ -8,8 +8,8 @@ import (
 	"os"
 
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/doctor"
-	"github.com/weft/weft/internal/local"
+	"github.com/weft/weft/internal/cli/doctor"
+	"github.com/weft/weft/internal/worker/local"
 	"github.com/weft/weft/rpc"
 )
 

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/gateway"
-	"github.com/weft/weft/internal/ggml"
+	"github.com/weft/weft/internal/ggml/gateway"
+	"github.com/weft/weft/internal/ggml/wire"
 )
 
 func gatewayCommand() *cobra.Command {
@@ -20,7 +20,7 @@ func gatewayCommand() *cobra.Command {
 }
 
 func serveGateway(ctx context.Context, s *cli.Gateway, _ []string) error {
-	version, err := ggml.ParseVersion(s.Protocol)
+	version, err := wire.ParseVersion(s.Protocol)
 	if err != nil {
 		return err
 	}

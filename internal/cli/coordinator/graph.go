@@ -12,7 +12,7 @@ import (
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/graph/graphfile"
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/npy"
+	"github.com/weft/weft/internal/format/npy"
 	"github.com/weft/weft/split"
 )
 

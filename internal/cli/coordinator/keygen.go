@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/userkey"
+	"github.com/weft/weft/internal/net/userkey"
 	"github.com/weft/weft/rpc"
 )
 

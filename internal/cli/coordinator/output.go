@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // output is one result of a graph.

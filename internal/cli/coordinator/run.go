@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/llm/chat"
 	"github.com/weft/weft/internal/llm/picture"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/sample"
 	"github.com/weft/weft/internal/llm/schedule"
@@ -92,7 +92,7 @@ func run(ctx context.Context, s *cli.Run, args []string) (err error) {
 }
 
 // start loads the model, and meanwhile makes the prompt, if there is one, and may refuse it.
-func (r *terminal) start(ctx context.Context, images []chat.Image, text string, asks bool) (first runner.Prompt, err error) {
+func (r *terminal) start(ctx context.Context, images []prompt.Image, text string, asks bool) (first runner.Prompt, err error) {
 	if err := r.checkImages(images); err != nil {
 		return first, err
 	}
@@ -117,20 +117,20 @@ func (r *terminal) start(ctx context.Context, images []chat.Image, text string, 
 	return first, err
 }
 
-func (r *terminal) checkImages(images []chat.Image) error {
+func (r *terminal) checkImages(images []prompt.Image) error {
 	if len(images) > 0 && r.NoImages != nil {
 		return fmt.Errorf("--image: %s cannot read images: %w", r.Model.Path, r.NoImages)
 	}
 	return nil
 }
 
-func readImages(paths []string) (images []chat.Image, err error) {
+func readImages(paths []string) (images []prompt.Image, err error) {
 	for _, path := range paths {
 		file, err := readImage(path)
 		if err != nil {
 			return nil, fmt.Errorf("--image %s: %w", path, err)
 		}
-		images = append(images, chat.Image{File: file})
+		images = append(images, prompt.Image{File: file})
 	}
 	return images, nil
 }

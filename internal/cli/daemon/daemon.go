@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/doctor"
-	"github.com/weft/weft/internal/monitor"
-	"github.com/weft/weft/internal/store"
+	"github.com/weft/weft/internal/cli/doctor"
 	"github.com/weft/weft/internal/worker"
+	"github.com/weft/weft/internal/worker/monitor"
+	"github.com/weft/weft/internal/worker/store"
 	"github.com/weft/weft/rpc"
 )
 

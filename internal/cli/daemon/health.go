@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/monitor"
+	"github.com/weft/weft/internal/worker/monitor"
 )
 
 func healthCommand() *cobra.Command {

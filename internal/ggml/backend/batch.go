@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/ggml"
+	"github.com/weft/weft/internal/ggml/wire"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 type batch struct {
 	*program
 	err     error
-	pending ggml.Graph
+	pending wire.Graph
 	ids     map[view]uint64 // of the tensors in pending
 	busy    bool            // the server may still be computing
 	effort  int64           // since the server last answered
@@ -46,20 +46,20 @@ func (b *batch) fail(err error) {
 	}
 }
 
-func (b *batch) talk(converse func(*ggml.Client) error) {
+func (b *batch) talk(converse func(*wire.Client) error) {
 	if b.err == nil {
 		b.err = b.device.talk(b.buffers, converse)
 	}
 }
 
 // emit adds a node that has no constants.
-func (b *batch) emit(function ggml.Op, out view, in ...view) {
+func (b *batch) emit(function wire.Op, out view, in ...view) {
 	b.emitWith(function, params{}, out, in...)
 }
 
-func (b *batch) emitWith(function ggml.Op, constants params, out view, in ...view) {
+func (b *batch) emitWith(function wire.Op, constants params, out view, in ...view) {
 	node := out.describe(0)
-	node.Params, node.Flags = constants, ggml.FlagCompute
+	node.Params, node.Flags = constants, wire.FlagCompute
 	b.device.version.SetFunction(&node, function) // every version has those of the rules
 	for i, operand := range in {
 		if b.ids[operand] == 0 {
@@ -73,7 +73,7 @@ func (b *batch) emitWith(function ggml.Op, constants params, out view, in ...vie
 	}
 }
 
-func (b *batch) add(v view, t ggml.Tensor) uint64 {
+func (b *batch) add(v view, t wire.Tensor) uint64 {
 	t.ID = uint64(len(b.pending.Tensors) + 1)
 	b.ids[v], b.pending.Tensors = t.ID, append(b.pending.Tensors, t)
 	return t.ID
@@ -86,7 +86,7 @@ func (b *batch) send() {
 	if len(b.pending.Nodes) == 0 {
 		return
 	}
-	b.talk(func(c *ggml.Client) (err error) {
+	b.talk(func(c *wire.Client) (err error) {
 		if last := &b.device.last; slices.Equal(last.Tensors, b.pending.Tensors) {
 			err = c.Recompute(serverDevice)
 		} else {
@@ -97,14 +97,14 @@ func (b *batch) send() {
 		}
 		return c.Flush()
 	})
-	b.pending, b.busy = ggml.Graph{Device: serverDevice}, true
+	b.pending, b.busy = wire.Graph{Device: serverDevice}, true
 	clear(b.ids)
 }
 
 // wait returns once the server has computed every node so far.
 func (b *batch) wait() {
 	if b.send(); b.busy {
-		b.talk(func(c *ggml.Client) error {
+		b.talk(func(c *wire.Client) error {
 			_, err := c.Devices() // any request with a reply will do
 			return err
 		})
@@ -124,7 +124,7 @@ func (b *batch) upload(t *table) view {
 		}
 		at = b.tables.plus(b.tablesUsed)
 		b.uploaded[t], b.tablesUsed = at, b.tablesUsed+size
-		b.talk(func(c *ggml.Client) error { return at.write(c, t.Bytes) })
+		b.talk(func(c *wire.Client) error { return at.write(c, t.Bytes) })
 	}
 	return packedAt(at, t.Type, t.Shape...)
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/weft/weft/devices"
-	"github.com/weft/weft/internal/ggml"
+	"github.com/weft/weft/internal/ggml/wire"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 	// padding follows each buffer, since ggml's GPU kernels read past a quantised row.
 	padding = 1 << 10
 	// byteType is ggml's I8.
-	byteType ggml.Type = 24
+	byteType wire.Type = 24
 )
 
 // place is an address in one of the server's buffers.
@@ -25,15 +25,15 @@ type place struct{ buffer, address uint64 }
 
 func (p place) plus(offset int64) place { return place{p.buffer, p.address + uint64(offset)} }
 
-func (p place) bytes(size int) ggml.Tensor {
-	t := ggml.Dense(byteType, int64(size))
+func (p place) bytes(size int) wire.Tensor {
+	t := wire.Dense(byteType, int64(size))
 	t.ID, t.Buffer, t.Address = 1, p.buffer, p.address
 	return t
 }
 
-func (p place) write(c *ggml.Client, data []byte) error {
+func (p place) write(c *wire.Client, data []byte) error {
 	for chunk := range slices.Chunk(data, chunkBytes) {
-		if err := c.Set(ggml.Set{Tensor: p.bytes(len(chunk))}, chunk); err != nil {
+		if err := c.Set(wire.Set{Tensor: p.bytes(len(chunk))}, chunk); err != nil {
 			return err
 		}
 		p = p.plus(chunkBytes)
@@ -41,7 +41,7 @@ func (p place) write(c *ggml.Client, data []byte) error {
 	return nil
 }
 
-func (p place) read(c *ggml.Client, data []byte) error {
+func (p place) read(c *wire.Client, data []byte) error {
 	for chunk := range slices.Chunk(data, chunkBytes) {
 		if err := c.Get(p.bytes(len(chunk)), 0, chunk); err != nil {
 			return err
@@ -72,11 +72,11 @@ func (d *Device) alloc(size int64) (*buffer, error) {
 		return nil, fmt.Errorf("a buffer cannot have %d bytes", size)
 	}
 	b := &buffer{device: d, size: size}
-	err := d.talk(nil, func(c *ggml.Client) error {
+	err := d.talk(nil, func(c *wire.Client) error {
 		if size > d.largest-padding {
 			return nil
 		}
-		got, err := c.Alloc(ggml.Alloc{Device: serverDevice, Size: uint64(size + padding)})
+		got, err := c.Alloc(wire.Alloc{Device: serverDevice, Size: uint64(size + padding)})
 		if err != nil || got.Buffer == 0 {
 			return err
 		}
@@ -84,7 +84,7 @@ func (d *Device) alloc(size int64) (*buffer, error) {
 		if b.start.address, err = c.Base(got.Buffer); err != nil {
 			return err
 		}
-		return c.Clear(ggml.Clear{Buffer: got.Buffer})
+		return c.Clear(wire.Clear{Buffer: got.Buffer})
 	})
 	if err != nil {
 		return nil, err
@@ -104,11 +104,11 @@ func (b *buffer) WriteAt(p []byte, offset int64) (int, error) {
 	return b.access(p, offset, place.write)
 }
 
-func (b *buffer) access(p []byte, offset int64, move func(place, *ggml.Client, []byte) error) (int, error) {
+func (b *buffer) access(p []byte, offset int64, move func(place, *wire.Client, []byte) error) (int, error) {
 	if offset < 0 || offset > b.size-int64(len(p)) {
 		return 0, fmt.Errorf("%d bytes at offset %d leave a buffer of %d", len(p), offset, b.size)
 	}
-	if err := b.device.talk([]*buffer{b}, func(c *ggml.Client) error { return move(b.start.plus(offset), c, p) }); err != nil {
+	if err := b.device.talk([]*buffer{b}, func(c *wire.Client) error { return move(b.start.plus(offset), c, p) }); err != nil {
 		return 0, err
 	}
 	return len(p), nil
@@ -117,8 +117,8 @@ func (b *buffer) access(p []byte, offset int64, move func(place, *ggml.Client, [
 func (b *buffer) Free() {
 	d := b.device
 	// If this fails, the buffer is gone already.
-	_ = d.talk([]*buffer{b}, func(c *ggml.Client) error {
-		b.freed, d.last = true, ggml.Graph{}
+	_ = d.talk([]*buffer{b}, func(c *wire.Client) error {
+		b.freed, d.last = true, wire.Graph{}
 		d.held.Add(-b.size)
 		return c.Free(b.start.buffer)
 	})

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/devices"
-	"github.com/weft/weft/internal/ggml"
+	"github.com/weft/weft/internal/ggml/wire"
 )
 
 const (
@@ -31,16 +31,16 @@ const (
 type Device struct {
 	name      string
 	conn      *patientConn
-	version   *ggml.Version
-	memory    ggml.Memory // when it was opened
+	version   *wire.Version
+	memory    wire.Memory // when it was opened
 	alignment int64
 	largest   int64 // buffer
 	held      atomic.Int64
 
 	mu     sync.Mutex // guards the conversation, and each buffer's freed
-	client *ggml.Client
+	client *wire.Client
 	ended  error      // why the server is of no more use
-	last   ggml.Graph // what the server would repeat
+	last   wire.Graph // what the server would repeat
 }
 
 // ParseAddress reads a server's HOST:PORT, and refuses any but this machine's.
@@ -77,7 +77,7 @@ func Open(address netip.AddrPort, patience time.Duration) (*Device, error) {
 }
 
 func (d *Device) greet() (err error) {
-	if d.client, err = ggml.Greet(d.conn); err != nil {
+	if d.client, err = wire.Greet(d.conn); err != nil {
 		return err
 	}
 	d.version = d.client.Version
@@ -119,7 +119,7 @@ func (d *Device) Close() error {
 
 // talk has a turn with the server, about buffers that must not have been freed.
 // Any failure of the conversation loses the device.
-func (d *Device) talk(about []*buffer, converse func(*ggml.Client) error) error {
+func (d *Device) talk(about []*buffer, converse func(*wire.Client) error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.ended != nil {

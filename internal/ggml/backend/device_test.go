@@ -13,9 +13,9 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/ggml"
+	"github.com/weft/weft/internal/format/quant"
 	"github.com/weft/weft/internal/ggml/backend"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/ggml/wire"
 )
 
 // What ggml computes from the lowered nodes is checked in package conformance.
@@ -66,7 +66,7 @@ func at(positions ...int32) map[string]graph.Data {
 }
 
 func TestAPageTableBecomesSlotsAndAMask(t *testing.T) {
-	for _, v := range ggml.Versions() {
+	for _, v := range wire.Versions() {
 		s := newServer(t, v)
 		_, err := load(t, s.open(t, time.Minute), layers()).Run(t.Context(), at(63, 64))
 		must(t, err)
@@ -88,19 +88,19 @@ func TestAPageTableBecomesSlotsAndAMask(t *testing.T) {
 }
 
 func TestDecodingSendsItsGraphOnce(t *testing.T) {
-	s := newServer(t, ggml.V4)
+	s := newServer(t, wire.V4)
 	model := load(t, s.open(t, time.Minute), layers())
 	for position := range int32(5) {
 		_, err := model.Run(t.Context(), at(position))
 		must(t, err)
 	}
-	if sent, repeated := s.count(ggml.CmdCompute), s.count(ggml.CmdRecompute); sent != 1 || repeated != 4 {
+	if sent, repeated := s.count(wire.CmdCompute), s.count(wire.CmdRecompute); sent != 1 || repeated != 4 {
 		t.Errorf("%d graphs were sent and %d repeated, want 1 and 4", sent, repeated)
 	}
 }
 
 func TestABadIndexNeverReachesTheServer(t *testing.T) {
-	s := newServer(t, ggml.V4)
+	s := newServer(t, wire.V4)
 	model := load(t, s.open(t, time.Minute), layers())
 	for name, bad := range map[string]graph.Data{
 		"tokens": graph.Ints([]int32{50}), "positions": graph.Ints([]int32{128}),
@@ -114,7 +114,7 @@ func TestABadIndexNeverReachesTheServer(t *testing.T) {
 	}
 	_, err := model.Run(t.Context(), at(0))
 	must(t, err)
-	if sent := s.count(ggml.CmdCompute); sent != 1 {
+	if sent := s.count(wire.CmdCompute); sent != 1 {
 		t.Errorf("%d graphs were sent, want only the good run's", sent)
 	}
 }
@@ -134,7 +134,7 @@ func TestTheHeadChoosesAsOnTheCPU(t *testing.T) {
 	inputs := map[string]graph.Data{"logits": graph.Floats([]float32{9, 1, 3, 3, 7, 2, 9, -1, -2, 0, -1, 8}, 6, 2)}
 	want, err := load(t, plain, b).Run(t.Context(), inputs)
 	must(t, err)
-	got, err := load(t, newServer(t, ggml.V4).open(t, time.Minute), b).Run(t.Context(), inputs)
+	got, err := load(t, newServer(t, wire.V4).open(t, time.Minute), b).Run(t.Context(), inputs)
 	must(t, err)
 	near := func(x, y float32) bool { return math.Abs(float64(x-y)) < 1e-5 }
 	for i := range want {
@@ -145,7 +145,7 @@ func TestTheHeadChoosesAsOnTheCPU(t *testing.T) {
 }
 
 func TestADeadServerIsALostDevice(t *testing.T) {
-	s := newServer(t, ggml.V4)
+	s := newServer(t, wire.V4)
 	d := s.open(t, time.Minute)
 	model := load(t, d, layers())
 	s.dead.Store(true)
@@ -156,7 +156,7 @@ func TestADeadServerIsALostDevice(t *testing.T) {
 }
 
 func TestASilentServerIsALostDeviceAndServesAgainLater(t *testing.T) {
-	s := newServer(t, ggml.V4)
+	s := newServer(t, wire.V4)
 	d := s.open(t, 2*time.Second)
 	s.silent.Store(true)
 	if _, err := d.Alloc(1); !errors.Is(err, devices.ErrLost) {
@@ -168,7 +168,7 @@ func TestASilentServerIsALostDeviceAndServesAgainLater(t *testing.T) {
 }
 
 func TestABusyServerIsExplained(t *testing.T) {
-	s := newServer(t, ggml.V4)
+	s := newServer(t, wire.V4)
 	s.open(t, time.Minute)
 	if _, err := backend.Open(s.address, 50*time.Millisecond); err == nil || !strings.Contains(err.Error(), "one client at a time") {
 		t.Errorf("opening gave %v", err)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/ggml"
+	"github.com/weft/weft/internal/ggml/wire"
 )
 
 // program has one work buffer: the graph's arena, then scratch for the node that
@@ -76,7 +76,7 @@ func (p *program) placeResidents(placed map[string]devices.Placement) error {
 }
 
 func (p *program) alive() error {
-	return p.device.talk(p.buffers, func(*ggml.Client) error { return nil })
+	return p.device.talk(p.buffers, func(*wire.Client) error { return nil })
 }
 
 // room is the bytes of scratch and of tables that suffice for any run of g.

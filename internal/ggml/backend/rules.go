@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/ggml"
+	"github.com/weft/weft/internal/ggml/wire"
 )
 
 // lowering emits the nodes of ggml's that compute n.
@@ -89,12 +89,12 @@ func advertised() map[graph.Op][]graph.Type {
 	return ops
 }
 
-func direct(function ggml.Op) lowering {
+func direct(function wire.Op) lowering {
 	return func(r *run, _ *graph.Node, out view, in []view) { r.emit(function, out, in...) }
 }
 
 // pairwise repeats the first operand itself, since ggml repeats only the second.
-func pairwise(function ggml.Op) lowering {
+func pairwise(function wire.Op) lowering {
 	return func(r *run, _ *graph.Node, out view, in []view) {
 		if in[0].shape != out.shape {
 			r.emit("REPEAT", out, in[0])
@@ -104,11 +104,11 @@ func pairwise(function ggml.Op) lowering {
 	}
 }
 
-func norm(function ggml.Op) lowering {
+func norm(function wire.Op) lowering {
 	return func(r *run, n *graph.Node, out view, in []view) {
 		r.emitWith(function, params{float(n.Attrs().Epsilon)}, out, in[0])
 		for i, affine := range in[1:] {
-			r.emit([]ggml.Op{"MUL", "ADD"}[i], out, out, affine)
+			r.emit([]wire.Op{"MUL", "ADD"}[i], out, out, affine)
 		}
 	}
 }

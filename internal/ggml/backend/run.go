@@ -7,7 +7,7 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/ggml"
+	"github.com/weft/weft/internal/ggml/wire"
 )
 
 // run is one walk through a program's nodes.
@@ -105,7 +105,7 @@ func (r *run) write(n *graph.Node, data []byte) {
 		data = strided
 	}
 	r.send() // the pending nodes may still need what the arena held there
-	r.talk(func(c *ggml.Client) error { return v.write(c, data) })
+	r.talk(func(c *wire.Client) error { return v.write(c, data) })
 }
 
 // fetch is n's packed value. After an error it has the right size and no meaning.
@@ -118,7 +118,7 @@ func (r *run) fetch(n *graph.Node) []byte {
 		r.send()
 	}
 	data := make([]byte, v.span())
-	r.talk(func(c *ggml.Client) error { return v.read(c, data) })
+	r.talk(func(c *wire.Client) error { return v.read(c, data) })
 	if r.busy = false; len(r.pending.Nodes) == 0 {
 		r.effort = 0
 	}

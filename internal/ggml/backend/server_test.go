@@ -12,28 +12,28 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft/weft/internal/ggml"
 	"github.com/weft/weft/internal/ggml/backend"
+	"github.com/weft/weft/internal/ggml/wire"
 )
 
 // server stands in for an rpc-server. It holds memory and computes nothing. Like
 // the real one it has one client at a time, and ends at a tensor outside its buffer.
 type server struct {
-	version      *ggml.Version
+	version      *wire.Version
 	address      netip.AddrPort
 	dead, silent atomic.Bool
 
 	mu       sync.Mutex
 	buffers  [][]byte // by handle less 1; each starts at address 0
-	graph    *ggml.Graph
-	commands map[ggml.Command]int
+	graph    *wire.Graph
+	commands map[wire.Command]int
 }
 
-func newServer(t *testing.T, v *ggml.Version) *server {
+func newServer(t *testing.T, v *wire.Version) *server {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	s := &server{version: v, address: netip.MustParseAddrPort(listener.Addr().String()), commands: map[ggml.Command]int{}}
+	s := &server{version: v, address: netip.MustParseAddrPort(listener.Addr().String()), commands: map[wire.Command]int{}}
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
@@ -58,9 +58,9 @@ func (s *server) open(t *testing.T, patience time.Duration) *backend.Device {
 var errAbort = errors.New("a real server would abort")
 
 func (s *server) serve(conn net.Conn) error {
-	c, err := ggml.Accept(conn, s.version)
+	c, err := wire.Accept(conn, s.version)
 	for err == nil {
-		var command ggml.Command
+		var command wire.Command
 		if command, err = c.Next(); err != nil || s.dead.Load() {
 			break
 		}
@@ -73,42 +73,42 @@ func (s *server) serve(conn net.Conn) error {
 	return err
 }
 
-func (s *server) answer(c *ggml.ServerConn, command ggml.Command) error {
+func (s *server) answer(c *wire.ServerConn, command wire.Command) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.commands[command]++
 	switch command {
-	case ggml.CmdAlloc:
-		r, _ := ggml.Receive[ggml.Alloc](c)
+	case wire.CmdAlloc:
+		r, _ := wire.Receive[wire.Alloc](c)
 		s.buffers = append(s.buffers, make([]byte, r.Size))
-		return ggml.Reply(c, ggml.Allocated{Buffer: uint64(len(s.buffers)), Size: r.Size})
-	case ggml.CmdSet:
-		r, _ := ggml.Receive[ggml.Set](c)
+		return wire.Reply(c, wire.Allocated{Buffer: uint64(len(s.buffers)), Size: r.Size})
+	case wire.CmdSet:
+		r, _ := wire.Receive[wire.Set](c)
 		data, err := c.Bytes(c.Left())
 		copy(s.memory(r.Tensor), data)
 		return err
-	case ggml.CmdGet:
-		r, _ := ggml.Receive[ggml.Get](c)
-		return ggml.Reply(c, s.memory(r.Tensor))
+	case wire.CmdGet:
+		r, _ := wire.Receive[wire.Get](c)
+		return wire.Reply(c, s.memory(r.Tensor))
 	}
 	body, err := c.Bytes(c.Left())
 	switch command {
-	case ggml.CmdCompute:
+	case wire.CmdCompute:
 		return s.check(body)
-	case ggml.CmdRecompute:
+	case wire.CmdRecompute:
 		return err
-	case ggml.CmdMemory:
-		return ggml.Reply(c, ggml.Memory{Free: 1 << 24, Total: 1 << 24})
-	case ggml.CmdAlignment, ggml.CmdMaxSize, ggml.CmdBase:
-		return ggml.Reply(c, map[ggml.Command]uint64{ggml.CmdAlignment: 256, ggml.CmdMaxSize: 1 << 24}[command])
-	case ggml.CmdDeviceCount:
-		return ggml.Reply(c, uint32(1))
+	case wire.CmdMemory:
+		return wire.Reply(c, wire.Memory{Free: 1 << 24, Total: 1 << 24})
+	case wire.CmdAlignment, wire.CmdMaxSize, wire.CmdBase:
+		return wire.Reply(c, map[wire.Command]uint64{wire.CmdAlignment: 256, wire.CmdMaxSize: 1 << 24}[command])
+	case wire.CmdDeviceCount:
+		return wire.Reply(c, uint32(1))
 	}
-	return ggml.Reply(c, struct{}{})
+	return wire.Reply(c, struct{}{})
 }
 
 func (s *server) check(body []byte) (err error) {
-	if s.graph, err = ggml.DecodeGraph(body); err != nil {
+	if s.graph, err = wire.DecodeGraph(body); err != nil {
 		return errors.Join(errAbort, err)
 	}
 	for _, t := range s.graph.Tensors {
@@ -119,19 +119,19 @@ func (s *server) check(body []byte) (err error) {
 	return nil
 }
 
-func (s *server) memory(t ggml.Tensor) []byte {
+func (s *server) memory(t wire.Tensor) []byte {
 	span, _ := t.Span()
 	return s.buffers[t.Buffer-1][t.Address:][:span]
 }
 
-func (s *server) count(command ggml.Command) int {
+func (s *server) count(command wire.Command) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.commands[command]
 }
 
 // lastOperand is the bytes of an operand of the latest node with a function.
-func (s *server) lastOperand(function ggml.Op, operand int) []byte {
+func (s *server) lastOperand(function wire.Op, operand int) []byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range slices.Backward(s.graph.Tensors) {

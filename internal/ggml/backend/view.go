@@ -2,7 +2,7 @@ package backend
 
 import (
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/ggml"
+	"github.com/weft/weft/internal/ggml/wire"
 )
 
 // view is a tensor in the server's memory.
@@ -59,8 +59,8 @@ func (v view) rowOffset(row int64) int64 {
 // span reaches to the end of the last row, which must have no gaps.
 func (v view) span() int64 { return v.rowOffset(v.shape.Rows()-1) + v.typ.RowBytes(v.shape[0]) }
 
-func (v view) describe(id uint64) ggml.Tensor {
-	t := ggml.Tensor{ID: id, Type: ggml.Type(v.typ), Buffer: v.buffer, Address: v.address}
+func (v view) describe(id uint64) wire.Tensor {
+	t := wire.Tensor{ID: id, Type: wire.Type(v.typ), Buffer: v.buffer, Address: v.address}
 	for axis := range v.shape {
 		t.Shape[axis], t.Strides[axis] = uint32(v.shape[axis]), uint32(v.strides[axis])
 	}

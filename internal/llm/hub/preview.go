@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/safetensors"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/safetensors"
 )
 
 const (

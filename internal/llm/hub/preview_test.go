@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 )
 
 func preview(t *testing.T, inspect func(path string) error) error {

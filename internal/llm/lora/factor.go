@@ -5,8 +5,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/weft/weft/internal/format/quant"
 	"github.com/weft/weft/internal/llm/modelfile"
-	"github.com/weft/weft/internal/quant"
 )
 
 // factor is a stack of small matrices in memory.

@@ -13,11 +13,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/gguf/tensorfile"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/safetensors"
+	"github.com/weft/weft/internal/format/tensorfile"
 	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/models"
-	"github.com/weft/weft/internal/safetensors"
 )
 
 const mergeElsewhere = "merge the adapter with PEFT, and run the merged model"

@@ -17,14 +17,14 @@ import (
 	"testing/iotest"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/quant"
 	"github.com/weft/weft/internal/llm/lora"
 	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
-	"github.com/weft/weft/internal/quant"
-	"github.com/weft/weft/internal/store"
+	"github.com/weft/weft/internal/worker/store"
 )
 
 const rank, alpha = 5, 10

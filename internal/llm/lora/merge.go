@@ -6,8 +6,8 @@ import (
 	"io"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/format/quant"
 	"github.com/weft/weft/internal/llm/modelfile"
-	"github.com/weft/weft/internal/quant"
 )
 
 // tileValues bounds how much of a matrix is merged at once.

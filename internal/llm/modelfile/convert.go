@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // tileValues bounds how much of a tensor is converted at once.

@@ -17,10 +17,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/gguf/tensorfile"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/safetensors"
+	"github.com/weft/weft/internal/format/tensorfile"
 	"github.com/weft/weft/internal/llm/tokenizer"
-	"github.com/weft/weft/internal/safetensors"
 )
 
 const getAgain = "download or convert the model again"

@@ -10,8 +10,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/weft/weft/internal/gguf/tensorfile"
-	"github.com/weft/weft/internal/safetensors"
+	"github.com/weft/weft/internal/format/safetensors"
+	"github.com/weft/weft/internal/format/tensorfile"
 )
 
 // module is an entry of the modules.json of sentence-transformers.

@@ -6,7 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 )
 
 // Sampling is what a model's publisher suggests. A nil field has no suggestion.

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/gguf/tensorfile"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/tensorfile"
 )
 
 // Settings is a model's hyperparameters as its file names them. Both formats are

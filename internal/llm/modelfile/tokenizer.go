@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 

@@ -10,11 +10,11 @@ import (
 	"testing"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/quant"
 	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/synth"
-	"github.com/weft/weft/internal/quant"
 )
 
 func TestAnEarlyDeepSeekGGUFGetsItsAbsorbedMatricesFromAQuantisedOne(t *testing.T) {

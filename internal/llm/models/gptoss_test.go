@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 	"github.com/weft/weft/internal/llm/synth"
 )
 

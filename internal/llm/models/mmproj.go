@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 	"github.com/weft/weft/internal/llm/mmproj"
 	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/nn"

@@ -6,11 +6,11 @@ import (
 	"math"
 	"slices"
 
+	"github.com/weft/weft/internal/format/quant"
 	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
-	"github.com/weft/weft/internal/quant"
 )
 
 // plain is what the reference must be told of a model. It reads no settings from the file.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/nn"
 )

@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"sync"
 
-	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/reply"
 	"github.com/weft/weft/internal/llm/sample"
 	"github.com/weft/weft/internal/llm/schedule"
@@ -33,7 +33,7 @@ type Request struct {
 type Prompt struct {
 	Tokens []int32
 	// Chat, if set, holds the answer to its grammar, and tells its reasoning and calls from its text.
-	Chat *chat.Prompt
+	Chat *prompt.Prompt
 	// Continuation marks an answer that carries on from the prompt's text, and so keeps a
 	// leading space that the start of an answer would drop.
 	Continuation bool

@@ -10,14 +10,14 @@ import (
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/cache"
-	"github.com/weft/weft/internal/llm/chat"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/picture"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/schedule"
 )
 
-// Prepare turns a chat into a prompt. A fault in the chat is a *chat.RequestError.
-func (r *Runner) Prepare(ctx context.Context, request chat.Request) (Prompt, error) {
+// Prepare turns a chat into a prompt. A fault in the chat is a *prompt.RequestError.
+func (r *Runner) Prepare(ctx context.Context, request prompt.Request) (Prompt, error) {
 	images, err := r.openImages(&request)
 	if err != nil {
 		return Prompt{}, err
@@ -31,9 +31,9 @@ func (r *Runner) Prepare(ctx context.Context, request chat.Request) (Prompt, err
 	return p, err
 }
 
-// Encode is Prepare for a chat at a terminal, whose answer is plain text; see [chat.Template.EncodeRequest].
-func (r *Runner) Encode(ctx context.Context, messages []chat.Message) (Prompt, error) {
-	request := chat.Request{Messages: messages}
+// Encode is Prepare for a chat at a terminal, whose answer is plain text; see [prompt.Template.EncodeRequest].
+func (r *Runner) Encode(ctx context.Context, messages []prompt.Message) (Prompt, error) {
+	request := prompt.Request{Messages: messages}
 	images, err := r.openImages(&request)
 	if err != nil {
 		return Prompt{}, err
@@ -60,12 +60,12 @@ func (m *promptImage) tileHash(tile int) cache.Hash {
 }
 
 func refuseImages(format string, args ...any) error {
-	return &chat.RequestError{Field: "messages", Err: fmt.Errorf(format, args...)}
+	return &prompt.RequestError{Field: "messages", Err: fmt.Errorf(format, args...)}
 }
 
 // openImages reads the headers of a request's images, and sets its format for them.
-func (r *Runner) openImages(request *chat.Request) (images []*promptImage, err error) {
-	var files []chat.Image
+func (r *Runner) openImages(request *prompt.Request) (images []*promptImage, err error) {
+	var files []prompt.Image
 	for _, m := range request.Messages {
 		files = append(files, m.Images...)
 	}
@@ -74,8 +74,8 @@ func (r *Runner) openImages(request *chat.Request) (images []*promptImage, err e
 		return nil, nil
 	case r.NoImages != nil:
 		return nil, refuseImages("the model cannot read images: %w", r.NoImages)
-	case len(files) > chat.MaxImages:
-		return nil, refuseImages("the chat has %d images, and the limit is %d: leave some out", len(files), chat.MaxImages)
+	case len(files) > prompt.MaxImages:
+		return nil, refuseImages("the chat has %d images, and the limit is %d: leave some out", len(files), prompt.MaxImages)
 	}
 	request.Images.Marker = r.encoder.Marker
 	if id, ok := r.Tokenizer.Lookup(r.encoder.Token); ok && int(id) < r.Network.Vocab {
@@ -88,20 +88,20 @@ func (r *Runner) openImages(request *chat.Request) (images []*promptImage, err e
 			return nil, refuseImages("image %d: %w", m.number, err)
 		}
 		m.layout = r.encoder.Layout(m.file.Size)
-		var pieces []chat.ImagePiece
+		var pieces []prompt.ImagePiece
 		for _, tile := range m.layout.Tiles {
-			pieces, rows = append(pieces, chat.ImagePiece{Text: tile.Before, Rows: tile.Grid.X * tile.Grid.Y}), rows+tile.Grid.X*tile.Grid.Y
+			pieces, rows = append(pieces, prompt.ImagePiece{Text: tile.Before, Rows: tile.Grid.X * tile.Grid.Y}), rows+tile.Grid.X*tile.Grid.Y
 		}
-		images, request.Images.Layouts = append(images, m), append(request.Images.Layouts, append(pieces, chat.ImagePiece{Text: m.layout.After}))
+		images, request.Images.Layouts = append(images, m), append(request.Images.Layouts, append(pieces, prompt.ImagePiece{Text: m.layout.After}))
 	}
 	if request.Context > 0 && rows >= request.Context {
-		return nil, refuseImages("%w of %d tokens, since its images take %d: send fewer", chat.ErrTooLong, request.Context, rows)
+		return nil, refuseImages("%w of %d tokens, since its images take %d: send fewer", prompt.ErrTooLong, request.Context, rows)
 	}
 	return images, nil
 }
 
 // withImages decodes each image that is new, so that a damaged file is refused before an answer begins.
-func (r *Runner) withImages(ctx context.Context, prepared *chat.Prompt, images []*promptImage) (Prompt, error) {
+func (r *Runner) withImages(ctx context.Context, prepared *prompt.Prompt, images []*promptImage) (Prompt, error) {
 	p := Prompt{Tokens: prepared.Tokens}
 	for _, m := range images {
 		if _, known := r.encoder.readable.get(m.hash); !known {

@@ -14,10 +14,10 @@ import (
 	"testing"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/llm/chat"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/picture"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/schedule"
 	"github.com/weft/weft/internal/llm/synth"
 )
@@ -45,12 +45,12 @@ func seeing(t *testing.T, path string, limits nn.Limits) *Runner {
 	return r
 }
 
-func about(question string, files ...[]byte) chat.Request {
-	m := chat.Message{Role: chat.User, Content: question}
+func about(question string, files ...[]byte) prompt.Request {
+	m := prompt.Message{Role: prompt.User, Content: question}
 	for _, file := range files {
-		m.Images = append(m.Images, chat.Image{At: len(question), File: file})
+		m.Images = append(m.Images, prompt.Image{At: len(question), File: file})
 	}
-	return chat.Request{Messages: []chat.Message{m}}
+	return prompt.Request{Messages: []prompt.Message{m}}
 }
 
 type counted struct {
@@ -100,11 +100,11 @@ func TestAnImageOfAnyShapeStaysWithinItsTokens(t *testing.T) {
 	}
 }
 
-func wantRefusal(t *testing.T, r *Runner, request chat.Request, want string) {
+func wantRefusal(t *testing.T, r *Runner, request prompt.Request, want string) {
 	t.Helper()
 	check(t, r.ReadTokenizer())
 	_, err := r.Prepare(t.Context(), request)
-	if _, refused := errors.AsType[*chat.RequestError](err); !refused || !strings.Contains(err.Error(), want) {
+	if _, refused := errors.AsType[*prompt.RequestError](err); !refused || !strings.Contains(err.Error(), want) {
 		t.Errorf("got %v, want %q", err, want)
 	}
 }
@@ -114,7 +114,7 @@ func TestBadImagesAreRefusedBeforeAnAnswerBegins(t *testing.T) {
 	crowded := about("a", slices.Repeat([][]byte{good}, 8)...)
 	crowded.Context = 512
 	wantRefusal(t, r, about("a", good, good[:len(good)/2]), "image 2: the png file cannot be read")
-	wantRefusal(t, r, about("a", slices.Repeat([][]byte{good}, chat.MaxImages+1)...), "the limit is 256")
+	wantRefusal(t, r, about("a", slices.Repeat([][]byte{good}, prompt.MaxImages+1)...), "the limit is 256")
 	wantRefusal(t, r, crowded, "its images take 512")
 }
 

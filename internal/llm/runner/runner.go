@@ -17,9 +17,9 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/llm/chat"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/sample"
 	"github.com/weft/weft/internal/llm/schedule"
 	"github.com/weft/weft/internal/llm/tokenizer"
@@ -52,7 +52,7 @@ type Runner struct {
 	Network *nn.Network
 	// These are set by ReadTokenizer. Template is nil if the model cannot chat, and NoTemplate then says why.
 	Tokenizer  *tokenizer.Tokenizer
-	Template   *chat.Template
+	Template   *prompt.Template
 	NoTemplate error
 	// ReadTokenizer does its work once. Load calls it, and a caller that needs the
 	// tokenizer sooner may too.
@@ -102,7 +102,7 @@ func New(m *models.Model, opts Options) (r *Runner, err error) {
 
 func (r *Runner) readTokenizer() (err error) {
 	if r.Tokenizer, err = r.Model.Tokenizer(); err == nil {
-		r.Template, r.NoTemplate = chat.New(r.Tokenizer)
+		r.Template, r.NoTemplate = prompt.New(r.Tokenizer)
 	}
 	return err
 }

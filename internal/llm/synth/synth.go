@@ -12,7 +12,7 @@ import (
 	"os"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 	"github.com/weft/weft/internal/llm/models"
 )
 

@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/llm/chat"
+	"github.com/weft/weft/internal/format/gguf"
 	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
@@ -46,12 +46,12 @@ func TestATinyModelTokenizesAndChats(t *testing.T) {
 	if ids := tok.Encode(text, tokenizer.Options{}); tok.Decode(ids) != text || len(ids) >= len(text) {
 		t.Errorf("%d bytes became %d tokens, which read %q", len(text), len(ids), tok.Decode(ids))
 	}
-	template, err := chat.New(tok)
+	template, err := prompt.New(tok)
 	if err != nil {
 		t.Fatal(err)
 	}
 	const want = "<|begin_of_text|><|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n"
-	if got, err := template.RenderRequest(t.Context(), chat.Request{Messages: []chat.Message{{Role: chat.User, Content: "hi"}}}); got != want {
+	if got, err := template.RenderRequest(t.Context(), prompt.Request{Messages: []prompt.Message{{Role: prompt.User, Content: "hi"}}}); got != want {
 		t.Errorf("got %q (%v), want %q", got, err, want)
 	}
 }
@@ -132,16 +132,16 @@ func TestTheToolTemplateShowsToolsAndCalls(t *testing.T) {
 	spec := Tiny("llama")
 	spec.Template = ToolTemplate
 	tok := tokenizerOf(t, spec)
-	template, err := chat.New(tok)
+	template, err := prompt.New(tok)
 	if err != nil {
 		t.Fatal(err)
 	}
-	prompt, err := template.Prepare(t.Context(), chat.Request{
-		Tools: []chat.Tool{{Name: "clock", Description: "tells the time", Parameters: []byte(`{"type":"object"}`)}},
-		Messages: []chat.Message{
-			{Role: chat.User, Content: "when?"},
-			{Role: chat.Assistant, ToolCalls: []chat.ToolCall{{ID: "a", Name: "clock", Arguments: `{"zone":1}`}}},
-			{Role: chat.ToolResult, ToolCallID: "a", Content: "noon"},
+	prompt, err := template.Prepare(t.Context(), prompt.Request{
+		Tools: []prompt.Tool{{Name: "clock", Description: "tells the time", Parameters: []byte(`{"type":"object"}`)}},
+		Messages: []prompt.Message{
+			{Role: prompt.User, Content: "when?"},
+			{Role: prompt.Assistant, ToolCalls: []prompt.ToolCall{{ID: "a", Name: "clock", Arguments: `{"zone":1}`}}},
+			{Role: prompt.ToolResult, ToolCallID: "a", Content: "noon"},
 		},
 	})
 	if err != nil {

@@ -6,8 +6,8 @@ import (
 	"math/rand/v2"
 
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/gguf"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/gguf"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 type fill func(w io.Writer, t gguf.Tensor, rng *rand.Rand) error

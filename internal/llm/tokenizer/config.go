@@ -11,7 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/weft/weft/internal/gguf/tensorfile"
+	"github.com/weft/weft/internal/format/tensorfile"
 )
 
 // folderConfig gathers what a folder's smaller files say about tokens. It has no

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/weft/weft/internal/gguf/tensorfile"
+	"github.com/weft/weft/internal/format/tensorfile"
 )
 
 // maxFileBytes is several times the largest tokenizer.json in use.

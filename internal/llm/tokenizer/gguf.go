@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 )
 
 // FromGGUF returns the tokenizer in a GGUF file's metadata.

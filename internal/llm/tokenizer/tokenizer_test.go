@@ -9,7 +9,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/weft/weft/internal/gguf"
+	"github.com/weft/weft/internal/format/gguf"
 )
 
 // byteLevelVocab has every byte, the results of merges, and three added tokens.

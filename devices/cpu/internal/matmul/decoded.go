@@ -6,7 +6,7 @@ import (
 	"github.com/weft/weft/devices/cpu/internal/tier"
 	"github.com/weft/weft/devices/cpu/internal/vector"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // The forms in which decoders hand integers to the shared kernels. They have rows

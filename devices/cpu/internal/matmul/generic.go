@@ -1,7 +1,7 @@
 package matmul
 
 import (
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // generic is the plain Go twin of every assembly kernel.

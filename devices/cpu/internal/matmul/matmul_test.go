@@ -10,7 +10,7 @@ import (
 
 	"github.com/weft/weft/devices/cpu/internal/tier"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // problem is a product to compute on one tier.

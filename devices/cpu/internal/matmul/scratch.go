@@ -3,7 +3,7 @@ package matmul
 import (
 	"unsafe"
 
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 const (

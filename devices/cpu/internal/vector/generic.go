@@ -3,7 +3,7 @@ package vector
 import (
 	"math"
 
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 var generic = Kernels{

@@ -3,7 +3,7 @@ package vector
 import (
 	"unsafe"
 
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 // ProductStep divides the numbers of columns that are fast.

@@ -9,7 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/devices/cpu/internal/tier"
-	"github.com/weft/weft/internal/quant"
+	"github.com/weft/weft/internal/format/quant"
 )
 
 var (

@@ -2,4 +2,4 @@
 
 package standin_test
 
-import _ "github.com/weft/weft/internal/userkey/ephemeral"
+import _ "github.com/weft/weft/internal/net/userkey/ephemeral"

@@ -1,3 +1,0 @@
-package gateway
-
-import _ "github.com/weft/weft/internal/userkey/ephemeral"

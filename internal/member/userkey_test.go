@@ -1,3 +1,0 @@
-package member
-
-import _ "github.com/weft/weft/internal/userkey/ephemeral"

@@ -1,3 +1,0 @@
-package monitor
-
-import _ "github.com/weft/weft/internal/userkey/ephemeral"

@@ -1,0 +1,3 @@
+package member
+
+import _ "github.com/weft/weft/internal/net/userkey/ephemeral"

@@ -1,0 +1,3 @@
+package monitor
+
+import _ "github.com/weft/weft/internal/net/userkey/ephemeral"
