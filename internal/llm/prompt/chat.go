@@ -104,7 +104,7 @@ func (t *Template) newJob(r Request) job {
 	tok := t.tokenizer
 	return job{
 		Source: t.source, BOS: tok.Token(tok.BOS()), EOS: tok.Token(tok.EOS()), Guard: t.guard, Limits: t.limits,
-		Messages: r.Messages, Tools: r.Tools, Variables: r.Variables,
+		Messages: r.Messages, Tools: r.Tools, Variables: r.Reasoning.variables(r.Variables),
 	}
 }
 

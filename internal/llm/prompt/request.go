@@ -70,6 +70,10 @@ type Request struct {
 	Schema     json.RawMessage            // if set, the answer is JSON that fits this JSON Schema
 	Variables  map[string]json.RawMessage // for the template, such as enable_thinking
 	Images     ImageFormat                // needed if the messages have any
+	Reasoning  Reasoning
+	// Continue has the reply go on from the text of the last message, which is the
+	// assistant's. The reply's deltas hold only what is new.
+	Continue bool
 	// Context, if set, is how many tokens the model takes. A chat that is plainly
 	// longer is refused early, with ErrTooLong. The caller checks the exact length.
 	Context int
@@ -119,7 +123,10 @@ func (r *Request) check() error {
 			return badRequest(variablesField, "%.80q is not a template variable that can be set", name)
 		}
 	}
-	return cmp.Or(r.checkImages(), r.checkTools())
+	if r.Continue && r.Messages[len(r.Messages)-1].Role != Assistant {
+		return badRequest("messages", "only the assistant's message can be continued: end the chat with one")
+	}
+	return cmp.Or(r.checkImages(), r.checkTools(), r.Reasoning.check())
 }
 
 func (r *Request) checkTools() error {
