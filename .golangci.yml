@@ -116,13 +116,14 @@ linters:
             - github.com/weft/weft/internal/worker/store
           deny: [{ pkg: github.com/weft/weft, desc: the engine knows no front end }]
         model-files:
-          files: ["**/internal/llm/tokenizer/**", "**/internal/llm/grammar/**", "**/internal/llm/picture/**", "**/internal/llm/mmproj/**", "**/internal/llm/hub/**", "**/internal/llm/modelfile/**", "**/internal/llm/cache/**", "!$test"]
+          files: ["**/internal/llm/tokenizer/**", "**/internal/llm/grammar/**", "**/internal/llm/picture/**", "**/internal/llm/mmproj/**", "**/internal/llm/hub/**", "**/internal/llm/modelfile/**", "**/internal/llm/cache/**", "**/internal/llm/user/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/weft/weft/graph$
             - github.com/weft/weft/internal/format/
             - github.com/weft/weft/internal/llm/tokenizer
             - github.com/weft/weft/internal/llm/mmproj
+            - github.com/weft/weft/internal/llm/user
           deny: [{ pkg: github.com/weft/weft, desc: these know no layer and no family }]
         text:
           files: ["**/internal/llm/prompt/**", "**/internal/llm/reply/**", "!$test"]
@@ -131,6 +132,7 @@ linters:
             - github.com/weft/weft/internal/llm/tokenizer
             - github.com/weft/weft/internal/llm/grammar
             - github.com/weft/weft/internal/llm/reply
+            - github.com/weft/weft/internal/llm/user
           deny: [{ pkg: github.com/weft/weft, desc: text knows tokens and no network }]
         nn:
           files: ["**/internal/llm/nn/**", "**/internal/llm/sample/**", "!$test"]
@@ -163,6 +165,7 @@ linters:
             - github.com/weft/weft/internal/llm/cache
             - github.com/weft/weft/internal/llm/nn
             - github.com/weft/weft/internal/llm/sample
+            - github.com/weft/weft/internal/llm/user
           deny: [{ pkg: github.com/weft/weft, desc: the scheduler knows no family and no text }]
         runner:
           files: ["**/internal/llm/runner/**", "!$test"]
