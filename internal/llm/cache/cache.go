@@ -6,6 +6,7 @@
 // position. A windowed layer has pages too, and gives them up as they leave its
 // window. A recurrent state can be copied and not cut, so it is kept as snapshots.
 // A caller sees none of that: it resumes a [Sequence], reserves, commits and releases.
+// Users share the room, but a sequence finds only what its own user left.
 //
 // The cache leans on runs taking effect in the order in which they were planned.
 // So state can be shared or reused as soon as the run that writes it has left.

@@ -5,10 +5,14 @@ import (
 	"slices"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // Sequence is the state of one text.
 type Sequence struct {
+	// Owner is whose text it is. It must not change while the sequence holds anything.
+	Owner user.ID
+
 	cache  *Cache
 	length int
 	path   []*node
@@ -38,7 +42,7 @@ func (s *Sequence) Resume(tokens []int32) int {
 	if c.layout.Bidirectional {
 		return 0
 	}
-	m := c.search(&c.root, tokens, 0)
+	m := c.search(&c.root, s.Owner, tokens, 0)
 	if m.seen > m.length {
 		s.Checkpoint(m.seen) // two texts part here, so a third may
 	}
@@ -46,7 +50,7 @@ func (s *Sequence) Resume(tokens []int32) int {
 	if skipped <= 0 {
 		return 0
 	}
-	next := Sequence{cache: c, length: m.length, firstPages: make([]int, len(c.windows)), checkpoints: s.checkpoints}
+	next := Sequence{Owner: s.Owner, cache: c, length: m.length, firstPages: make([]int, len(c.windows)), checkpoints: s.checkpoints}
 	for n := m.last; n != &c.root; n = n.parent {
 		n.page.retain()
 		next.path = append(next.path, n)
@@ -115,7 +119,7 @@ func (s *Sequence) Reserve(tokens []int32, drafts int) Placement {
 		if len(s.path) > 0 {
 			parent = s.path[len(s.path)-1]
 		}
-		s.path = append(s.path, c.grow(parent))
+		s.path = append(s.path, c.grow(parent, s.Owner))
 	}
 	used := s.path[:PagesFor(end)]
 	p.Pages = make([]int32, len(used))

@@ -4,12 +4,14 @@ import (
 	"slices"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // node is the state of up to a page of tokens. That depends on all the tokens before
 // them, so nodes form a tree, and a text is a path from the root. Whoever uses a node
 // uses all before it. So the node that has been idle longest has no children.
 type node struct {
+	owner    user.ID
 	tokens   []int32
 	parent   *node
 	children []*node
@@ -20,8 +22,8 @@ type node struct {
 }
 
 // grow adds an empty node after parent. A page must be available.
-func (c *Cache) grow(parent *node) *node {
-	n := &node{parent: parent, page: c.pages.take(), windows: make([]*block, len(c.windows))}
+func (c *Cache) grow(parent *node, owner user.ID) *node {
+	n := &node{owner: owner, parent: parent, page: c.pages.take(), windows: make([]*block, len(c.windows))}
 	n.page.evicted = n.detach
 	for i, pool := range c.windows {
 		n.windows[i] = pool.take()
@@ -71,13 +73,16 @@ type match struct {
 	seen int
 }
 
-// search looks for tokens[start:] below n.
-func (c *Cache) search(n *node, tokens []int32, start int) (best match) {
+// search looks for tokens[start:] below n. It does not even compare them with another user's.
+func (c *Cache) search(n *node, owner user.ID, tokens []int32, start int) (best match) {
 	for _, child := range n.children {
+		if child.owner != owner {
+			continue
+		}
 		shared := CommonPrefix(child.tokens, tokens[start:])
 		var m match
 		if shared == graph.PageSize {
-			m = c.search(child, tokens, start+shared)
+			m = c.search(child, owner, tokens, start+shared)
 			best.seen = max(best.seen, m.seen, start+shared)
 		}
 		if m.last == nil {

@@ -16,16 +16,29 @@ func (c *scheduler) spare() int {
 	return spare
 }
 
-// makeRoom sends the youngest requests back to the queue until the others' tokens
+// makeRoom sends requests back to the queue until the others' tokens
 // fit. It reports false if that must wait for the runs in flight.
 func (c *scheduler) makeRoom() bool {
 	for c.spare() < 0 {
 		if c.inFlight > 0 {
 			return false
 		}
-		c.preempt(c.running[len(c.running)-1])
+		c.preempt(c.victimForRoom())
 	}
 	return true
+}
+
+// victimForRoom chooses the youngest request of the user with the most pages. A user's only
+// request goes only if nobody has two. So the oldest of all is never chosen, and ends.
+func (c *scheduler) victimForRoom() *sequence {
+	c.tally()
+	victim, most := c.running[len(c.running)-1], 0
+	for _, s := range c.running {
+		if held := s.account.held; held.slots > 1 && held.pages >= most {
+			victim, most = s, held.pages
+		}
+	}
+	return victim
 }
 
 // preempt sends a request to the head of the queue. Its state stays in the cache while there is room.
@@ -53,10 +66,11 @@ func (c *scheduler) admit() {
 	}
 }
 
-// next chooses the request that has waited longest, of the groups that have the fewest
-// slots, and returns it as first. It returns a much shorter one as s, if first may be passed.
+// next chooses the request that has waited longest, of those with the best claim, and
+// returns it as first. It returns a much shorter one as s, if first may be passed.
 func (c *scheduler) next() (s, first *sequence) {
-	first = slices.MinFunc(c.waiting, func(a, b *sequence) int { return a.group.running - b.group.running })
+	c.tally()
+	first = slices.MinFunc(c.waiting, c.byClaim)
 	if i := slices.IndexFunc(c.waiting, func(s *sequence) bool { return c.mayOvertake(s, first) }); i >= 0 {
 		return c.waiting[i], first
 	}
@@ -65,8 +79,13 @@ func (c *scheduler) next() (s, first *sequence) {
 
 // mayOvertake lets a short prompt go before a long one, but not for ever.
 func (c *scheduler) mayOvertake(s, long *sequence) bool {
-	return s.group != long.group && s.group.running <= long.group.running &&
-		long.answered() == 0 && long.overtaken < c.limits.Sequences && isShort(len(s.tokens), long.uncomputed())
+	if long.answered() > 0 || long.overtaken >= c.limits.Sequences || !isShort(len(s.tokens), long.uncomputed()) {
+		return false
+	}
+	if s.account != long.account {
+		return c.share(s.account.held) <= c.share(long.account.held)
+	}
+	return s.group != long.group && s.group.running <= long.group.running
 }
 
 // seat gives s a slot if there is one, and room for its tokens. Each of the others must
@@ -84,20 +103,24 @@ func (c *scheduler) seat(s *sequence) bool {
 	}
 	c.running, c.waiting = append(c.running, s), without(c.waiting, s)
 	s.group.running++
+	c.seatings++
+	s.account.seatedAt = c.seatings
 	return true
 }
 
-// victimFor chooses who makes way for s, or nobody: the youngest of a group with more
-// than its share of the slots, or else a long prompt that is waiting its turn anyway.
+// victimFor chooses who makes way for s, or nobody: the youngest of a user or a group with
+// more than its share, or else a long prompt that is waiting its turn anyway.
 func (c *scheduler) victimFor(s *sequence) (victim *sequence) {
+	c.tally()
 	for _, other := range c.running {
-		if !other.inFlight && other.group.running > s.group.running+1 && (victim == nil || other.group.running >= victim.group.running) {
+		if !other.inFlight && c.holdsTooMuch(other, s) && (victim == nil || c.byClaim(other, victim) >= 0) {
 			victim = other
 		}
 	}
 	for i := len(c.running) - 1; victim == nil && i > 0; i-- {
-		if c.mayOvertake(s, c.running[i]) {
-			victim = c.running[i]
+		// Another user's prompt would have no turn to wait for: it is computed beside the others.
+		if other := c.running[i]; other.account == s.account && c.mayOvertake(s, other) {
+			victim = other
 		}
 	}
 	return victim

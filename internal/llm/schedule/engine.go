@@ -7,11 +7,13 @@ import (
 	"sync"
 
 	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // Options adjust an Engine. The zero value serves.
 type Options struct {
-	// Queue is how many requests may wait, when each of the network's sequences is taken.
+	// Queue is how many requests may wait, when each of the network's sequences is taken. A
+	// user who has less than an equal share of them may wait too; see [user.Quota].
 	Queue int
 	// IsEnd reports whether a token ends an answer. If it is nil, none does.
 	IsEnd func(id int32) bool
@@ -22,6 +24,7 @@ type Options struct {
 // Drafter proposes how a text goes on. The model checks every token, so a wrong one costs only time.
 type Drafter interface {
 	// Draft returns up to most tokens that might follow the given ones. It may be called concurrently.
+	// ctx has the text's user.
 	Draft(ctx context.Context, tokens []int32, most int) []int32
 }
 
@@ -40,8 +43,9 @@ type Stats struct {
 
 // Engine computes for many requests at once. It is safe for concurrent use.
 type Engine struct {
-	network  *nn.Network
-	capacity int
+	network *nn.Network
+	// places are held by the requests that were accepted, and whose clients still wait.
+	places *user.Quota
 
 	ctx   context.Context // ends at Close
 	stop  context.CancelCauseFunc
@@ -50,13 +54,12 @@ type Engine struct {
 
 	mu       sync.Mutex
 	arrivals []*sequence
-	open     int // requests that were accepted, and whose clients still wait
 	stats    Stats
 }
 
 // NewEngine takes charge of the state of a program compiled from network's graph.
 func NewEngine(program Program, network *nn.Network, opts Options) *Engine {
-	e := &Engine{network: network, capacity: network.Limits.Sequences + opts.Queue, news: make(chan struct{}, 1)}
+	e := &Engine{network: network, places: user.NewQuota(int64(network.Limits.Sequences + opts.Queue)), news: make(chan struct{}, 1)}
 	e.ctx, e.stop = context.WithCancelCause(context.Background())
 	e.stats.Pages = network.Limits.Pages()
 	startLoop(e, pipelineOf(program), opts)
@@ -73,14 +76,15 @@ func (e *Engine) Close() {
 func (e *Engine) Stats() Stats {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	stats := e.stats
-	stats.Running = min(stats.Running, e.open)
-	stats.Waiting = e.open - stats.Running
+	stats, open := e.stats, int(e.places.Total())
+	stats.Running = min(stats.Running, open)
+	stats.Waiting = open - stats.Running
 	return stats
 }
 
 // Submit accepts all the requests or, at once, none. They share their turns, so that
 // many of them hold up another client no more than one would. Ending ctx frees their places.
+// They are the requests of ctx's user, and share no state with another user's.
 func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Stream, error) {
 	for _, r := range requests {
 		if err := r.check(e.network); err != nil {
@@ -92,26 +96,23 @@ func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Stream, er
 	if e.ctx.Err() != nil {
 		return nil, ErrClosed
 	}
-	if e.open+len(requests) > e.capacity {
-		return nil, fmt.Errorf("%w, with %d requests: try again shortly", ErrBusy, e.open)
+	id := user.From(ctx)
+	if !e.places.Take(id, int64(len(requests))) {
+		return nil, fmt.Errorf("%w, with %d requests: try again shortly", ErrBusy, e.places.Total())
 	}
-	streams, g := make([]*Stream, len(requests)), new(group)
+	streams, g := make([]*Stream, len(requests)), &group{user: id}
+	leave := func() {
+		e.places.Release(id, 1)
+		nudge(e.news)
+	}
 	for i, r := range requests {
 		s := newSequence(r, g)
 		// The loop may be held up by a recovery, so the place is freed without it.
-		s.stream = &Stream{ctx: ctx, news: make(chan struct{}, 1), leave: e.leave, unwatch: context.AfterFunc(ctx, e.leave)}
+		s.stream = &Stream{ctx: ctx, news: make(chan struct{}, 1), leave: leave, unwatch: context.AfterFunc(ctx, leave)}
 		streams[i], e.arrivals = s.stream, append(e.arrivals, s)
 	}
-	e.open += len(requests)
 	nudge(e.news)
 	return streams, nil
-}
-
-func (e *Engine) leave() {
-	e.mu.Lock()
-	e.open--
-	e.mu.Unlock()
-	nudge(e.news)
 }
 
 // Compute submits requests and waits for their results. It drops any tokens.

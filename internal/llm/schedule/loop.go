@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // maxDepth keeps the runs in flight within what a cluster takes without waiting.
@@ -105,7 +106,7 @@ func (l *loop) publish() {
 	l.stats = l.scheduler.currentStats()
 	for _, r := range reports {
 		if r.last && r.sequence.stream.unwatch() {
-			l.open--
+			l.places.Release(r.sequence.group.user, 1)
 		}
 	}
 	l.mu.Unlock()
@@ -128,9 +129,9 @@ func (l *loop) completed(r *run, outputs []graph.Data, err error) {
 	l.post(func() { l.scheduler.complete(r, outputs, err, time.Now()) })
 }
 
-// contextFor ends with the engine, or when a sequence's client leaves.
+// contextFor has a sequence's user. It ends with the engine, or when the client leaves.
 func (l *loop) contextFor(s *sequence) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(l.ctx)
+	ctx, cancel := context.WithCancel(user.With(l.ctx, s.group.user))
 	unwatch := context.AfterFunc(s.stream.ctx, cancel)
 	return ctx, func() { unwatch(); cancel() }
 }

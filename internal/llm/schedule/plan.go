@@ -104,15 +104,29 @@ func (c *scheduler) readyPrompts() (prompts []*sequence) {
 	return slices.DeleteFunc(prompts, (*sequence).waitsForEncoder)
 }
 
-// addPrompts adds up to rows tokens of prompts. The oldest gets at least half, so
-// that it ends, and the shortest go next, so that they do not wait for a long one.
+// prefillBudget is the prompt tokens that a run still has room for.
+type prefillBudget struct {
+	rows int
+	// longRows limits the prompts that are long beside shortest, the shortest request that is running.
+	// It would take many times its own time if each of its steps carried a large part of one.
+	longRows int
+	shortest *sequence
+}
+
+func (b *prefillBudget) isLong(s *sequence) bool {
+	return s.group != b.shortest.group && isShort(b.shortest.work(), s.work())
+}
+
+// addPrompts adds up to rows tokens of prompts. The user who has had the fewest takes all
+// that it can, and the next what is left, so that over a few runs each has as many.
 func (c *scheduler) addPrompts(r *run, rows, depth int) {
 	prompts := c.readyPrompts()
 	if len(prompts) == 0 {
 		return
 	}
+	lists := c.byUser(prompts)
 	if c.network.State.Bidirectional {
-		for _, s := range prompts {
+		for _, s := range slices.Concat(lists...) {
 			c.addTokens(r, s, s.uncomputed(), nil)
 		}
 		return
@@ -121,17 +135,29 @@ func (c *scheduler) addPrompts(r *run, rows, depth int) {
 	if depth > 1 {
 		rows = min(rows, max(minPipelinedTokens, slices.MaxFunc(prompts, byWork).work()/(pipelineFill*(depth-1))))
 	}
-	// A short request would take many times its own time if each of its steps
-	// carried a large part of a long prompt.
-	shortest, longRows := slices.MinFunc(c.running, byWork), max(c.costs.prefillTokensBesideShort(), r.batch.Rows())
-	isLong := func(s *sequence) bool { return s.group != shortest.group && isShort(shortest.work(), s.work()) }
+	b := prefillBudget{rows: rows, longRows: max(c.costs.prefillTokensBesideShort(), r.batch.Rows()), shortest: slices.MinFunc(c.running, byWork)}
+	// The first user may catch up, or a stream of others' short prompts would hold its long one to a crawl.
+	catchUp := max(int(c.mostPrefilled-c.leastPrefilled)-b.longRows, 0)
+	b.longRows += catchUp
+	c.addUsersPrompts(r, &b, lists[0])
+	b.longRows = max(b.longRows-catchUp, 0)
+	for _, list := range lists[1:] {
+		if b.rows > 0 {
+			c.addUsersPrompts(r, &b, list)
+		}
+	}
+}
+
+// addUsersPrompts spends the budget on one user's prompts. The oldest gets at least half,
+// so that it ends, and the shortest go next, so that they do not wait for a long one.
+func (c *scheduler) addUsersPrompts(r *run, b *prefillBudget, prompts []*sequence) {
 	add := func(s *sequence, most int) {
-		if most = min(most, s.uncomputed()); isLong(s) {
-			most = min(most, longRows)
+		if most = min(most, s.uncomputed()); b.isLong(s) {
+			most = min(most, b.longRows)
 		}
 		n := c.addTokens(r, s, c.cutAtImages(s, most), nil)
-		if rows -= n; isLong(s) {
-			longRows -= n
+		if b.rows -= n; b.isLong(s) {
+			b.longRows -= n
 		}
 	}
 	oldest, others := prompts[0], prompts[1:]
@@ -140,16 +166,18 @@ func (c *scheduler) addPrompts(r *run, rows, depth int) {
 		return
 	}
 	slices.SortStableFunc(others, func(a, b *sequence) int { return cmp.Compare(a.uncomputed(), b.uncomputed()) })
-	reserved := min(oldest.uncomputed(), (rows+1)/2)
-	if isLong(oldest) {
-		reserved = min(reserved, longRows)
-		longRows -= reserved
+	reserved := min(oldest.uncomputed(), (b.rows+1)/2)
+	if b.isLong(oldest) {
+		reserved = min(reserved, b.longRows)
+		b.longRows -= reserved
 	}
 	for _, s := range others {
-		add(s, rows-reserved)
+		add(s, b.rows-reserved)
 	}
-	longRows += reserved
-	add(oldest, rows)
+	if b.isLong(oldest) {
+		b.longRows += reserved
+	}
+	add(oldest, b.rows)
 }
 
 // addTokens adds a sequence's next n tokens to the run, and any drafts after them. It
@@ -174,6 +202,7 @@ func (c *scheduler) addTokens(r *run, s *sequence, n int, drafts []int32) int {
 	}
 	if !s.decoding() {
 		c.stats.PromptTokens += int64(n)
+		c.chargePrefill(s.account, n)
 	}
 	b.Add(slices.Concat(s.tokens[from:from+n], st.drafts), s.state.Reserve(s.keys()[from:from+n], len(st.drafts)))
 	if len(s.Images) > 0 {

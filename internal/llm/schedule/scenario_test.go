@@ -10,6 +10,7 @@ import (
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/cache"
 	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // scenario drives the scheduler with no model: every prediction is the token 7.
@@ -36,11 +37,13 @@ func newScenario(limits nn.Limits, depth int) *scenario {
 }
 
 // arrive adds a request. Those whose names begin with the same letter are one group, with one prompt.
+// A name may end in @ and a user.
 func (sc *scenario) arrive(name string, promptTokens, maxTokens int) {
-	if sc.groups[name[:1]] == nil {
-		sc.groups[name[:1]] = new(group)
+	name, owner, _ := strings.Cut(name, "@")
+	if sc.groups[name[:1]+owner] == nil {
+		sc.groups[name[:1]+owner] = &group{user: user.ID{Name: owner}}
 	}
-	s := newSequence(Request{Prompt: slices.Repeat([]int32{int32(name[0])}, promptTokens), MaxTokens: maxTokens}, sc.groups[name[:1]])
+	s := newSequence(Request{Prompt: slices.Repeat([]int32{int32(name[0])}, promptTokens), MaxTokens: maxTokens}, sc.groups[name[:1]+owner])
 	sc.names[s] = name
 	sc.add(s)
 }
@@ -132,6 +135,31 @@ func TestScenarios(t *testing.T) {
 			arrive a 300 1, arrive b 300 1 => a 50, b 50
 			arrive c 5 1, finish           => a 58, c 5
 			finish                         => a 108, b 100`},
+		"a user's separate requests make way for another user's": {2, 0, 1, `
+			arrive a@A 5 9, arrive b@A 5 9, arrive c@A 5 9 => a 5, b 5
+			arrive x@B 5 2, arrive y@B 5 1, finish         => a 6, x 5
+			finish                                         => a 7, x 6
+			finish                                         => a 8, y 5
+			finish                                         => a 9, b 6`},
+		"a user with nothing gets a slot, even for most of the cache": {2, 0, 1, `
+			arrive a@A 5 9, arrive b@A 5 9 => a 5, b 5
+			arrive x@B 3000 1, finish      => a 6, x 10`},
+		"users take turns at one slot": {1, 0, 1, `
+			arrive a@A 5 1, arrive b@A 5 1, arrive c@A 5 1         => a 5
+			arrive x@B 5 1, arrive y@B 5 1, arrive z@C 5 1, finish => x 5
+			finish                                                 => z 5
+			finish                                                 => b 5
+			finish                                                 => y 5`},
+		"one user's three prompts get as many tokens as another's one": {4, 0, 1, `
+			arrive a@A 300 1, arrive b@A 300 1, arrive c@A 300 1 => a 50, b 50
+			arrive x@B 300 1, finish                             => x 100
+			finish                                               => a 100, b 100
+			finish                                               => x 200`},
+		"one user's requests share a prompt, and another's does not": {3, 0, 1, `
+			arrive a1@A 130 1, arrive a2@A 130 1, arrive a3@B 130 1 => a1 100
+			finish                                                  => a3 100
+			finish                                                  => a1 130, a3 130
+			finish                                                  => a2 130`},
 		"only the sequence that wants drafts waits for the drafter": {2, 2, 2, `
 			arrive a 5 20          => a 5
 			finish                 => a 6
@@ -142,7 +170,7 @@ func TestScenarios(t *testing.T) {
 			finish, overdue        => a 9`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			sc := newScenario(nn.Limits{Context: 1024, Batch: 100, Sequences: c.sequences, Drafts: c.drafts, CacheTokens: 4096}, c.depth)
+			sc := newScenario(nn.Limits{Context: 4096, Batch: 100, Sequences: c.sequences, Drafts: c.drafts, CacheTokens: 4096}, c.depth)
 			for line := range strings.Lines(strings.TrimSpace(c.script)) {
 				events, want, _ := strings.Cut(line, "=>")
 				for event := range strings.SplitSeq(events, ",") {

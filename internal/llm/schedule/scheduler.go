@@ -9,6 +9,7 @@ import (
 	"github.com/weft/weft/internal/llm/cache"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/sample"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // maxReplays bounds how often work starts again, with no progress, after losing its state.
@@ -28,6 +29,11 @@ type scheduler struct {
 	cache   *cache.Cache
 	running []*sequence // oldest first
 	waiting []*sequence
+
+	accounts map[user.ID]*account
+	seatings int64
+	// leastPrefilled is the count of the account that led the last run of prompts, and mostPrefilled the highest of any.
+	leastPrefilled, mostPrefilled int64
 
 	inFlight int
 	// stale is how many of those started before the cache was lost. They count for
@@ -52,7 +58,10 @@ type report struct {
 }
 
 func newScheduler(network *nn.Network, isEnd func(int32) bool, hasDrafter bool) *scheduler {
-	return &scheduler{network: network, limits: network.Limits, isEnd: isEnd, hasDrafter: hasDrafter, cache: cache.New(network.State)}
+	return &scheduler{
+		network: network, limits: network.Limits, isEnd: isEnd, hasDrafter: hasDrafter,
+		cache: cache.New(network.State), accounts: map[user.ID]*account{},
+	}
 }
 
 func (c *scheduler) takeReports() []report {
@@ -76,12 +85,13 @@ func (c *scheduler) add(s *sequence) {
 	if len(s.Images) > 0 {
 		s.addImages(c.limits.Images.Whole > 0)
 	}
-	c.waiting = append(c.waiting, s)
+	s.account, c.waiting = c.accountOf(s.group.user), append(c.waiting, s)
 	c.startAfresh(s)
 }
 
 func (c *scheduler) startAfresh(s *sequence) {
 	s.state = c.cache.NewSequence()
+	s.state.Owner = s.group.user
 	s.state.Checkpoint(len(s.Prompt) - generationPromptTokens)
 }
 

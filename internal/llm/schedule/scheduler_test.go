@@ -14,6 +14,7 @@ import (
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/sample"
 	"github.com/weft/weft/internal/llm/synth"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // evenAfter allows only even tokens once it has seen so many.
@@ -95,7 +96,7 @@ func crowd(t *testing.T, spec synth.Spec, reference *rig, seed uint64, requests 
 			past = otherPrompt(rng.IntN(2), rng.IntN(140))
 		}
 		request := randomRequest(rng, past)
-		s := d.submit(request())
+		s := d.submitIn(&group{user: []user.ID{alice, alice, alice, bob}[(uint64(len(texts))+seed)%4]}, request())
 		want[s] = reference.alone(request())
 		text := slices.Clone(s.Prompt)
 		for _, token := range want[s] {

@@ -7,15 +7,20 @@ import (
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/cache"
 	"github.com/weft/weft/internal/llm/sample"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // group is the sequences of one client's call, which share their turns.
-type group struct{ running int }
+type group struct {
+	user    user.ID
+	running int
+}
 
 // sequence is a request in progress.
 type sequence struct {
 	Request
 	group   *group
+	account *account
 	stream  *Stream // only the engine touches it
 	sampler sample.Sampler
 	result  Result
@@ -72,9 +77,12 @@ func (s *sequence) resume() {
 	}
 }
 
-// follows reports whether leader is about to compute whole pages that s needs too. It
-// then asks for the state after them to be kept.
+// follows reports whether leader is about to compute whole pages that s needs too and
+// may share. It then asks for the state after them to be kept.
 func (s *sequence) follows(leader *sequence) bool {
+	if s.account != leader.account {
+		return false
+	}
 	shared := cache.CommonPrefix(s.keys()[:s.firstPick()], leader.keys())
 	if shared -= shared % graph.PageSize; shared <= max(s.state.Len(), leader.state.Len()) {
 		return false
