@@ -42,7 +42,7 @@ func (p *Pool[T]) load(e *entry[T], outages int) bool {
 	}
 	for w := range e.waiters {
 		if w.err = err; err == nil {
-			w.lease = p.lease(e)
+			w.lease = p.lease(e, w.user)
 		}
 	}
 	clear(e.waiters)

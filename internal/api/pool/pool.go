@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // The errors of Acquire, besides those of a load.
@@ -37,7 +39,7 @@ type Source[T Instance] struct {
 // Options are the same for every model.
 type Options struct {
 	Idle     time.Duration // unload after this long without use; 0 is never
-	MaxUsers int           // leases held or waited for, for each model
+	MaxUsers int           // leases held or waited for, for each model; users share them as a [user.Quota]
 	Logger   *slog.Logger
 }
 
@@ -74,6 +76,7 @@ type entry[T Instance] struct {
 	state    State
 	instance T
 	leases   int
+	places   *user.Quota // of leases and waiters
 	waiters  map[*waiter[T]]struct{}
 	lastUsed time.Time
 	suspect  bool
@@ -83,6 +86,7 @@ type entry[T Instance] struct {
 
 // A waiter is handed its lease by the load itself, so that no eviction comes between.
 type waiter[T Instance] struct {
+	user  user.ID
 	lease *Lease[T]
 	err   error
 }
@@ -92,7 +96,9 @@ func New[T Instance](sources []Source[T], options Options) *Pool[T] {
 	p := &Pool[T]{options: options, turn: make(chan struct{}, 1), changed: make(chan struct{})}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	for _, s := range sources {
-		p.entries = append(p.entries, &entry[T]{Source: s, state: Unloaded, waiters: map[*waiter[T]]struct{}{}})
+		p.entries = append(p.entries, &entry[T]{
+			Source: s, state: Unloaded, places: user.NewQuota(int64(options.MaxUsers)), waiters: map[*waiter[T]]struct{}{},
+		})
 	}
 	return p
 }
@@ -110,18 +116,22 @@ func (p *Pool[T]) Close() {
 func (p *Pool[T]) Acquire(ctx context.Context, index int) (*Lease[T], error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	e := p.entries[index]
+	e, id := p.entries[index], user.From(ctx)
 	switch {
 	case p.ctx.Err() != nil:
 		return nil, ErrClosed
-	case e.leases+len(e.waiters) >= p.options.MaxUsers:
+	case !e.places.Take(id, 1):
 		return nil, ErrFull
 	case e.state == Ready:
-		return p.lease(e), nil
+		return p.lease(e, id), nil
 	}
-	w := new(waiter[T])
+	w := &waiter[T]{user: id}
 	e.waiters[w] = struct{}{}
-	defer delete(e.waiters, w)
+	defer func() {
+		if delete(e.waiters, w); w.lease == nil {
+			e.places.Release(id, 1)
+		}
+	}()
 	for w.lease == nil && w.err == nil {
 		if p.ctx.Err() != nil {
 			return nil, ErrClosed
@@ -160,11 +170,12 @@ type Lease[T Instance] struct {
 	Model T
 	pool  *Pool[T]
 	entry *entry[T] // nil once released
+	user  user.ID
 }
 
-func (p *Pool[T]) lease(e *entry[T]) *Lease[T] {
+func (p *Pool[T]) lease(e *entry[T], id user.ID) *Lease[T] {
 	e.leases++
-	return &Lease[T]{Model: e.instance, pool: p, entry: e}
+	return &Lease[T]{Model: e.instance, pool: p, entry: e, user: id}
 }
 
 // Release may be repeated.
@@ -173,6 +184,7 @@ func (l *Lease[T]) Release() {
 	defer l.pool.mu.Unlock()
 	if e := l.entry; e != nil {
 		l.entry, e.lastUsed = nil, time.Now()
+		e.places.Release(l.user, 1)
 		if e.leases--; e.leases == 0 {
 			l.pool.announce()
 		}

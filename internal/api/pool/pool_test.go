@@ -12,6 +12,7 @@ import (
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/devices"
+	"github.com/weft/weft/internal/llm/user"
 	"github.com/weft/weft/split"
 )
 
@@ -112,6 +113,31 @@ func (w *world) want(states string) {
 	if strings.Join(got, ", ") != states {
 		w.Errorf("got %q, want %q", got, states)
 	}
+}
+
+func TestOneUsersWaitingRequestsLeaveAPlaceForAnother(t *testing.T) {
+	inWorld(t, 0, func(w *world) {
+		var clients sync.WaitGroup
+		for range 3 {
+			clients.Go(func() { w.use(a) })
+		}
+		w.want("a loading")
+		bob := user.With(w.Context(), user.ID{Name: "bob"})
+		impatient, cancel := context.WithTimeout(bob, loadTime/2)
+		defer cancel()
+		if _, err := w.Acquire(impatient, a); !errors.Is(err, context.DeadlineExceeded) {
+			w.Errorf("his first request got %v", err)
+		}
+		l, err := w.Acquire(bob, a)
+		if err != nil {
+			w.Fatal(err)
+		}
+		l.Release()
+		l.Release()
+		if clients.Wait(); w.entries[a].places.Total() != 0 {
+			w.Errorf("%d places are still taken", w.entries[a].places.Total())
+		}
+	})
 }
 
 func TestRequestsShareOneLoadUpToTheLimit(t *testing.T) {
