@@ -6,7 +6,6 @@ import (
 	"regexp/syntax"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode"
 	"unicode/utf16"
 
@@ -202,13 +201,11 @@ func isNativeProperty(escape string) bool {
 	return unicode.Categories[name] != nil || unicode.Scripts[name] != nil
 }
 
-// properties keeps the characters of Unicode properties that package unicode
+// propertyRunes returns the characters of Unicode properties that package unicode
 // lacks, such as {Emoji}. They are found by trying every character.
-var properties sync.Map
-
 func (c *compiler) propertyRunes(braced string) runeSet {
-	if set, ok := properties.Load(braced); ok {
-		return set.(runeSet)
+	if set, ok := c.properties[braced]; ok {
+		return set
 	}
 	re, err := regexp2.Compile(`\p`+braced+`+`, regexp2.ECMAScript|regexp2.Unicode)
 	if err != nil || !c.spend(maxSteps/20) {
@@ -225,6 +222,6 @@ func (c *compiler) propertyRunes(braced string) runeSet {
 		}
 	}
 	set = union([]runeSet{set})
-	properties.Store(braced, set)
+	c.properties[braced] = set
 	return set
 }

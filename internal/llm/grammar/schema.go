@@ -54,11 +54,13 @@ type Compiler struct {
 	speller  speller
 	patterns map[string]*pattern
 	scalars  map[string]*Expr // strings and numbers, by what is asked of them
+	// properties is kept for one request only, or its cost would tell of other users' patterns.
+	properties map[string]runeSet
 }
 
 // NewCompiler returns a compiler that has done no work.
 func NewCompiler() *Compiler {
-	return &Compiler{speller: speller{}, patterns: map[string]*pattern{}, scalars: map[string]*Expr{}}
+	return &Compiler{speller: speller{}, patterns: map[string]*pattern{}, scalars: map[string]*Expr{}, properties: map[string]runeSet{}}
 }
 
 // compiler works on one schema. It keeps its first error, and does nothing much after it.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft/weft/internal/llm/grammar"
 	"github.com/weft/weft/internal/llm/reply"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 const (
@@ -25,6 +26,7 @@ type form struct {
 	Tools     []callable
 	MustCall  bool
 	MostCalls int
+	User      user.ID // so that a quick answer does not tell of another user's schema
 }
 
 type callable struct {

@@ -7,6 +7,7 @@ import (
 	"github.com/weft/weft/internal/llm/grammar"
 	"github.com/weft/weft/internal/llm/reply"
 	"github.com/weft/weft/internal/llm/tokenizer"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // Constraint limits one reply, token by token. See [grammar.Matcher].
@@ -65,6 +66,7 @@ func (t *Template) Prepare(ctx context.Context, r Request) (*Prompt, error) {
 	}
 	p.tokenizer, p.parsing = t.tokenizer, f.parsing()
 	if len(f.Tools) > 0 || f.Schema != nil {
+		f.User = user.From(ctx)
 		if p.compiledForm, err = t.grammars.get(f, func() *grammar.Vocabulary { return t.tokens(can.syntax) }); err != nil {
 			return nil, err
 		}

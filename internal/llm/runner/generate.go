@@ -121,9 +121,17 @@ func (r *Runner) Generate(ctx context.Context, request Request) (*Generation, er
 		g.cancel()
 		return nil, err
 	}
+	meter := meterOf(ctx)
 	for i, stream := range streams {
 		g.tasks.Go(func() {
-			invalid, err := readers[i].read(stream, func(e Event) { e.Answer = i; g.post(e) })
+			invalid, err := readers[i].read(stream, func(e Event) {
+				meter.Generated.Add(int64(len(e.Tokens)))
+				e.Answer = i
+				g.post(e)
+			})
+			if result, _ := stream.Result(); i%max(request.Choices, 1) == 0 {
+				meter.addPrompt(sequences[i].Prompt, result)
+			}
 			g.end(cmp.Or(invalid, err), err != nil && ctx.Err() == nil)
 		})
 	}

@@ -14,11 +14,12 @@ import (
 	"github.com/weft/weft/internal/llm/picture"
 	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/schedule"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // Prepare turns a chat into a prompt. A fault in the chat is a *prompt.RequestError.
 func (r *Runner) Prepare(ctx context.Context, request prompt.Request) (Prompt, error) {
-	images, err := r.openImages(&request)
+	images, err := r.openImages(user.From(ctx), &request)
 	if err != nil {
 		return Prompt{}, err
 	}
@@ -34,7 +35,7 @@ func (r *Runner) Prepare(ctx context.Context, request prompt.Request) (Prompt, e
 // Encode is Prepare for a chat at a terminal, whose answer is plain text; see [prompt.Template.EncodeRequest].
 func (r *Runner) Encode(ctx context.Context, messages []prompt.Message) (Prompt, error) {
 	request := prompt.Request{Messages: messages}
-	images, err := r.openImages(&request)
+	images, err := r.openImages(user.From(ctx), &request)
 	if err != nil {
 		return Prompt{}, err
 	}
@@ -49,7 +50,7 @@ func (r *Runner) Encode(ctx context.Context, messages []prompt.Message) (Prompt,
 type promptImage struct {
 	number int // from 1
 	file   *picture.File
-	hash   cache.Hash // of the file
+	hash   cache.Hash // of the file and its sender, so that no cache serves another user
 	layout models.Layout
 	// canvas is kept from one tile's run to the next.
 	canvas atomic.Pointer[picture.RGB]
@@ -64,7 +65,7 @@ func refuseImages(format string, args ...any) error {
 }
 
 // openImages reads the headers of a request's images, and sets its format for them.
-func (r *Runner) openImages(request *prompt.Request) (images []*promptImage, err error) {
+func (r *Runner) openImages(sender user.ID, request *prompt.Request) (images []*promptImage, err error) {
 	var files []prompt.Image
 	for _, m := range request.Messages {
 		files = append(files, m.Images...)
@@ -83,7 +84,7 @@ func (r *Runner) openImages(request *prompt.Request) (images []*promptImage, err
 	}
 	rows := 0
 	for i, f := range files {
-		m := &promptImage{number: i + 1, hash: sha256.Sum256(f.File)}
+		m := &promptImage{number: i + 1, hash: sender.Hash(f.File)}
 		if m.file, err = picture.Open(f.File); err != nil {
 			return nil, refuseImages("image %d: %w", m.number, err)
 		}

@@ -132,7 +132,7 @@ func (r *Runner) Rerank(ctx context.Context, pairs []Pair) ([]float32, error) {
 	for i, p := range pairs {
 		requests[i] = schedule.Request{Task: schedule.Embed, Prompt: p.Tokens, TokenTypes: p.types.First(len(p.Tokens))}
 	}
-	results, err := r.engine.Compute(ctx, requests...)
+	results, err := r.compute(ctx, requests...)
 	if err != nil {
 		return nil, err
 	}

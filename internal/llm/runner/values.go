@@ -17,7 +17,7 @@ func (r *Runner) Embed(ctx context.Context, texts [][]int32) ([][]float32, error
 	for i, text := range texts {
 		requests[i] = schedule.Request{Task: schedule.Embed, Prompt: text}
 	}
-	results, err := r.engine.Compute(ctx, requests...)
+	results, err := r.compute(ctx, requests...)
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +39,7 @@ func (r *Runner) PromptLogits(ctx context.Context, p Prompt) ([]float32, error) 
 }
 
 func (r *Runner) values(ctx context.Context, request schedule.Request) ([]float32, error) {
-	results, err := r.engine.Compute(ctx, request)
+	results, err := r.compute(ctx, request)
 	if err != nil {
 		return nil, err
 	}
