@@ -27,6 +27,7 @@ type roster struct {
 	peers   []*peer
 	aliases map[string]*peer // by each address that has led to the worker
 	dialing map[string]bool
+	events  []Event
 }
 
 func newRoster(c *Cluster) *roster {
@@ -42,7 +43,13 @@ func (r *roster) living() []*peer {
 }
 
 func (r *roster) prune() {
-	r.peers = slices.DeleteFunc(r.peers, func(p *peer) bool { return p.ctx.Err() != nil })
+	r.peers = slices.DeleteFunc(r.peers, func(p *peer) bool {
+		gone := p.ctx.Err() != nil
+		if gone {
+			r.noteDeparture(p)
+		}
+		return gone
+	})
 }
 
 // gather connects to the seeds, and then to every member that they know.
@@ -64,6 +71,7 @@ func (r *roster) gather(ctx context.Context) error {
 	for _, err := range failures {
 		c.log.Warn("going on without a worker", "reason", err)
 	}
+	r.forgetArrivals()
 	return context.Cause(ctx)
 }
 
@@ -155,6 +163,7 @@ func (r *roster) add(address string, p *peer) bool {
 	r.aliases[address] = p
 	r.aliases[p.welcome.Address] = p
 	r.peers = append(r.peers, p)
+	r.noteArrival(p)
 	slices.SortFunc(r.peers, func(a, b *peer) int { return compareNames(a.name, b.name) })
 	return true
 }
