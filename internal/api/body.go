@@ -9,14 +9,14 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/api/request"
 )
 
 const (
 	maxBodyBytes = 8 << 20
 	// maxBodyWithImagesBytes holds about a dozen photos, which a chat sends again in each turn.
 	maxBodyWithImagesBytes = 64 << 20
-	// maxHeldImageBytes bounds the data URLs of all requests in progress.
+	// maxHeldImageBytes bounds the images of all requests in progress.
 	maxHeldImageBytes = 512 << 20
 	bodyTimeout       = time.Minute
 	// maxArrivingBytes bounds all bodies that are being read. The queue cannot,
@@ -40,23 +40,42 @@ func read[T any](room *semaphore.Weighted, w http.ResponseWriter, r *http.Reques
 	return readUpTo(maxBodyBytes, room, w, r, parse)
 }
 
-func tooLarge(limit int64) error {
-	return openai.NewError(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("the body is over the limit of %d MiB: shorten it, or send its inputs in several requests", limit>>20))
+// readWithImages lets images make a body larger than others may be. Their files last as
+// long as the request, queued or not, so they take room until release.
+func readWithImages[T any](s *server, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (req T, release func(), err error) {
+	var held int64
+	req, err = readUpTo(maxBodyWithImagesBytes, s.room, w, r, func(body []byte) (T, error) {
+		if held = int64(request.ImageBytes(body)); int64(len(body))-held > maxBodyBytes {
+			return req, tooLarge(maxBodyBytes)
+		}
+		return parse(body)
+	})
+	if err != nil {
+		return req, nil, err
+	}
+	if !s.imageRoom.TryAcquire(held) {
+		return req, nil, request.NewError(http.StatusTooManyRequests, "queue_full", "too many large images are waiting: try again shortly")
+	}
+	return req, func() { s.imageRoom.Release(held) }, nil
 }
 
-func readUpTo[T any](limit int64, room *semaphore.Weighted, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (request T, err error) {
+func tooLarge(limit int64) error {
+	return request.NewError(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("the body is over the limit of %d MiB: shorten it, or send its inputs in several requests", limit>>20))
+}
+
+func readUpTo[T any](limit int64, room *semaphore.Weighted, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (req T, err error) {
 	if r.ContentLength > limit {
-		return request, tooLarge(limit)
+		return req, tooLarge(limit)
 	}
 	arriving := &chargedReader{Reader: http.MaxBytesReader(w, r.Body, limit), room: room}
 	defer func() { room.Release(arriving.charged) }()
 	body, err := readAll(arriving, r.ContentLength)
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return request, tooLarge(limit)
+		return req, tooLarge(limit)
 	} else if errors.Is(err, errNoRoom) {
-		return request, openai.NewError(http.StatusTooManyRequests, "queue_full", err.Error())
+		return req, request.NewError(http.StatusTooManyRequests, "queue_full", err.Error())
 	} else if err != nil {
-		return request, openai.NewError(http.StatusBadRequest, "invalid_body", "the body did not arrive whole: "+err.Error())
+		return req, request.NewError(http.StatusBadRequest, "invalid_body", "the body did not arrive whole: "+err.Error())
 	}
 	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 	return parse(body)

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/api/request"
 )
 
 func TestARefusedRequestWhoseBodyNeverComesGivesUpItsConnection(t *testing.T) {
@@ -53,7 +53,7 @@ func TestBodiesThatArriveAtOnceShareTheirRoom(t *testing.T) {
 	}
 	nothing := func() error { return nil }
 	err := post(2000, func() error { return post(1001, nothing) })
-	if refusal, ok := errors.AsType[*openai.Error](err); !ok || refusal.Status != http.StatusTooManyRequests {
+	if refusal, ok := errors.AsType[*request.Error](err); !ok || refusal.Status != http.StatusTooManyRequests {
 		t.Errorf("a byte too many: got %v, want a 429", err)
 	}
 	if err := post(2000, func() error { return post(1000, nothing) }); err != nil {

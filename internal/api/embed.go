@@ -2,79 +2,80 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"math"
-	"net/http"
 	"slices"
+	"time"
 
-	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/api/request"
 	"github.com/weft/weft/internal/llm/modelfile"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
-func (s *server) embed(w http.ResponseWriter, r *http.Request) error {
-	request, err := read(s.room, w, r, openai.ParseEmbedding)
+// embedded is a vector for each of a request's inputs.
+type embedded struct {
+	model   string // its id
+	vectors [][]float32
+	usage   request.Usage
+}
+
+func (s *server) embed(ctx context.Context, req request.Embedding) (out embedded, err error) {
+	start := time.Now()
+	l, id, err := s.acquireNamed(ctx, req.Model, embedding)
 	if err != nil {
-		return err
-	}
-	l, id, err := s.acquireKind(r.Context(), request.Model, embedding)
-	if err != nil {
-		return err
+		return out, err
 	}
 	defer l.Release()
+	out.model, out.usage.Load = id, time.Since(start)
 	m := l.Model
-	prompt, err := promptOf(request, m.Model.Embedder)
+	prompt, err := promptOf(req, m.Model.Embedder)
 	if err != nil {
-		return err
+		return out, err
 	}
-	if request.Dimensions > m.Network.Dimensions {
-		return openai.Invalid("dimensions", "is %d, and the model has %d", request.Dimensions, m.Network.Dimensions)
+	if req.Dimensions > m.Network.Dimensions {
+		return out, request.Invalid("dimensions", "is %d, and the model has %d", req.Dimensions, m.Network.Dimensions)
 	}
-	response := openai.Embeddings{Object: "list", Model: id}
-	texts, frame := make([][]int32, len(request.Inputs)), frameOf(m.Tokenizer)
-	for i, in := range request.Inputs {
-		if in.Tokens != nil && !request.NoSpecial && !frame.holds(in.Tokens) {
-			return foreignIDs(in, id)
+	texts, frame := make([][]int32, len(req.Inputs)), frameOf(m.Tokenizer)
+	for i, in := range req.Inputs {
+		if in.Tokens != nil && !req.NoSpecial && !frame.holds(in.Tokens) {
+			return out, foreignIDs(in, id)
 		}
 		in.Text = m.Fold(prompt + in.Text)
-		if texts[i], err = tokensOf(in, m.Tokenizer, m.Network, tokenizer.Options{AddSpecial: !request.NoSpecial, ParseSpecial: request.NoSpecial}); err != nil {
-			return err
+		if texts[i], err = tokensOf(in, m.Tokenizer, m.Network, tokenizer.Options{AddSpecial: !req.NoSpecial, ParseSpecial: req.NoSpecial}); err != nil {
+			return out, err
 		}
-		response.Usage.PromptTokens += len(texts[i])
+		out.usage.Prompt += len(texts[i])
 	}
-	response.Usage.TotalTokens = response.Usage.PromptTokens
-	vectors, err := m.Embed(r.Context(), texts)
-	if err != nil {
-		if r.Context().Err() == nil {
+	if out.vectors, err = m.Embed(ctx, texts); err != nil {
+		if ctx.Err() == nil {
 			l.Suspect()
 		}
-		return err
+		return out, err
 	}
-	l.Release()
-	for i, vector := range vectors {
-		values := vector[:min(cmp.Or(request.Dimensions, m.Model.Embedder.Dimensions, len(vector)), len(vector))]
-		if keeps := m.Model.Embedder.KeepsLength; keeps && request.Normalize || !keeps && len(values) < len(vector) {
-			normalize(values)
+	for i, vector := range out.vectors {
+		out.vectors[i] = vector[:min(cmp.Or(req.Dimensions, m.Model.Embedder.Dimensions, len(vector)), len(vector))]
+		if keeps := m.Model.Embedder.KeepsLength; keeps && req.Normalize || !keeps && len(out.vectors[i]) < len(vector) {
+			normalize(out.vectors[i])
 		}
-		response.Data = append(response.Data, openai.Embedding{Object: "embedding", Index: i, Vector: openai.Vector{Values: values, Base64: request.Base64}})
 	}
-	return writeJSON(w, http.StatusOK, response)
+	return out, nil
 }
 
 // promptOf is what goes before each text: the model's prompt of that name, or else its default one.
-func promptOf(request openai.EmbeddingRequest, e modelfile.Embedder) (string, error) {
-	switch prompt, known := e.Prompts[request.PromptName]; {
-	case request.PromptName == "" && request.NoSpecial:
+func promptOf(req request.Embedding, e modelfile.Embedder) (string, error) {
+	switch prompt, known := e.Prompts[req.PromptName]; {
+	case req.PromptName == "" && req.NoSpecial:
 		return "", nil
-	case request.PromptName == "":
+	case req.PromptName == "":
 		return e.Prompt, nil
 	case !known:
-		return "", openai.Invalid("prompt_name", "is %q, and the model's prompts are %q: name one of those, or leave it out and write the prompt before each text",
-			openai.Excerpt(request.PromptName), slices.Sorted(maps.Keys(e.Prompts)))
+		return "", request.Invalid("prompt_name", "is %q, and the model's prompts are %q: name one of those, or leave it out and write the prompt before each text",
+			request.Excerpt(req.PromptName), slices.Sorted(maps.Keys(e.Prompts)))
 	case prompt != "" && e.PoolsNoPrompt:
-		return "", openai.Invalid("prompt_name", "is not supported for a model that sets include_prompt to false: leave it out")
-	case slices.ContainsFunc(request.Inputs, func(in openai.Input) bool { return in.Tokens != nil }):
-		return "", openai.Invalid("prompt_name", "cannot go before token ids: send text")
+		return "", request.Invalid("prompt_name", "is not supported for a model that sets include_prompt to false: leave it out")
+	case slices.ContainsFunc(req.Inputs, func(in request.Input) bool { return in.Tokens != nil }):
+		return "", request.Invalid("prompt_name", "cannot go before token ids: send text")
 	default:
 		return prompt, nil
 	}
@@ -101,8 +102,8 @@ func (f frame) holds(ids []int32) bool {
 	return size > 0 && len(ids) >= size && slices.Equal(ids[:len(f.before)], f.before) && slices.Equal(ids[len(ids)-len(f.after):], f.after)
 }
 
-func foreignIDs(in openai.Input, model string) error {
-	return openai.Invalid(in.Param(), "is token ids without the special tokens of %s, so they may be of another vocabulary, such as OpenAI's: "+
+func foreignIDs(in request.Input, model string) error {
+	return request.Invalid(in.Param(), "is token ids without the special tokens of %s, so they may be of another vocabulary, such as OpenAI's: "+
 		"send text, which LangChain does with check_embedding_ctx_length=False. If they are this model's ids, set add_special_tokens to false", model)
 }
 

@@ -86,7 +86,7 @@ func TestWhatOnlyTheModelCanRefuseNamesItsField(t *testing.T) {
 		path, body string
 		want       string
 	}{
-		{chatPath, `{"model":"gpt-4o",` + hello + `}`, "404 model model_not_found"},
+		{embedPath, `{"model":"text-embedding-3-small","input":"hi"}`, "404 model model_not_found"},
 		{chatPath, `{"model":"../../model.gguf",` + hello + `}`, "404 model model_not_found"},
 		{"/v1/models/owner/repo", "", "404 model model_not_found"},
 		{chatPath, `{"model":"embed",` + hello + `}`, "400 model invalid_value"},

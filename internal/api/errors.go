@@ -5,8 +5,8 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/weft/weft/internal/api/openai"
 	"github.com/weft/weft/internal/api/pool"
+	"github.com/weft/weft/internal/api/request"
 	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/reply"
 	"github.com/weft/weft/internal/llm/runner"
@@ -17,36 +17,26 @@ import (
 const statusHungUp = 499
 
 // explain says how a client is told of err.
-func (s *server) explain(ctx context.Context, err error) *openai.Error {
-	if e, ok := errors.AsType[*openai.Error](err); ok {
+func (s *server) explain(ctx context.Context, err error) *request.Error {
+	if e, ok := errors.AsType[*request.Error](err); ok {
 		return e
 	}
 	switch {
 	case errors.Is(context.Cause(ctx), pool.ErrClosed):
-		return openai.NewError(http.StatusServiceUnavailable, "shutting_down", pool.ErrClosed.Error())
+		return request.NewError(http.StatusServiceUnavailable, "shutting_down", pool.ErrClosed.Error())
 	case ctx.Err() != nil:
-		return openai.NewError(statusHungUp, "hung_up", "the client hung up")
+		return request.NewError(statusHungUp, "hung_up", "the client hung up")
 	case errors.Is(err, schedule.ErrBusy), errors.Is(err, pool.ErrFull):
-		return openai.NewError(http.StatusTooManyRequests, "queue_full", "every slot is taken and the queue is full: try again shortly")
+		return request.NewError(http.StatusTooManyRequests, "queue_full", "every slot is taken and the queue is full: try again shortly")
 	case runner.Unavailable(err):
-		return openai.NewError(http.StatusServiceUnavailable, "model_unavailable", err.Error())
+		return request.NewError(http.StatusServiceUnavailable, "model_unavailable", err.Error())
 	}
 	if e, ok := errors.AsType[*prompt.RequestError](err); ok {
-		return openai.Invalid(e.Field, "cannot be used: %v", e.Err)
+		return request.Invalid(e.Field, "cannot be used: %v", e.Err)
 	}
 	if e, ok := errors.AsType[*reply.InvalidError](err); ok {
-		return openai.NewError(http.StatusInternalServerError, "invalid_reply", e.Error())
+		return request.NewError(http.StatusInternalServerError, "invalid_reply", e.Error())
 	}
 	s.Logger.Error("a request failed", "error", err)
-	return openai.NewError(http.StatusInternalServerError, "", err.Error())
-}
-
-func writeError(w http.ResponseWriter, e *openai.Error) {
-	switch e.Status {
-	case http.StatusTooManyRequests:
-		w.Header().Set("Retry-After", "1")
-	case http.StatusUnauthorized:
-		w.Header().Set("WWW-Authenticate", "Bearer")
-	}
-	_ = writeJSON(w, e.Status, openai.ErrorResponse{Error: e}) // strings always encode
+	return request.NewError(http.StatusInternalServerError, "", err.Error())
 }

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/api/request"
 )
 
 // guard decides who may use the API. With a key, that is whoever has it. Without
@@ -36,12 +36,12 @@ func (g guard) checkKey(r *http.Request) error {
 		token = r.Header.Get("X-Api-Key") // as llama-server takes it too
 	}
 	if token == "" {
-		return openai.NewError(http.StatusUnauthorized, "invalid_api_key", "this server needs its API key, sent as Authorization: Bearer KEY")
+		return request.NewError(http.StatusUnauthorized, "invalid_api_key", "this server needs its API key, sent as Authorization: Bearer KEY or X-Api-Key: KEY")
 	}
 	// Digests have one length, so the comparison does not give away the key's.
 	got, want := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(g.key))
 	if subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
-		return openai.NewError(http.StatusUnauthorized, "invalid_api_key", "the API key is wrong: send the one in the server's --api-key-file or WEFT_API_KEY")
+		return request.NewError(http.StatusUnauthorized, "invalid_api_key", "the API key is wrong: send the one in the server's --api-key-file or WEFT_API_KEY")
 	}
 	return nil
 }
@@ -54,8 +54,8 @@ func (g guard) checkHost(r *http.Request) error {
 	if notAddress == nil || host == "" || known("localhost") || slices.ContainsFunc(g.hosts, known) {
 		return nil
 	}
-	return openai.NewError(http.StatusForbidden, "unknown_host", fmt.Sprintf(
-		"a server with no API key does not answer to the name %q: use its IP address, or start it with that name in --api-hosts, or with --api-key-file", openai.Excerpt(host)))
+	return request.NewError(http.StatusForbidden, "unknown_host", fmt.Sprintf(
+		"a server with no API key does not answer to the name %q: use its IP address, or start it with that name in --api-hosts, or with --api-key-file", request.Excerpt(host)))
 }
 
 func checkSite(r *http.Request) error {
@@ -66,7 +66,7 @@ func checkSite(r *http.Request) error {
 	if from, err := url.Parse(origin); site == "" && err == nil && strings.EqualFold(from.Host, r.Host) {
 		return nil
 	}
-	return openai.NewError(http.StatusForbidden, "cross_site", "a server with no API key refuses requests from other sites' pages: start it with --api-key-file")
+	return request.NewError(http.StatusForbidden, "cross_site", "a server with no API key refuses requests from other sites' pages: start it with --api-key-file")
 }
 
 // allowOtherSites lets pages elsewhere call a server that has a key. They gain
@@ -79,6 +79,7 @@ func allowOtherSites(w http.ResponseWriter, r *http.Request) (answered bool) {
 		return false
 	}
 	header.Set("Access-Control-Allow-Headers", "Authorization, *")
+	header.Set("Access-Control-Allow-Methods", "*")
 	header.Set("Access-Control-Max-Age", "3600")
 	w.WriteHeader(http.StatusNoContent)
 	return true

@@ -1,10 +1,9 @@
 package api
 
 import (
-	"context"
-
-	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/api/request"
 	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/runner"
 )
 
 // kind is what a model does. Each route takes models of one kind.
@@ -30,15 +29,9 @@ func kindOf(n *nn.Network) kind {
 	return generation
 }
 
-// acquireKind is acquire for a route, which refuses a model of another kind.
-func (s *server) acquireKind(ctx context.Context, name string, want kind) (*lease, string, error) {
-	l, id, err := s.acquire(ctx, name)
-	if err != nil {
-		return nil, id, err
+func checkKind(id string, m *runner.Runner, want kind) error {
+	if got := kindOf(m.Network); got != want {
+		return request.Invalid("model", "%s is %s, for %s: name %s, which the server is given with another --model", id, got.noun, got.route, want.noun)
 	}
-	if got := kindOf(l.Model.Network); got != want {
-		l.Release()
-		return nil, id, openai.Invalid("model", "%s is %s, for %s: name %s, which the server is given with another --model", id, got.noun, got.route, want.noun)
-	}
-	return l, id, nil
+	return nil
 }

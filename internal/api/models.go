@@ -5,80 +5,51 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
-	"strings"
 
-	"github.com/weft/weft/internal/api/openai"
 	"github.com/weft/weft/internal/api/pool"
+	"github.com/weft/weft/internal/api/request"
 	"github.com/weft/weft/internal/llm/runner"
 )
 
-// find only looks a name up, so that no request can open a file or start a download of its choosing.
-func (s *server) find(name string) (int, error) {
-	if name == "" {
-		return 0, nil
+// lease loads the model at an index if it must.
+func (s *server) lease(ctx context.Context, at int) (*lease, error) {
+	l, err := s.pool.Acquire(ctx, at)
+	if err != nil && !errors.Is(err, pool.ErrFull) && ctx.Err() == nil {
+		err = unavailable(s.Models[at].ID, err)
 	}
-	if at := slices.IndexFunc(s.Models, func(m Model) bool { return strings.EqualFold(m.ID, name) }); at >= 0 {
-		return at, nil
-	}
-	if at := slices.IndexFunc(s.Models, func(m Model) bool { return m.Alias == name }); at >= 0 {
-		return at, nil
-	}
-	var ids []string
-	for _, m := range s.Models {
-		ids = append(ids, m.ID)
-	}
-	e := openai.NewError(http.StatusNotFound, "model_not_found",
-		fmt.Sprintf("the model %q is not served here: use one of %s", openai.Excerpt(name), strings.Join(ids, ", ")))
-	e.Param = "model"
-	return 0, e
+	return l, err
 }
 
-// acquire returns a lease on the model of that name, and its id.
-func (s *server) acquire(ctx context.Context, name string) (*lease, string, error) {
-	at, err := s.find(name)
+// acquire is lease for a route, which refuses a model of another kind.
+func (s *server) acquire(ctx context.Context, at int, want kind) (*lease, error) {
+	l, err := s.lease(ctx, at)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkKind(s.Models[at].ID, l.Model, want); err != nil {
+		l.Release()
+		return nil, err
+	}
+	return l, nil
+}
+
+// acquireNamed is acquire for a request's name, and also returns the model's id.
+func (s *server) acquireNamed(ctx context.Context, name string, want kind) (*lease, string, error) {
+	at, err := s.find(ctx, name, want)
 	if err != nil {
 		return nil, "", err
 	}
-	l, err := s.pool.Acquire(ctx, at)
-	if err != nil && !errors.Is(err, pool.ErrFull) && ctx.Err() == nil {
-		err = openai.NewError(http.StatusServiceUnavailable, "model_unavailable", fmt.Sprintf("%s cannot be loaded: %v", s.Models[at].ID, err))
-	}
+	l, err := s.acquire(ctx, at, want)
 	return l, s.Models[at].ID, err
 }
 
-func (s *server) describe(m Model) openai.Model {
-	return openai.Model{ID: m.ID, Object: "model", Created: s.started.Unix(), OwnedBy: "weft"}
-}
-
-func (s *server) listModels(w http.ResponseWriter, _ *http.Request) error {
-	list := openai.Models{Object: "list"}
-	for _, m := range s.Models {
-		list.Data = append(list.Data, s.describe(m))
-	}
-	return writeJSON(w, http.StatusOK, list)
-}
-
-func (s *server) getModel(w http.ResponseWriter, r *http.Request) error {
-	if r.PathValue("id") == "" {
-		return s.listModels(w, r)
-	}
-	at, err := s.find(r.PathValue("id"))
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusOK, s.describe(s.Models[at]))
+func unavailable(id string, err error) error {
+	return request.NewError(http.StatusServiceUnavailable, "model_unavailable", fmt.Sprintf("%s cannot be loaded: %v", id, err))
 }
 
 // load puts a model on the cluster.
 func (s *server) load(ctx context.Context, open runner.Opener) (*runner.Runner, error) {
-	files, err := open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	opts := s.Loading
-	opts.Limits.Steer, opts.Queue, opts.Logger = true, s.Queue, s.Logger
-	r, err := runner.New(files, opts)
+	r, err := s.open(ctx, open)
 	if err != nil {
 		return nil, err
 	}
@@ -87,4 +58,15 @@ func (s *server) load(ctx context.Context, open runner.Opener) (*runner.Runner, 
 		return nil, err
 	}
 	return r, nil
+}
+
+// open reads a model's headers, and loads nothing.
+func (s *server) open(ctx context.Context, open runner.Opener) (*runner.Runner, error) {
+	files, err := open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	opts := s.Loading
+	opts.Limits.Steer, opts.Queue, opts.Logger = true, s.Queue, s.Logger
+	return runner.New(files, opts)
 }

@@ -1,14 +1,14 @@
-// Package api serves models on a cluster over OpenAI's HTTP API.
+// Package api serves models on a cluster over HTTP, in several dialects.
 //
-// A request is parsed by package openai, takes a lease on its model from package
-// pool, and becomes a job, whose choices the model's engine generates. A job never
-// waits for its client: what the client has not yet read is kept for it.
+// A dialect parses a body into the types of package request. That takes a lease on its
+// model from package pool and becomes a job, whose events the dialect's writer sends. A
+// job never waits for its client: what the client has not yet read is kept for it.
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -19,8 +19,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/weft/weft/cluster"
-	"github.com/weft/weft/internal/api/openai"
-	"github.com/weft/weft/internal/api/page"
 	"github.com/weft/weft/internal/api/pool"
 	"github.com/weft/weft/internal/llm/runner"
 )
@@ -30,13 +28,19 @@ const (
 	maxHeaderBytes = 64 << 10
 	headerTimeout  = 10 * time.Second
 	idleTimeout    = 2 * time.Minute
+	// defaultKeepAlive is also how long an error may take and still come as a status.
+	defaultKeepAlive = 5 * time.Second
 )
 
 // Model is a model that requests may name.
 type Model struct {
 	ID    string
 	Alias string // another name that it answers to
-	Open  runner.Opener
+	// Patterns are further names, in which * stands for any text.
+	Patterns []string
+	Open     runner.Opener
+	// OpenLocal is Open that never downloads, and returns ErrNotDownloaded instead. Nil is Open.
+	OpenLocal runner.Opener
 }
 
 // Config describes a server.
@@ -49,6 +53,8 @@ type Config struct {
 	IdleUnload time.Duration
 	// Grace is how long requests in progress may go on once the server is told to stop.
 	Grace time.Duration
+	// KeepAlive is the longest silence of a stream; 0 is the default.
+	KeepAlive time.Duration
 
 	Key   string
 	Hosts []string // names that a server with no key answers to, besides localhost
@@ -64,6 +70,8 @@ type server struct {
 	Config
 	guard     guard
 	pool      *pool.Pool[*runner.Runner]
+	patterns  []pattern
+	headers   []header // of each model
 	metrics   *metrics
 	started   time.Time
 	roll      roll
@@ -114,10 +122,12 @@ func drain(web *http.Server, patience time.Duration) bool {
 func newServer(cfg Config) *server {
 	s := &server{Config: cfg, guard: guard{key: cfg.Key, hosts: cfg.Hosts}, started: time.Now(), room: semaphore.NewWeighted(maxArrivingBytes)}
 	s.imageRoom = semaphore.NewWeighted(maxHeldImageBytes)
-	s.Loading.Logger = cfg.Logger
+	s.Loading.Logger, s.KeepAlive = cfg.Logger, cmp.Or(cfg.KeepAlive, defaultKeepAlive)
+	s.patterns, s.headers = patternsOf(cfg.Models), make([]header, len(cfg.Models))
 	var sources []pool.Source[*runner.Runner]
-	for _, m := range cfg.Models {
+	for at, m := range cfg.Models {
 		sources = append(sources, pool.Source[*runner.Runner]{Name: m.ID, Load: func(ctx context.Context) (*runner.Runner, error) {
+			defer s.headers[at].forget() // the files may have changed
 			return s.load(ctx, m.Open)
 		}})
 	}
@@ -128,75 +138,3 @@ func newServer(cfg Config) *server {
 
 // capacity is how many sequences a model takes, running and queued.
 func (s *server) capacity() int { return s.Loading.Limits.Sequences + s.Queue }
-
-// A handler returns an error only if it has written nothing.
-type handler func(w http.ResponseWriter, r *http.Request) error
-
-func (s *server) routes() http.Handler {
-	mux := http.NewServeMux()
-	for _, route := range []struct {
-		method, path string
-		serve        handler
-	}{
-		{http.MethodPost, "/v1/chat/completions", s.chat},
-		{http.MethodPost, "/v1/completions", s.complete},
-		{http.MethodPost, "/v1/embeddings", s.embed},
-		{http.MethodPost, "/v1/rerank", s.rerank},
-		{http.MethodGet, "/v1/models", s.listModels},
-		{http.MethodGet, "/v1/models/{id...}", s.getModel},
-		// llama-server answers at these too, so some clients use them.
-		{http.MethodPost, "/chat/completions", s.chat},
-		{http.MethodGet, "/models", s.listModels},
-		{http.MethodPost, "/rerank", s.rerank},
-		{http.MethodPost, "/reranking", s.rerank},
-		{http.MethodPost, "/v1/reranking", s.rerank},
-		{http.MethodGet, "/status", s.status},
-		{http.MethodGet, "/metrics", s.metrics.serve},
-	} {
-		mux.Handle(route.path, s.guarded(route.path, only(route.method, route.serve)))
-	}
-	mux.Handle("/", s.guarded("other", notFound))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		s.pool.Status() // takes the pool's lock, so a server that is stuck does not pass
-		fmt.Fprintln(w, "ok")
-	})
-	page.Register(mux)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		w.Header().Set("Cache-Control", "no-store")
-		mux.ServeHTTP(w, r)
-	})
-}
-
-func (s *server) guarded(route string, serve handler) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if s.Key != "" && allowOtherSites(w, r) {
-			return
-		}
-		status, err := http.StatusOK, s.guard.check(r)
-		if err == nil {
-			err = serve(w, r)
-		}
-		if err != nil {
-			failure := s.explain(r.Context(), err)
-			status = failure.Status
-			writeError(w, failure)
-		}
-		s.metrics.count(route, status)
-	}
-}
-
-func only(method string, serve handler) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		if r.Method != method && (r.Method != http.MethodHead || method != http.MethodGet) {
-			w.Header().Set("Allow", method)
-			return openai.NewError(http.StatusMethodNotAllowed, "method_not_allowed", "this endpoint takes only "+method)
-		}
-		return serve(w, r)
-	}
-}
-
-func notFound(_ http.ResponseWriter, r *http.Request) error {
-	return openai.NewError(http.StatusNotFound, "unknown_url", fmt.Sprintf(
-		"there is nothing at %q: the endpoints are /v1/chat/completions, /v1/completions, /v1/embeddings, /v1/rerank and /v1/models", openai.Excerpt(r.URL.Path)))
-}

@@ -3,13 +3,12 @@ package api
 import (
 	"math"
 
-	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/api/request"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
 const (
-	contextCode = "context_length_exceeded"
 	// contextAdvice has its condition because a --context past the model's own is cut to it.
 	contextAdvice = "shorten it or, if the model was trained for more, raise the server's --context"
 	// maxBytesPerToken is far past any real text's, and spares tokenizing megabytes to refuse them.
@@ -17,7 +16,7 @@ const (
 )
 
 // tokensOf returns an input's tokens, which fit the network.
-func tokensOf(in openai.Input, tok *tokenizer.Tokenizer, network *nn.Network, opts tokenizer.Options) ([]int32, error) {
+func tokensOf(in request.Input, tok *tokenizer.Tokenizer, network *nn.Network, opts tokenizer.Options) ([]int32, error) {
 	if in.Tokens == nil {
 		if err := checkBytes(in.Param(), len(in.Text), network); err != nil {
 			return nil, err
@@ -29,21 +28,21 @@ func tokensOf(in openai.Input, tok *tokenizer.Tokenizer, network *nn.Network, op
 
 func checkBytes(param string, bytes int, network *nn.Network) error {
 	if context := network.Limits.Context; bytes > context*maxBytesPerToken {
-		return openai.Invalid(param, "has %d bytes of text, and the model's maximum context length is %d tokens: %s", bytes, context, contextAdvice).WithCode(contextCode)
+		return request.Invalid(param, "has %d bytes of text, and the model's maximum context length is %d tokens: %s", bytes, context, contextAdvice).WithCode(request.ContextCode)
 	}
 	return nil
 }
 
 func checkTokens(param string, tokens []int32, network *nn.Network) error {
 	if len(tokens) == 0 {
-		return openai.Invalid(param, "must not be empty")
+		return request.Invalid(param, "must not be empty")
 	}
 	if context := network.Limits.Context; len(tokens) > context {
-		return openai.Invalid(param, "has %d tokens, and the model's maximum context length is %d tokens: %s", len(tokens), context, contextAdvice).WithCode(contextCode)
+		return request.Invalid(param, "has %d tokens, and the model's maximum context length is %d tokens: %s", len(tokens), context, contextAdvice).WithCode(request.ContextCode)
 	}
 	for _, id := range tokens {
 		if int(id) >= network.Vocab {
-			return openai.Invalid(param, "has the token %d, and the model's go up to %d: send text, or ids from this model's tokenizer", id, network.Vocab-1)
+			return request.Invalid(param, "has the token %d, and the model's go up to %d: send text, or ids from this model's tokenizer", id, network.Vocab-1)
 		}
 	}
 	return nil

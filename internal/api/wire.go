@@ -47,37 +47,53 @@ func encode[T any](text *bytes.Buffer, v T) error {
 	return encoder.Encode(v)
 }
 
-// events is a stream of server-sent events. It keeps its first error.
-type events struct {
-	w       http.ResponseWriter
-	pending bytes.Buffer
-	err     error
+// The content types of streams.
+const (
+	eventStream = "text/event-stream; charset=utf-8"
+	jsonLines   = "application/x-ndjson"
+)
+
+// stream is a response that is sent in parts. It keeps its first error.
+type stream struct {
+	w           http.ResponseWriter
+	contentType string
+	pending     bytes.Buffer
+	committed   bool // the status has been sent
+	err         error
 }
 
-func newEvents(w http.ResponseWriter) *events {
-	w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
-	w.Header().Set("X-Accel-Buffering", "no")
-	return &events{w: w}
+// addEvent adds a server-sent event, whose name may be empty.
+func addEvent[T any](s *stream, name string, v T) {
+	if name != "" {
+		s.addText("event: " + name + "\n")
+	}
+	s.addText("data: ")
+	addLine(s, v)
+	s.addText("\n")
 }
 
-func addEvent[T any](e *events, v T) {
-	if e.err == nil {
-		e.pending.WriteString("data: ")
-		e.err = encode(&e.pending, v)
-		e.pending.WriteByte('\n')
+// addLine adds a line of JSON.
+func addLine[T any](s *stream, v T) {
+	if s.err == nil {
+		s.err = encode(&s.pending, v)
 	}
 }
 
-// ping keeps proxies from closing a stream that waits. It is a comment with no blank
-// line after it, since some clients take that for an empty event.
-func (e *events) ping() { e.pending.WriteString(":\n") }
+// addComment is a keep-alive among server-sent events. No blank line follows it, since
+// some clients take that for an empty event.
+func (s *stream) addComment() { s.addText(":\n") }
 
-func (e *events) done() { e.pending.WriteString("data: [DONE]\n\n") }
+func (s *stream) addText(text string) { s.pending.WriteString(text) }
 
-func (e *events) flush() error {
-	if e.err == nil {
-		e.err = send(e.w, e.pending.Bytes())
+func (s *stream) flush() error {
+	if !s.committed {
+		s.committed = true
+		s.w.Header().Set("Content-Type", s.contentType)
+		s.w.Header().Set("X-Accel-Buffering", "no")
 	}
-	e.pending.Reset()
-	return e.err
+	if s.err == nil {
+		s.err = send(s.w, s.pending.Bytes())
+	}
+	s.pending.Reset()
+	return s.err
 }

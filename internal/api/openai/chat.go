@@ -3,83 +3,78 @@ package openai
 import (
 	"encoding/json"
 	"slices"
-	"strconv"
 
+	"github.com/weft/weft/internal/api/request"
 	"github.com/weft/weft/internal/llm/prompt"
 )
 
-const maxTools = 512
-
-// ChatRequest is a request to /v1/chat/completions.
-type ChatRequest struct {
-	Generation
-	Chat prompt.Request
-}
-
-// ParseChat checks all that can be checked without the model. Its error is an *Error.
-func ParseChat(body []byte) (ChatRequest, error) {
-	return parse(body, func(o object) ChatRequest {
-		r := ChatRequest{Generation: readGeneration(o, 0), Chat: prompt.Request{
-			Messages:   readMessages(o.get("messages").required()),
-			Tools:      list(o.get("tools"), 0, maxTools, readTool),
-			SingleCall: o.get("parallel_tool_calls").isOff(),
-			Variables:  readVariables(o),
+// ParseChat checks all that can be checked without the model. Its error is a *request.Error.
+func ParseChat(body []byte) (request.Chat, error) {
+	return request.Parse(body, func(o request.Object) request.Chat {
+		r := request.Chat{Generation: ReadGeneration(o, 0), Chat: prompt.Request{
+			Messages:   readMessages(o.Get("messages").Required()),
+			Tools:      request.List(o.Get("tools"), 0, request.MaxTools, ReadTool),
+			SingleCall: o.Get("parallel_tool_calls").IsOff(),
+			Variables:  readVariables(o.Get("chat_template_kwargs")),
+			Reasoning:  readReasoning(o),
 		}}
+		r.Chat.Continue = readContinue(o, r.Chat.Messages)
 		_, r.Chat.Schema = readSchema(o)
-		readToolChoice(o.get("tool_choice"), &r.Chat)
-		r.LogProbs, r.TopLogProbs = o.get("logprobs").flag(), o.get("top_logprobs").integer(0, maxTopLogProbs, 0)
+		ReadToolChoice(o.Get("tool_choice"), &r.Chat)
+		r.LogProbs, r.TopLogProbs = o.Get("logprobs").Flag(), o.Get("top_logprobs").Integer(0, request.MaxTopLogProbs, 0)
 		if r.TopLogProbs > 0 && !r.LogProbs {
-			o.get("top_logprobs").fail("needs logprobs to be true")
+			o.Get("top_logprobs").Fail("needs logprobs to be true")
 		}
-		checkBestOf(o.get("best_of"), r.Choices)
-		o.refuse(lackedInChat)
+		checkBestOf(o.Get("best_of"), r.Choices)
+		o.Refuse(lackedInChat)
 		return r
 	})
 }
 
 // readFunction opens the wrapper that tools, calls and choices all have. Clients
 // that were written for the Responses API leave it out.
-func readFunction(o object) (function object, name string) {
-	o.get("type").oneOf("function")
-	if function = o; o.get("function").given() || !o.get("name").given() {
-		function = o.get("function").required().object()
+func readFunction(o request.Object) (function request.Object, name string) {
+	o.Get("type").OneOf("function")
+	if function = o; o.Get("function").Given() || !o.Get("name").Given() {
+		function = o.Get("function").Required().Object()
 	}
-	return function, function.get("name").required().shortText(maxNameBytes)
+	return function, function.Get("name").Required().ShortText(request.MaxNameBytes)
 }
 
-func readTool(f field) prompt.Tool {
-	function, name := readFunction(f.object())
+// ReadTool takes a function, with or without its wrapper.
+func ReadTool(f request.Field) prompt.Tool {
+	function, name := readFunction(f.Object())
 	return prompt.Tool{
-		Name: name, Description: function.get("description").text(),
-		Parameters: function.either("parameters", "input_schema").rawObject(), Strict: function.get("strict").flag(),
+		Name: name, Description: function.Get("description").Text(),
+		Parameters: function.Either("parameters", "input_schema").RawObject(), Strict: function.Get("strict").Flag(),
 	}
 }
 
 var toolModes = map[string]prompt.ToolMode{"none": prompt.ToolsNone, "required": prompt.ToolsRequired, "any": prompt.ToolsRequired}
 
-func readToolMode(f field) prompt.ToolChoice {
-	return prompt.ToolChoice{Mode: toolModes[f.oneOf("auto", "none", "required", "any")]}
+func readToolMode(f request.Field) prompt.ToolChoice {
+	return prompt.ToolChoice{Mode: toolModes[f.OneOf("auto", "none", "required", "any")]}
 }
 
-// readToolChoice sets a request's choice, and drops the tools that it does not allow.
-func readToolChoice(f field, r *prompt.Request) {
-	if f.isEmpty() {
+// ReadToolChoice sets a request's choice, and drops the tools that it does not allow.
+func ReadToolChoice(f request.Field, r *prompt.Request) {
+	if f.IsEmpty() {
 		return
 	}
 	if !f.IsObject() {
 		r.ToolChoice = readToolMode(f)
 		return
 	}
-	switch o := f.object(); o.get("type").Str {
+	switch o := f.Object(); o.Get("type").Str {
 	case "auto", "none", "required", "any":
-		r.ToolChoice = readToolMode(o.get("type"))
+		r.ToolChoice = readToolMode(o.Get("type"))
 	case "allowed_tools":
-		o = o.get("allowed_tools").required().object()
-		r.ToolChoice = readToolMode(o.get("mode"))
-		allowed := list(o.get("tools").required(), 0, maxTools, func(f field) string {
-			_, name := readFunction(f.object())
+		o = o.Get("allowed_tools").Required().Object()
+		r.ToolChoice = readToolMode(o.Get("mode"))
+		allowed := request.List(o.Get("tools").Required(), 0, request.MaxTools, func(f request.Field) string {
+			_, name := readFunction(f.Object())
 			if !slices.ContainsFunc(r.Tools, func(t prompt.Tool) bool { return t.Name == name }) {
-				f.fail("names %q, which is not among the tools", Excerpt(name))
+				f.Fail("names %q, which is not among the tools", request.Excerpt(name))
 			}
 			return name
 		})
@@ -90,47 +85,61 @@ func readToolChoice(f field, r *prompt.Request) {
 	}
 }
 
-// readVariables returns the template's variables. Those that the request names
-// itself come before those that its reasoning fields imply.
-func readVariables(o object) map[string]json.RawMessage {
-	variables := map[string]json.RawMessage{}
-	effort, enabled := readReasoning(o)
-	if effort != "" {
-		variables["reasoning_effort"] = json.RawMessage(strconv.Quote(effort))
-	}
-	if enabled != nil {
-		variables["enable_thinking"] = json.RawMessage(strconv.FormatBool(*enabled))
-	}
-	for _, m := range o.get("chat_template_kwargs").object().members {
-		variables[m.key] = json.RawMessage(m.value.Raw)
+func readVariables(f request.Field) (variables map[string]json.RawMessage) {
+	for name, value := range f.Object().All() {
+		if variables == nil {
+			variables = map[string]json.RawMessage{}
+		}
+		variables[name] = json.RawMessage(value.Raw)
 	}
 	return variables
 }
 
+// readContinue takes vLLM's two flags. Without a generation prompt, all that a model
+// can usefully do is go on with its own last message.
+func readContinue(o request.Object, messages []prompt.Message) bool {
+	asked, opening := o.Get("continue_final_message"), o.Get("add_generation_prompt")
+	endsWithAssistant := len(messages) > 0 && messages[len(messages)-1].Role == prompt.Assistant
+	switch {
+	case asked.Flag() && opening.Flag():
+		asked.Fail("cannot go with add_generation_prompt, which starts a new message: set that to false")
+	case asked.Flag() && !endsWithAssistant:
+		asked.Fail("needs the last message to be the assistant's")
+	case opening.IsOff() && (asked.IsOff() || !endsWithAssistant):
+		opening.Unsupported("end the chat with the assistant's message and set continue_final_message, or " + useRawPrompt)
+	}
+	return asked.Flag() || opening.IsOff()
+}
+
 // readReasoning takes the fields that say whether and how hard to think: OpenAI's
-// reasoning_effort, OpenRouter's reasoning, DeepSeek's thinking and Qwen's enable_thinking.
-func readReasoning(o object) (effort string, enabled *bool) {
-	level, toggle := o.get("reasoning_effort"), o.get("enable_thinking")
-	if f := o.either("reasoning", "thinking"); f.IsBool() {
+// reasoning_effort, OpenRouter's reasoning, DeepSeek's thinking, Qwen's enable_thinking,
+// and the budgets of vLLM and llama-server.
+func readReasoning(o request.Object) (r prompt.Reasoning) {
+	budget := o.Either("thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens", "thinking_budget")
+	level, toggle := o.Get("reasoning_effort"), o.Get("enable_thinking")
+	if f := o.Either("reasoning", "thinking"); f.IsBool() {
 		toggle = f
-	} else if f.given() {
-		settings := f.object()
-		settings.refuse(lackedInReasoning)
-		if f := settings.get("effort"); f.given() {
+	} else if f.Given() {
+		settings := f.Object()
+		if f := settings.Either("max_tokens", "budget_tokens"); f.Given() {
+			budget = f
+		}
+		if f := settings.Get("effort"); f.Given() {
 			level = f
 		}
-		if f := settings.get("enabled"); f.given() {
+		if f := settings.Get("enabled"); f.Given() {
 			toggle = f
 		}
-		if kind := settings.get("type").oneOf("enabled", "adaptive", "disabled"); kind != "" {
-			enabled = new(kind != "disabled")
+		if kind := settings.Get("type").OneOf("enabled", "adaptive", "disabled"); kind != "" {
+			r.Enabled = new(kind != "disabled")
 		}
 	}
-	effort = level.oneOf("none", "minimal", "low", "medium", "high", "xhigh", "max")
-	if toggle.given() {
-		enabled = new(toggle.flag())
-	} else if effort != "" && enabled == nil {
-		enabled = new(effort != "none")
+	r.Effort = level.OneOf("none", "minimal", "low", "medium", "high", "xhigh", "max")
+	if toggle.Given() {
+		r.Enabled = new(toggle.Flag())
 	}
-	return effort, enabled
+	if r.Budget = request.Or(budget.Limit(0), 0); budget.Given() && budget.Scalar().Num == 0 {
+		r.Enabled = new(false)
+	}
+	return r
 }

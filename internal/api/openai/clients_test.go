@@ -7,10 +7,14 @@ import (
 	"testing"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/weft/weft/internal/api/request"
+	"github.com/weft/weft/internal/llm/prompt"
 )
 
 const (
 	hello   = `"messages":[{"role":"user","content":"hi"}]`
+	begun   = `"messages":[{"role":"user","content":"hi"},{"role":"assistant","content":"Sure,"}]`
 	toolF   = `{"type":"function","function":{"name":"f"}}`
 	toolG   = `{"type":"function","function":{"name":"g"}}`
 	asArray = `"response_format":{"type":"json_schema","json_schema":{"schema":{"type":"array"}}}`
@@ -53,12 +57,14 @@ var plainChats = [][2]string{
 	{`"structured_outputs":{"json_object":true}`, asJSON},
 	{`"json_schema":{}`, asJSON},
 
-	{`"reasoning_effort":"low"`, `"chat_template_kwargs":{"reasoning_effort":"low","enable_thinking":true}`},
-	{`"reasoning":{"effort":"none"}`, `"chat_template_kwargs":{"reasoning_effort":"none","enable_thinking":false}`},
-	{`"thinking":{"type":"disabled"}`, `"chat_template_kwargs":{"enable_thinking":false}`},
-	{`"reasoning":{"enabled":false}`, `"chat_template_kwargs":{"enable_thinking":false}`},
-	{`"enable_thinking":false`, `"chat_template_kwargs":{"enable_thinking":false}`},
-	{`"enable_thinking":false,"chat_template_kwargs":{"enable_thinking":true}`, `"chat_template_kwargs":{"enable_thinking":true}`},
+	{`"reasoning":{"effort":"none"}`, `"reasoning_effort":"none"`},
+	{`"thinking":{"type":"disabled"}`, `"enable_thinking":false`},
+	{`"reasoning":{"enabled":false}`, `"enable_thinking":false`},
+	{`"thinking":{"type":"enabled","budget_tokens":9}`, `"enable_thinking":true,"thinking_token_budget":9`},
+	{`"reasoning":{"max_tokens":9}`, `"reasoning_budget_tokens":9`},
+	{`"thinking_budget_tokens":0`, `"enable_thinking":false`},
+	{`"thinking_token_budget":-1`, ``},
+	{begun + `,"add_generation_prompt":false`, begun + `,"continue_final_message":true`},
 
 	{`"tools":[{"type":"function","name":"f"}],"tool_choice":{"type":"function","name":"f"}`, `"tools":[` + toolF + `],"tool_choice":` + toolF},
 	{`"tools":[{"function":{"name":"f","parameters":[]}}]`, `"tools":[{"function":{"name":"f","parameters":{}}}]`},
@@ -104,6 +110,17 @@ func TestAChatInAnotherClientsWordsMeansTheSame(t *testing.T) {
 	}
 }
 
+func TestReasoningAndContinuationReachThePrompt(t *testing.T) {
+	got, err := ParseChat([]byte(chatWith(begun + `,"continue_final_message":true,"add_generation_prompt":false,"reasoning":{"effort":"low","enabled":true,"max_tokens":9}`)))
+	if want := (prompt.Reasoning{Effort: "low", Enabled: new(true), Budget: 9}); err != nil || !got.Chat.Continue || !reflect.DeepEqual(got.Chat.Reasoning, want) {
+		t.Errorf("got %+v, %v", got.Chat, err)
+	}
+	wantFault(t, "messages", `"continue_final_message":true`, "continue_final_message")
+	wantFault(t, "messages", begun+`,"continue_final_message":true,"add_generation_prompt":true`, "continue_final_message")
+	wantFault(t, "messages", begun+`,"continue_final_message":false,"add_generation_prompt":false`, "add_generation_prompt")
+	wantFault(t, "messages", `"thinking":{"budget_tokens":-2}`, "thinking.budget_tokens")
+}
+
 func TestATextCompletionHasSixteenTokensUnlessItAsksForNoLimit(t *testing.T) {
 	for field, want := range map[string]int{`"max_tokens":null`: 16, `"max_tokens":-1`: 0, `"n_predict":-1`: 0, `"max_tokens":3`: 3} {
 		if got, err := ParseText([]byte(`{"prompt":"hi","logprobs":false,"suffix":"",` + field + `}`)); err != nil || got.MaxTokens != want || got.LogProbs {
@@ -118,7 +135,6 @@ func TestAFieldThatWouldChangeTheAnswerIsRefusedByName(t *testing.T) {
 		{"messages", `"function_call":{"name":"f"}`, "function_call"},
 		{"messages", `"modalities":["text","audio"]`, "modalities"},
 		{"messages", `"web_search_options":{}`, "web_search_options"},
-		{"messages", `"continue_final_message":true`, "continue_final_message"},
 		{"messages", `"add_generation_prompt":false`, "add_generation_prompt"},
 		{"messages", `"documents":[{"text":"a"}]`, "documents"},
 		{"messages", `"mirostat":2`, "mirostat"},
@@ -126,7 +142,6 @@ func TestAFieldThatWouldChangeTheAnswerIsRefusedByName(t *testing.T) {
 		{"messages", `"samplers":["temperature","top_k","top_p","min_p"]`, "samplers"},
 		{"messages", `"best_of":2`, "best_of"},
 		{"messages", `"structured_outputs":{"choice":["a"]}`, "structured_outputs.choice"},
-		{"messages", `"thinking":{"type":"enabled","budget_tokens":9}`, "thinking.budget_tokens"},
 		{"messages", history(`{"role":"user","content":"see","images":["AAAA"]}`), "messages[0].images"},
 		{"messages", history(`{"role":"assistant","content":"Sure,","prefix":true}`), "messages[0].prefix"},
 		{"prompt", `"grammar":"root ::= [a]"`, "grammar"},
@@ -142,22 +157,22 @@ func TestAFieldThatWouldChangeTheAnswerIsRefusedByName(t *testing.T) {
 }
 
 func TestEveryNeutralValuePassesAndNoOther(t *testing.T) {
-	for _, fields := range [][]lacked{lackedInGeneration, lackedInChat, lackedInOutputs, lackedInReasoning, lackedInMessage, lackedInText, lackedInEmbedding} {
+	for _, fields := range [][]request.Lacked{lackedInGeneration, lackedInChat, lackedInOutputs, lackedInMessage, lackedInText, lackedInEmbedding} {
 		for _, l := range fields {
 			try := func(value string) error {
-				_, err := parse([]byte(`{"`+l.name+`":`+value+`}`), func(o object) bool { o.refuse(fields); return true })
+				_, err := request.Parse([]byte(`{"`+l.Name+`":`+value+`}`), func(o request.Object) bool { o.Refuse(fields); return true })
 				return err
 			}
-			if !gjson.Valid(l.neutral) {
-				t.Errorf("%s has the values %s", l.name, l.neutral)
+			if !gjson.Valid(l.Neutral) {
+				t.Errorf("%s has the values %s", l.Name, l.Neutral)
 			}
-			for _, value := range gjson.Parse(l.neutral).Array() {
+			for _, value := range gjson.Parse(l.Neutral).Array() {
 				if err := try(value.Raw); err != nil {
 					t.Errorf("%s: %v", value.Raw, err)
 				}
 			}
-			if e, ok := errors.AsType[*Error](try("7")); !ok || e.Code != "unsupported_parameter" || string(e.Param) != l.name {
-				t.Errorf("%s: got %v", l.name, e)
+			if e, ok := errors.AsType[*request.Error](try("7")); !ok || e.Code != "unsupported_parameter" || e.Param != l.Name {
+				t.Errorf("%s: got %v", l.Name, e)
 			}
 		}
 	}

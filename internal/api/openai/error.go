@@ -1,57 +1,33 @@
-// Package openai is the wire format of OpenAI's HTTP API: requests, checked
-// field by field, and responses. It knows no model and does no I/O.
+// Package openai is the wire format of OpenAI's completions, embeddings and models, and
+// of reranking. It knows no model and does no I/O.
 package openai
 
 import (
-	"fmt"
 	"net/http"
+
+	"github.com/weft/weft/internal/api/request"
 )
 
-// Error is a failure as a client is told it.
+// ErrorResponse is the body, or the event of a stream, that carries an error.
+type ErrorResponse struct {
+	Error Error `json:"error"`
+}
+
+// Error is a failure in OpenAI's form.
 type Error struct {
-	Status  int      `json:"-"`
 	Message string   `json:"message"`
 	Type    string   `json:"type"`
 	Param   Nullable `json:"param"`
 	Code    Nullable `json:"code"`
 }
 
-func (e *Error) Error() string { return e.Message }
-
-// ErrorResponse is the body, or the event of a stream, that carries an Error.
-type ErrorResponse struct {
-	Error *Error `json:"error"`
-}
-
-// NewError returns an error of the type that goes with its status.
-func NewError(status int, code, message string) *Error {
-	e := &Error{Status: status, Message: message, Type: "invalid_request_error", Code: Nullable(code)}
-	if status == http.StatusTooManyRequests {
-		e.Type = "rate_limit_error"
-	} else if status >= http.StatusInternalServerError {
-		e.Type = "server_error"
+// ErrorOf gives an error the type that goes with its status.
+func ErrorOf(e *request.Error) ErrorResponse {
+	kind := "invalid_request_error"
+	if e.Status == http.StatusTooManyRequests {
+		kind = "rate_limit_error"
+	} else if e.Status >= http.StatusInternalServerError {
+		kind = "server_error"
 	}
-	return e
-}
-
-// Invalid returns a 400 whose message starts with the name of the field at fault.
-func Invalid(param, format string, args ...any) *Error {
-	e := NewError(http.StatusBadRequest, "invalid_value", param+" "+fmt.Sprintf(format, args...))
-	e.Param = Nullable(param)
-	return e
-}
-
-// WithCode replaces the error's code.
-func (e *Error) WithCode(code string) *Error {
-	e.Code = Nullable(code)
-	return e
-}
-
-// Excerpt shortens a client's text for a message.
-func Excerpt(text string) string {
-	const most = 64
-	if short := fmt.Sprintf("%.*s", most, text); len(short) < len(text) {
-		return short + "…"
-	}
-	return text
+	return ErrorResponse{Error{Message: e.Message, Type: kind, Param: Nullable(e.Param), Code: Nullable(e.Code)}}
 }

@@ -4,31 +4,29 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/weft/weft/internal/api/request"
 	"github.com/weft/weft/internal/llm/prompt"
 )
-
-const maxMessages = 1 << 14
 
 var roles = map[string]prompt.Role{
 	"system": prompt.System, "developer": prompt.System, "user": prompt.User, "assistant": prompt.Assistant,
 	"tool": prompt.ToolResult, "function": prompt.ToolResult,
 }
 
-func readMessages(f field) []prompt.Message {
+func readMessages(f request.Field) []prompt.Message {
 	// A function_call and its result have no id, and templates pair them by one.
 	var calls int
 	var lastID string
-	return list(f, 1, maxMessages, func(f field) prompt.Message {
-		o := f.object()
+	return request.List(f, 1, request.MaxMessages, func(f request.Field) prompt.Message {
+		o := f.Object()
 		m := readMessage(o)
-		if call := o.get("function_call"); m.Role == prompt.Assistant && len(m.ToolCalls) == 0 && call.given() && !call.isEmpty() {
+		if call := o.Get("function_call"); m.Role == prompt.Assistant && len(m.ToolCalls) == 0 && call.Given() && !call.IsEmpty() {
 			calls++
 			lastID = "call_" + strconv.Itoa(calls)
-			m.ToolCalls = []prompt.ToolCall{readToolCall(call)}
+			m.ToolCalls = []prompt.ToolCall{ReadToolCall(call)}
 			m.ToolCalls[0].ID = lastID
 		} else if m.Role == prompt.ToolResult {
 			m.ToolCallID, lastID = cmp.Or(m.ToolCallID, lastID), ""
@@ -37,33 +35,33 @@ func readMessages(f field) []prompt.Message {
 	})
 }
 
-func readMessage(o object) prompt.Message {
-	o.refuse(lackedInMessage)
-	role, content := o.get("role"), o.get("content")
+func readMessage(o request.Object) prompt.Message {
+	o.Refuse(lackedInMessage)
+	role, content := o.Get("role"), o.Get("content")
 	m := prompt.Message{
-		Role: roles[role.required().oneOf("system", "developer", "user", "assistant", "tool", "function")],
-		Name: o.get("name").text(),
+		Role: roles[role.Required().OneOf("system", "developer", "user", "assistant", "tool", "function")],
+		Name: o.Get("name").Text(),
 	}
 	switch m.Role {
 	case prompt.Assistant:
 		var thoughts string
 		m.Content, thoughts, m.Images = readContent(content, true)
-		m.Content = joinUnlike(m.Content, o.get("refusal").text())
-		m.Reasoning = joinUnlike(o.either("reasoning_content", "reasoning", "thinking").text(), thoughts)
-		m.ToolCalls = list(o.get("tool_calls"), 0, maxTools, readToolCall)
+		m.Content = joinUnlike(m.Content, o.Get("refusal").Text())
+		m.Reasoning = joinUnlike(o.Either("reasoning_content", "reasoning", "thinking").Text(), thoughts)
+		m.ToolCalls = request.List(o.Get("tool_calls"), 0, request.MaxTools, ReadToolCall)
 	case prompt.ToolResult:
-		m.ToolCallID = o.get("tool_call_id").text()
-		if m.Content = content.Raw; !content.isData() {
+		m.ToolCallID = o.Get("tool_call_id").Text()
+		if m.Content = content.Raw; !isData(content) {
 			m.Content, _, m.Images = readContent(content, false)
 		}
 	case prompt.System, prompt.User:
 		// Null is plain enough, but no key at all means that the text is under another.
-		if content.missing != "" {
-			content.required()
+		if content.IsMissing() {
+			content.Required()
 		}
 		m.Content, _, m.Images = readContent(content, false)
 	default:
-		role.shortText(maxNameBytes)
+		role.ShortText(request.MaxNameBytes)
 	}
 	return m
 }
@@ -77,9 +75,9 @@ func joinUnlike(a, b string) string {
 }
 
 // isData reports whether a tool's result is a JSON value of its own, and neither text nor parts.
-func (f field) isData() bool {
+func isData(f request.Field) bool {
 	first := f.Result
-	if f.IsArray() && !f.isEmpty() {
+	if f.IsArray() && !f.IsEmpty() {
 		if first = f.Get("0"); first.Type == gjson.String {
 			return false
 		}
@@ -89,63 +87,33 @@ func (f field) isData() bool {
 		isPart := kind != "" && first.Get(gjson.Escape(kind)).Exists() || slices.Contains([]string{"input_text", "output_text", "image", "input_image"}, kind)
 		return !isPart
 	}
-	return f.given() && !f.isText() && !f.isEmpty()
+	return f.Given() && !f.IsText() && !f.IsEmpty()
 }
-
-// lines joins the texts of parts. It copies nothing until there are two.
-type lines struct {
-	first   string
-	all     strings.Builder
-	count   int
-	atImage bool // an image came last, and parts the texts itself
-}
-
-// add takes the size of the content that the text is in, which bounds the result.
-func (l *lines) add(text string, room int) {
-	afterImage := l.atImage
-	l.atImage = false
-	switch l.count++; l.count {
-	case 1:
-		l.first = text
-		return
-	case 2:
-		l.all.Grow(room)
-		l.all.WriteString(l.first)
-	}
-	if !afterImage {
-		l.all.WriteByte('\n')
-	}
-	l.all.WriteString(text)
-}
-
-func (l *lines) String() string { return cmp.Or(l.all.String(), l.first) }
 
 // readContent takes a string, a part or an array of either. Only a role that
 // thinks has its thinking kept apart from its text.
-func readContent(f field, thinks bool) (text, thinking string, images []prompt.Image) {
-	if f.isText() || f.isEmpty() || !f.is(f.Type == gjson.JSON, "a string or an array of parts") {
+func readContent(f request.Field, thinks bool) (text, thinking string, images []prompt.Image) {
+	if f.IsText() || f.IsEmpty() || !f.Is(f.Type == gjson.JSON, "a string or an array of parts") {
 		return f.Str, "", nil
 	}
-	var texts, thoughts lines
-	add := func(part field) {
+	var texts, thoughts request.Content
+	add := func(part request.Field) {
 		switch text, kind := readPart(part); {
 		case kind == hiddenPart:
-		case kind == imagePart && len(images) == prompt.MaxImages:
-			f.fail("has more than %d images", prompt.MaxImages)
 		case kind == imagePart:
-			images, texts.atImage = append(images, prompt.Image{At: len(texts.String()), File: readImage(part.object())}), true
+			texts.AddImage(f, func() []byte { return readImage(part.Object()) })
 		case kind == thinkingPart && thinks:
-			thoughts.add(text, len(f.Raw))
+			thoughts.AddText(text, len(f.Raw))
 		default:
-			texts.add(text, len(f.Raw))
+			texts.AddText(text, len(f.Raw))
 		}
 	}
 	if f.IsArray() {
-		f.each(add)
+		f.Each(add)
 	} else {
 		add(f)
 	}
-	return texts.String(), thoughts.String(), images
+	return texts.String(), thoughts.String(), texts.Images
 }
 
 type partKind int
@@ -157,48 +125,57 @@ const (
 	hiddenPart // encrypted reasoning, which only its maker can read
 )
 
-func readPart(f field) (string, partKind) {
-	if f.isText() {
+func readPart(f request.Field) (string, partKind) {
+	if f.IsText() {
 		return f.Str, textPart
 	}
-	part := f.object()
-	switch kind := part.get("type"); kind.text() {
+	part := f.Object()
+	switch kind := part.Get("type"); kind.Text() {
 	case "", "text", "input_text", "output_text":
-		return part.get("text").required().text(), textPart
+		return part.Get("text").Required().Text(), textPart
 	case "refusal":
-		return part.get("refusal").required().text(), textPart
+		return part.Get("refusal").Required().Text(), textPart
 	case "thinking", "reasoning":
-		return readThinking(part.either("thinking", "reasoning", "text")), thinkingPart
+		return readThinking(part.Either("thinking", "reasoning", "text")), thinkingPart
 	case "image_url", "input_image", "image":
 		return "", imagePart
 	case "redacted_thinking":
 	default:
-		kind.want("text, image_url or thinking: models here read nothing else, so send the part as text or leave it out")
+		kind.Want("text, image_url or thinking: models here read nothing else, so send the part as text or leave it out")
 	}
 	return "", hiddenPart
 }
 
 // readThinking takes a string or, as Mistral writes it, an array of text parts.
-func readThinking(f field) string {
+func readThinking(f request.Field) string {
 	if !f.IsArray() {
-		return f.text()
+		return f.Text()
 	}
-	var texts lines
-	f.each(func(part field) { texts.add(part.object().get("text").required().text(), len(f.Raw)) })
+	var texts request.Content
+	f.Each(func(part request.Field) { texts.AddText(part.Object().Get("text").Required().Text(), len(f.Raw)) })
 	return texts.String()
 }
 
-func readToolCall(f field) prompt.ToolCall {
-	o := f.object()
+// ReadToolCall takes a call whose arguments are an object, or one in a string.
+func ReadToolCall(f request.Field) prompt.ToolCall {
+	o := f.Object()
 	function, name := readFunction(o)
-	call, arguments := prompt.ToolCall{ID: o.get("id").text(), Name: name}, function.get("arguments")
+	call, arguments := prompt.ToolCall{ID: o.Get("id").Text(), Name: name}, function.Get("arguments")
 	switch {
-	case arguments.isEmpty():
+	case arguments.IsEmpty():
 		call.Arguments = "{}"
 	case arguments.IsObject():
 		call.Arguments = arguments.Raw
 	default:
-		call.Arguments = arguments.text()
+		call.Arguments = arguments.Text()
 	}
 	return call
+}
+
+func readImage(part request.Object) []byte {
+	url := part.Either("image_url", "image", "url")
+	if url.IsObject() {
+		url = url.Object().Get("url")
+	}
+	return url.DataURL()
 }

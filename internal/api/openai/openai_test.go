@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weft/weft/internal/api/request"
 	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/runner"
 )
@@ -22,12 +23,12 @@ const fullChat = "\ufeff" + `{"model":"m","stream":true,"stream_options":{"inclu
 "response_format":{"type":"json_object"},"chat_template_kwargs":{"enable_thinking":false}}`
 
 func TestAChatRequestIsReadWhole(t *testing.T) {
-	want := ChatRequest{
-		Generation{
+	want := request.Chat{
+		Generation: request.Generation{
 			Model: "m", Stream: true, IncludeUsage: true, Choices: 2, MaxTokens: 7, Stop: []string{"x"}, LogProbs: true, TopLogProbs: 2,
 			Sampling: runner.Sampling{Seed: new(uint64(1<<64 - 1)), TopK: new(5), RepeatWindow: new(256), Biases: map[int32]float32{3: -100}},
 		},
-		prompt.Request{
+		Chat: prompt.Request{
 			Messages: []prompt.Message{
 				{Role: prompt.System, Content: "s"}, {Role: prompt.User, Content: "a\nb"},
 				{Role: prompt.Assistant, Reasoning: "r", ToolCalls: []prompt.ToolCall{{ID: "1", Name: "f", Arguments: "{}"}}},
@@ -57,7 +58,7 @@ func wantFault(t *testing.T, base, field, param string) {
 			continue
 		}
 		err := parse([]byte("{" + least + "," + field + "}"))
-		if e, ok := errors.AsType[*Error](err); !ok || e.Status != http.StatusBadRequest || string(e.Param) != param || !strings.HasPrefix(e.Message, param+" ") || len(e.Message) > 300 {
+		if e, ok := errors.AsType[*request.Error](err); !ok || e.Status != http.StatusBadRequest || e.Param != param || !strings.HasPrefix(e.Message, param+" ") || len(e.Message) > 300 {
 			t.Errorf("%.100s: got %.400v, want a short 400 about %s", field, err, param)
 		}
 		return
@@ -92,7 +93,7 @@ func TestEveryOtherFaultIsNamedByItsPath(t *testing.T) {
 		{"messages", `"stream_options":{"include_usage":2}`, "stream_options.include_usage"},
 		{"messages", `"stop":7`, "stop"},
 		{"messages", `"stop":["a",7]`, "stop[1]"},
-		{"messages", `"stop":[` + strings.Repeat(`"a",`, maxStops) + `"a"]`, "stop"},
+		{"messages", `"stop":[` + strings.Repeat(`"a",`, request.MaxStops) + `"a"]`, "stop"},
 		{"messages", `"logit_bias":{"-1":1}`, "logit_bias"},
 		{"messages", `"logit_bias":{"1":true}`, "logit_bias.1"},
 		{"messages", `"top_logprobs":2`, "top_logprobs"},
@@ -134,7 +135,7 @@ func TestEveryOtherFaultIsNamedByItsPath(t *testing.T) {
 func TestWhatIsNoJSONObjectIsRefused(t *testing.T) {
 	for _, body := range []string{"", " ", "null", "[]", `{"a":1} x`, "{\"prompt\":\"\xff\"}", `{"a":` + strings.Repeat("[", 1<<20)} {
 		_, err := ParseText([]byte(body))
-		if e, ok := errors.AsType[*Error](err); !ok || e.Code != "invalid_json" {
+		if e, ok := errors.AsType[*request.Error](err); !ok || e.Code != "invalid_json" {
 			t.Errorf("%.20q: got %v", body, err)
 		}
 	}
@@ -149,7 +150,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		for _, parse := range parsers {
 			err := parse(body)
-			if e, ok := errors.AsType[*Error](err); err != nil && (!ok || e.Status != http.StatusBadRequest || len(e.Message) > 1024) {
+			if e, ok := errors.AsType[*request.Error](err); err != nil && (!ok || e.Status != http.StatusBadRequest || len(e.Message) > 1024) {
 				t.Fatalf("want a short 400, got %#v", err)
 			}
 		}
@@ -157,7 +158,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if len(r.Chat.Messages) == 0 || r.Choices < 1 || r.Choices > MaxChoices || r.MaxTokens < 0 || r.Chat.Schema != nil && !json.Valid(r.Chat.Schema) {
+		if len(r.Chat.Messages) == 0 || r.Choices < 1 || r.Choices > request.MaxChoices || r.MaxTokens < 0 || r.Chat.Schema != nil && !json.Valid(r.Chat.Schema) {
 			t.Fatalf("accepted %+v", r)
 		}
 	})

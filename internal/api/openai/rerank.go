@@ -1,10 +1,14 @@
 package openai
 
+import (
+	"github.com/weft/weft/internal/api/request"
+)
+
 // RerankRequest is a request to /v1/rerank, in Jina's form or in that of Text Embeddings Inference.
 type RerankRequest struct {
 	Model     string
 	Query     string
-	Documents []Input
+	Documents []request.Input
 	TopN      int   // 0 is all
 	TEI       bool  // the documents came as texts, and the response is a bare list
 	WithText  bool  // each result is to have its document
@@ -17,45 +21,45 @@ const maxPairBytes = 8 << 20
 
 const useTruncate = "leave it out, and set truncate to cut documents to the model's context"
 
-var lackedInRerank = []lacked{
-	{"truncate_prompt_tokens", noLimit, useTruncate},
-	{"max_tokens_per_doc", off, useTruncate},
-	{"max_tokens_per_query", off, cutYourself},
-	{"max_chunks_per_doc", `[0, 1]`, "leave it out, and send each chunk as a document"},
-	{"rank_fields", `[[], ["text"]]`, "leave it out, and send each document as one text"},
-	{"truncation_direction", `["right", "Right"]`, "leave it out, since truncate cuts a document's end"},
-	{"instruction", empty, "leave it out, since the model's own instruction is used"},
-	{"chat_template_kwargs", empty, leaveOut},
+var lackedInRerank = []request.Lacked{
+	{Name: "truncate_prompt_tokens", Neutral: noLimit, Advice: useTruncate},
+	{Name: "max_tokens_per_doc", Neutral: off, Advice: useTruncate},
+	{Name: "max_tokens_per_query", Neutral: off, Advice: cutYourself},
+	{Name: "max_chunks_per_doc", Neutral: `[0, 1]`, Advice: "leave it out, and send each chunk as a document"},
+	{Name: "rank_fields", Neutral: `[[], ["text"]]`, Advice: "leave it out, and send each document as one text"},
+	{Name: "truncation_direction", Neutral: `["right", "Right"]`, Advice: "leave it out, since truncate cuts a document's end"},
+	{Name: "instruction", Neutral: empty, Advice: "leave it out, since the model's own instruction is used"},
+	{Name: "chat_template_kwargs", Neutral: empty, Advice: leaveOut},
 }
 
-// ParseRerank checks all that can be checked without the model. Its error is an *Error.
+// ParseRerank checks all that can be checked without the model. Its error is a *request.Error.
 func ParseRerank(body []byte) (RerankRequest, error) {
-	return parse(body, func(o object) RerankRequest {
-		o.refuse(lackedInRerank)
+	return request.Parse(body, func(o request.Object) RerankRequest {
+		o.Refuse(lackedInRerank)
 		r := RerankRequest{
-			Model: readModel(o), Query: o.get("query").required().text(), TopN: or(o.either("top_n", "top_k").limit(0), 0),
-			TEI:      o.get("texts").given(),
-			WithText: o.either("return_documents", "return_text").flag(), Truncate: o.either("truncate", "truncation").flag(),
+			Model: request.ReadModel(o), Query: o.Get("query").Required().Text(), TopN: request.Or(o.Either("top_n", "top_k").Limit(0), 0),
+			TEI:      o.Get("texts").Given(),
+			WithText: o.Either("return_documents", "return_text").Flag(), Truncate: o.Either("truncate", "truncation").Flag(),
 		}
-		if f := o.get("raw_scores"); f.given() {
-			r.RawScores = new(f.flag())
-		} else if f := o.get("use_activation"); f.given() {
-			r.RawScores = new(!f.flag())
+		if f := o.Get("raw_scores"); f.Given() {
+			r.RawScores = new(f.Flag())
+		} else if f := o.Get("use_activation"); f.Given() {
+			r.RawScores = new(!f.Flag())
 		}
 		key := "documents"
-		if r.TEI && !o.get(key).given() {
+		if r.TEI && !o.Get(key).Given() {
 			key = "texts"
 		}
 		index, bytes := -1, 0
-		r.Documents = list(o.get(key).required(), 1, maxInputs, func(f field) Input {
+		r.Documents = request.List(o.Get(key).Required(), 1, request.MaxInputs, func(f request.Field) request.Input {
 			if f.IsObject() {
-				f = f.object().get("text").required()
+				f = f.Object().Get("text").Required()
 			}
 			index, bytes = index+1, bytes+len(r.Query)+len(f.Str)
-			return Input{Text: f.text(), field: key, index: index}
+			return request.TextAt(key, index, f.Text())
 		})
 		if bytes > maxPairBytes {
-			o.get(key).fail("has %d bytes when the query is counted with each, and the limit is %d MiB: send them in several requests", bytes, maxPairBytes>>20)
+			o.Get(key).Fail("has %d bytes when the query is counted with each, and the limit is %d MiB: send them in several requests", bytes, maxPairBytes>>20)
 		}
 		return r
 	})

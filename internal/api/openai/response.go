@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/api/request"
 )
 
 // Nullable is a string that is null when it is empty.
@@ -43,6 +44,16 @@ type Usage struct {
 	PromptDetails    struct {
 		CachedTokens int `json:"cached_tokens"`
 	} `json:"prompt_tokens_details"`
+	CompletionDetails struct {
+		ReasoningTokens int `json:"reasoning_tokens"`
+	} `json:"completion_tokens_details,omitzero"`
+}
+
+// UsageOf is weft's usage in OpenAI's form.
+func UsageOf(u request.Usage) *Usage {
+	usage := &Usage{PromptTokens: u.Prompt, CompletionTokens: u.Generated, TotalTokens: u.Prompt + u.Generated}
+	usage.PromptDetails.CachedTokens, usage.CompletionDetails.ReasoningTokens = u.Cached, u.Reasoning
+	return usage
 }
 
 // ChatChoice has a Message in a whole response, and a Delta in a stream.

@@ -59,10 +59,12 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 	var ids []string
 	for i, o := range offers {
 		ids = append(ids, o.id)
-		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Open: func(ctx context.Context) (*models.Model, error) {
+		files := settingsOf(s, offers, i)
+		open := func(ctx context.Context) (*models.Model, error) {
 			c.bars.finish() // forgets what a load that failed left
-			return settingsOf(s, offers, i).open(ctx, c)
-		}})
+			return files.open(ctx, c)
+		}
+		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Patterns: o.patterns, Open: open, OpenLocal: files.openLocal})
 	}
 	cfg.Logger.Info("ready", "url", "http://"+listener.Addr().String(), "models", ids, "key", key != "")
 	return api.Serve(ctx, listener, cfg)

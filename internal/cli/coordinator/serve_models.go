@@ -10,12 +10,18 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weft/weft/internal/api"
 	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/llm/hub"
+	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/runner"
 )
 
 // offer is a model's id in the API, and its path or hub name.
-type offer struct{ id, name string }
+type offer struct {
+	id, name string
+	patterns []string // further names, with stars
+}
 
 // settingsOf says how to open the offer at an index.
 func settingsOf(s *cli.Serve, offers []offer, index int) modelFiles {
@@ -27,6 +33,21 @@ func settingsOf(s *cli.Serve, offers []offer, index int) modelFiles {
 		settings.vision = nil
 	}
 	return settings
+}
+
+// openLocal opens a model only if that takes no download.
+func (s modelFiles) openLocal(ctx context.Context) (*models.Model, error) {
+	if isOnHub(s.Source.Model) {
+		client, err := hub.FromEnv()
+		if err != nil {
+			return nil, err
+		}
+		var found bool
+		if s.Source.Model, found = client.Local(ctx, s.Source.Model); !found {
+			return nil, api.ErrNotDownloaded
+		}
+	}
+	return s.open(ctx, nil)
 }
 
 // checkFiles reads the headers of all that is on disk, so that a wrong path or
@@ -70,16 +91,27 @@ func offersOf(s *cli.Serve) (offers []offer, err error) {
 	if len(texts) == 0 {
 		texts = []string{cli.DefaultModel}
 	}
-	for _, text := range texts {
-		o, err := offerOf(cmp.Or(text, cli.DefaultModel))
-		if err != nil {
+	given := make([]offer, len(texts))
+	for i, text := range texts {
+		if given[i], err = offerOf(cmp.Or(text, cli.DefaultModel)); err != nil {
 			return nil, err
+		}
+	}
+	for _, o := range given {
+		// A pattern may point to a model that is offered anyway, by its name or its id.
+		meant := slices.IndexFunc(given, func(other offer) bool {
+			return other.patterns == nil && (other.name == o.name || strings.EqualFold(other.id, o.name))
+		})
+		if o.patterns != nil && meant >= 0 {
+			o.id, o.name = given[meant].id, given[meant].name
 		}
 		at := slices.IndexFunc(offers, func(other offer) bool { return strings.EqualFold(other.id, o.id) })
 		if at < 0 {
 			offers = append(offers, o)
 		} else if offers[at].name != o.name {
 			return nil, fmt.Errorf("%s and %s would both be served as %s: name one, as in --model other=%[2]s", offers[at].name, o.name, o.id)
+		} else {
+			offers[at].patterns = append(offers[at].patterns, o.patterns...)
 		}
 	}
 	return offers, nil
@@ -88,8 +120,11 @@ func offersOf(s *cli.Serve) (offers []offer, err error) {
 func offerOf(text string) (offer, error) {
 	o := offer{name: text}
 	if id, name, named := strings.Cut(text, "="); named && !exists(text) {
-		if o = (offer{id, name}); id == "" || name == "" {
+		if o = (offer{id: id, name: name}); id == "" || name == "" {
 			return o, fmt.Errorf("--model %q must be NAME or ID=NAME", text)
+		}
+		if strings.Contains(id, "*") {
+			o.id, o.patterns = "", []string{id}
 		}
 	}
 	if isOnHub(o.name) {

@@ -77,6 +77,7 @@ type Event struct {
 	Tokens []sample.Token
 	// An answer's last event has these.
 	Finish Finish
+	Stop   string // the stop string that ended it, if one did
 	Result schedule.Result
 }
 

@@ -58,6 +58,7 @@ func (r *reader) read(stream *schedule.Stream, post func(Event)) (invalid, err e
 		return nil, err
 	}
 	last := Event{Deltas: append(r.stops.filter(r.parser.Flush()), r.stops.release()...), Result: result}
+	last.Stop = r.stops.met // which the flush may have completed
 	if invalid = r.checker.Add(last.Deltas); invalid == nil {
 		last.Finish, invalid = r.finish(result.Stop)
 	}

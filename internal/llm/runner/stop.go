@@ -13,6 +13,7 @@ type stopper struct {
 	keep    bool // the stop string stays in the text
 	held    string
 	stopped bool
+	met     string // the stop string that was completed
 }
 
 // push returns the text that is now known to come before any stop string.
@@ -21,7 +22,7 @@ func (s *stopper) push(piece string) string {
 	cut, end := len(text), len(text)+1
 	for _, stop := range s.stops {
 		if at := strings.Index(text, stop); at >= 0 && (at+len(stop) < end || at+len(stop) == end && at < cut) {
-			cut, end, s.stopped = at, at+len(stop), true
+			cut, end, s.stopped, s.met = at, at+len(stop), true, stop
 		}
 	}
 	if s.stopped {

@@ -1,4 +1,4 @@
-package openai
+package request
 
 import (
 	"bytes"
@@ -20,18 +20,18 @@ type document struct {
 	fault   *Error
 }
 
-// parse gives read the object in body, and returns the first fault that it found.
+// Parse gives read the object in body, and returns the first fault that it found.
 // The request's strings share body's memory, so body must never change again.
-func parse[T any](body []byte, read func(object) T) (request T, err error) {
+func Parse[T any](body []byte, read func(Object) T) (result T, err error) {
 	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
 	if fault := syntaxFault(body); fault != "" {
-		return request, NewError(http.StatusBadRequest, "invalid_json", "the body must be a JSON object in UTF-8: "+fault)
+		return result, NewError(http.StatusBadRequest, "invalid_json", "the body must be a JSON object in UTF-8: "+fault)
 	}
 	d := &document{root: gjson.Parse(unsafe.String(&body[0], len(body)))}
-	if request = read(field{Result: d.root, doc: d}.object()); d.fault != nil {
+	if result = read(Field{Result: d.root, doc: d}.Object()); d.fault != nil {
 		return *new(T), d.fault
 	}
-	return request, nil
+	return result, nil
 }
 
 // syntaxFault also bounds the nesting, which gjson does not.
@@ -49,7 +49,7 @@ func syntaxFault(body []byte) string {
 
 // path names a field, such as messages[2].role. It is found from the field's
 // offset, and only for an error.
-func (f field) path() string {
+func (f Field) path() string {
 	var path strings.Builder
 	for at, found := f.doc.root, true; found && at.Index != f.Index; {
 		parent, index := at, 0

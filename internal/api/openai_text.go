@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -11,44 +12,44 @@ import (
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
-func (s *server) complete(w http.ResponseWriter, r *http.Request) error {
-	request, err := read(s.room, w, r, openai.ParseText)
+func (s *server) completeText(w http.ResponseWriter, r *http.Request) error {
+	req, err := read(s.room, w, r, openai.ParseText)
 	if err != nil {
 		return err
 	}
-	o, err := s.order(r.Context(), request.Generation)
-	if err != nil {
-		return err
-	}
-	defer o.lease.Release()
-	m := o.lease.Model
-	writer := &textWriter{tokenizer: m.Tokenizer, logProbs: request.LogProbs}
-	for _, in := range request.Prompts {
-		tokens, err := tokensOf(in, m.Tokenizer, m.Network, tokenizer.Options{AddSpecial: !request.NoSpecial, ParseSpecial: true})
+	choices := new(textChoices)
+	prepare := func(_ context.Context, m *runner.Runner) ([]runner.Prompt, error) { return choices.prepare(m, req) }
+	return s.generate(w, r, req.Generation, prepare, func(j *job) writer {
+		choices.job = j
+		c := &completionWriter[openai.TextChoice]{job: j, chunk: choices.write, choice: choices.write}
+		return c.named("cmpl-", "text_completion", "text_completion")
+	})
+}
+
+type textChoices struct {
+	*job
+	choices []textProgress
+}
+
+func (t *textChoices) prepare(m *runner.Runner, req openai.TextRequest) (prompts []runner.Prompt, err error) {
+	for _, in := range req.Prompts {
+		tokens, err := tokensOf(in, m.Tokenizer, m.Network, tokenizer.Options{AddSpecial: !req.NoSpecial, ParseSpecial: true})
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if in.Tokens != nil {
 			in.Text = m.Tokenizer.Decode(tokens)
 		}
 		progress := textProgress{offset: utf8.RuneCountInString(in.Text)}
-		if request.Echo {
+		if req.Echo {
 			progress.echo = in.Text
 		}
-		o.prompts = append(o.prompts, runner.Prompt{Tokens: tokens, Continuation: true})
-		for range request.Choices {
-			writer.choices = append(writer.choices, progress)
+		prompts = append(prompts, runner.Prompt{Tokens: tokens, Continuation: true})
+		for range req.Choices {
+			t.choices = append(t.choices, progress)
 		}
 	}
-	return respond(r.Context(), s, w, o, dialect[openai.TextChoice]{
-		idPrefix: "cmpl-", object: "text_completion", chunkObject: "text_completion", chunk: writer.write, whole: writer.write,
-	})
-}
-
-type textWriter struct {
-	tokenizer *tokenizer.Tokenizer
-	logProbs  bool
-	choices   []textProgress
+	return prompts, nil
 }
 
 type textProgress struct {
@@ -56,7 +57,7 @@ type textProgress struct {
 	offset int    // of the next token, in characters from the start of the prompt
 }
 
-func (t *textWriter) write(e runner.Event) openai.TextChoice {
+func (t *textChoices) write(e runner.Event) openai.TextChoice {
 	progress := &t.choices[e.Answer]
 	var text strings.Builder
 	text.WriteString(progress.echo)
@@ -65,13 +66,13 @@ func (t *textWriter) write(e runner.Event) openai.TextChoice {
 		text.WriteString(d.Text)
 	}
 	c := openai.TextChoice{Index: e.Answer, Text: text.String(), FinishReason: finishReasons[e.Finish]}
-	if t.logProbs {
+	if t.LogProbs {
 		c.LogProbs = t.logProbsOf(e, progress)
 	}
 	return c
 }
 
-func (t *textWriter) logProbsOf(e runner.Event, progress *textProgress) *openai.TextLogProbs {
+func (t *textChoices) logProbsOf(e runner.Event, progress *textProgress) *openai.TextLogProbs {
 	n := len(e.Tokens)
 	all := &openai.TextLogProbs{Tokens: make([]string, n), LogProbs: make([]float32, n), Top: make([]map[string]float32, n), Offsets: make([]int, n)}
 	for i, token := range e.Tokens {
