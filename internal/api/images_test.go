@@ -64,7 +64,7 @@ func TestAnImageSurvivesTheLossOfAWorkerThatIsEncodingIt(t *testing.T) {
 	r.gate.passes.Store(0)
 	// The text before the image is in the cache, so the encoder's run is the first.
 	stream := r.stream(chatPath, strings.Replace(askAbout("vision", noiseURL(t, 1, 0)), "{", `{"stream":true,`, 1))
-	eventually(t, "the request runs", func() bool { return r.model(0, "running").Int() == 1 })
+	eventually(t, "the request runs", func() bool { return r.model(0, "active").Int() == 1 })
 	r.kill()
 	stream.rest("choices.0.delta.content")
 	if got, cached := r.sees(noiseURL(t, 1, 0)); got != want || cached < 32 {
