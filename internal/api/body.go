@@ -7,9 +7,8 @@ import (
 	"net/http"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/weft/weft/internal/api/request"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 const (
@@ -36,7 +35,7 @@ func limitBodyTime(next http.Handler, patience time.Duration) http.Handler {
 }
 
 // read takes the whole body, after which the request's context ends when the client hangs up.
-func read[T any](room *semaphore.Weighted, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (T, error) {
+func read[T any](room *user.Quota, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (T, error) {
 	return readUpTo(maxBodyBytes, room, w, r, parse)
 }
 
@@ -53,22 +52,23 @@ func readWithImages[T any](s *server, w http.ResponseWriter, r *http.Request, pa
 	if err != nil {
 		return req, nil, err
 	}
-	if !s.imageRoom.TryAcquire(held) {
+	sender := user.From(r.Context())
+	if !s.imageRoom.Take(sender, held) {
 		return req, nil, request.NewError(http.StatusTooManyRequests, "queue_full", "too many large images are waiting: try again shortly")
 	}
-	return req, func() { s.imageRoom.Release(held) }, nil
+	return req, func() { s.imageRoom.Release(sender, held) }, nil
 }
 
 func tooLarge(limit int64) error {
 	return request.NewError(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("the body is over the limit of %d MiB: shorten it, or send its inputs in several requests", limit>>20))
 }
 
-func readUpTo[T any](limit int64, room *semaphore.Weighted, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (req T, err error) {
+func readUpTo[T any](limit int64, room *user.Quota, w http.ResponseWriter, r *http.Request, parse func([]byte) (T, error)) (req T, err error) {
 	if r.ContentLength > limit {
 		return req, tooLarge(limit)
 	}
-	arriving := &chargedReader{Reader: http.MaxBytesReader(w, r.Body, limit), room: room}
-	defer func() { room.Release(arriving.charged) }()
+	arriving := &chargedReader{Reader: http.MaxBytesReader(w, r.Body, limit), room: room, sender: user.From(r.Context())}
+	defer func() { room.Release(arriving.sender, arriving.charged) }()
 	body, err := readAll(arriving, r.ContentLength)
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return req, tooLarge(limit)
@@ -106,13 +106,14 @@ var errNoRoom = errors.New("too many large requests are arriving at once: try ag
 // claimed keeps nobody out.
 type chargedReader struct {
 	io.Reader
-	room    *semaphore.Weighted
+	room    *user.Quota
+	sender  user.ID
 	charged int64
 }
 
 func (r *chargedReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	if !r.room.TryAcquire(int64(n)) {
+	if !r.room.Take(r.sender, int64(n)) {
 		return 0, errNoRoom
 	}
 	r.charged += int64(n)

@@ -10,9 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/weft/weft/internal/api/request"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 func TestARefusedRequestWhoseBodyNeverComesGivesUpItsConnection(t *testing.T) {
@@ -45,7 +44,7 @@ func TestABodyIsReadWholeOrNotAtAll(t *testing.T) {
 }
 
 func TestBodiesThatArriveAtOnceShareTheirRoom(t *testing.T) {
-	room := semaphore.NewWeighted(3000)
+	room := user.NewQuota(3000)
 	post := func(size int, meanwhile func() error) error {
 		r := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader(strings.Repeat("x", size)))
 		_, err := read(room, httptest.NewRecorder(), r, func(body []byte) (int, error) { return len(body), meanwhile() })

@@ -27,7 +27,7 @@ func TestOfficialClient(t *testing.T) {
 	c, err := cluster.Join(t.Context(), cluster.Config{Local: cluster.LocalWorkers{Count: 2, Threads: 1}, Timeout: patience})
 	must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
-	r := newRig(t, setup{Config: api.Config{Cluster: c, Key: "a-key-for-tests"}})
+	r := newRig(t, setup{Config: api.Config{Cluster: c}, key: "a-key-for-tests"})
 	o := official{openai.NewClient(option.WithBaseURL(r.url+"/v1"), option.WithAPIKey(r.key), option.WithHTTPClient(r.client))}
 
 	t.Run("lists the models", o.listsModels)

@@ -19,7 +19,7 @@ const (
 )
 
 func TestEveryErrorOnADialectsRoutesHasItsForm(t *testing.T) {
-	r := newRig(t, setup{Config: api.Config{Key: "secret"}})
+	r := newRig(t, setup{key: "a-key-for-tests"})
 	for want, got := range map[int]response{
 		400: r.call(plainPath, "{"),
 		401: r.call(plainPath, "{}", "Authorization", "Bearer wrong"),

@@ -154,7 +154,7 @@ func TestWithoutAKeyOtherSitesPagesAreRefused(t *testing.T) {
 }
 
 func TestAKeyGuardsAllButHealthAndThePage(t *testing.T) {
-	r := newRig(t, setup{Config: api.Config{Key: "a-key-for-tests"}})
+	r := newRig(t, setup{key: "a-key-for-tests"})
 	for _, wrong := range []string{"", "Bearer", "Bearer a-key-for-test", "Bearer a-key-for-testss", "Basic a-key-for-tests"} {
 		for path, want := range map[string]int{chatPath: 401, textPath: 401, embedPath: 401, "/v1/models": 401, "/v1/models/chat": 401, "/status": 401, "/metrics": 401, "/healthz": 200, "/": 200} {
 			if got := r.call(path, "", "Authorization", wrong); got.status != want {

@@ -1,8 +1,6 @@
 package api
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -10,40 +8,41 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weft/weft/internal/api/keys"
 	"github.com/weft/weft/internal/api/request"
 )
 
-// guard decides who may use the API. With a key, that is whoever has it. Without
-// one it is any program that reaches the port, but no other site's page in a browser.
+// guard decides who may use the API. With keys, that is whoever has one. Without
+// them it is any program that reaches the port, but no other site's page in a browser.
 type guard struct {
-	key   string
+	keys  *keys.Ring
 	hosts []string
 }
 
-func (g guard) check(r *http.Request) error {
-	if g.key != "" {
+// check returns the request's user, who has no name if there are no keys.
+func (g guard) check(r *http.Request) (keys.Holder, error) {
+	if g.keys != nil {
 		return g.checkKey(r)
 	}
 	if err := g.checkHost(r); err != nil {
-		return err
+		return keys.Holder{}, err
 	}
-	return checkSite(r)
+	return keys.Holder{}, checkSite(r)
 }
 
-func (g guard) checkKey(r *http.Request) error {
+func (g guard) checkKey(r *http.Request) (keys.Holder, error) {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
 		token = r.Header.Get("X-Api-Key") // as llama-server takes it too
 	}
 	if token == "" {
-		return request.NewError(http.StatusUnauthorized, "invalid_api_key", "this server needs its API key, sent as Authorization: Bearer KEY or X-Api-Key: KEY")
+		return keys.Holder{}, request.NewError(http.StatusUnauthorized, "invalid_api_key", "this server needs its API key, sent as Authorization: Bearer KEY or X-Api-Key: KEY")
 	}
-	// Digests have one length, so the comparison does not give away the key's.
-	got, want := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(g.key))
-	if subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
-		return request.NewError(http.StatusUnauthorized, "invalid_api_key", "the API key is wrong: send the one in the server's --api-key-file or WEFT_API_KEY")
+	holder, ok := g.keys.Find(strings.TrimSpace(token))
+	if !ok {
+		return holder, request.NewError(http.StatusUnauthorized, "invalid_api_key", "the API key is wrong: send one that is in the server's --api-key-file or WEFT_API_KEY, without its name")
 	}
-	return nil
+	return holder, nil
 }
 
 // checkHost defeats DNS rebinding, which needs a name that a stranger controls.

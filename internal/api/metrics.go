@@ -12,6 +12,7 @@ import (
 	"github.com/weft/weft/internal/api/pool"
 	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/schedule"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 const (
@@ -20,7 +21,8 @@ const (
 )
 
 type metrics struct {
-	handler    http.Handler
+	handler    http.Handler // shows every key's usage
+	usage      usageByKey
 	requests   *prometheus.CounterVec
 	firstToken *prometheus.HistogramVec
 }
@@ -38,16 +40,42 @@ func newMetrics(models *pool.Pool[*runner.Runner]) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.requests, m.firstToken, modelCollector{models},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
+	m.usage.server, m.usage.byName = registry, map[string]*keyUsage{}
+	m.handler = metricsHandler(registry, &m.usage)
 	return m
 }
 
-func (m *metrics) count(route string, status int) {
-	m.requests.WithLabelValues(route, strconv.Itoa(status)).Inc()
+func metricsHandler(sources ...prometheus.Gatherer) http.Handler {
+	return promhttp.HandlerFor(prometheus.Gatherers(sources), promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 }
 
-func (m *metrics) serve(w http.ResponseWriter, r *http.Request) error {
-	m.handler.ServeHTTP(w, r)
+// counter returns what counts and logs a request at its end. It finds the key's counters
+// now, since the name may belong to another key by then.
+func (s *server) counter(route string, id user.ID, tokens *runner.Meter) func(status int) {
+	var usage *keyUsage
+	if id.Name != "" {
+		usage = s.metrics.usage.of(id)
+	}
+	return func(status int) {
+		s.metrics.requests.WithLabelValues(route, strconv.Itoa(status)).Inc()
+		if usage != nil {
+			usage.count(route, status, tokens)
+		}
+		s.Logger.Debug("request", "key", id.Name, "route", route, "status", status,
+			"prompt_tokens", tokens.Prompt.Load(), "cached_tokens", tokens.Cached.Load(), "generated_tokens", tokens.Generated.Load())
+	}
+}
+
+func (s *server) serveMetrics(w http.ResponseWriter, r *http.Request) error {
+	holder, err := s.guard.check(r)
+	if err != nil {
+		return err
+	}
+	handler := s.metrics.handler
+	if s.Keys != nil && !holder.Admin {
+		handler = s.metrics.usage.of(holder.ID).handler
+	}
+	handler.ServeHTTP(w, r)
 	return nil
 }
 

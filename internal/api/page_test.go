@@ -97,7 +97,7 @@ func (b browser) background(scheme string) string {
 func TestThePageInABrowser(t *testing.T) {
 	const markup = "<img src=x onerror=alert(1)>"
 	b := newBrowser(t)
-	r := newRig(t, setup{Config: api.Config{Key: "a-key-for-tests", Models: []api.Model{tinyModel(t, markup, "llama")}}})
+	r := newRig(t, setup{key: "a-key-for-tests", Config: api.Config{Models: []api.Model{tinyModel(t, markup, "llama")}}})
 	b.do(chromedp.Navigate(r.url))
 	b.sees("#login", "needs its API key")
 	b.enter("#key", "wrong")

@@ -26,6 +26,7 @@ import (
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/api"
+	"github.com/weft/weft/internal/api/keys"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/worker"
@@ -97,7 +98,8 @@ func (p gatedProgram) Compute(ctx context.Context, params []int64, ports devices
 // setup says how a rig differs from the usual one.
 type setup struct {
 	api.Config
-	memory int64 // of each worker
+	memory int64  // of each worker
+	key    string // the server's one API key
 }
 
 // rig is a server on two workers, with the models "chat" and "embed".
@@ -122,8 +124,13 @@ func tinyModel(t testing.TB, id, architecture string) api.Model {
 
 func newRig(t testing.TB, s setup) *rig {
 	t.Helper()
-	r := &rig{TB: t, key: s.Key, client: &http.Client{Transport: new(http.Transport)}}
+	r := &rig{TB: t, key: s.key, client: &http.Client{Transport: new(http.Transport)}}
 	t.Cleanup(r.client.CloseIdleConnections)
+	if s.key != "" {
+		var err error
+		s.Keys, err = keys.Bare(s.key, anyKey)
+		must(t, err)
+	}
 	if s.Cluster == nil {
 		s.Cluster = r.startWorkers(s.memory)
 	}

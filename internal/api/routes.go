@@ -9,6 +9,8 @@ import (
 
 	"github.com/weft/weft/internal/api/page"
 	"github.com/weft/weft/internal/api/request"
+	"github.com/weft/weft/internal/llm/runner"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // dialect is one API's routes, and its form of errors.
@@ -30,7 +32,7 @@ type handler func(s *server, w http.ResponseWriter, r *http.Request) error
 // dialects starts with weft's own routes.
 var dialects = []dialect{{writeError: writeOpenAIError, routes: []route{
 	{http.MethodGet, "/status", (*server).status},
-	{http.MethodGet, "/metrics", func(s *server, w http.ResponseWriter, r *http.Request) error { return s.metrics.serve(w, r) }},
+	{http.MethodGet, "/metrics", (*server).serveMetrics},
 }}}
 
 // register is called by the init function in each dialect's file.
@@ -67,12 +69,14 @@ func (s *server) routes() http.Handler {
 
 func (s *server) guarded(d dialect, route string, serve handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if s.Key != "" && allowOtherSites(w, r) {
+		if s.Keys != nil && allowOtherSites(w, r) {
 			return
 		}
-		status, err := http.StatusOK, s.guard.check(r)
+		holder, err := s.guard.check(r)
+		ctx, tokens := runner.WithMeter(user.With(r.Context(), holder.ID))
+		count, status := s.counter(route, holder.ID, tokens), http.StatusOK
 		if err == nil {
-			err = serve(s, w, r)
+			err = serve(s, w, r.WithContext(ctx))
 		}
 		if err != nil {
 			failure := s.explain(r.Context(), err)
@@ -84,7 +88,7 @@ func (s *server) guarded(d dialect, route string, serve handler) http.HandlerFun
 			}
 			_ = d.writeError(w, failure) // strings always encode
 		}
-		s.metrics.count(route, status)
+		count(status)
 	}
 }
 

@@ -16,11 +16,12 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/weft/weft/cluster"
+	"github.com/weft/weft/internal/api/keys"
 	"github.com/weft/weft/internal/api/pool"
 	"github.com/weft/weft/internal/llm/runner"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 const (
@@ -56,8 +57,8 @@ type Config struct {
 	// KeepAlive is the longest silence of a stream; 0 is the default.
 	KeepAlive time.Duration
 
-	Key   string
-	Hosts []string // names that a server with no key answers to, besides localhost
+	Keys  *keys.Ring // nil if clients need none
+	Hosts []string   // names that a server with no key answers to, besides localhost
 
 	// Transfers, if set, lists the downloads and loads in progress.
 	Transfers func() []Transfer
@@ -75,8 +76,8 @@ type server struct {
 	metrics   *metrics
 	started   time.Time
 	roll      roll
-	room      *semaphore.Weighted // for the bytes of bodies that are arriving
-	imageRoom *semaphore.Weighted // for those of images, until their requests end
+	room      *user.Quota // for the bytes of bodies that are arriving
+	imageRoom *user.Quota // for those of images, until their requests end
 }
 
 // Serve answers on listener until ctx ends, and then unloads its models. The cluster stays open.
@@ -96,6 +97,9 @@ func Serve(ctx context.Context, listener net.Listener, cfg Config) error {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	var stopping sync.WaitGroup
+	if cfg.Keys != nil {
+		stopping.Go(func() { cfg.Keys.Watch(ctx, cfg.Logger) })
+	}
 	stopping.Go(func() {
 		<-ctx.Done()
 		if !drain(web, cfg.Grace) {
@@ -120,8 +124,8 @@ func drain(web *http.Server, patience time.Duration) bool {
 }
 
 func newServer(cfg Config) *server {
-	s := &server{Config: cfg, guard: guard{key: cfg.Key, hosts: cfg.Hosts}, started: time.Now(), room: semaphore.NewWeighted(maxArrivingBytes)}
-	s.imageRoom = semaphore.NewWeighted(maxHeldImageBytes)
+	s := &server{Config: cfg, guard: guard{keys: cfg.Keys, hosts: cfg.Hosts}, started: time.Now(), room: user.NewQuota(maxArrivingBytes)}
+	s.imageRoom = user.NewQuota(maxHeldImageBytes)
 	s.Loading.Logger, s.KeepAlive = cfg.Logger, cmp.Or(cfg.KeepAlive, defaultKeepAlive)
 	s.patterns, s.headers = patternsOf(cfg.Models), make([]header, len(cfg.Models))
 	var sources []pool.Source[*runner.Runner]

@@ -19,7 +19,7 @@ type Serve struct {
 	Listen    string `flag:"listen" flagonly:"true" help:"the TCP \x60ADDR\x60 to listen on (default --api-listen)"`
 	APIListen string `flag:"api-listen" default:"127.0.0.1:8080" help:"the same \x60ADDR\x60 for a config file, whose listen is the worker's"`
 
-	APIKeyFile string   `flag:"api-key-file" path:"true" help:"the \x60FILE\x60 with the key that clients must send (default the variable WEFT_API_KEY)"`
+	APIKeyFile string   `flag:"api-key-file" path:"true" help:"the \x60FILE\x60 with the key that clients must send, or a line NAME: KEY for each user (default the variable WEFT_API_KEY)"`
 	NoAPIKey   bool     `flag:"no-api-key" help:"serve beyond loopback with no key, to anyone who reaches the port"`
 	APIHosts   []string `flag:"api-hosts" help:"the \x60LIST\x60 of DNS names that a server with no key answers to, besides localhost"`
 

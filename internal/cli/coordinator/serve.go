@@ -37,11 +37,11 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 	if err := checkFiles(ctx, s, offers, loading); err != nil {
 		return err
 	}
-	key, err := apiKey(s)
+	ring, err := apiKeys(s)
 	if err != nil {
 		return err
 	}
-	listener, err := listenForClients(s, key)
+	listener, err := listenForClients(s, ring != nil)
 	if err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 	c.bars.retire() // the log would draw over them
 	cfg := api.Config{
 		Cluster: c.Cluster, Loading: loading, Queue: s.Queue, IdleUnload: s.IdleUnload, Grace: s.ShutdownTimeout,
-		Key: key, Hosts: hostsOf(s), Transfers: c.bars.transfers, Logger: s.Logger(true),
+		Keys: ring, Hosts: hostsOf(s), Transfers: c.bars.transfers, Logger: s.Logger(true),
 	}
 	var ids []string
 	for i, o := range offers {
@@ -66,7 +66,7 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 		}
 		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Patterns: o.patterns, Open: open, OpenLocal: files.openLocal})
 	}
-	cfg.Logger.Info("ready", "url", "http://"+listener.Addr().String(), "models", ids, "key", key != "")
+	cfg.Logger.Info("ready", "url", "http://"+listener.Addr().String(), "models", ids, "key", ring != nil)
 	return api.Serve(ctx, listener, cfg)
 }
 
