@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -103,16 +104,19 @@ func TestAPrunedNemotronHasOtherExpertsInEachLayer(t *testing.T) {
 }
 
 func TestAFusedProjectionsScaleReachesEveryPart(t *testing.T) {
-	spec := synth.Tiny("nemotron_h")
-	spec.Optional += `|ssm_in\.scale`
-	spec.Ranges = maps.Clone(spec.Ranges)
-	spec.Ranges["ssm_in.scale"] = [2]float32{2, 2}
-	m := openSpec(t, spec)
-	want := lastLogits(t, m)
-	delete(m.Tensors, "blk.0.ssm_in.scale")
-	m.Tensors["blk.0.ssm_in.weight"] = modelfile.Map(m.Tensors["blk.0.ssm_in.weight"], "twice", func(x float32) float32 { return 2 * x })
-	if !slices.Equal(lastLogits(t, m), want) {
-		t.Error("a scale of 2 gives other logits than a matrix that is twice as large")
+	for _, c := range []struct{ arch, module string }{{"nemotron_h", "ssm_in"}, {"phi3", "attn_qkv"}, {"phi3", "ffn_up"}} {
+		spec, scale := synth.Tiny(c.arch), "blk.0."+c.module+".scale"
+		spec.Optional += "|" + regexp.QuoteMeta(scale)
+		spec.Ranges = map[string][2]float32{scale: {2, 2}}
+		maps.Copy(spec.Ranges, synth.Tiny(c.arch).Ranges)
+		m := openSpec(t, spec)
+		want := lastLogits(t, m)
+		delete(m.Tensors, scale)
+		weight := "blk.0." + c.module + ".weight"
+		m.Tensors[weight] = modelfile.Map(m.Tensors[weight], "twice", func(x float32) float32 { return 2 * x })
+		if !slices.Equal(lastLogits(t, m), want) {
+			t.Errorf("in %s, a scale of 2 for %s gives other logits than a matrix that is twice as large", c.arch, c.module)
+		}
 	}
 }
 

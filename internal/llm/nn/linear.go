@@ -16,6 +16,9 @@ func (s Scope) Project(fused string, x *graph.Tensor, parts ...Part) []*graph.Te
 		ys[i] = s.Builder.MatMul(weight, x)
 	}
 	for i, p := range parts {
+		if s.isFused(fused, parts) {
+			p.Name = fused
+		}
 		// NVFP4's blocks cannot hold a matrix's whole range.
 		if scale := s.OptionalWeight(p.Name+".scale", Bias, 1); scale != nil {
 			ys[i] = ys[i].Mul(scale)

@@ -83,13 +83,17 @@ type Part struct {
 	Size int64
 }
 
+func (s Scope) isFused(fused string, parts []Part) bool {
+	return s.Has(fused+".weight") && !s.Has(parts[0].Name+".weight")
+}
+
 // parts returns the weights, or the biases, of modules with the same input. A file may
 // hold them as one, called fused. They are then cut apart, since weights that are apart can be
 // shared out between devices by their rows. shape gives a tensor's for its rows.
 func (s Scope) parts(fused, ending string, role Role, shape func(rows int64) []int64, parts []Part) []*graph.Tensor {
 	tensors := make([]*graph.Tensor, len(parts))
 	has := func(module string) bool { return role != Bias || s.Has(module+ending) }
-	if !s.Has(fused+".weight") || s.Has(parts[0].Name+".weight") {
+	if !s.isFused(fused, parts) {
 		for i, p := range parts {
 			if has(p.Name) {
 				tensors[i] = s.Weight(p.Name+ending, role, shape(p.Size)...)
