@@ -16,7 +16,8 @@ func init() {
 		f := families[vl.base] // qwen.go's init has run, since files take their turns by name
 		f.arch, f.modelTypes, f.presets = vl.arch, vl.modelTypes, nil
 		f.harmless += `|rope\.dimension_sections|rope_parameters\.mrope_(section|interleaved)|n_deepstack_layers`
-		f.tiny = map[string]Shape{vl.arch: f.tiny[vl.base].With(func(_ Shape, k Keys) { k.Ints("rope.dimension_sections", 2, 3, 3, 0) })}
+		// As in published models, each pair gets an axis when they interleave. llama.cpp does not turn a pair that has none.
+		f.tiny = map[string]Shape{vl.arch: f.tiny[vl.base].With(func(_ Shape, k Keys) { k.Ints("rope.dimension_sections", 3, 3, 2, 0) })}
 		if vl.arch == "qwen3vlmoe" {
 			f.settings, f.reordered = newQwen3VLMoE, `_exps\.`
 		}
