@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"context"
+	"math/rand/v2"
 	"path/filepath"
 	"reflect"
 	"testing"
@@ -28,9 +29,9 @@ func (i *interruption) Accept(int32) error {
 	return nil
 }
 
-// interruptedAnswers answers two prompts at once, and calls act part of the way through.
+// interruptedAnswers answers two prompts at once, and calls act after so many tokens of the first answer.
 // It returns their tokens with the log-probabilities, and how many tokens it computed again.
-func interruptedAnswers(t *testing.T, network *nn.Network, workers []testWorker, act func()) (answers [2][]sample.Token, replayed int64) {
+func interruptedAnswers(t *testing.T, network *nn.Network, workers []testWorker, prompt []int32, after int, act func()) (answers [2][]sample.Token, replayed int64) {
 	t.Helper()
 	p := must(join(t, workers...).Compile(t.Context(), network.Graph))
 	defer p.Close()
@@ -40,20 +41,27 @@ func interruptedAnswers(t *testing.T, network *nn.Network, workers []testWorker,
 	engine := schedule.NewEngine(p, network, schedule.Options{})
 	defer engine.Close()
 	streams := must(engine.Submit(t.Context(),
-		schedule.Request{Prompt: someTokens, MaxTokens: 16, TopLogProbs: 3, Constraint: &interruption{6, act}},
-		schedule.Request{Prompt: someTokens[2:], MaxTokens: 16, TopLogProbs: 3}))
+		schedule.Request{Prompt: prompt, MaxTokens: 16, TopLogProbs: 3, Constraint: &interruption{after, act}},
+		schedule.Request{Prompt: someTokens, MaxTokens: 16, TopLogProbs: 3}))
 	for i, stream := range streams {
 		for token, ok := stream.Next(); ok; token, ok = stream.Next() {
 			answers[i] = append(answers[i], token)
 		}
 		must(stream.Result())
 	}
-	return answers, engine.Stats().PromptTokens - int64(2*len(someTokens)-2)
+	return answers, engine.Stats().PromptTokens - int64(len(prompt)+len(someTokens))
 }
 
-func TestARecurrentModelKeepsItsBitsThroughADrainAndALoss(t *testing.T) {
-	for _, name := range []string{"qwen35moe", "nemotron_h_moe"} {
+// The first answer is interrupted inside one of DeepSeek V4's blocks of 128 positions, and then ends it.
+// GLM-5's layers share a selection of positions, which crosses from one worker to the next.
+func TestARecurrentOrSparseModelKeepsItsBitsThroughADrainAndALoss(t *testing.T) {
+	for seed, name := range []string{"qwen35moe", "nemotron_h_moe", "deepseek4", "glm-dsa"} {
 		t.Run(name, func(t *testing.T) {
+			rng := rand.New(rand.NewPCG(uint64(seed), 0))
+			prompt, after := make([]int32, 116+rng.IntN(4)), 1+rng.IntN(6)
+			for i := range prompt {
+				prompt[i] = rng.Int32N(500)
+			}
 			spec, path := synth.Tiny(name), filepath.Join(t.TempDir(), "model.gguf")
 			spec.Layers = 6
 			if err := spec.WriteFile(path); err != nil {
@@ -61,18 +69,18 @@ func TestARecurrentModelKeepsItsBitsThroughADrainAndALoss(t *testing.T) {
 			}
 			m := must(models.Open(path, models.Options{}))
 			defer m.Close()
-			network := must(m.Build(nn.Limits{Context: 64, Batch: 8, Sequences: 2, Steer: true}))
-			want, _ := interruptedAnswers(t, network, startWorkers(t, 1, 1), func() {})
+			network := must(m.Build(nn.Limits{Context: 192, Batch: 16 + rng.IntN(32), Sequences: 2, Steer: true}))
+			want, _ := interruptedAnswers(t, network, startWorkers(t, 1, 1), prompt, after, func() {})
 
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()
 			workers := startWorkers(t, 3, 1)
-			got, replayed := interruptedAnswers(t, network, workers, func() { workers[1].Drain(ctx) })
+			got, replayed := interruptedAnswers(t, network, workers, prompt, after, func() { workers[1].Drain(ctx) })
 			if !reflect.DeepEqual(got, want) || replayed != 0 {
 				t.Errorf("after a drain %d tokens were computed again, and the answers are\n%v, want\n%v", replayed, got, want)
 			}
 			workers = startWorkers(t, 3, 1)
-			got, replayed = interruptedAnswers(t, network, workers, workers[1].stop)
+			got, replayed = interruptedAnswers(t, network, workers, prompt, after, workers[1].stop)
 			if !reflect.DeepEqual(got, want) || replayed == 0 {
 				t.Errorf("after a loss %d tokens were computed again, and the answers are\n%v, want\n%v", replayed, got, want)
 			}

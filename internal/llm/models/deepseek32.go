@@ -60,6 +60,8 @@ func newDeepSeek32(f *modelfile.File) *deepseek32 {
 	m := &deepseek32{deepseek2: *newDeepSeek2(f), IndexOffset: 2}
 	if f.IsFolder {
 		m.indexerSettings = deepseekIndexer
+	} else if f.Kind == "deepseek32" { // llama.cpp does not read the list in this family, and saves it with no layer marked
+		f.Settings.Drop("attention.indexer.types")
 	}
 	return m
 }
@@ -156,10 +158,10 @@ var tinyIndexer = indexerSettings{IndexHeads: 16, IndexDim: 64, IndexCount: 5}
 
 func tinyGLMDSA() Shape {
 	s := tinyWith(func(s *Shape) { s.Layers, s.Experts, s.ExpertsUsed, s.Optional = 3, 4, 2, routerBias })
-	return withIndexer(s, tinyIndexer).With(func(_ Shape, k Keys) {
+	return withIndexer(s, tinyIndexer).With(func(s Shape, k Keys) {
 		latentKeys(k, nn.LatentAttention{QueryRank: 32, Rank: 32, PlainDim: 16, ValueDim: 32}, 32)
 		routedKeys(k, 2, 32, 2.5)
-		k.Bools("attention.indexer.types", true, true, false)
+		k.Bools("attention.indexer.types", cycle(s.Layers, true, true, false)...)
 	})
 }
 

@@ -66,7 +66,7 @@ func (d deepseek4Sizes) complete(s Shape) Shape {
 		k.Float("rope.scaling.factor", 16)
 		k.Int("rope.scaling.original_context_length", s.Context/16)
 		k.Float("attention.compress_rope_freq_base", 160000)
-		k.Ints("attention.compress_ratios", d.ratios...)
+		k.Ints("attention.compress_ratios", cycle(s.Layers, d.ratios...)...)
 		k.Int("attention.q_lora_rank", d.queryRank)
 		k.Int("attention.output_group_count", d.outputGroups)
 		k.Int("attention.output_lora_rank", d.outputRank)
@@ -81,7 +81,7 @@ func (d deepseek4Sizes) complete(s Shape) Shape {
 		k.Int("expert_gating_func", 4)
 		k.Bool("expert_weights_norm", true)
 		k.Float("expert_weights_scale", 1.5)
-		k.Floats("swiglu_clamp_exp", slices.Repeat([]float32{d.limit}, int(s.Layers))...)
+		k.Floats("swiglu_clamp_exp", cycle(s.Layers, d.limit)...)
 	})
 }
 

@@ -61,6 +61,11 @@ func (k Keys) Floats(key string, list ...float32) { k.meta.SetFloat32s(k.prefix+
 // Bools sets a list of booleans.
 func (k Keys) Bools(key string, list ...bool) { k.meta.SetBools(k.prefix+key, list) }
 
+// cycle repeats a pattern to give each layer a value, since a test may change a shape's depth.
+func cycle[T bool | int32 | float32](layers int64, pattern ...T) []T {
+	return slices.Repeat(pattern, int(layers))[:layers]
+}
+
 // With returns the shape with more keys, which replace those that it has.
 func (s Shape) With(more func(s Shape, k Keys)) Shape {
 	first := s.Keys

@@ -34,6 +34,13 @@ func TestALayerThatSharesAnIndexerMayStillHaveItsTensors(t *testing.T) {
 	}
 }
 
+func TestEveryLayerOfDeepSeekV32HasAnIndexerWhateverItsGGUFLists(t *testing.T) {
+	path := edited(t, synth.Tiny("deepseek32"), func(m *gguf.Metadata) { m.SetBools("deepseek32.attention.indexer.types", []bool{false, false}) })
+	if got := indexedLayers(build(t, open(t, path, graph.F32), 64), 2); len(got) != 2 {
+		t.Errorf("the layers %v have an indexer, want both", got)
+	}
+}
+
 func TestADeepSeek4FileThatOnlyAnnouncesADraftLayerKeepsItsLastLayer(t *testing.T) {
 	spec := synth.Tiny("deepseek4")
 	m := open(t, edited(t, spec, func(m *gguf.Metadata) { m.SetUint32("deepseek4.nextn_predict_layers", 1) }), graph.F32)
@@ -79,10 +86,7 @@ func TestDeepSeek4sStateGrowsOnlyByItsCompressedEntries(t *testing.T) {
 }
 
 func TestThePublishedSparseModelsArePlannedBothWays(t *testing.T) {
-	var table []split.Device
-	for i := range 8 {
-		table = append(table, fakeDevice(fmt.Sprint("host", i), "cpu", 96, 40e9))
-	}
+	table := eightWorkers(96)
 	for _, preset := range []string{"deepseek-v4-flash", "glm-5.2"} {
 		g := hollow(t, preset)
 		for _, way := range []split.Parallel{split.Layers, split.Tensor} {
@@ -90,13 +94,6 @@ func TestThePublishedSparseModelsArePlannedBothWays(t *testing.T) {
 			check(t, err)
 			if plan.Parallel != way || len(plan.Gathers) > 0 || way == split.Layers && len(plan.Splits) > len(table) {
 				t.Errorf("%s by %s is planned by %s in %d splits, and gathers for %v", preset, way, plan.Parallel, len(plan.Splits), plan.Gathers)
-			}
-			if way == split.Tensor { // TEMP
-				var names []string
-				for _, x := range plan.Transfers {
-					names = append(names, x.Name)
-				}
-				t.Log(len(names), names[len(names)/2:][:90])
 			}
 		}
 	}
