@@ -29,19 +29,22 @@ func (o orientation) place(p, size image.Point) image.Point {
 	return p
 }
 
-// jpegOrientation passes over metadata that is damaged, as viewers do.
-func jpegOrientation(data []byte) orientation {
-	const app1, startOfScan = 0xE1, 0xDA
-	for data = data[min(2, len(data)):]; len(data) >= 4 && data[0] == 0xFF && data[1] != startOfScan; {
-		if data[1] == 0xFF { // padding
-			data = data[1:]
-			continue
+// orientationOf passes over metadata that is damaged, as viewers do.
+func orientationOf(format string, data []byte) orientation {
+	const exifMark = "Exif\x00\x00"
+	switch format {
+	case "jpeg":
+		for marker, body := range jpegSegments(data) {
+			if tiff, ok := bytes.CutPrefix(body, []byte(exifMark)); ok && marker == jpegApp1 {
+				return tiffOrientation(tiff)
+			} else if marker == jpegScan {
+				break
+			}
 		}
-		end := min(2+max(int(binary.BigEndian.Uint16(data[2:])), 2), len(data))
-		if tiff, ok := bytes.CutPrefix(data[4:end], []byte("Exif\x00\x00")); ok && data[1] == app1 {
-			return tiffOrientation(tiff)
-		}
-		data = data[end:]
+	case "png":
+		return tiffOrientation(pngChunk(data, "eXIf"))
+	case "webp": // some writers keep JPEG's mark
+		return tiffOrientation(bytes.TrimPrefix(webpChunk(data, "EXIF"), []byte(exifMark)))
 	}
 	return orientation{}
 }

@@ -21,6 +21,9 @@ const (
 	MaxPixels = 64_000_000
 	// MaxAspect is how many times longer than the other a side may be.
 	MaxAspect = 200
+	// maxScans bounds the time that a progressive JPEG takes, since a scan of a few
+	// bytes passes over every pixel. Encoders write about ten.
+	maxScans = 100
 )
 
 // File is an image file whose header has been read.
@@ -48,11 +51,10 @@ func Open(data []byte) (*File, error) {
 		return nil, fmt.Errorf("it has %d×%d pixels, and the limit is %d million: scale it down", w, h, MaxPixels/1_000_000)
 	case max(w, h) > MaxAspect*min(w, h):
 		return nil, fmt.Errorf("it has %d×%d pixels, and one side may be at most %d times the other: crop it", w, h, MaxAspect)
+	case format == "jpeg" && jpegScans(data) > maxScans:
+		return nil, unreadable(format, fmt.Errorf("it has over %d scans", maxScans))
 	}
-	f := &File{Size: image.Pt(header.Width, header.Height), data: data, format: format}
-	if format == "jpeg" {
-		f.orientation = jpegOrientation(data)
-	}
+	f := &File{Size: image.Pt(header.Width, header.Height), data: data, format: format, orientation: orientationOf(format, data)}
 	if f.orientation.transposed {
 		f.Size = image.Pt(header.Height, header.Width)
 	}
@@ -74,7 +76,7 @@ func newRGB(size image.Point) *RGB { return &RGB{size, make([]uint8, 3*size.X*si
 func (m *RGB) row(y int) []uint8 { return m.Pix[3*y*m.Size.X:][:3*m.Size.X] }
 
 // Decode returns the image upright, and on white where it is transparent. Of an
-// animation it takes the first frame.
+// animated GIF or PNG it takes the first frame.
 func (f *File) Decode() (*RGB, error) {
 	source, _, err := image.Decode(bytes.NewReader(f.data))
 	if err != nil {
