@@ -77,7 +77,9 @@ func isSafetensors(f File) bool { return f.isWeights() && !f.isGGUF() }
 
 // chooseFolder takes the weights that the loader will open, and no other copy.
 func chooseFolder(files []File, read func(File) ([]byte, error)) ([]File, error) {
-	chosen := slices.DeleteFunc(slices.Clone(files), func(f File) bool { return !slices.Contains(coreFiles, f.Name) && !f.isExtra() })
+	chosen := slices.DeleteFunc(slices.Clone(files), func(f File) bool {
+		return !slices.Contains(coreFiles, f.Name) && !extraPattern.MatchString(f.Name)
+	})
 	for _, f := range files {
 		if densePattern.MatchString(f.Name) {
 			chosen = append(chosen, f)

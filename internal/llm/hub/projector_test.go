@@ -30,3 +30,14 @@ func TestTheProjectorIsFetchedOnlyWhenItIsAskedFor(t *testing.T) {
 		t.Errorf("got %q and the error %v", got, err)
 	}
 }
+
+func TestAFolderComesWithoutTheProjectorsOfItsGGUFFiles(t *testing.T) {
+	files := folderFiles()
+	files["mmproj-F16.gguf"] = []byte("half")
+	newFakeHub(t, files)
+	m, err := newClient(t).Resolve(t.Context(), "o/r")
+	must(t, err)
+	if m.AddProjector(); hasFile(m.Files, "mmproj-F16.gguf") {
+		t.Errorf("got %v", m.Files)
+	}
+}
