@@ -19,7 +19,19 @@ type Graph struct {
 	outputs   []*Node
 	shrinking []*Node // those whose operands can be empty while they are not
 	named     map[string]*Node
+	label     string
 }
+
+// WithLabel returns g as a graph that runs beside a main one, as an image encoder
+// does beside its text model. Pins can single it out by the label.
+func (g *Graph) WithLabel(label string) *Graph {
+	labelled := *g
+	labelled.label = label
+	return &labelled
+}
+
+// Label is what [Graph.WithLabel] gave g, or empty. A graph that is derived from g has none.
+func (g *Graph) Label() string { return g.label }
 
 // freeze makes a graph from copies of the nodes that keep accepts.
 func freeze(params []Param, nodes []*Node, keep func(*Node) bool) *Graph {

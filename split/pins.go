@@ -92,6 +92,17 @@ func (p *planner) pin(task, owner *graph.Node, place string, set []int) error {
 	return nil
 }
 
+// pinsFor leaves out the pins for other labels, and those for the main graph that match nothing in a labelled one.
+func pinsFor(g *graph.Graph, pins []Pin) []Pin {
+	return slices.DeleteFunc(slices.Clone(pins), func(pin Pin) bool {
+		matches := func(n *graph.Node) bool {
+			ok, _ := path.Match(pin.Pattern, n.Name()) // planning the main graph reports a bad pattern
+			return ok && n.Name() != ""
+		}
+		return pin.Label != g.Label() && (pin.Label != "" || !slices.ContainsFunc(g.Nodes(), matches))
+	})
+}
+
 func (p *planner) pinsByNode() ([]nodePin, error) {
 	pins := make([]nodePin, p.graph.Len())
 	for i, n := range p.graph.Nodes() {

@@ -46,3 +46,27 @@ func TestACatchAllPinDoesNotDrawInTheReadersOfASharedTable(t *testing.T) {
 		t.Errorf("a run has %d splits: %s", len(p.Splits), outline(p))
 	}
 }
+
+func TestAPinNeedMatchOnlyInTheGraphThatItIsFor(t *testing.T) {
+	main, table := shaped(t, "llama-3.2-1b", 2), machines(2, 8*gib, 10, gigabit)
+	b := graph.NewBuilder()
+	b.Output("y", b.MatMul(b.Constant("v.weight", graph.Floats([]float32{1, 2}, 2, 1)), b.Input("x", graph.F32, 2)))
+	side := build(t, b).WithLabel("side")
+	for _, c := range []struct {
+		pins       []split.Pin
+		main, side string
+	}{
+		{[]split.Pin{{Pattern: "*", Place: "w1"}}, "w1", "w1"},
+		{[]split.Pin{{Pattern: "*", Place: "w1", Label: "side"}, {Pattern: "*", Place: "w0"}}, "w0", "w1"},
+		{[]split.Pin{{Pattern: "blk.*", Place: "w1"}, {Pattern: "v.*", Place: "w0", Label: "side"}, {Pattern: "*", Place: "w1"}}, "w1", "w0"},
+	} {
+		first := plan(t, main, split.Options{Pins: c.pins}, table...)
+		second, err := first.Beside(side)
+		if err != nil || first.Parts[0].Device.Worker != c.main || second.Parts[0].Device.Worker != c.side {
+			t.Errorf("%v gave %s and the error %v", c.pins, outline(first), err)
+		}
+	}
+	if _, err := split.New(side, table, split.Options{Pins: []split.Pin{{Pattern: "blk.*", Place: "w0", Label: "side"}}}); err == nil {
+		t.Error("a pattern that matches nothing in its own graph was accepted")
+	}
+}

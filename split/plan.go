@@ -49,6 +49,9 @@ func (d Device) String() string { return d.Worker + "/" + d.Name }
 type Pin struct {
 	Pattern string // as in path.Match
 	Place   string // as in graph.Builder.On
+	// Label, if set, keeps the pin to graphs with that [graph.Graph.Label]. A pattern must
+	// match in each graph that has its pin's label, or has none as its pin has none.
+	Label string
 }
 
 // Options adjust planning.
@@ -80,6 +83,7 @@ type Plan struct {
 	Gathers map[graph.Op]int
 
 	table []Device       // that it was planned over
+	opts  Options        // that it was planned with, but for Keep
 	homes map[int]string // a device's full name, by the index of a node that uses weights or state
 	seats []string       // of a plan by tensors: the devices' full names, in the order of their shares
 }
@@ -121,16 +125,21 @@ type Transfer struct {
 // New plans g over the devices in table. Pins such as "#1" count workers in the
 // order of their first rows.
 func New(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
-	p, err := planAsAsked(g, table, opts)
+	own := opts
+	own.Pins = pinsFor(g, opts.Pins)
+	p, err := planAsAsked(g, table, own)
+	if err != nil && own.Parallel == Tensor && g.Label() != "" { // only the main graph must be one that can be shared
+		p, err = byLayers(g, table, own)
+	}
 	if err == nil {
-		p.table = slices.Clone(table)
+		p.table, p.opts = slices.Clone(table), opts
+		p.opts.Keep = nil
 	}
 	return p, err
 }
 
-// Remaining is the table that the plan was made for, less the memory that the plan
-// takes. Planning over it shows whether another graph fits beside this one.
-func (p *Plan) Remaining() []Device {
+// Beside plans another graph in the same way, in the memory that p leaves.
+func (p *Plan) Beside(g *graph.Graph) (*Plan, error) {
 	table := slices.Clone(p.table)
 	for i, d := range table {
 		for _, part := range p.Parts {
@@ -139,7 +148,7 @@ func (p *Plan) Remaining() []Device {
 			}
 		}
 	}
-	return table
+	return New(g, table, p.opts)
 }
 
 func planAsAsked(g *graph.Graph, table []Device, opts Options) (*Plan, error) {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -17,8 +18,8 @@ import (
 )
 
 // serveHub stands in for a hub with the repository o/r. Its first answer is a 429,
-// and it fails the test if any file but the one allowed is downloaded.
-func serveHub(t *testing.T, files map[string][]byte, allowed string) string {
+// and it fails the test if any file but those allowed is downloaded.
+func serveHub(t *testing.T, files map[string][]byte, allowed ...string) string {
 	commit, mux := strings.Repeat("a", 40), http.NewServeMux()
 	var first sync.Once
 	mux.HandleFunc("/api/models/o/r/revision/main", func(w http.ResponseWriter, _ *http.Request) {
@@ -34,7 +35,7 @@ func serveHub(t *testing.T, files map[string][]byte, allowed string) string {
 	})
 	mux.HandleFunc("/o/r/resolve/"+commit+"/{name}", func(w http.ResponseWriter, r *http.Request) {
 		name := r.PathValue("name")
-		if strings.HasSuffix(r.Header.Get("Range"), "-") && name != allowed && !strings.HasSuffix(name, ".json") {
+		if strings.HasSuffix(r.Header.Get("Range"), "-") && !slices.Contains(allowed, name) && !strings.HasSuffix(name, ".json") {
 			t.Errorf("%s was downloaded", name)
 		}
 		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(files[name]))

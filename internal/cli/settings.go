@@ -169,8 +169,10 @@ type Plan struct {
 	Output
 	Cluster
 	Model
-	Graph string `flag:"graph" flagonly:"true" help:"plan this graph \x60FILE\x60, and not a model"`
-	DOT   bool   `flag:"dot" flagonly:"true" help:"print the graph and its splits for Graphviz"`
+	Vision
+	NoImages bool   `flag:"no-images" help:"leave out the model's image encoder"`
+	Graph    string `flag:"graph" flagonly:"true" help:"plan this graph \x60FILE\x60, and not a model"`
+	DOT      bool   `flag:"dot" flagonly:"true" help:"print the graph and its splits for Graphviz"`
 }
 
 // Tokenize is the settings of `coordinator tokenize`.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/split"
 )
 
@@ -45,7 +46,11 @@ func join(ctx context.Context, s cli.Cluster, out cli.Output) (*connection, erro
 		if pattern == "" || device == "" {
 			return nil, fmt.Errorf("--place %q must be PATTERN=DEVICE, such as 'blk.0.*=cuda:0'", place)
 		}
-		cfg.Pins = append(cfg.Pins, split.Pin{Pattern: pattern, Place: device})
+		pin := split.Pin{Pattern: pattern, Place: device}
+		if inner, ok := strings.CutPrefix(pattern, nn.EncoderLabel+":"); ok {
+			pin.Pattern, pin.Label = inner, nn.EncoderLabel
+		}
+		cfg.Pins = append(cfg.Pins, pin)
 	}
 	var err error
 	switch {

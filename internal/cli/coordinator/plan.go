@@ -13,6 +13,7 @@ import (
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/graph/graphfile"
 	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/split"
 )
 
@@ -44,6 +45,9 @@ type planSummary struct {
 	Splits  []splitSummary   `json:"splits"`
 	Devices []partSummary    `json:"devices"`
 	Gathers map[graph.Op]int `json:"gathers,omitempty"`
+	// Encoder is the plan of a model's image encoder. NoImages is why it cannot have one that is there.
+	Encoder  *planSummary `json:"encoder,omitempty"`
+	NoImages string       `json:"no_images,omitempty"`
 }
 
 // summarize gives an entry for each split. Where tensors are shared there are two
@@ -98,7 +102,11 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 	if s.Model.Model == "" {
 		return errors.New("say what to plan: --model M or --graph FILE")
 	}
-	l, err := prepare(ctx, s.Cluster, s.Model, s.Output, optionsOf(s.Cluster, s.Loading, cli.Speculation{}))
+	files := modelFiles{Model: s.Model}
+	if !s.NoImages {
+		files.vision = &s.Vision
+	}
+	l, err := files.prepare(ctx, s.Cluster, s.Output, optionsOf(s.Cluster, s.Loading, cli.Speculation{}))
 	if err != nil {
 		return err
 	}
@@ -107,7 +115,15 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 	if err != nil {
 		return l.Advise(err)
 	}
-	return printPlan(s, p, l.Network.Graph, l.Network.Limits.Context)
+	summary := summarizePlan(p)
+	summary.Context, summary.Rate = l.Network.Limits.Context, predictedRate(p)
+	encoder, err := l.PlanEncoder(p)
+	if why := cmp.Or(err, l.NoImages); why == nil {
+		summary.Encoder = new(summarizePlan(encoder))
+	} else if !s.NoImages && !errors.Is(why, models.ErrNoEncoder) {
+		summary.NoImages = why.Error()
+	}
+	return printPlan(s, p, l.Network.Graph, summary)
 }
 
 func planGraph(ctx context.Context, s *cli.Plan) error {
@@ -125,29 +141,47 @@ func planGraph(ctx context.Context, s *cli.Plan) error {
 	if err != nil {
 		return c.graphFailure(s.Graph, err)
 	}
-	return printPlan(s, p, g, 0)
+	return printPlan(s, p, g, summarizePlan(p))
 }
 
-func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph, contextLength int) error {
-	if s.DOT {
-		_, err := fmt.Print(p.DOT(g))
-		return err
-	}
-	summary := planSummary{Parallel: p.Parallel, Context: contextLength, Splits: summarize(p), Gathers: p.Gathers}
-	if s.Graph == "" {
-		summary.Rate = predictedRate(p)
-	}
-	memory := [][]string{{"DEVICE", "WEIGHTS", "STATE", "SCRATCH", "FREE"}}
+func summarizePlan(p *split.Plan) planSummary {
+	summary := planSummary{Parallel: p.Parallel, Splits: summarize(p), Gathers: p.Gathers}
 	for _, part := range p.Parts {
 		d := part.Device
 		summary.Devices = append(summary.Devices, partSummary{d.Worker, d.Name, part.WeightBytes, part.StateBytes, part.ScratchBytes, d.FreeMemory})
-		memory = append(memory, []string{d.String(), cli.Size(part.WeightBytes), cli.Size(part.StateBytes), cli.Size(part.ScratchBytes), cli.Size(d.FreeMemory)})
 	}
-	if s.JSON {
+	return summary
+}
+
+func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph, summary planSummary) error {
+	switch {
+	case s.DOT:
+		_, err := fmt.Print(p.DOT(g))
+		return err
+	case s.JSON:
 		return cli.PrintJSON(summary)
 	}
+	if err := summary.printTables(); err != nil || s.Graph != "" {
+		return err
+	}
+	if summary.Encoder != nil {
+		fmt.Print("\nimage encoder:\n")
+		if err := summary.Encoder.printTables(); err != nil {
+			return err
+		}
+	} else if summary.NoImages != "" {
+		fmt.Printf("\nthe model will read text only: %s\n", cli.Printable(summary.NoImages))
+	}
+	if fmt.Printf("\ncontext: %d tokens\n", summary.Context); summary.Rate == 0 {
+		return nil
+	}
+	_, err := fmt.Printf("predicted decode: %.1f tokens/s with --parallel %s, at a short context\n", summary.Rate, p.Parallel)
+	return err
+}
+
+func (p planSummary) printTables() error {
 	splits := [][]string{{"SPLIT", "DEVICE", "NODES", "FROM", "TO", "NEEDS", "WHY"}}
-	for i, s := range summary.Splits {
+	for i, s := range p.Splits {
 		splits = append(splits, []string{strconv.Itoa(i), s.Worker + "/" + s.Device, strconv.Itoa(s.Nodes), s.First, s.Last, fmt.Sprint(s.Needs), s.Reason})
 	}
 	if err := cli.Table(os.Stdout, splits); err != nil {
@@ -157,12 +191,9 @@ func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph, contextLength int) er
 		fmt.Printf("%s has no sharding rule, so the workers gather its operands (nodes: %d)\n", op, p.Gathers[op])
 	}
 	fmt.Println()
-	if err := cli.Table(os.Stdout, memory); err != nil || s.Graph != "" {
-		return err
+	memory := [][]string{{"DEVICE", "WEIGHTS", "STATE", "SCRATCH", "FREE"}}
+	for _, d := range p.Devices {
+		memory = append(memory, []string{d.Worker + "/" + d.Device, cli.Size(d.WeightBytes), cli.Size(d.StateBytes), cli.Size(d.ScratchBytes), cli.Size(d.FreeBytes)})
 	}
-	if fmt.Printf("\ncontext: %d tokens\n", contextLength); summary.Rate == 0 {
-		return nil
-	}
-	_, err := fmt.Printf("predicted decode: %.1f tokens/s with --parallel %s, at a short context\n", summary.Rate, p.Parallel)
-	return err
+	return cli.Table(os.Stdout, memory)
 }

@@ -21,6 +21,9 @@ type EncoderNetwork struct {
 	feeds map[string]func(grid image.Point) graph.Data
 }
 
+// EncoderLabel is the label of an encoder's graph, by which a pin can single it out.
+const EncoderLabel = "encoder"
+
 const inputPixels = "pixels"
 
 // Inputs returns those of a run on a grid of patches, whose values come patch by patch, across and then down.
@@ -59,10 +62,11 @@ func BuildEncoder(c Config, weights Weights, patching Patching, forward func(Enc
 	if p.err != nil {
 		return nil, p.err
 	}
-	var err error
-	if n.Graph, err = b.Build(); err != nil {
+	g, err := b.Build()
+	if err != nil {
 		return nil, fmt.Errorf("the tensors do not fit the encoder's configuration: %w", err)
 	}
+	n.Graph = g.WithLabel(EncoderLabel)
 	return n, nil
 }
 

@@ -32,7 +32,11 @@ type encoder struct {
 
 // openEncoder sets r.encoder or else r.NoImages. Only a file that the user named may stop the text model.
 func (r *Runner) openEncoder() error {
-	if r.NoImages = errImagesOff; !r.opts.Images || r.Model.Config.Embeds() {
+	if r.NoImages = errImagesOff; !r.opts.Images {
+		return nil
+	}
+	if r.Model.Config.Embeds() {
+		r.NoImages = fmt.Errorf("%w for embeddings: choose a vision model that chats", models.ErrNoEncoder)
 		return nil
 	}
 	e, err := r.Model.OpenEncoder()
@@ -114,30 +118,33 @@ func (e *encoder) lacksOtherTiles(m *promptImage, tile int) bool {
 	return false
 }
 
-// leavesRoom reports whether the encoder, if there is one, fits beside a plan of the text model.
+// PlanEncoder says where the image encoder would go, beside a plan of the text model.
+// The plan is nil if the model reads no images.
+func (r *Runner) PlanEncoder(text *split.Plan) (*split.Plan, error) {
+	if r.NoImages != nil {
+		return nil, nil
+	}
+	return text.Beside(r.encoder.Network.Graph)
+}
+
 func (r *Runner) leavesRoom(text *split.Plan) bool {
-	return r.NoImages != nil || r.planEncoder(text) == nil
+	_, err := r.PlanEncoder(text)
+	return err == nil
 }
 
-func (r *Runner) planEncoder(text *split.Plan) error {
-	_, err := split.New(r.encoder.Network.Graph, text.Remaining(), split.Options{Parallel: split.Layers})
-	return err
-}
-
-// checkEncoderFits gives up an encoder that does not fit beside even the smallest text model.
-func (r *Runner) checkEncoderFits(ctx context.Context, c Planner) (err error) {
+// checkEncoderFits gives up an encoder that has no place beside even the smallest text model.
+func (r *Runner) checkEncoderFits(ctx context.Context, c Planner) error {
 	if r.NoImages != nil {
 		return nil
 	}
 	text, err := c.Plan(ctx, r.Network.Graph)
 	if err == nil {
-		err = r.planEncoder(text)
-	} else if _, short := errors.AsType[*split.FitError](err); !short {
+		_, err = r.PlanEncoder(text)
+	}
+	if _, short := errors.AsType[*split.FitError](err); err == nil || text == nil && !short {
 		return err
 	}
-	if err != nil {
-		r.goWithoutImages(err)
-		r.Network, err = r.Model.Build(r.smallestLimits())
-	}
+	r.goWithoutImages(err)
+	r.Network, err = r.Model.Build(r.smallestLimits())
 	return err
 }

@@ -157,7 +157,7 @@ func TestTheEncoderCountsWhenTheCacheIsChosen(t *testing.T) {
 	}
 	whole := fit(1 << 30)
 	text, encoder := bytesOf(whole.Network.Graph), bytesOf(whole.encoder.Network.Graph)
-	if r := fit(text + encoder - 1); r.NoImages != nil || r.Network.Limits.CacheTokens != whole.Network.Limits.CacheTokens/2 {
+	if r := fit(text + encoder - 1); r.NoImages != nil || r.Network.Limits.CacheTokens >= whole.Network.Limits.CacheTokens {
 		t.Errorf("just short of room, the cache has %d of %d tokens, and images: %v", r.Network.Limits.CacheTokens, whole.Network.Limits.CacheTokens, r.NoImages)
 	}
 	r := fit(text)
