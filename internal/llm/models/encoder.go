@@ -8,6 +8,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/modelfile"
@@ -17,6 +18,7 @@ import (
 
 // encoderFamily is what an image encoder's file registers.
 type encoderFamily struct {
+	title      string   // as users know the models that have it
 	projector  string   // an mmproj file's name for it
 	modelTypes []string // in config.json
 	// wraps is set if text_config may be of any family.
@@ -120,11 +122,15 @@ func (m *Model) OpenEncoder() (*Encoder, error) {
 }
 
 func unknownEncoder(kind string) error {
-	return fmt.Errorf("the image encoder %.80q is not supported: use a model with one of %v", kind, slices.Sorted(maps.Keys(encoderFamilies)))
+	titles := map[string]bool{}
+	for _, family := range encoderFamilies {
+		titles[family.title] = true
+	}
+	return fmt.Errorf("the image encoder %.80q is not supported: for images, use one of %s", kind, strings.Join(slices.Sorted(maps.Keys(titles)), ", "))
 }
 
 // towerPattern matches the tensors of an image encoder and its projector, in either format.
-const towerPattern = `(model\.)?(vision_tower|vision_model|visual|multi_modal_projector|connector|embed_vision)\..*|(v|mm)\..*`
+const towerPattern = `(model\.)?(vision_tower|vision_model|visual|multi_modal_projector|connector|embed_vision|vision_embedder)\..*|(v|mm)\..*`
 
 var towerTensors = regexp.MustCompile("^(" + towerPattern + ")$")
 
@@ -201,5 +207,10 @@ func (e *Encoder) Canvas(l Layout, m *picture.RGB) *picture.RGB {
 func (e *Encoder) Inputs(t Tile, canvas *picture.RGB) map[string]graph.Data {
 	v := e.tower.shared()
 	grid := t.Grid.Mul(v.patching.Merge)
-	return e.Network.Inputs(grid, v.patches(canvas.Crop(t.crop).Resize(grid.Mul(int(v.Patch)), v.Filter)))
+	m := canvas.Crop(t.crop)
+	if v.patching.Fixed {
+		m = m.Resize(image.Pt(int(v.Size), int(v.Size)), v.Filter)
+	}
+	// Pixels past the last whole patch go unseen, as 6 of SigLIP's 384 do.
+	return e.Network.Inputs(grid, v.patches(m.Crop(image.Rectangle{Max: grid.Mul(int(v.Patch))})))
 }

@@ -14,7 +14,7 @@ import (
 // patches. In the text model, an image's rows see each other in both directions.
 func init() {
 	registerEncoder(encoderFamily{
-		projector: "gemma3", modelTypes: []string{"gemma3"},
+		title: "Gemma 3", projector: "gemma3", modelTypes: []string{"gemma3"},
 		settings: newGemma3Vision,
 		names: vitNames("vision_tower.vision_model", "vision_tower").With(modelfile.Names{
 			"multi_modal_projector.mm_input_projection_weight": "mm.input_projection",
@@ -54,8 +54,8 @@ func (m *gemma3Vision) prepare(f *modelfile.File, _ *Model) error {
 }
 
 func (m *gemma3Vision) layout(image.Point) Layout {
-	side := int(m.Size/m.Patch) / m.Merge
-	return m.oneTile("\n\n<start_of_image>", image.Pt(side, side), "<end_of_image>\n\n")
+	square := image.Pt(int(m.Size), int(m.Size))
+	return Layout{sizes: []image.Point{square}, Tiles: []Tile{m.tile("\n\n<start_of_image>", image.Rectangle{Max: square})}, After: "<end_of_image>\n\n"}
 }
 
 func (m *gemma3Vision) forward(e nn.Encoder) []*graph.Tensor {

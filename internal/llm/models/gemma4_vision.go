@@ -3,6 +3,7 @@ package models
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"image"
 	"math"
 	"slices"
@@ -33,34 +34,32 @@ func init() {
 			names[layer+stored+bound] = "v.blk.#." + name + bound + "!"
 		}
 	}
-	registerEncoder(encoderFamily{projector: "gemma4v", modelTypes: []string{"gemma4"}, settings: newGemma4Vision, names: names, marker: "<|image|>", tinyText: "gemma4"})
+	registerEncoder(encoderFamily{
+		title: "Gemma 4", projector: "gemma4v", modelTypes: []string{"gemma4"},
+		settings: newGemma4Vision, names: names, marker: gemma4Marker, tinyText: "gemma4",
+	})
 }
 
-type gemma4Vision struct {
+const gemma4Marker = "<|image|>"
+
+// gemma4Images is what Gemma 4's two encoders share.
+type gemma4Images struct {
 	vit
-	KVHeads   int64   `gguf:"vision.attention.head_count_kv" hf:"vision_config.num_key_value_heads" range:"0,1024"`
-	HeadDim   int64   `gguf:"vision.attention.head_dim" hf:"vision_config.head_dim" range:"0,1024"`
-	Merge     int     `gguf:"vision.projector.scale_factor" hf:"vision_config.pooling_kernel_size" range:"1,16"`
-	Positions int64   `hf:"vision_config.position_embedding_size" range:"1,1048576"`
-	RopeBase  float32 `hf:"vision_config.rope_parameters.rope_theta" range:"1,1e12"`
-	Rows      int     `hf:"processor.max_soft_tokens"`
-	Mutual    string  `hf:"use_bidirectional_attention"`
+	Rows   int    `hf:"processor.max_soft_tokens"`
+	Mutual string `hf:"use_bidirectional_attention"`
 }
 
-func newGemma4Vision(f *modelfile.File) tower {
-	m := &gemma4Vision{vit: newSigLIP(), Merge: 3, Positions: 10240, RopeBase: 100, Rows: 280}
-	m.Layers, m.Normalise, m.channelsLast = 16, false, f.IsFolder
+func newGemma4Images(f *modelfile.File) gemma4Images {
+	m := gemma4Images{vit: newSigLIP(), Rows: 280}
+	m.Normalise, m.channelsLast = false, f.IsFolder
 	return m
 }
 
-func (m *gemma4Vision) prepare(f *modelfile.File, text *Model) error {
-	m.KVHeads, m.HeadDim = cmp.Or(m.KVHeads, m.Heads), cmp.Or(m.HeadDim, m.Width/m.Heads)
-	m.patching = nn.Patching{Merge: m.Merge, MaxRows: cmp.Or(m.mostRows, m.Rows)}
-	if table := f.Tensors["v.position_embd.weight"].Shape; len(table) == 3 {
-		m.Positions = table[1]
-	}
-	if m.HeadDim%4 != 0 || m.Heads%m.KVHeads != 0 || int64(m.patching.MaxRows*m.Merge) > m.Positions {
-		return errors.New("its image encoder's heads cannot be right, or it has too few positions: lower --image-tokens, or download the model again")
+// setBudget is for an encoder that merges so many patches on a side, and has so many positions on each axis.
+func (m *gemma4Images) setBudget(f *modelfile.File, text *Model, merge int, positions int64) error {
+	m.patching = nn.Patching{Merge: merge, MaxRows: cmp.Or(m.mostRows, m.Rows)}
+	if most := int(positions) / merge; m.patching.MaxRows > most {
+		return fmt.Errorf("its image encoder has positions for %d tokens, and not %d: lower --image-tokens", most, m.patching.MaxRows)
 	}
 	// No key of a GGUF says so, but the causal models are those with embeddings for each layer.
 	if _, small := text.Tensors["per_layer_token_embd.weight"]; m.Mutual == "vision" || !f.IsFolder && !small {
@@ -69,20 +68,57 @@ func (m *gemma4Vision) prepare(f *modelfile.File, text *Model) error {
 	return nil
 }
 
-func (m *gemma4Vision) layout(size image.Point) Layout {
-	side := float64(m.Merge) * float64(m.Patch)
+func (m *gemma4Images) layout(size image.Point) Layout {
+	side := float64(m.patching.Merge) * float64(m.Patch)
 	factor := math.Sqrt(float64(m.patching.MaxRows) * side * side / float64(size.X*size.Y))
 	grid := image.Pt(int(factor*float64(size.X)/side), int(factor*float64(size.Y)/side))
 	return m.oneTile("<|image>", m.bounded(grid), "<image|>")
 }
 
+// addPlaces adds the learned rows for each patch's column and row. Their two tables lie
+// one after the other or, if interleaved, row by row in turn.
+func (m *gemma4Images) addPlaces(e nn.Encoder, x *graph.Tensor, positions int64, interleaved bool) *graph.Tensor {
+	shape, step, second := []int64{m.Width, positions, 2}, 1, int(positions)
+	if interleaved {
+		shape, step, second = []int64{m.Width, 2, positions}, 2, 1
+	}
+	tables := e.Take("position_embd.weight", nn.AsStored, shape...)
+	tables.Shape = []int64{m.Width, 2 * positions}
+	table := e.Declare(tables)
+	across := e.PatchIndices("first_table", func(at, _ image.Point) int32 { return int32(step * at.X) })
+	down := e.PatchIndices("second_table", func(at, _ image.Point) int32 { return int32(second + step*at.Y) })
+	return x.Add(table.GetRows(across).Add(table.GetRows(down)))
+}
+
+type gemma4Vision struct {
+	gemma4Images
+	KVHeads   int64   `gguf:"vision.attention.head_count_kv" hf:"vision_config.num_key_value_heads" range:"0,1024"`
+	HeadDim   int64   `gguf:"vision.attention.head_dim" hf:"vision_config.head_dim" range:"0,1024"`
+	Merge     int     `gguf:"vision.projector.scale_factor" hf:"vision_config.pooling_kernel_size" range:"1,16"`
+	Positions int64   `hf:"vision_config.position_embedding_size" range:"1,1048576"`
+	RopeBase  float32 `hf:"vision_config.rope_parameters.rope_theta" range:"1,1e12"`
+}
+
+func newGemma4Vision(f *modelfile.File) tower {
+	m := &gemma4Vision{gemma4Images: newGemma4Images(f), Merge: 3, Positions: 10240, RopeBase: 100}
+	m.Layers = 16
+	return m
+}
+
+func (m *gemma4Vision) prepare(f *modelfile.File, text *Model) error {
+	m.KVHeads, m.HeadDim = cmp.Or(m.KVHeads, m.Heads), cmp.Or(m.HeadDim, m.Width/m.Heads)
+	if table := f.Tensors["v.position_embd.weight"].Shape; len(table) == 3 {
+		m.Positions = table[1]
+	}
+	if m.HeadDim%4 != 0 || m.Heads%m.KVHeads != 0 {
+		return errors.New("its image encoder's heads cannot be right: download the model again")
+	}
+	return m.setBudget(f, text, m.Merge, m.Positions)
+}
+
 func (m *gemma4Vision) forward(e nn.Encoder) []*graph.Tensor {
 	e.Pixels = e.Pixels.Scale(2, -1)
-	x, tables := m.embedPatches(e), e.Take("position_embd.weight", nn.AsStored, m.Width, m.Positions, 2)
-	tables.Shape = []int64{m.Width, 2 * m.Positions} // across, and then down
-	table := e.Declare(tables)
-	down := e.PatchIndices("second_table", func(at, _ image.Point) int32 { return int32(m.Positions) + int32(at.Y) })
-	x = x.Add(table.GetRows(e.PatchPositions(nn.Across)).Add(table.GetRows(down)))
+	x := m.addPlaces(e, m.embedPatches(e), m.Positions, false)
 	for l := range e.Blocks() {
 		x = x.Add(l.RMSNorm("attn_post_norm", m.selfAttention(e, l, l.RMSNorm("ln1", x))))
 		h := l.RMSNorm("ln2", x)

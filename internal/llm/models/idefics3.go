@@ -15,7 +15,7 @@ import (
 // whole. The patches of each square are joined into a row.
 func init() {
 	registerEncoder(encoderFamily{
-		projector: "idefics3", modelTypes: []string{"idefics3", "smolvlm"}, wraps: true,
+		title: "SmolVLM", projector: "idefics3", modelTypes: []string{"idefics3", "smolvlm"}, wraps: true,
 		settings: newIdefics3,
 		names:    vitNames("vision_model").With(modelfile.Names{"connector.modality_projection.proj": "mm.model.fc"}),
 		marker:   "<image>",

@@ -16,7 +16,7 @@ import (
 // as a layer before the last has them.
 func init() {
 	registerEncoder(encoderFamily{
-		projector: "mlp", modelTypes: []string{"llava"}, wraps: true,
+		title: "LLaVA 1.5", projector: "mlp", modelTypes: []string{"llava"}, wraps: true,
 		settings: newLLaVA,
 		names: vitNames("vision_tower.vision_model", "vision_tower").With(modelfile.Names{
 			"multi_modal_projector.linear_1": "mm.0", "multi_modal_projector.linear_2": "mm.2",

@@ -37,14 +37,14 @@ func init() {
 		names["visual.blocks.#."+stored] = "v.blk.#." + name
 	}
 	for version, family := range map[qwenVersion]encoderFamily{
-		qwen2VL: {projector: "qwen2vl_merger", modelTypes: []string{"qwen2_vl"}, tinyText: "qwen2vl"},
+		qwen2VL: {title: "Qwen2-VL", projector: "qwen2vl_merger", modelTypes: []string{"qwen2_vl"}, tinyText: "qwen2vl"},
 		qwen25VL: {
-			projector: "qwen2.5vl_merger", modelTypes: []string{"qwen2_5_vl"}, tinyText: "qwen2vl",
+			title: "Qwen2.5-VL", projector: "qwen2.5vl_merger", modelTypes: []string{"qwen2_5_vl"}, tinyText: "qwen2vl",
 			tiny: func(k Keys) { k.Int("vision.n_wa_pattern", 2); k.Int("vision.window_size", 16) },
 		},
 		qwen3VL: {
-			projector: "qwen3vl_merger", modelTypes: []string{"qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"}, tinyText: "qwen3vl",
-			tiny: func(k Keys) { k.Bools("vision.is_deepstack_layers", true, false) },
+			title: "Qwen3-VL, Qwen3.5", projector: "qwen3vl_merger", modelTypes: []string{"qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"},
+			tinyText: "qwen3vl", tiny: func(k Keys) { k.Bools("vision.is_deepstack_layers", true, false) },
 		},
 	} {
 		family.names, family.marker = names, qwenImageStart+qwenImageRow+qwenImageEnd
@@ -79,18 +79,20 @@ type qwenVision struct {
 	IsDeep     []bool         `gguf:"vision.is_deepstack_layers"`
 	_          modelfile.Only `hf:"vision_config.temporal_patch_size" only:"2"`
 
-	version qwenVersion
+	version   qwenVersion
+	leastRows int // as published, for the files that lack MinPixels
 }
 
-// newQwenVision has the defaults of transformers, and the published bounds on pixels, which mmproj files lack.
+// newQwenVision has the defaults of transformers, and the published settings of each image processor.
 func newQwenVision(version qwenVersion) *qwenVision {
-	m := &qwenVision{vit: newCLIP(), version: version, Merge: 2, MinPixels: 56 * 56, MaxPixels: math.MaxInt32}
+	m := &qwenVision{vit: newCLIP(), version: version, Merge: 2, leastRows: 4, MaxPixels: math.MaxInt32}
 	m.Layers, m.Width, m.Heads, m.Patch, m.Epsilon, m.token = 32, 1280, 16, 14, 1e-6, qwenImageRow
 	switch version {
 	case qwen25VL:
 		m.Activation, m.Window, m.FullLayers = "silu", 112, []int{7, 15, 23, 31}
 	case qwen3VL:
-		m.Activation, m.Layers, m.Width, m.Patch, m.MinPixels = "gelu_pytorch_tanh", 27, 1152, 16, 256*256
+		m.Activation, m.Layers, m.Width, m.Patch, m.leastRows = "gelu_pytorch_tanh", 27, 1152, 16, 64
+		m.Mean, m.Deviation = halves(), halves()
 	case qwen2VL:
 	}
 	return m
@@ -105,7 +107,8 @@ func (m *qwenVision) prepare(f *modelfile.File, text *Model) error {
 	if m.mostRows != 0 || m.MaxPixels > rows*side*side {
 		m.MaxPixels = rows * side * side
 	}
-	m.patching, m.MinPixels = nn.Patching{Merge: m.Merge, MaxRows: rows}, min(max(m.MinPixels, minRows*side*side), m.MaxPixels)
+	m.MinPixels = min(max(cmp.Or(m.MinPixels, m.leastRows*side*side), minRows*side*side), m.MaxPixels)
+	m.patching = nn.Patching{Merge: m.Merge, MaxRows: rows}
 	if m.Width/m.Heads%4 != 0 || m.version == qwen25VL && m.Window < side {
 		return errors.New("its image encoder's head size or window cannot be right: download the model again")
 	}

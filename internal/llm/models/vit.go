@@ -16,10 +16,10 @@ import (
 
 // vit is the settings and the layers that image encoders, all vision transformers, start from.
 type vit struct {
-	Layers      int64   `gguf:"vision.block_count" hf:"vision_config.num_hidden_layers,vision_config.depth" range:"1,256"`
+	Layers      int64   `gguf:"vision.block_count" hf:"vision_config.num_hidden_layers,vision_config.depth" range:"0,256"`
 	Width       int64   `gguf:"vision.embedding_length" hf:"vision_config.embed_dim,vision_config.hidden_size" range:"1,65536"`
 	FeedForward int64   `gguf:"vision.feed_forward_length" hf:"vision_config.intermediate_size" range:"0,1048576"`
-	Heads       int64   `gguf:"vision.attention.head_count" hf:"vision_config.num_attention_heads,vision_config.num_heads" range:"1,1024"`
+	Heads       int64   `gguf:"vision.attention.head_count" hf:"vision_config.num_attention_heads,vision_config.num_heads" range:"0,1024"`
 	Epsilon     float32 `gguf:"vision.attention.layer_norm_epsilon" hf:"vision_config.layer_norm_eps,vision_config.rms_norm_eps" range:"1e-30,1"`
 	Size        int64   `gguf:"vision.image_size" hf:"vision_config.image_size" range:"0,4096"`
 	Patch       int64   `gguf:"vision.patch_size" hf:"vision_config.patch_size" range:"1,128"`
@@ -40,16 +40,18 @@ type vit struct {
 	images       nn.Images
 	token        string // if it is not the marker
 	channelsLast bool   // a patch's values come pixel by pixel, and not colour by colour
+	noLayers     bool   // patches are only projected
 }
 
 func (v *vit) shared() *vit { return v }
 
+func halves() []float32 { return []float32{0.5, 0.5, 0.5} }
+
 // newSigLIP has the defaults of transformers.
 func newSigLIP() vit {
-	halves := []float32{0.5, 0.5, 0.5}
 	return vit{
 		Layers: 12, Width: 768, FeedForward: 3072, Heads: 12, Epsilon: 1e-6, Size: 224, Patch: 16, Activation: "gelu_pytorch_tanh",
-		Mean: halves, Deviation: halves, Normalise: true, Filter: picture.Bicubic,
+		Mean: halves(), Deviation: halves(), Normalise: true, Filter: picture.Bicubic,
 	}
 }
 
@@ -97,8 +99,8 @@ func (v *vit) check(f *modelfile.File) error {
 		return fmt.Errorf("its image encoder has the activation %.40q, which is not supported: use a standard model", v.Activation)
 	case len(v.Mean) != 3 || len(v.Deviation) != 3:
 		return errors.New("image_mean and image_std must have three values each: correct them, or download the model again")
-	case v.Width%v.Heads != 0:
-		return fmt.Errorf("its image encoder's width of %d does not make %d heads: download the model again", v.Width, v.Heads)
+	case !v.noLayers && (v.Layers == 0 || v.Heads == 0 || v.Width%v.Heads != 0):
+		return fmt.Errorf("its image encoder cannot have %d layers of width %d with %d heads: download the model again", v.Layers, v.Width, v.Heads)
 	}
 	return nil
 }
@@ -106,7 +108,7 @@ func (v *vit) check(f *modelfile.File) error {
 // fixSize is for an encoder that takes squares of one size, and merges so many patches on a side.
 func (v *vit) fixSize(merge int) error {
 	side := int(v.Size / v.Patch)
-	if merge < 1 || v.Size%v.Patch != 0 || side%merge != 0 {
+	if merge < 1 || side%merge != 0 {
 		return fmt.Errorf("an image of %d pixels does not make squares of %d patches of %d: use a standard model", v.Size, merge, v.Patch)
 	}
 	v.patching = nn.Patching{Merge: merge, MaxRows: side * side / merge / merge, Fixed: true}
