@@ -37,9 +37,9 @@ const smolVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 // An imageCase is an entry of images.json, and what images.py computed for it.
 type imageCase struct {
-	Hub         string `json:"hub"`
-	Convert     bool   `json:"convert"`
-	ImageTokens int    `json:"image_tokens"`
+	Hub          string   `json:"hub"`
+	ConvertFlags []string `json:"convert_flags"`
+	ImageTokens  int      `json:"image_tokens"`
 
 	Folder    string  `json:"folder"`
 	PromptIDs []int32 `json:"prompt_ids"`
@@ -65,15 +65,20 @@ func TestImagesAgreeWithTransformers(t *testing.T) {
 				}
 				c.compare(t, "by tensors", c.Folder, "", threeWorkers(t, split.Tensor))
 			}
-			if projector := filepath.Join(dir, "mmproj.gguf"); c.Convert {
-				if _, err := os.Stat(projector); err != nil {
-					_, _, err := run(t.Context(), supplied(t, "CONFORMANCE_PYTHON"), supplied(t, "LLAMA_CONVERT"), c.Folder, "--mmproj", "--outtype", "f32", "--outfile", projector)
-					must(t, err)
-				}
-				c.compare(t, "mmproj", c.Folder, projector, nil)
-			}
+			projector := convertTo(t, c.Folder, filepath.Join(dir, "mmproj.gguf"), "--mmproj", "--outtype", "f16")
+			c.compare(t, "GGUF", convertTo(t, c.Folder, filepath.Join(dir, "model.gguf"), append(c.ConvertFlags, "--outtype", "f32")...), projector, nil)
 		})
 	}
+}
+
+// convertTo runs llama.cpp's converter, unless its file is there.
+func convertTo(t *testing.T, folder, path string, flags ...string) string {
+	t.Helper()
+	if _, err := os.Stat(path); err != nil {
+		_, _, err := run(t.Context(), supplied(t, "CONFORMANCE_PYTHON"), append([]string{supplied(t, "LLAMA_CONVERT"), folder, "--outfile", path}, flags...)...)
+		must(t, err)
+	}
+	return path
 }
 
 func (c *imageCase) load(t *testing.T, dir, name string) {
@@ -93,7 +98,7 @@ func (c *imageCase) compare(t *testing.T, how, path, projector string, workers *
 	t.Helper()
 	m, err := models.Open(path, models.Options{Projector: projector, ImageTokens: c.ImageTokens})
 	must(t, err)
-	r, err := runner.New(m, runner.Options{Limits: nn.Limits{Context: 256, Batch: 24}, Images: true})
+	r, err := runner.New(m, runner.Options{Limits: nn.Limits{Context: 512, Batch: 24}, Images: true})
 	must(t, err)
 	defer r.Close()
 	if workers == nil {
@@ -101,6 +106,7 @@ func (c *imageCase) compare(t *testing.T, how, path, projector string, workers *
 	} else {
 		must(t, r.Load(t.Context(), workers))
 	}
+	must(t, r.NoImages)
 	var request prompt.Request
 	for _, turn := range c.Turns {
 		message := prompt.Message{Role: turn.Role, Content: turn.Before + turn.After}
