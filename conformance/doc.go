@@ -6,10 +6,10 @@
 // Without -short, ggml's op suite runs all its cases, which takes far longer. The chat
 // templates to compare go in shared/templates, beside the checkout, as NAME.jinja.
 //
-// The tests download SmolLM2-135M-Instruct, GPT-2, all-MiniLM-L6-v2 and some other models'
-// tokenizer files, and need cc and these variables:
+// The tests download SmolLM2-135M-Instruct, SmolVLM-256M-Instruct, GPT-2, all-MiniLM-L6-v2
+// and some other models' tokenizer files, and need cc and these variables:
 //
-//	CONFORMANCE_PYTHON  a Python with torch, transformers, peft, gguf and openai
+//	CONFORMANCE_PYTHON  a Python with torch, torchvision, pillow, transformers, peft, gguf and openai
 //	CONFORMANCE_GGUF    SmolLM2-135M-Instruct as an F16 GGUF, as llama.cpp's
 //	                    convert_hf_to_gguf.py --outtype f16 makes it
 //	CONFORMANCE_VOCABS  the models folder of llama.cpp's source, with ggml-vocab-*.gguf
@@ -22,7 +22,7 @@
 //	                    and shared libraries
 //	BACKEND_OPS_V5      the same of ggml 0.21.0
 //
-// The models to compare with transformers are listed in families/. Set
+// The models to compare with transformers are listed in families/ and images.json. Set
 // CONFORMANCE_REFERENCES to a folder to keep what transformers computed between runs.
 //
 // BenchmarkGateway runs the model in BENCH_GGUF, with the llama-bench and the

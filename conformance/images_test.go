@@ -167,8 +167,8 @@ func TestSmolVLMNamesAColourThroughTheAPIOnTwoWorkers(t *testing.T) {
 			}
 		}
 	}
-	if parts := fetch(http.Get(url + "/status")).Get("models.0.parts"); len(parts.Array()) != 2 {
-		t.Errorf("the model is not on two workers: %s", parts.Raw)
+	if model := fetch(http.Get(url + "/status")).Get("models.0"); model.Get("parts.#").Int() != 2 || model.Get("encoder_parts.#").Int() != 2 {
+		t.Errorf("the model and its encoder are not each on two workers: %s", model.Raw)
 	}
 }
 

@@ -61,6 +61,9 @@ func TestAnImageSurvivesTheLossOfAWorkerThatIsEncodingIt(t *testing.T) {
 	want, _ := visionRig(t).sees(noiseURL(t, 1, 0))
 	r := visionRig(t)
 	r.sees(noiseURL(t, 2, 0))
+	if workers := r.model(0, "encoder_parts.#.worker").Raw; !strings.Contains(workers, "w1") {
+		t.Fatalf("the encoder is on %s, so the loss would spare it", workers)
+	}
 	r.gate.passes.Store(0)
 	// The text before the image is in the cache, so the encoder's run is the first.
 	stream := r.stream(chatPath, strings.Replace(askAbout("vision", noiseURL(t, 1, 0)), "{", `{"stream":true,`, 1))

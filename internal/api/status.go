@@ -38,6 +38,7 @@ type modelStatus struct {
 	Context      int    `json:"context,omitempty"`
 	CacheTokens  int    `json:"cache_tokens,omitempty"`
 	layout
+	EncoderParts []part `json:"encoder_parts,omitempty"` // of a model that reads images
 
 	Active          int   `json:"active"`
 	Waiting         int   `json:"waiting"`
@@ -72,6 +73,9 @@ func describeModel(m pool.Status[*runner.Runner]) modelStatus {
 	model, stats := m.Instance, m.Instance.Stats()
 	d.Architecture, d.Layers, d.Context, d.layout = model.Model.Arch, model.Model.Config.Layers, model.Network.Limits.Context, layoutOf(model.Program)
 	d.PromptTokens, d.GeneratedTokens, d.Recoveries = stats.PromptTokens, stats.GeneratedTokens, model.Program.Stats().Recoveries
+	if model.EncoderProgram != nil {
+		d.EncoderParts = layoutOf(model.EncoderProgram).Parts
+	}
 	if d.Kind = kindOf(model.Network).name; model.Network.Embeds() {
 		d.Active = m.Leases
 	} else {

@@ -27,6 +27,8 @@ func flagsOf[S any]() []string {
 func sharedFlags(path string) []string {
 	// Only the commands that have these three flags can have the faults that name them.
 	models := slices.Concat(flagsOf[Cluster](), flagsOf[Model](), []string{"kv-tokens", "draft", "draft-model"})
+	// The same holds for the commands that open an image encoder.
+	encoders := slices.Concat(models, flagsOf[Vision](), []string{"no-images"})
 	coordinator := "internal/cli/coordinator/"
 	for _, rule := range []struct {
 		prefixes []string
@@ -39,6 +41,8 @@ func sharedFlags(path string) []string {
 		{[]string{coordinator + "run", coordinator + "conversation"}, flagsOf[Run]()},
 		{[]string{coordinator + "plan"}, flagsOf[Plan]()},
 		{[]string{coordinator + "graph"}, flagsOf[GraphRun]()},
+		{[]string{"internal/llm/models/encoder", "internal/llm/models/mmproj", "internal/llm/models/gemma4_vision", "internal/llm/runner/encoder", "internal/llm/runner/images"}, encoders},
+		{[]string{"internal/llm/models/gemma_embedding"}, []string{"sentence-transformers-dense-modules"}}, // of llama.cpp's converter
 		{[]string{"internal/llm/", coordinator + "model"}, models},
 		{[]string{"cluster/", "split/", "internal/shard/", coordinator + "join"}, flagsOf[Cluster]()},
 		// Any command can show what a worker or its device says, so these name the worker's flags alone.

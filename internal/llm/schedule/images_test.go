@@ -116,6 +116,11 @@ func TestTheCacheKnowsAnImageByItsWholeHash(t *testing.T) {
 		if again := generate(t, e, first); !slices.Equal(again.Values, want) || again.Cached < 75 || g.runs.Load() != runs+1 {
 			t.Errorf("the same image again: %d tokens were cached, and it was encoded %d times", again.Cached, g.runs.Load()-runs)
 		}
+		second := g.showing("a", "b")
+		second.Prompt, second.Images[1].Start = prompt(250), 175
+		if turn := generate(t, e, second); turn.Cached < 75 || g.runs.Load() != runs+2 {
+			t.Errorf("a second turn with another image: %d tokens were cached, and there were %d encodings in all", turn.Cached, g.runs.Load()-runs)
+		}
 		// Its span starts just before a page ends, so that a part of the hash could be taken for all.
 		genuine, forged := g.image("c", 62), g.image("d", 62)
 		forged.Hash = genuine.Hash
