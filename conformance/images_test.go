@@ -134,6 +134,21 @@ func (c *imageCase) compare(t *testing.T, how, path, projector string, workers *
 	return got
 }
 
+func TestAFolderWhoseEncoderWeftLacksReadsTextAndSaysWhy(t *testing.T) {
+	ref := loadReference(t, "mistral3", "small")
+	m, err := models.Open(ref.Folder, models.Options{})
+	must(t, err)
+	r, err := runner.New(m, runner.Options{Limits: nn.Limits{Context: referenceContext}, Images: true})
+	must(t, err)
+	defer r.Close()
+	must(t, r.LoadHere(t.Context()))
+	compareLogits(t, r, ref)
+	message := prompt.Message{Role: prompt.User, Images: []prompt.Image{{File: plainPicture(t, color.White)}}}
+	if _, err := r.Prepare(t.Context(), prompt.Request{Messages: []prompt.Message{message}}); err == nil || !strings.Contains(err.Error(), `encoder "mistral3" is not supported`) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func plainPicture(t *testing.T, c color.Color) []byte {
 	t.Helper()
 	m, file := image.NewRGBA(image.Rect(0, 0, 96, 64)), new(bytes.Buffer)

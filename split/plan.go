@@ -49,8 +49,8 @@ func (d Device) String() string { return d.Worker + "/" + d.Name }
 type Pin struct {
 	Pattern string // as in path.Match
 	Place   string // as in graph.Builder.On
-	// Label, if set, keeps the pin to graphs with that [graph.Graph.Label]. A pattern must
-	// match in each graph that has its pin's label, or has none as its pin has none.
+	// Label, if set, keeps the pin to graphs with that [graph.Graph.Label]. A pin without
+	// one is for every graph, but need not match a tensor in one that has a label.
 	Label string
 }
 
