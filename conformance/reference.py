@@ -77,13 +77,21 @@ def predict(source: str, case: dict) -> tuple[torch.Tensor, dict]:
     tokenizer = AutoTokenizer.from_pretrained(source)
     prompt = tokenizer(PROMPT, return_tensors="pt")
     ids = prompt.input_ids[0].tolist()
-    greedy = model.generate(**prompt, do_sample=False, max_new_tokens=NEW_TOKENS)[0, len(ids) :].tolist()
+    answer = model.generate(**prompt, do_sample=False, max_new_tokens=NEW_TOKENS, output_logits=True, return_dict_in_generate=True)
+    greedy = answer.sequences[0, len(ids) :].tolist()
     return model(**prompt).logits[0], {
         "prompt": PROMPT,
         "prompt_ids": ids,
         "greedy_ids": greedy,
         "greedy_text": tokenizer.decode(greedy, skip_special_tokens=True),
+        "runners_up": [runner_up(logits[0]) for logits in answer.logits],
     }
+
+
+def runner_up(logits: torch.Tensor) -> dict:
+    """The second best token, and how many standard deviations it is behind the best."""
+    best = logits.topk(2)
+    return {"id": best.indices[1].item(), "gap": ((best.values[0] - best.values[1]) / logits.std()).item()}
 
 
 def write_reference(out: Path, family: str, name: str) -> None:

@@ -14,10 +14,12 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/internal/format/npy"
 	"github.com/weft/weft/internal/format/tensorfile"
+	"github.com/weft/weft/internal/llm/cache"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/runner"
@@ -63,6 +65,11 @@ type reference struct {
 	PromptIDs  []int32 `json:"prompt_ids"`
 	GreedyIDs  []int32 `json:"greedy_ids"`
 	GreedyText string  `json:"greedy_text"`
+	// RunnersUp has the second best token at each greedy step, and its gap to the best in standard deviations.
+	RunnersUp []struct {
+		ID  int32   `json:"id"`
+		Gap float64 `json:"gap"`
+	} `json:"runners_up"`
 
 	values []float32 // the logits
 }
@@ -182,10 +189,19 @@ func open(t *testing.T, path string, limits nn.Limits, c *cluster.Cluster) *runn
 }
 
 func TestGreedyTextEqualsTransformers(t *testing.T) {
-	eachCase(t, func(t *testing.T, _ modelCase, ref reference) {
+	eachCase(t, func(t *testing.T, c modelCase, ref reference) {
 		got := coordinator[answer](t, "run", ref.Prompt, "--model", ref.Folder, "--local", "2", "--worker-timeout", "1m",
 			"--context", strconv.Itoa(referenceContext), "--raw", "--temperature", "0", "--max-tokens", strconv.Itoa(len(ref.GreedyIDs)))
-		if !slices.Equal(got.Tokens, ref.GreedyIDs) || got.Text != ref.GreedyText {
+		// A random model's two best tokens can be closer than the cache's rounding, and the answers then part.
+		if i := cache.CommonPrefix(got.Tokens, ref.GreedyIDs); c.Hub == "" && i < min(len(got.Tokens), len(ref.GreedyIDs)) {
+			if second := ref.RunnersUp[i]; got.Tokens[i] == second.ID && second.Gap <= tolerance {
+				t.Logf("the answers part after %d tokens, at two that are %.2g standard deviations apart", i, second.Gap)
+				return
+			}
+		}
+		// Where a run of byte tokens is not UTF-8, transformers replaces its valid bytes too.
+		sameText := got.Text == ref.GreedyText || c.Hub == "" && strings.ContainsRune(ref.GreedyText, utf8.RuneError)
+		if !slices.Equal(got.Tokens, ref.GreedyIDs) || !sameText {
 			t.Errorf("weft:         %q %v\ntransformers: %q %v", got.Text, got.Tokens, ref.GreedyText, ref.GreedyIDs)
 		}
 	})
