@@ -82,8 +82,9 @@ func crowd(t *testing.T, spec synth.Spec, reference *rig, seed uint64, requests 
 		limits.CacheTokens = 64 * 40 // so that windows get pages of their own
 	}
 	r := newRig(t, spec, limits)
-	r.before = func(int) error {
-		if rng.IntN(100) == 0 {
+	certainLoss := 5 + rng.IntN(20)
+	r.before = func(run int) error {
+		if run == certainLoss || rng.IntN(100) == 0 {
 			return r.loseState()
 		}
 		return nil
@@ -116,6 +117,9 @@ func crowd(t *testing.T, spec synth.Spec, reference *rig, seed uint64, requests 
 		if d.errs[s] != nil || !reflect.DeepEqual(d.tokens[s], tokens) {
 			t.Fatalf("seed %d gave %v and the error %v, want %v", seed, d.tokens[s], d.errs[s], tokens)
 		}
+	}
+	if r.runs <= certainLoss {
+		t.Errorf("seed %d ended after %d runs, before its loss", seed, r.runs)
 	}
 	stats := d.currentStats()
 	if stats.PagesUsed != 0 || stats.Running != 0 || len(d.waiting) != 0 {
