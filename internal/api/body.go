@@ -52,11 +52,15 @@ func readWithImages[T any](s *server, w http.ResponseWriter, r *http.Request, pa
 	if err != nil {
 		return req, nil, err
 	}
-	sender := user.From(r.Context())
-	if !s.imageRoom.Take(sender, held) {
-		return req, nil, request.NewError(http.StatusTooManyRequests, "queue_full", "too many large images are waiting: try again shortly")
+	release, err = s.holdImages(user.From(r.Context()), held)
+	return req, release, err
+}
+
+func (s *server) holdImages(sender user.ID, bytes int64) (release func(), err error) {
+	if !s.imageRoom.Take(sender, bytes) {
+		return nil, request.NewError(http.StatusTooManyRequests, "queue_full", "too many large images are waiting: try again shortly")
 	}
-	return req, func() { s.imageRoom.Release(sender, held) }, nil
+	return func() { s.imageRoom.Release(sender, bytes) }, nil
 }
 
 func tooLarge(limit int64) error {

@@ -20,6 +20,7 @@ import (
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/internal/api/keys"
 	"github.com/weft/weft/internal/api/pool"
+	"github.com/weft/weft/internal/api/responses"
 	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/user"
 )
@@ -78,6 +79,7 @@ type server struct {
 	roll      roll
 	room      *user.Quota // for the bytes of bodies that are arriving
 	imageRoom *user.Quota // for those of images, until their requests end
+	responses *responses.Store
 }
 
 // Serve answers on listener until ctx ends, and then unloads its models. The cluster stays open.
@@ -126,6 +128,7 @@ func drain(web *http.Server, patience time.Duration) bool {
 func newServer(cfg Config) *server {
 	s := &server{Config: cfg, guard: guard{keys: cfg.Keys, hosts: cfg.Hosts}, started: time.Now(), room: user.NewQuota(maxArrivingBytes)}
 	s.imageRoom = user.NewQuota(maxHeldImageBytes)
+	s.responses = responses.NewStore(maxUserResponseBytes, maxResponseBytes)
 	s.Loading.Logger, s.KeepAlive = cfg.Logger, cmp.Or(cfg.KeepAlive, defaultKeepAlive)
 	s.patterns, s.headers = patternsOf(cfg.Models), make([]header, len(cfg.Models))
 	var sources []pool.Source[*runner.Runner]

@@ -15,7 +15,7 @@ func ParseChat(body []byte) (request.Chat, error) {
 			Messages:   readMessages(o.Get("messages").Required()),
 			Tools:      request.List(o.Get("tools"), 0, request.MaxTools, ReadTool),
 			SingleCall: o.Get("parallel_tool_calls").IsOff(),
-			Variables:  readVariables(o.Get("chat_template_kwargs")),
+			Variables:  ReadVariables(o.Get("chat_template_kwargs")),
 			Reasoning:  readReasoning(o),
 		}}
 		r.Chat.Continue = readContinue(o, r.Chat.Messages)
@@ -85,7 +85,8 @@ func ReadToolChoice(f request.Field, r *prompt.Request) {
 	}
 }
 
-func readVariables(f request.Field) (variables map[string]json.RawMessage) {
+// ReadVariables takes an object of values for the chat template.
+func ReadVariables(f request.Field) (variables map[string]json.RawMessage) {
 	for name, value := range f.Object().All() {
 		if variables == nil {
 			variables = map[string]json.RawMessage{}
