@@ -39,6 +39,8 @@ type Prompt struct {
 	Continuation bool
 
 	images []schedule.Image
+	ends   []int32 // further tokens that end an answer
+	lines  LineLimits
 }
 
 // Sampling replaces the model's own settings, where its fields are not nil; see [sample.Options].

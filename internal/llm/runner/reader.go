@@ -14,6 +14,7 @@ import (
 type reader struct {
 	parser  parser
 	stops   stopper
+	lines   lineLimiter
 	checker *reply.Checker
 
 	stopTokens  []int32
@@ -29,7 +30,8 @@ type parser interface {
 
 func newReader(tok *tokenizer.Tokenizer, p Prompt, request Request) *reader {
 	r := &reader{parser: plainText{tok.NewDecoder()}, checker: reply.NewChecker(reply.Schemas{})}
-	r.stops, r.stopTokens = stopper{stops: request.Stop, keep: request.KeepStop}, request.StopTokens
+	r.stops, r.stopTokens = stopper{stops: request.Stop, keep: request.KeepStop}, slices.Concat(request.StopTokens, p.ends)
+	r.lines.LineLimits = p.lines
 	if p.Chat != nil {
 		r.parser, r.checker = p.Chat.NewParser(), p.Chat.NewChecker()
 	} else if p.Continuation {
@@ -41,12 +43,12 @@ func newReader(tok *tokenizer.Tokenizer, p Prompt, request Request) *reader {
 // read posts events until the answer ends, proves not to fit its schemas, or fails to be computed.
 func (r *reader) read(stream *schedule.Stream, post func(Event)) (invalid, err error) {
 	defer stream.Stop()
-	for !r.stops.stopped {
+	for !r.stopped() {
 		token, ok := stream.Next()
 		if r.atStopToken = ok && slices.Contains(r.stopTokens, token.ID); !ok || r.atStopToken {
 			break
 		}
-		deltas := r.stops.filter(r.parser.Push(token.ID))
+		deltas := r.stops.filter(r.lines.filter(r.parser.Push(token.ID)))
 		if invalid = r.checker.Add(deltas); invalid != nil {
 			return invalid, nil
 		}
@@ -57,7 +59,7 @@ func (r *reader) read(stream *schedule.Stream, post func(Event)) (invalid, err e
 	if err != nil && !r.stopped() {
 		return nil, err
 	}
-	last := Event{Deltas: append(r.stops.filter(r.parser.Flush()), r.stops.release()...), Result: result}
+	last := Event{Deltas: append(r.stops.filter(r.lines.filter(r.parser.Flush())), r.stops.release()...), Result: result}
 	last.Stop = r.stops.met // which the flush may have completed
 	if invalid = r.checker.Add(last.Deltas); invalid == nil {
 		last.Finish, invalid = r.finish(result.Stop)
@@ -69,10 +71,12 @@ func (r *reader) read(stream *schedule.Stream, post func(Event)) (invalid, err e
 }
 
 // stopped reports whether the request, and not the model or a limit, ended the answer.
-func (r *reader) stopped() bool { return r.stops.stopped || r.atStopToken }
+func (r *reader) stopped() bool { return r.stops.stopped || r.atStopToken || r.lines.reached }
 
 func (r *reader) finish(stop schedule.StopReason) (Finish, error) {
 	switch {
+	case r.lines.reached:
+		return CutShort, nil
 	case r.stopped() && r.checker.Finish() == nil:
 		return Ended, nil
 	case r.stopped() || stop != schedule.StopEnd:

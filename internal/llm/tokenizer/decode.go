@@ -87,6 +87,7 @@ type Decoder struct {
 	tokenizer  *Tokenizer
 	held       []byte
 	dropPrefix bool
+	controls   bool // are spelled out
 }
 
 // NewDecoder decodes a text from its start, such as an answer in a chat: the
@@ -98,9 +99,15 @@ func (t *Tokenizer) NewDecoder() *Decoder {
 // NewContinuation decodes text that continues a prompt, and keeps a leading space.
 func (t *Tokenizer) NewContinuation() *Decoder { return &Decoder{tokenizer: t} }
 
+// NewVerbatim is NewContinuation that also spells out control tokens.
+func (t *Tokenizer) NewVerbatim() *Decoder { return &Decoder{tokenizer: t, controls: true} }
+
 // Push returns the text that id completes, which may be empty. Bytes that
 // cannot begin a character pass through unchanged.
 func (d *Decoder) Push(id int32) string {
+	if v := &d.tokenizer.vocab; d.controls && !v.outside(id) && v.Kinds[id].isControl() {
+		d.held = append(d.held, v.Tokens[id]...)
+	}
 	d.held = d.tokenizer.appendText(d.held, id)
 	if d.dropPrefix && len(d.held) > 0 {
 		if d.dropPrefix = false; d.held[0] == ' ' {

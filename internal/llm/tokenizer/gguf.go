@@ -69,6 +69,7 @@ func (k *ggufKeys) vocab() Vocab {
 		Tokens:       read(k, "ggml.tokens", k.meta.Strings, nil),
 		Merges:       read(k, "ggml.merges", k.meta.Strings, nil),
 		Scores:       read(k, "ggml.scores", k.meta.Float32s, nil),
+		Infill:       k.infill(),
 		ChatTemplate: read(k, "chat_template", k.meta.String, ""),
 		ToolTemplate: read(k, "chat_template.tool_use", k.meta.String, ""),
 	}

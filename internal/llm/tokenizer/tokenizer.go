@@ -44,7 +44,8 @@ type Vocab struct {
 	BOS, EOS       int32   // None if there is none
 	Ends           []int32 // further tokens that end an answer
 	AddBOS, AddEOS bool
-	NoSpacePrefix  bool // SentencePiece and Unigram: do not put a space before the text
+	NoSpacePrefix  bool    // SentencePiece and Unigram: do not put a space before the text
+	Infill         *Infill // as far as the files name its tokens; may be nil
 	ChatTemplate   string
 	ToolTemplate   string // the template named tool_use
 }
