@@ -18,6 +18,7 @@ func (p *Pool[T]) live(e *entry[T], outages int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	e.state, e.instance, e.suspect = Unloaded, *new(T), false
+	clear(e.wanted)
 	p.announce()
 }
 
@@ -42,7 +43,7 @@ func (p *Pool[T]) load(e *entry[T], outages int) bool {
 	}
 	for w := range e.waiters {
 		if w.err = err; err == nil {
-			w.lease = p.lease(e, w.user)
+			w.lease = p.lease(e, w.holder)
 		}
 	}
 	clear(e.waiters)
@@ -136,13 +137,13 @@ func (p *Pool[T]) outlastUse(e *entry[T]) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for e.state == Ready {
-		left := p.options.Idle - time.Since(e.lastUsed)
+		left := time.Until(p.expiry(e))
 		switch {
 		case p.ctx.Err() != nil:
 			p.retire(e, "the server stops")
 		case e.suspect:
 			p.check(e)
-		case p.options.Idle == 0 || e.leases > 0:
+		case e.leases > 0:
 			p.await(p.ctx.Done(), nil)
 		case left <= 0:
 			p.retire(e, "it is idle")

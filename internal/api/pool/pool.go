@@ -79,6 +79,7 @@ type entry[T Instance] struct {
 	places   *user.Quota // of leases and waiters
 	waiters  map[*waiter[T]]struct{}
 	lastUsed time.Time
+	wanted   map[user.ID]time.Time // until when, by each user's last lease
 	suspect  bool
 	failure  error
 	loads    int64
@@ -86,9 +87,9 @@ type entry[T Instance] struct {
 
 // A waiter is handed its lease by the load itself, so that no eviction comes between.
 type waiter[T Instance] struct {
-	user  user.ID
-	lease *Lease[T]
-	err   error
+	holder holder
+	lease  *Lease[T]
+	err    error
 }
 
 // New returns a pool with nothing loaded.
@@ -98,6 +99,7 @@ func New[T Instance](sources []Source[T], options Options) *Pool[T] {
 	for _, s := range sources {
 		p.entries = append(p.entries, &entry[T]{
 			Source: s, state: Unloaded, places: user.NewQuota(int64(options.MaxUsers)), waiters: map[*waiter[T]]struct{}{},
+			wanted: map[user.ID]time.Time{},
 		})
 	}
 	return p
@@ -116,20 +118,20 @@ func (p *Pool[T]) Close() {
 func (p *Pool[T]) Acquire(ctx context.Context, index int) (*Lease[T], error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	e, id := p.entries[index], user.From(ctx)
+	e, h := p.entries[index], p.holderOf(ctx)
 	switch {
 	case p.ctx.Err() != nil:
 		return nil, ErrClosed
-	case !e.places.Take(id, 1):
+	case !e.places.Take(h.user, 1):
 		return nil, ErrFull
 	case e.state == Ready:
-		return p.lease(e, id), nil
+		return p.lease(e, h), nil
 	}
-	w := &waiter[T]{user: id}
+	w := &waiter[T]{holder: h}
 	e.waiters[w] = struct{}{}
 	defer func() {
 		if delete(e.waiters, w); w.lease == nil {
-			e.places.Release(id, 1)
+			e.places.Release(h.user, 1)
 		}
 	}()
 	for w.lease == nil && w.err == nil {
@@ -167,15 +169,15 @@ func (p *Pool[T]) announce() {
 
 // Lease keeps a model loaded.
 type Lease[T Instance] struct {
-	Model T
-	pool  *Pool[T]
-	entry *entry[T] // nil once released
-	user  user.ID
+	Model  T
+	pool   *Pool[T]
+	entry  *entry[T] // nil once released
+	holder holder
 }
 
-func (p *Pool[T]) lease(e *entry[T], id user.ID) *Lease[T] {
+func (p *Pool[T]) lease(e *entry[T], h holder) *Lease[T] {
 	e.leases++
-	return &Lease[T]{Model: e.instance, pool: p, entry: e, user: id}
+	return &Lease[T]{Model: e.instance, pool: p, entry: e, holder: h}
 }
 
 // Release may be repeated.
@@ -184,7 +186,8 @@ func (l *Lease[T]) Release() {
 	defer l.pool.mu.Unlock()
 	if e := l.entry; e != nil {
 		l.entry, e.lastUsed = nil, time.Now()
-		e.places.Release(l.user, 1)
+		e.wanted[l.holder.user] = e.lastUsed.Add(l.holder.keep)
+		e.places.Release(l.holder.user, 1)
 		if e.leases--; e.leases == 0 {
 			l.pool.announce()
 		}
@@ -212,7 +215,8 @@ type Status[T Instance] struct {
 	Leases   int
 	Waiting  int
 	Loads    int64
-	Failure  error // the last one, until a load succeeds
+	Expires  time.Time // if Loaded, when it unloads unless it gets more requests
+	Failure  error     // the last one, until a load succeeds
 }
 
 // Status describes the models in the order of their sources, and counts as no use of them.
@@ -223,7 +227,7 @@ func (p *Pool[T]) Status() []Status[T] {
 	for i, e := range p.entries {
 		all[i] = Status[T]{
 			Name: e.Name, State: e.state, Loaded: e.loaded(), Instance: e.instance,
-			Leases: e.leases, Waiting: len(e.waiters), Loads: e.loads, Failure: e.failure,
+			Leases: e.leases, Waiting: len(e.waiters), Loads: e.loads, Failure: e.failure, Expires: p.expiry(e),
 		}
 	}
 	return all
