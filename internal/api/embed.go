@@ -42,10 +42,16 @@ func (s *server) embed(ctx context.Context, req request.Embedding) (out embedded
 			return out, foreignIDs(in, id)
 		}
 		in.Text = m.Fold(prompt + in.Text)
+		if req.Truncate > 0 {
+			in.Tokens = frame.cut(m.Tokenizer, in.Text, min(req.Truncate, m.Network.Limits.Context))
+		}
 		if texts[i], err = tokensOf(in, m.Tokenizer, m.Network, tokenizer.Options{AddSpecial: !req.NoSpecial, ParseSpecial: req.NoSpecial}); err != nil {
 			return out, err
 		}
 		out.usage.Prompt += len(texts[i])
+	}
+	if len(texts) == 0 {
+		return out, nil
 	}
 	if out.vectors, err = m.Embed(ctx, texts); err != nil {
 		if ctx.Err() == nil {
@@ -100,6 +106,12 @@ func frameOf(tok *tokenizer.Tokenizer) frame {
 func (f frame) holds(ids []int32) bool {
 	size := len(f.before) + len(f.after)
 	return size > 0 && len(ids) >= size && slices.Equal(ids[:len(f.before)], f.before) && slices.Equal(ids[len(ids)-len(f.after):], f.after)
+}
+
+// cut frames as much of a text's start as leaves the whole within limit, and at least a token of it.
+func (f frame) cut(tok *tokenizer.Tokenizer, text string, limit int) []int32 {
+	tokens := tok.Encode(text[:min(len(text), limit*maxBytesPerToken)], tokenizer.Options{})
+	return slices.Concat(f.before, tokens[:min(len(tokens), max(limit-len(f.before)-len(f.after), 1))], f.after)
 }
 
 func foreignIDs(in request.Input, model string) error {

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 
+	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/api/request"
 	"github.com/weft/weft/internal/llm/runner"
 )
@@ -16,27 +19,35 @@ var ErrNotDownloaded = errors.New("the model has not been downloaded yet")
 // facts is what a model's headers say.
 type facts struct {
 	kind         kind
-	path         string
+	folder       bool // of safetensors, and not a GGUF file
 	architecture string
 	// context is the most that a request may use. Until the model is loaded, it is the most that loading may choose.
 	context        int
 	trainedContext int
 	dimensions     int // of an embedder's vectors
+	layers, width  int64
+	parameters     int64
 	weightBytes    int64
+	weightType     graph.Type // that holds most parameters
 	readsImages    bool
 }
 
 func (s *server) factsFrom(m *runner.Runner) facts {
 	f := facts{
-		kind: kindOf(m.Network), path: m.Model.Path, architecture: m.Model.Arch, context: m.Network.Limits.Context,
+		kind: kindOf(m.Network), folder: m.Model.IsFolder, architecture: m.Model.Arch, context: m.Network.Limits.Context,
 		trainedContext: int(m.Model.Config.Context), dimensions: m.Network.Dimensions, readsImages: m.NoImages == nil,
+		layers: m.Model.Config.Layers, width: m.Model.Config.Width,
 	}
 	if m.Program == nil {
 		f.context = min(f.trainedContext, cmp.Or(s.Loading.Limits.Context, s.Loading.Limits.CacheTokens, f.trainedContext))
 	}
+	byType := map[graph.Type]int64{}
 	for _, t := range m.Model.Tensors {
 		f.weightBytes += t.Bytes()
+		f.parameters += t.Len()
+		byType[t.Type] += t.Len()
 	}
+	f.weightType = slices.MaxFunc(slices.Sorted(maps.Keys(byType)), func(a, b graph.Type) int { return cmp.Compare(byType[a], byType[b]) })
 	return f
 }
 

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/weft/weft/internal/api/openai"
+	"github.com/weft/weft/internal/api/request"
 	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
@@ -33,23 +34,39 @@ type textChoices struct {
 
 func (t *textChoices) prepare(m *runner.Runner, req openai.TextRequest) (prompts []runner.Prompt, err error) {
 	for _, in := range req.Prompts {
-		tokens, err := tokensOf(in, m.Tokenizer, m.Network, tokenizer.Options{AddSpecial: !req.NoSpecial, ParseSpecial: true})
+		p, err := textPrompt(m, in, req.Suffix, !req.NoSpecial)
 		if err != nil {
 			return nil, err
 		}
 		if in.Tokens != nil {
-			in.Text = m.Tokenizer.Decode(tokens)
+			in.Text = m.Tokenizer.Decode(in.Tokens)
 		}
 		progress := textProgress{offset: utf8.RuneCountInString(in.Text)}
 		if req.Echo {
 			progress.echo = in.Text
 		}
-		prompts = append(prompts, runner.Prompt{Tokens: tokens, Continuation: true})
+		prompts = append(prompts, p)
 		for range req.Choices {
 			t.choices = append(t.choices, progress)
 		}
 	}
 	return prompts, nil
+}
+
+// textPrompt goes on from an input or, with a suffix, fills in what lies between the two.
+func textPrompt(m *runner.Runner, in request.Input, suffix string, addSpecial bool) (runner.Prompt, error) {
+	if suffix == "" {
+		tokens, err := tokensOf(in, m.Tokenizer, m.Network, tokenizer.Options{AddSpecial: addSpecial, ParseSpecial: true})
+		return runner.Prompt{Tokens: tokens, Continuation: true}, err
+	}
+	if err := checkBytes(in.Param(), len(in.Text)+len(suffix), m.Network); err != nil {
+		return runner.Prompt{}, err
+	}
+	p, _, err := m.Infill(runner.Infill{Prefix: in.Text, Suffix: suffix})
+	if err != nil {
+		return p, request.Invalid("suffix", "is not supported: %v", err).WithCode("unsupported_parameter")
+	}
+	return p, checkTokens(in.Param(), p.Tokens, m.Network)
 }
 
 type textProgress struct {

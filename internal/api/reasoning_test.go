@@ -14,7 +14,7 @@ import (
 )
 
 // thinker is a model whose tokens from 300 on have the given texts, so that a bias can choose its words.
-func thinker(t *testing.T, texts ...string) api.Model {
+func thinker(t testing.TB, texts ...string) api.Model {
 	spec, plain, path := synth.Tiny("llama"), filepath.Join(t.TempDir(), "plain.gguf"), filepath.Join(t.TempDir(), "thinker.gguf")
 	spec.Template = `{% for m in messages %}{{ m.content }}{% endfor %}{% if enable_thinking %}<think>{% endif %}`
 	must(t, spec.WriteFile(plain))

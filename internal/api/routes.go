@@ -59,6 +59,9 @@ func (s *server) routes() http.Handler {
 		s.pool.Status() // takes the pool's lock, so a server that is stuck does not pass
 		fmt.Fprintln(w, "ok")
 	})
+	for _, path := range []string{"GET /health", "GET /v1/health"} {
+		mux.HandleFunc(path, s.llamaHealth)
+	}
 	page.Register(mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")

@@ -10,6 +10,7 @@ type TextRequest struct {
 	Prompts   []request.Input
 	NoSpecial bool // the prompts are to get no special tokens
 	Echo      bool
+	Suffix    string // follows the answer, which so fills in the middle of a text
 }
 
 // defaultTextTokens is OpenAI's max_tokens for a text completion, which has no natural end.
@@ -20,7 +21,7 @@ func ParseText(body []byte) (TextRequest, error) {
 	return request.Parse(body, func(o request.Object) TextRequest {
 		r := TextRequest{
 			Generation: ReadGeneration(o, defaultTextTokens), Prompts: request.ReadInputs(o, "prompt", request.MaxChoices),
-			NoSpecial: o.Get("add_special_tokens").IsOff(), Echo: o.Get("echo").Flag(),
+			NoSpecial: o.Get("add_special_tokens").IsOff(), Echo: o.Get("echo").Flag(), Suffix: o.Get("suffix").Text(),
 		}
 		if f := o.Get("logprobs").Scalar(); f.IsBool() {
 			r.LogProbs = f.Flag()
@@ -32,6 +33,9 @@ func ParseText(body []byte) (TextRequest, error) {
 		}
 		if r.Echo && r.LogProbs {
 			o.Get("echo").Unsupported("a prompt's tokens have no logprobs, so leave out one of the two")
+		}
+		if r.Suffix != "" && (len(r.Prompts) != 1 || r.Prompts[0].Tokens != nil || r.NoSpecial) {
+			o.Get("suffix").Fail("needs one prompt that is text, with its special tokens")
 		}
 		if f, schema := readSchema(o); schema != nil {
 			f.Unsupported("send it to /v1/chat/completions")

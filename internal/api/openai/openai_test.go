@@ -122,7 +122,7 @@ func TestEveryOtherFaultIsNamedByItsPath(t *testing.T) {
 		{"prompt", `"prompt":[1,-1]`, "prompt[1]"},
 		{"prompt", `"prompt":[[1],[]]`, "prompt[1]"},
 		{"prompt", `"prompt":["a","b"],"n":33`, "n"},
-		{"prompt", `"suffix":"a"`, "suffix"},
+		{"prompt", `"suffix":"a","add_special_tokens":false`, "suffix"},
 		{"prompt", `"echo":true,"logprobs":1`, "echo"},
 		{"input", `"input":[]`, "input"},
 		{"input", `"input":["a",{}]`, "input[1]"},

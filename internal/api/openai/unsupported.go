@@ -12,7 +12,7 @@ const (
 	useSchema    = "use a JSON schema in response_format, at /v1/chat/completions"
 	useLogProbs  = "leave it out, and use logprobs for the answer's tokens"
 	useRawPrompt = "write the whole prompt out, and send it to /v1/completions"
-	onlyText     = "leave it out, since models here read and write only text"
+	onlyText     = "leave it out, since models here neither hear nor speak"
 	cutYourself  = "leave it out, and shorten the text before sending it"
 )
 
@@ -65,12 +65,11 @@ var (
 	}
 	lackedInMessage = []request.Lacked{
 		{Name: "audio", Neutral: empty, Advice: onlyText},
-		{Name: "images", Neutral: empty, Advice: onlyText},
+		{Name: "images", Neutral: empty, Advice: "send each as an image_url part of content"},
 		{Name: "prefix", Neutral: off, Advice: "leave it out, and set continue_final_message"},
 		{Name: "partial", Neutral: off, Advice: "leave it out, and set continue_final_message"},
 	}
 	lackedInText = []request.Lacked{
-		{Name: "suffix", Neutral: empty, Advice: "write the model's fill-in tokens in the prompt"},
 		{Name: "prompt_embeds", Neutral: empty, Advice: "send text or token ids in prompt"},
 	}
 	lackedInEmbedding = []request.Lacked{

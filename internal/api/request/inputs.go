@@ -69,4 +69,6 @@ type Embedding struct {
 	Dimensions int    // 0 is all
 	PromptName string // of one of the model's prompts, to go before each text
 	Normalize  bool   // even the vectors of a model that keeps their lengths
+	// Truncate, unless it is 0, cuts each text to so many tokens or to the context, where it would be refused.
+	Truncate int
 }

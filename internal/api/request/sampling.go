@@ -50,7 +50,7 @@ func ReadSampling(o Object) runner.Sampling {
 	}
 	o.Refuse(lackedInSampling)
 	readRepeatWindow(o.Get("repeat_last_n"), &s)
-	checkSamplers(o.Get("samplers"))
+	readSamplers(o.Get("samplers"), &s)
 	return s
 }
 
@@ -125,9 +125,9 @@ func readBias(f Field) float32 {
 	return float32(min(max(f.Num, -maxSetting), maxSetting))
 }
 
-// checkSamplers takes llama-server's order of samplers, as names or letters, where
-// it has the engine's four in the engine's order. The rest are off, or refused.
-func checkSamplers(f Field) {
+// readSamplers takes llama-server's list of samplers, as names or letters, where those that
+// the engine has are in the engine's order. Any of them that is left out is turned off.
+func readSamplers(f Field, s *runner.Sampling) {
 	const order, most = "kpmt", 64
 	if !f.Given() || f.isAmong(Empty) {
 		return
@@ -136,9 +136,26 @@ func checkSamplers(f Field) {
 	if !f.IsText() {
 		letters = strings.Join(List(f, 0, most, func(f Field) string { return samplerLetters[f.Text()] }), "")
 	}
-	if len(letters) > most || string(slices.DeleteFunc([]byte(letters), func(c byte) bool { return strings.IndexByte(order, c) < 0 })) != order {
+	only := func(text, kept string) string {
+		return string(slices.DeleteFunc([]byte(text), func(c byte) bool { return strings.IndexByte(kept, c) < 0 }))
+	}
+	if len(letters) > most || only(letters, order) != only(order, letters) {
 		f.Unsupported("leave it out, since the order is always top_k, top_p, min_p and temperature")
+	}
+	if !strings.Contains(letters, "k") {
+		s.TopK = new(0)
+	}
+	if !strings.Contains(letters, "p") {
+		s.TopP = new(1.0)
+	}
+	if !strings.Contains(letters, "m") {
+		s.MinP = new(0.0)
+	}
+	if strings.Contains(letters, "i") {
+		s.Temperature = new(0.0) // the infill sampler drops all but the likeliest few tokens
+	} else if !strings.Contains(letters, "t") {
+		s.Temperature = new(1.0)
 	}
 }
 
-var samplerLetters = map[string]string{"top_k": "k", "top_p": "p", "min_p": "m", "temperature": "t"}
+var samplerLetters = map[string]string{"top_k": "k", "top_p": "p", "min_p": "m", "temperature": "t", "infill": "i"}
