@@ -1,7 +1,6 @@
 package keys
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -114,8 +113,23 @@ func TestAMistakeIsNamedByItsLineAndNoKeyIsPrinted(t *testing.T) {
 	}
 }
 
-func watch(t *testing.T, text string) (r *Ring, path string, log *bytes.Buffer) {
-	path, log = write(t, filepath.Join(t.TempDir(), "keys"), text), new(bytes.Buffer)
+// logLines is a log that one goroutine writes and another reads.
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
+}
+
+func (l logLines) take() (text string) {
+	for len(l) > 0 {
+		text += <-l
+	}
+	return text
+}
+
+func watch(t *testing.T, text string) (r *Ring, path string, log logLines) {
+	path, log = write(t, filepath.Join(t.TempDir(), "keys"), text), make(logLines, 64)
 	r, err := Open(path, notCluster)
 	if err != nil {
 		t.Fatal(err)
@@ -147,13 +161,13 @@ func TestKeysFollowTheirFile(t *testing.T) {
 			{keyB, "- - -", "line 1"},
 			{a, "a - -", "keys=1"},
 		} {
-			log.Reset()
 			write(t, path, step.text)
 			if wait(2); whose(r) != step.want {
 				t.Errorf("%q left %s, want %s", step.text, whose(r), step.want)
 			}
-			if wait(3); strings.Count(log.String(), step.logged) != 1 || strings.Contains(log.String(), "SECRET") {
-				t.Errorf("%q logged %q, want %q once", step.text, log, step.logged)
+			wait(3)
+			if logged := log.take(); strings.Count(logged, step.logged) != 1 || strings.Contains(logged, "SECRET") {
+				t.Errorf("%q logged %q, want %q once", step.text, logged, step.logged)
 			}
 		}
 		if again, _ := r.Find(keyA); again != first {
@@ -162,8 +176,9 @@ func TestKeysFollowTheirFile(t *testing.T) {
 		if err := os.Remove(path); err != nil {
 			t.Fatal(err)
 		}
-		if wait(5); whose(r) != "a - -" || strings.Count(log.String(), "cannot read") != 1 {
-			t.Errorf("a missing file left %s, and logged %q", whose(r), log)
+		wait(5)
+		if logged := log.take(); whose(r) != "a - -" || strings.Count(logged, "cannot read") != 1 {
+			t.Errorf("a missing file left %s, and logged %q", whose(r), logged)
 		}
 		write(t, path, "a: "+keyC)
 		wait(2)

@@ -145,8 +145,8 @@ func TestAnswersThatOutgrowTheCacheCostTheUserWithTheMostPages(t *testing.T) {
 	for sc.start(); sc.stats.Preemptions == 0; sc.start() {
 		sc.finish(nil)
 	}
-	if len(sc.waiting) != 1 || sc.names[sc.waiting[0]] != "alice 1" {
-		t.Errorf("%d wait, and the first is %s", len(sc.waiting), sc.names[sc.waiting[0]])
+	if sc.stats.Preemptions != 1 || sc.names[sc.waiting[0]] != "alice 1" {
+		t.Errorf("after %d preemptions, the first that waits is %s", sc.stats.Preemptions, sc.names[sc.waiting[0]])
 	}
 }
 
