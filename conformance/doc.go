@@ -9,10 +9,11 @@
 // The tests download SmolLM2-135M-Instruct, SmolVLM-256M-Instruct, GPT-2, all-MiniLM-L6-v2
 // and some other models' tokenizer files, and need cc and these variables:
 //
-//	CONFORMANCE_PYTHON  a Python with torch, torchvision, pillow, transformers, peft, gguf and openai
+//	CONFORMANCE_PYTHON  a Python with torch, torchvision, pillow, transformers, peft, gguf, openai and anthropic
 //	CONFORMANCE_GGUF    SmolLM2-135M-Instruct as an F16 GGUF, as llama.cpp's
 //	                    convert_hf_to_gguf.py --outtype f16 makes it
 //	CONFORMANCE_VOCABS  the models folder of llama.cpp's source, with ggml-vocab-*.gguf
+//	CONFORMANCE_CLAUDE  the program claude, from npm's @anthropic-ai/claude-code
 //	LLAMA_BIN           a folder with llama-quantize, llama-perplexity, llama-tokenize,
 //	                    llama-imatrix and llama-server
 //	LLAMA_CONVERT       the path of llama.cpp's convert_hf_to_gguf.py
@@ -24,6 +25,9 @@
 //
 // The models to compare with transformers are listed in families/ and images.json. Set
 // CONFORMANCE_REFERENCES to a folder to keep what transformers computed between runs.
+//
+// Coding agents run against a model whose tokens are scripted, with an empty home and in a
+// network namespace that has only loopback. That takes Linux with user namespaces, unshare and ip.
 //
 // BenchmarkGateway runs the model in BENCH_GGUF, with the llama-bench and the
 // rpc-server in LLAMA_BIN.

@@ -28,9 +28,10 @@ func TestMain(m *testing.M) {
 }
 
 var supplies = map[string]string{
-	"CONFORMANCE_PYTHON": "a Python in which `pip install torch transformers peft gguf openai` was run",
+	"CONFORMANCE_PYTHON": "a Python in which `pip install torch transformers peft gguf openai anthropic` was run",
 	"CONFORMANCE_GGUF":   "an F16 GGUF of " + smolLM2 + ", made by llama.cpp's convert_hf_to_gguf.py --outtype f16",
 	"CONFORMANCE_VOCABS": "the models folder of llama.cpp's source, which has the files ggml-vocab-*.gguf",
+	"CONFORMANCE_CLAUDE": "the path of the program claude, from `npm install @anthropic-ai/claude-code`",
 	"LLAMA_BIN":          "a folder with llama.cpp's llama-quantize, llama-perplexity, llama-tokenize, llama-imatrix and llama-server (conda-forge's llama.cpp will do)",
 	"LLAMA_CONVERT":      "the path of llama.cpp's convert_hf_to_gguf.py",
 }
