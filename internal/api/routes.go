@@ -17,7 +17,9 @@ import (
 type dialect struct {
 	routes []route
 	// prefixes end in a slash. A path under one that no route has gets this dialect's 404.
-	prefixes   []string
+	prefixes []string
+	// header, if set, marks the requests for which these routes replace another dialect's.
+	header     string
 	writeError func(http.ResponseWriter, *request.Error) error
 }
 
@@ -39,8 +41,13 @@ var dialects = []dialect{{writeError: writeOpenAIError, routes: []route{
 func register(d dialect) { dialects = append(dialects, d) }
 
 func (s *server) routes() http.Handler {
-	mux := http.NewServeMux()
+	mux, byHeader := http.NewServeMux(), map[string]*http.ServeMux{}
 	for _, d := range dialects {
+		mux := mux
+		if d.header != "" {
+			mux = http.NewServeMux()
+			byHeader[d.header] = mux
+		}
 		paths := map[string]methods{}
 		for _, route := range d.routes {
 			if paths[route.path] == nil {
@@ -66,6 +73,12 @@ func (s *server) routes() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
+		for header, own := range byHeader {
+			if _, pattern := own.Handler(r); pattern != "" && r.Header.Get(header) != "" {
+				own.ServeHTTP(w, r)
+				return
+			}
+		}
 		mux.ServeHTTP(w, r)
 	})
 }

@@ -38,7 +38,9 @@ func checkTokens(param string, tokens []int32, network *nn.Network) error {
 		return request.Invalid(param, "must not be empty")
 	}
 	if context := network.Limits.Context; len(tokens) > context {
-		return request.Invalid(param, "has %d tokens, and the model's maximum context length is %d tokens: %s", len(tokens), context, contextAdvice).WithCode(request.ContextCode)
+		e := request.Invalid(param, "has %d tokens, and the model's maximum context length is %d tokens: %s", len(tokens), context, contextAdvice)
+		e.Tokens, e.Context = len(tokens), context
+		return e.WithCode(request.ContextCode)
 	}
 	for _, id := range tokens {
 		if int(id) >= network.Vocab {

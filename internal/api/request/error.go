@@ -14,6 +14,8 @@ type Error struct {
 	Code    string
 	Param   string // the path of the field at fault, or empty
 	Message string
+	// Tokens and Context are set for a prompt that was counted, and is too long.
+	Tokens, Context int
 }
 
 // ContextCode is the code of a prompt that is too long for its model.
