@@ -3,6 +3,7 @@ package responses
 import (
 	"cmp"
 	"encoding/base64"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -86,10 +87,10 @@ func messagesOf(instructions string, items []item) []prompt.Message {
 
 func assistantMessage(run []item) (m prompt.Message, spoke bool) {
 	var answers, thoughts []string
-	for _, it := range run {
+	for i, it := range run {
 		switch {
 		case it.kind == callItem:
-			m.ToolCalls = append(m.ToolCalls, prompt.ToolCall{ID: it.callID, Name: it.name, Arguments: cmp.Or(it.text, "{}")})
+			m.ToolCalls = append(slices.Grow(m.ToolCalls, len(run)-i), prompt.ToolCall{ID: it.callID, Name: it.name, Arguments: cmp.Or(it.text, "{}")})
 		case it.kind == answerItem && it.text != "":
 			answers = append(answers, it.text)
 		case it.kind == reasoningItem && it.text != "":
