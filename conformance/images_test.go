@@ -161,7 +161,11 @@ const colourQuestion = "What color is this image? Answer in one word."
 
 func TestSmolVLMNamesAColourThroughTheAPIOnTwoWorkers(t *testing.T) {
 	url := serveWith(t, "", "--model", smolVLM, "--context", "512", "--image-tokens", "64")
-	fetch := func(response *http.Response, err error) gjson.Result {
+	fetch := func(method, path, body string) gjson.Result {
+		request, err := http.NewRequestWithContext(t.Context(), method, url+path, strings.NewReader(body))
+		must(t, err)
+		request.Header.Set("Content-Type", "application/json")
+		response, err := http.DefaultClient.Do(request)
 		must(t, err)
 		defer response.Body.Close()
 		text, err := io.ReadAll(response.Body)
@@ -175,14 +179,14 @@ func TestSmolVLMNamesAColourThroughTheAPIOnTwoWorkers(t *testing.T) {
 		body := fmt.Sprintf(`{"temperature":0,"max_tokens":12,"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"data:image/png;base64,%s"}},{"type":"text","text":%s}]}]}`,
 			base64.StdEncoding.EncodeToString(plainPicture(t, c)), question)
 		for turn := range 2 {
-			got := fetch(http.Post(url+"/v1/chat/completions", "application/json", strings.NewReader(body)))
+			got := fetch(http.MethodPost, "/v1/chat/completions", body)
 			text, cached := got.Get("choices.0.message.content").Str, got.Get("usage.prompt_tokens_details.cached_tokens").Int()
 			if t.Logf("%s: %q, %d tokens cached", name, text, cached); !strings.Contains(strings.ToLower(text), name) || (cached > 64) != (turn == 1) {
 				t.Errorf("got %s", got.Raw)
 			}
 		}
 	}
-	if model := fetch(http.Get(url + "/status")).Get("models.0"); model.Get("parts.#").Int() != 2 || model.Get("encoder_parts.#").Int() != 2 {
+	if model := fetch(http.MethodGet, "/status", "").Get("models.0"); model.Get("parts.#").Int() != 2 || model.Get("encoder_parts.#").Int() != 2 {
 		t.Errorf("the model and its encoder are not each on two workers: %s", model.Raw)
 	}
 }

@@ -121,12 +121,7 @@ func TestLogitsAgreeWithTransformers(t *testing.T) {
 // convert returns a folder as llama.cpp's converter writes it, in F32.
 func convert(t *testing.T, folder string, flags ...string) string {
 	t.Helper()
-	path := folder + ".gguf"
-	if _, err := os.Stat(path); err != nil {
-		_, _, err := run(t.Context(), supplied(t, "CONFORMANCE_PYTHON"), append([]string{supplied(t, "LLAMA_CONVERT"), folder, "--outtype", "f32", "--outfile", path}, flags...)...)
-		must(t, err)
-	}
-	return path
+	return convertTo(t, folder, folder+".gguf", append([]string{"--outtype", "f32"}, flags...)...)
 }
 
 // compareLogits returns the last logits that it compared.

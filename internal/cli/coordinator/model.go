@@ -33,25 +33,25 @@ func prepare(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, 
 	return modelFiles{Model: ms}.prepare(ctx, cs, out, opts)
 }
 
-func (files modelFiles) prepare(ctx context.Context, cs cli.Cluster, out cli.Output, opts runner.Options) (*session, error) {
-	opts.Images = files.vision != nil
+func (s modelFiles) prepare(ctx context.Context, cs cli.Cluster, out cli.Output, opts runner.Options) (*session, error) {
+	opts.Images = s.vision != nil
 	c, err := join(ctx, cs, out)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{connection: c}
-	m, err := files.open(ctx, c)
+	l := &session{connection: c}
+	m, err := s.open(ctx, c)
 	if err == nil {
-		s.Runner, err = runner.New(m, opts)
+		l.Runner, err = runner.New(m, opts)
 	}
 	if err == nil {
-		err = s.Fit(ctx, c)
+		err = l.Fit(ctx, c)
 	}
 	if err != nil {
-		s.close()
+		l.close()
 		return nil, err
 	}
-	return s, nil
+	return l, nil
 }
 
 // load puts a model that predicts tokens on the workers.
@@ -65,7 +65,7 @@ func (s *session) load(ctx context.Context) error {
 
 func (s *session) close() {
 	if s.Runner != nil {
-		s.Runner.Close()
+		s.Close() // the model, and not the cluster
 	}
 	s.connection.close()
 }

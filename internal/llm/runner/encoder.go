@@ -52,6 +52,8 @@ func (r *Runner) openEncoder() error {
 	return nil
 }
 
+func (r *Runner) readsImages() bool { return r.NoImages == nil }
+
 func (r *Runner) goWithoutImages(why error) {
 	if _, short := errors.AsType[*split.FitError](why); short {
 		why = fmt.Errorf("its image encoder does not fit beside it: %w: %s", why, cmp.Or(r.opts.MoreMemory, "add a worker"))
@@ -62,7 +64,7 @@ func (r *Runner) goWithoutImages(why error) {
 
 // loadEncoder comes after the text model, which so never lacks memory because of it.
 func (r *Runner) loadEncoder(ctx context.Context, c *cluster.Cluster) error {
-	if r.NoImages != nil {
+	if !r.readsImages() {
 		return nil
 	}
 	program, err := c.Compile(ctx, r.encoder.Network.Graph)
@@ -121,7 +123,7 @@ func (e *encoder) lacksOtherTiles(m *promptImage, tile int) bool {
 // PlanEncoder says where the image encoder would go, beside a plan of the text model.
 // The plan is nil if the model reads no images.
 func (r *Runner) PlanEncoder(text *split.Plan) (*split.Plan, error) {
-	if r.NoImages != nil {
+	if !r.readsImages() {
 		return nil, nil
 	}
 	return text.Beside(r.encoder.Network.Graph)
@@ -134,7 +136,7 @@ func (r *Runner) leavesRoom(text *split.Plan) bool {
 
 // checkEncoderFits gives up an encoder that has no place beside even the smallest text model.
 func (r *Runner) checkEncoderFits(ctx context.Context, c Planner) error {
-	if r.NoImages != nil {
+	if !r.readsImages() {
 		return nil
 	}
 	text, err := c.Plan(ctx, r.Network.Graph)
