@@ -147,6 +147,7 @@ func BenchmarkMemoryOfAResponse(b *testing.B) {
 		{"a namespace's description", body(user, `,"tools":[{"type":"namespace","name":"n","description":"`+zeros+`","tools":[`+numbered(`{"name":"f%d"}`, 512)+`]}]`)},
 		{"a grammar", body(user, `,"tools":[{"type":"custom","name":"f","format":{"type":"grammar","syntax":"lark","definition":"`+zeros+`"}}]`)},
 		{"a tool's schema", body(user, `,"tools":[{"name":"f","parameters":{"enum":[`+zeros+`]}}]`)},
+		{"a tool that is not offered", body(user, `,"stream":true,"tool_choice":"none","tools":[{"name":"f","description":"`+zeros[:1<<20]+`"}]`)},
 		{"a schema", body(user, `,"text":{"format":{"type":"json_schema","schema":{"enum":[`+zeros+`]}}}`)},
 		{"metadata", body(user, `,"metadata":{`+numbered(`"k%d":""`, 500_000)+`}`)},
 		{"unknown fields", body(user, `,"stream":true,"tools":[{"name":"f","a":[`+zeros+`]}]`)},

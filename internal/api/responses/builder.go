@@ -111,10 +111,7 @@ func (b *Builder) store() {
 // Fail ends a stream with an error. A response that failed is not stored.
 func (b *Builder) Fail(e *request.Error) {
 	r := &b.response
-	if r.Store = false; b.sequence == 0 {
-		// What was refused may be megabytes, and is not worth sending back twice.
-		r.Instructions, r.Tools, r.Text.Format = "", []tool{}, format{Type: "text"}
-	}
+	r.Store = false
 	b.announce()
 	if b.open != nil {
 		r.Output = append(r.Output, b.open.output(incomplete))

@@ -34,6 +34,9 @@ type reader struct {
 	declared int // tools so far, wherever they stood
 }
 
+// maxRepeatedBytes bounds what a response repeats of its request, since every keep-alive does so again.
+const maxRepeatedBytes = 1 << 20
+
 var lacked = []request.Lacked{
 	{Name: "background", Neutral: request.Off, Advice: "leave it out, and wait for the response or stream it"},
 	{Name: "conversation", Neutral: request.Empty, Advice: "use previous_response_id, or send the whole conversation in input"},
@@ -94,6 +97,9 @@ func (r *reader) read(o request.Object) {
 	r.readToolChoice(o.Get("tool_choice"))
 	for _, c := range r.callables {
 		chat.Tools = append(chat.Tools, c.tool())
+	}
+	if len(o.Get("instructions").Raw)+len(o.Get("tools").Raw)+len(o.Get("text").Raw) > maxRepeatedBytes {
+		r.settings.Instructions, r.settings.Tools, r.settings.Text.Format.Schema = "", []tool{}, nil
 	}
 }
 
