@@ -49,7 +49,7 @@ func prepareChat(ctx context.Context, m *runner.Runner, chat prompt.Request, con
 	chat.Context = contextTokens
 	p, err := m.Prepare(ctx, chat)
 	if errors.Is(err, prompt.ErrTooLong) {
-		err = request.Invalid("messages", "%v", err).WithCode(request.ContextCode)
+		err = request.Invalid("messages", "cannot be used: %v", err).WithCode(request.ContextCode)
 	}
 	return p, err
 }
