@@ -13,6 +13,7 @@ import (
 // codexConfig is all that connects Codex. Its other settings are the defaults.
 const codexConfig = `model = %q
 model_provider = "weft"
+model_context_window = 32768
 
 [model_providers.weft]
 name = "weft"

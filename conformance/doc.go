@@ -14,6 +14,7 @@
 //	                    convert_hf_to_gguf.py --outtype f16 makes it
 //	CONFORMANCE_VOCABS  the models folder of llama.cpp's source, with ggml-vocab-*.gguf
 //	CONFORMANCE_CLAUDE  the program claude, from npm's @anthropic-ai/claude-code
+//	CONFORMANCE_CODEX   the program codex, from npm's @openai/codex
 //	LLAMA_BIN           a folder with llama-quantize, llama-perplexity, llama-tokenize,
 //	                    llama-imatrix and llama-server
 //	LLAMA_CONVERT       the path of llama.cpp's convert_hf_to_gguf.py
