@@ -45,12 +45,12 @@ func (c *compiler) array(set ruleSet) *Expr {
 		}
 		opener = openUnique
 	}
-	item := c.compile(others)
+	item, comma := c.element(c.ofRules(others)), c.comma()
 	if containing != nil && listed == 0 && count == (span{containing.containsCount.least, Unbounded}) {
-		found := Sequence(Repeat(Sequence(item, comma), 0, Unbounded), c.compile(c.with(others, containing.contains)))
-		return enclosed(opener, Sequence(separated(found, count.least, count.least), Repeat(Sequence(comma, item), 0, Unbounded)), closeArray, false)
+		found := Sequence(Repeat(Sequence(item, comma), 0, Unbounded), c.element(c.ofRules(c.with(others, containing.contains))))
+		return c.enclosed(opener, Sequence(separated(found, comma, count.least, count.least), Repeat(Sequence(comma, item), 0, Unbounded)), closeArray, false)
 	}
-	return enclosed(opener, c.tuple(set, listed, item, count), closeArray, count.least == 0)
+	return c.enclosed(opener, c.tuple(set, listed, item, count), closeArray, count.least == 0)
 }
 
 // tuple is the inside of an array whose first items are listed, and whose others are all like item.
@@ -60,13 +60,13 @@ func (c *compiler) tuple(set ruleSet, listed int, item *Expr, count span) *Expr 
 		rest -= listed
 	}
 	// From the last listed item back, items is the array from the ith item on.
-	items := separated(item, count.least-listed, rest)
+	items := separated(item, c.comma(), count.least-listed, rest)
 	for i := min(listed, count.most) - 1; i >= 0; i-- {
-		more := Sequence(comma, items)
+		more := Sequence(c.comma(), items)
 		if i+1 >= count.least {
 			more = Optional(more)
 		}
-		items = Sequence(c.compile(c.item(set, i)), more)
+		items = Sequence(c.element(c.ofRules(c.item(set, i))), more)
 	}
 	if count.most == 0 {
 		return nothing
@@ -110,8 +110,8 @@ func (c *compiler) subset(texts []string, count span) *Expr {
 	list := &Expr{kind: membersKind, min: count.least, max: count.most}
 	for _, text := range texts {
 		if c.spend(memberSteps) {
-			list.parts = append(list.parts, Sequence(c.literal(gjson.Parse(text))))
+			list.parts = append(list.parts, Sequence(c.element(c.ofLiteral(gjson.Parse(text)))))
 		}
 	}
-	return enclosedMembers(list)
+	return c.enclosedMembers(list, false)
 }

@@ -39,8 +39,9 @@ type state struct {
 	threads  []*frame
 	complete bool
 	marks    marks
-	crowded  bool // it has lost threads
-	plain    int  // any plain text of up to this many characters may follow
+	crowded  bool   // it has lost threads
+	plain    int    // any plain text of up to this many characters may follow
+	restart  *frame // set in free text, which has no mask
 
 	next   *[256]*state // an entry is nil until first needed
 	mask   []uint32
@@ -99,12 +100,7 @@ func (a *automaton) gather(f *frame) {
 	case bytesKind, textKind:
 		a.found.threads = append(a.found.threads, f)
 	case choiceKind:
-		if e.takesPlain {
-			a.found.plain = maxPlainRunes
-		}
-		for _, part := range e.parts {
-			a.gather(a.frame(part, 0, f.next))
-		}
+		a.gatherChoice(f)
 	case sequenceKind:
 		switch len(e.parts) - f.n {
 		case 0:
@@ -121,20 +117,26 @@ func (a *automaton) gather(f *frame) {
 		a.gatherMembers(f)
 	case machineKind:
 		a.gatherMachine(f)
-	case unlessKind:
-		a.gatherUnless(f)
+	case lazyKind:
+		a.gather(a.frame(e.lazy(), 0, f.next))
+	case resumeKind:
+		for _, thread := range e.threads {
+			a.gather(a.graft(thread, f.next))
+		}
 	}
 }
 
-func (a *automaton) gatherUnless(f *frame) {
+func (a *automaton) gatherChoice(f *frame) {
 	e := f.expr
-	if f.n == len(e.text) {
-		a.gather(a.frame(e.parts[0], 0, f.next))
-		return
+	if e.takesPlain {
+		a.found.plain = maxPlainRunes
 	}
-	ways := &byteWays()[e.text[f.n]]
-	a.gather(a.frame(ways.same, 0, a.frame(e, f.n+1, f.next)))
-	a.gather(a.frame(ways.other, 0, f.next))
+	if e.restart != nil {
+		a.found.restart = a.frame(e.restart, 0, f.next)
+	}
+	for _, part := range e.parts {
+		a.gather(a.frame(part, 0, f.next))
+	}
 }
 
 func (a *automaton) gatherRepeat(f *frame) {
@@ -174,7 +176,7 @@ func (a *automaton) finish() *state {
 	}
 	s := a.states[string(a.key)]
 	if s == nil {
-		s = &state{threads: slices.Clone(found.threads), complete: found.complete, marks: found.marks, crowded: found.crowded, plain: found.plain}
+		s = &state{threads: slices.Clone(found.threads), complete: found.complete, marks: found.marks, crowded: found.crowded, plain: found.plain, restart: found.restart}
 		a.states[string(a.key)] = s
 	}
 	return s

@@ -82,7 +82,23 @@ type speller map[string]*Expr
 
 // unescaped is the UTF-8 of any character in set that needs no escape.
 func (sp speller) unescaped(set runeSet) *Expr {
-	set = set.without(0, ' '-1).without('"', '"').without('\\', '\\').without(0xD800, 0xDFFF)
+	return sp.raw(set.without(0, ' '-1).without('"', '"').without('\\', '\\'))
+}
+
+// singleQuoted is any character in set, as Python writes it between single quotes.
+func (sp speller) singleQuoted(set runeSet) *Expr {
+	escapes := map[string]*Expr{}
+	for _, r := range "'\\\n\r\t" {
+		if set.has(r) {
+			escapes[singleQuoter.Replace(Escape(string(r)))] = empty
+		}
+	}
+	return Choice(sp.raw(set.without('\'', '\'').without('\\', '\\')), Cases(escapes))
+}
+
+// raw is the UTF-8 of any character in set.
+func (sp speller) raw(set runeSet) *Expr {
+	set = set.without(0xD800, 0xDFFF)
 	e := Choice()
 	for more, form := range [utf8.UTFMax]struct {
 		lead   byte
@@ -133,7 +149,7 @@ func (sp speller) class(set runeSet) *Expr {
 		escapes := map[string]*Expr{}
 		for r := range rune('\\' + 1) {
 			if escaped.has(r) {
-				escapes[escape(string(r))] = empty
+				escapes[Escape(string(r))] = empty
 			}
 		}
 		return Cases(escapes)
@@ -147,8 +163,8 @@ func (sp speller) cached(key string, build func() *Expr) *Expr {
 	return sp[key]
 }
 
-// escape spells text as the inside of a JSON string, with no escape that it can do without.
-func escape(text string) string {
+// Escape spells text as the inside of a JSON string, with no escape that it can do without.
+func Escape(text string) string {
 	var out strings.Builder
 	for _, r := range text {
 		if i := strings.IndexRune("\"\\\b\f\n\r\t", r); i >= 0 {
@@ -204,7 +220,7 @@ func (sp speller) otherThan(names []string) *Expr {
 	e, others := Choice(), allRunes
 	for _, r := range firsts {
 		others = others.without(r, r)
-		e.parts = append(e.parts, Sequence(Text(escape(string(r))), sp.otherThan(rests[r])))
+		e.parts = append(e.parts, Sequence(Text(Escape(string(r))), sp.otherThan(rests[r])))
 	}
 	if !isName {
 		e.parts = append(e.parts, empty)

@@ -57,7 +57,7 @@ type termState struct {
 var wordRunes = runeSet{'0', '9', 'A', 'Z', '_', '_', 'a', 'z'}
 
 // intersect is the strings of a length that pass all tests and are not excluded, or nil if that takes too much work.
-func intersect(tests []patternTest, excluded []string, length span, sp speller, work *budget) *Expr {
+func intersect(tests []patternTest, excluded []string, length span, spell func(runeSet) *Expr, work *budget) *Expr {
 	t := &terms{work: work, joined: map[string]*term{}, sets: map[string]runeSet{}, behinds: map[string]runeSet{}}
 	t.yes, t.no = t.newTerm(andOp), t.newTerm(orOp)
 	var all []*term
@@ -83,7 +83,7 @@ func intersect(tests []patternTest, excluded []string, length span, sp speller, 
 			return termState{to, remembered[class]}, to != t.no
 		},
 		accepts: func(s termState) bool { return t.after(s, -1) == t.yes },
-	}.explore(length, sp, work)
+	}.explore(length, spell, work)
 }
 
 // partition splits all characters into classes that no set tells apart.

@@ -1,10 +1,7 @@
 package grammar
 
-import "github.com/tidwall/gjson"
-
 const (
 	digits = "0123456789"
-	spaces = " \t\r\n"
 
 	maxIndent = 32
 	// maxDigits keeps a model from writing digits for ever, and has room for 256 bits.
@@ -35,8 +32,8 @@ var (
 
 	anyValue = func() *Expr {
 		value := Choice()
-		object := enclosed(openObject, separated(Sequence(anyString, colon, value), 1, Unbounded), closeObject, true)
-		array := enclosed(openArray, separated(value, 1, Unbounded), closeArray, true)
+		object := enclosed(openObject, separated(Sequence(anyString, colon, value), comma, 1, Unbounded), closeObject, true)
+		array := enclosed(openArray, separated(value, comma, 1, Unbounded), closeArray, true)
 		value.parts = []*Expr{object, array, anyString, anyNumber, Text("true"), Text("false"), Text("null")}
 		return value
 	}()
@@ -45,7 +42,7 @@ var (
 func quoted(inside *Expr) *Expr { return Sequence(quote, inside, quote) }
 
 // separated is from least to most items with commas between, and at least one.
-func separated(item *Expr, least, most int) *Expr {
+func separated(item, comma *Expr, least, most int) *Expr {
 	if most != Unbounded {
 		most--
 	}
@@ -64,12 +61,4 @@ func enclosed(opener, items, closer *Expr, mayBeEmpty bool) *Expr {
 		inside = Optional(inside)
 	}
 	return Sequence(opener, inside, closer)
-}
-
-// spelling is how a scalar in a schema is written in a reply.
-func spelling(v value) string {
-	if v.Type == gjson.String {
-		return `"` + escape(v.Str) + `"`
-	}
-	return v.Raw
 }

@@ -53,7 +53,7 @@ type explorer[S comparable] struct {
 }
 
 // explore returns the texts of the given length that x accepts, or nil if that takes too much work.
-func (x explorer[S]) explore(length span, sp speller, work *budget) *Expr {
+func (x explorer[S]) explore(length span, spell func(runeSet) *Expr, work *budget) *Expr {
 	m, states, ids := &machine{}, []S{x.start}, map[S]int32{x.start: 0}
 	chars := map[string]*Expr{}
 	targets := make([]int32, len(x.classes))
@@ -69,7 +69,7 @@ func (x explorer[S]) explore(length span, sp speller, work *budget) *Expr {
 			}
 			targets[class] = id
 		}
-		edges := x.group(targets, chars, sp, work)
+		edges := x.group(targets, chars, spell, work)
 		m.edges, m.accepts = append(m.edges, edges), append(m.accepts, x.accepts(states[i]))
 		if len(states) > maxMachineStates || !work.spend(16+len(targets)+8*len(edges)) {
 			return nil
@@ -85,7 +85,7 @@ func (x explorer[S]) explore(length span, sp speller, work *budget) *Expr {
 }
 
 // group makes one edge of all the classes that lead to one state. It uses up targets.
-func (x explorer[S]) group(targets []int32, chars map[string]*Expr, sp speller, work *budget) (edges []edge) {
+func (x explorer[S]) group(targets []int32, chars map[string]*Expr, spell func(runeSet) *Expr, work *budget) (edges []edge) {
 	key := make([]byte, len(targets))
 	for _, to := range targets {
 		if to < 0 || !work.spend(len(targets)/16) {
@@ -105,7 +105,7 @@ func (x explorer[S]) group(targets []int32, chars map[string]*Expr, sp speller, 
 				}
 			}
 			set := union(sets)
-			chars[string(key)] = sp.class(set)
+			chars[string(key)] = spell(set)
 			work.spend(200 + 64*len(set))
 		}
 		edges = append(edges, edge{chars[string(key)], to})

@@ -58,7 +58,7 @@ func (m *Matcher) Complete() bool { return m.state.complete }
 // slice is shared, and never changes. If no token will do, any is allowed, and
 // Accept then says why.
 func (m *Matcher) Allowed() []uint32 {
-	if m.mask == nil {
+	if m.mask == nil && m.state.restart == nil {
 		m.mask = m.distinct.narrow(m.grammar.vocabulary, m.stateMask())
 	}
 	return m.mask
@@ -89,20 +89,37 @@ func (m *Matcher) Accept(id int32) error {
 	if int(id) >= len(g.vocabulary.texts) || slices.Contains(g.vocabulary.ends, id) {
 		return nil
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, b := range []byte(g.vocabulary.texts[id]) {
-		before := m.state.marks
-		m.state = g.automaton.step(m.state, b)
-		if m.distinct.add(b, before, m.state.marks); m.state.crowded {
-			m.state = dead
-		}
-	}
-	m.mask = nil
-	if m.state == dead { // only if it had too many threads
+	if !m.Skip(g.vocabulary.texts[id]) { // only if it had too many threads
 		m.state, m.err = &state{}, errTooAmbiguous
 	}
 	return m.err
+}
+
+// Skip adds text that was not generated, and reports whether the grammar has it. If not, the matcher is of no more use.
+func (m *Matcher) Skip(text string) bool {
+	g := m.grammar
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	a := &g.automaton
+	var restart *frame // of the latest free text,
+	freeTo := 0        // which ran to this byte
+	for i := 0; i < len(text); i++ {
+		before := m.state.marks
+		if m.state.restart != nil {
+			restart, freeTo = m.state.restart, i
+		}
+		m.state = a.step(m.state, text[i])
+		if m.distinct.add(text[i], before, m.state.marks); m.state.crowded {
+			m.state = dead
+		}
+		if m.state == dead && restart != nil {
+			a.begin()
+			a.gather(restart)
+			m.state, m.distinct, i = a.finish(), distinct{}, freeTo
+		}
+	}
+	m.mask = nil
+	return m.state != dead
 }
 
 func (g *Grammar) trim() {

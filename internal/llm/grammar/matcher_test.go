@@ -23,7 +23,7 @@ func after(t *testing.T, g *Grammar, text string) *Matcher {
 }
 
 func TestMasksEqualTryingEveryToken(t *testing.T) {
-	exprs := []*Expr{Until("<x>", mustCompile(t, `{"type":"object"}`), false), mustCompile(t, `{"anyOf":[{"type":"string","maxLength":1},{"const":"name"},{"type":"string","minLength":2,"maxLength":35}]}`)}
+	exprs := []*Expr{Scan{First: map[string]*Expr{"a<": minus}, Anywhere: map[string]*Expr{"<x>": mustCompile(t, `{"type":"object"}`)}}.Expr(), mustCompile(t, `{"anyOf":[{"type":"string","maxLength":1},{"const":"name"},{"type":"string","minLength":2,"maxLength":35}]}`)}
 	for _, c := range examples {
 		exprs = append(exprs, mustCompile(t, c.schema))
 	}
@@ -67,18 +67,21 @@ func TestATokenThatIsNotAllowedChangesNothing(t *testing.T) {
 }
 
 func TestFreeTextHasNoMaskUntilItsMarker(t *testing.T) {
-	g := New(testVocabulary, Until("<tool>", Text("1"), true))
-	if mask := after(t, g, "a<to<tool b").Allowed(); mask != nil {
-		t.Errorf("got %v", tokensOf(mask))
+	g := New(testVocabulary, Scan{Anywhere: map[string]*Expr{"<tool>": Text("1")}, Free: true}.Expr())
+	if mask := after(t, g, "a<to<tool b").Allowed(); mask != nil || g.spent > 0 {
+		t.Errorf("got %v, after masks of %d bytes", tokensOf(mask), g.spent)
+	}
+	if m := g.NewMatcher(); !m.Skip("<tool>2<tool>") || m.Complete() || !m.Skip("1") || !m.Complete() {
+		t.Error("a token that finishes a mark and goes on wrongly does not stay text")
 	}
 	if got := tokensOf(after(t, g, "a<<tool>").Allowed()); !slices.Equal(got, []int32{byteToken('1')}) {
 		t.Errorf("got %v", got)
 	}
 }
 
-func TestUnlessBindsOnlyTextsThatBeginWithAKey(t *testing.T) {
-	e := Unless(map[string]*Expr{"ab": Text("1"), "ac": Text("2")})
-	for text, want := range map[string]bool{"": true, "a": true, "adx": true, "xab": true, "\tab1": true, "ac2": true, "ab": false, "\nab2": false} {
+func TestAScanEndsAtTheFirstMarkThatCounts(t *testing.T) {
+	e := Scan{First: map[string]*Expr{"ab": Text("1")}, Anywhere: map[string]*Expr{"aac": After("aac", Text("aac2"))}, Free: true}.Expr()
+	for text, want := range map[string]bool{"": true, "a": true, "adx": true, "xab": true, "ab1": true, "aaac2": true, "ab": false, "xaac": false, "aac1": false} {
 		if matches(e, text) != want {
 			t.Errorf("%q is taken: %v", text, !want)
 		}

@@ -32,12 +32,8 @@ func (s memberSet) with(from, to int) memberSet {
 	return memberSet(bits)
 }
 
-// namedMember is a property of a keyed list, after its opening quote.
-func namedMember(name string, value *Expr) *Expr {
-	return Sequence(Text(escape(name)+`"`), colon, value)
-}
-
-func enclosedMembers(list *Expr) *Expr {
+func (c *compiler) enclosedMembers(list *Expr, isObject bool) *Expr {
+	list.comma, list.keyed = c.comma(), isObject && c.quotesAsJSON()
 	required := 0
 	for _, part := range list.parts {
 		if part.required {
@@ -52,10 +48,10 @@ func enclosedMembers(list *Expr) *Expr {
 	if list.min = max(list.min, 1); list.max == 0 {
 		inside = nothing
 	}
-	if list.keyed {
-		return enclosed(openObject, inside, closeObject, mayBeEmpty)
+	if isObject {
+		return c.enclosed(openObject, inside, closeObject, mayBeEmpty)
 	}
-	return enclosed(openArray, inside, closeArray, mayBeEmpty)
+	return c.enclosed(openArray, inside, closeArray, mayBeEmpty)
 }
 
 // available returns the parts that may come next and still let the list end
@@ -96,7 +92,7 @@ func (a *automaton) gatherMembers(f *frame) {
 			a.gather(f.next)
 		}
 		if len(parts) > 0 {
-			a.gather(a.frame(comma, 0, at(count, beforeMember, f.seen)))
+			a.gather(a.frame(e.comma, 0, at(count, beforeMember, f.seen)))
 		}
 		return
 	}

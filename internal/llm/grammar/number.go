@@ -92,7 +92,7 @@ func (c *compiler) magnitudes(r numberRange, step decimal) *Expr {
 	e, done := c.scalars[key]
 	if !done {
 		e = c.withBudget(func(work *budget) *Expr {
-			return explorer[numberState]{classes: numberClasses, step: r.step, accepts: r.accepts}.explore(span{0, r.longest}, c.speller, work)
+			return explorer[numberState]{classes: numberClasses, step: r.step, accepts: r.accepts}.explore(span{0, r.longest}, c.speller.class, work)
 		})
 		c.scalars[key] = e
 	}

@@ -95,7 +95,7 @@ func (c *compiler) property(set ruleSet, name string) ruleSet {
 
 func (c *compiler) object(set ruleSet) *Expr {
 	s := c.shape(set)
-	list := &Expr{kind: membersKind, keyed: true, ordered: !c.Arguments, min: s.size.least, max: s.size.most}
+	list := &Expr{kind: membersKind, ordered: !c.Arguments, min: s.size.least, max: s.size.most}
 	keys, keysListed := c.literals(c.with(s.keys, c.ofTypes(stringType)))
 	if keysListed = keysListed && s.open && len(s.names)+len(keys) <= maxProperties; keysListed {
 		list.ordered = list.ordered && s.listed // an enum gives no order
@@ -110,17 +110,17 @@ func (c *compiler) object(set ruleSet) *Expr {
 		return nothing
 	}
 	for _, name := range s.names {
-		value := nothing
+		value := func(typeSet) *Expr { return nothing }
 		if len(s.keys) == 0 || c.fits(s.keys, stringValue(name)) {
-			value = c.compile(c.property(set, name))
+			value = c.ofRules(c.property(set, name))
 		}
-		member := namedMember(name, value)
+		member := c.namedMember(name, value)
 		member.required, list.parts = s.required[name], append(list.parts, member)
 	}
 	if !keysListed {
 		list.parts = append(list.parts, c.otherProperties(set, s)...)
 	}
-	return enclosedMembers(list)
+	return c.enclosedMembers(list, true)
 }
 
 // otherProperties has a member for each choice of which patterns a name matches.
@@ -142,11 +142,11 @@ func (c *compiler) otherProperties(set ruleSet, s shape) (members []*Expr) {
 		}
 	}
 	for _, matched := range choices {
-		value := c.compile(c.valueRules(set, nil, func(p *pattern) bool { return slices.Contains(matched, p) }))
-		if value == nothing || !c.spend(len(s.names)+len(s.patterns)) {
+		rules := c.valueRules(set, nil, func(p *pattern) bool { return slices.Contains(matched, p) })
+		if rules.types() == 0 || !c.spend(len(s.names)+len(s.patterns)) {
 			continue
 		}
-		member := Sequence(c.compile(c.with(s.keys, c.otherName(s, matched))), colon, value)
+		member := c.member(c.key(c.with(s.keys, c.otherName(s, matched))), c.ofRules(rules))
 		member.repeatable, members = true, append(members, member)
 	}
 	return members

@@ -40,10 +40,10 @@ func (n *need) supply(user, part *Expr) {
 	}
 }
 
-// prune cuts off every path from root that cannot end, so that a model is never
+// Prune cuts off every path from root that cannot end, so that a model is never
 // led into one, and reports whether any path is left. It changes only
 // expressions that have such a path, and so none that are in use.
-func prune(root *Expr) bool {
+func Prune(root *Expr) bool {
 	needs := map[*Expr]*need{root: needOf(root)}
 	var ready []*Expr
 	for all := []*Expr{root}; len(all) > 0; all = all[1:] {

@@ -32,16 +32,19 @@ type SchemaOptions struct {
 	Arguments bool
 	// Lenient passes over keywords that are malformed.
 	Lenient bool
+	// Notation, if set, is how a tool's arguments are written instead of as JSON.
+	Notation *Notation
 }
 
 // Schema is a compiled JSON Schema. It is safe for concurrent use.
 type Schema struct {
-	// Expr is the JSON texts that a model may write. It holds most keywords in
+	// Expr is the texts that a model may write. It holds most keywords in
 	// full, and leaves the rest to Check.
 	Expr *Expr
 
 	root      *rule
 	arguments bool
+	oddKeys   []string
 }
 
 // Compiler compiles the schemas of one request, within one limit on their work.
@@ -77,10 +80,18 @@ type compiler struct {
 	children  map[int]map[string]value
 	anchors   map[string]value
 
-	done     map[string]*Expr // by the ids of a ruleSet
-	readings int              // how many branches run side by side where the compiler is
+	writing  writing
+	oddKeys  map[string]bool
+	done     map[compiled]*Expr
+	readings int // how many branches run side by side where the compiler is
 	depth    int
 	err      error
+}
+
+// compiled names an Expr by the ids of its ruleSet.
+type compiled struct {
+	ids string
+	writing
 }
 
 // Compile reads a JSON Schema of any draft from the fourth on.
@@ -91,7 +102,8 @@ func (shared *Compiler) Compile(text []byte, opts SchemaOptions) (*Schema, error
 	}
 	c := &compiler{
 		Compiler: shared, SchemaOptions: opts, root: root, checker: newChecker(), readings: 1,
-		rules: map[int]*rule{}, negations: map[*rule]*rule{}, children: map[int]map[string]value{}, done: map[string]*Expr{},
+		rules: map[int]*rule{}, negations: map[*rule]*rule{}, children: map[int]map[string]value{}, done: map[compiled]*Expr{},
+		writing: writing{tagged: opts.Notation != nil}, oddKeys: map[string]bool{},
 	}
 	s := &Schema{root: c.rule(root), arguments: opts.Arguments}
 	if opts.Arguments {
@@ -102,16 +114,18 @@ func (shared *Compiler) Compile(text []byte, opts SchemaOptions) (*Schema, error
 	}
 	before := c.steps
 	if s.Expr = c.compile(c.with(nil, s.root)); errors.Is(c.err, errTooComplex) && !c.loose && len(c.negations) > 0 {
-		c.loose, c.steps, c.err, c.done, c.negations, c.checker = true, before, nil, map[string]*Expr{}, nil, newChecker()
+		c.loose, c.steps, c.err, c.done, c.negations, c.checker = true, before, nil, map[compiled]*Expr{}, nil, newChecker()
 		s.Expr = c.compile(c.with(nil, s.root))
 	}
 	switch {
 	case c.err != nil:
 		return nil, c.err
-	case !prune(s.Expr):
+	case !Prune(s.Expr):
 		return nil, errNoValue
 	}
-	s.Expr = Sequence(valueMark, s.Expr)
+	if s.oddKeys = longestFirst(c.oddKeys); opts.Notation == nil {
+		s.Expr = Sequence(valueMark, s.Expr)
+	}
 	return s, nil
 }
 
@@ -161,17 +175,17 @@ func (c *compiler) compile(set ruleSet) *Expr {
 	switch {
 	case !c.spend(len(set)) || set.types() == 0:
 		return nothing
-	case len(set) == 0:
+	case len(set) == 0 && c.Notation == nil:
 		return anyValue
 	}
 	var key []byte
 	for _, r := range set {
 		key = binary.AppendUvarint(key, uint64(r.id))
 	}
-	e := c.done[string(key)]
+	e := c.done[compiled{string(key), c.writing}]
 	if e == nil {
 		e = Choice() // entered first, for a schema that refers to itself
-		c.done[string(key)] = e
+		c.done[compiled{string(key), c.writing}] = e
 		if c.spend(2); c.enter() {
 			e.parts = c.alternatives(set)
 		}
@@ -238,7 +252,7 @@ func (c *compiler) enum(texts []string) *Expr {
 		if v := gjson.Parse(text); v.Type == gjson.JSON {
 			e.parts = append(e.parts, c.literal(v))
 		} else {
-			scalars[spelling(v)] = empty
+			c.spellings(v, scalars)
 		}
 	}
 	e.parts = append(e.parts, Cases(scalars))
@@ -248,18 +262,20 @@ func (c *compiler) enum(texts []string) *Expr {
 // literal is the ways to write one value.
 func (c *compiler) literal(v value) *Expr {
 	if v.Type != gjson.JSON {
-		return Text(spelling(v))
+		return c.scalar(v)
 	}
-	list := &Expr{kind: membersKind, max: Unbounded, keyed: v.IsObject(), ordered: v.IsArray() || !c.Arguments}
+	list := &Expr{kind: membersKind, max: Unbounded, ordered: v.IsArray() || !c.Arguments}
 	for key, item := range v.ForEach {
 		if !c.spend(memberSteps) {
 			return nothing
 		}
-		member := Sequence(c.literal(item))
-		if list.keyed {
-			member = namedMember(key.Str, member)
+		var member *Expr
+		if v.IsObject() {
+			member = c.namedMember(key.Str, c.ofLiteral(item))
+		} else {
+			member = Sequence(c.element(c.ofLiteral(item)))
 		}
 		member.required, list.parts = true, append(list.parts, member)
 	}
-	return enclosedMembers(list)
+	return c.enclosedMembers(list, v.IsObject())
 }

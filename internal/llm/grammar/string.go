@@ -7,10 +7,9 @@ import (
 	"unicode"
 )
 
-// string is a JSON string that fits set.
-func (c *compiler) string(set ruleSet) *Expr {
-	length, excluded := anySpan, set.excludedStrings()
-	var tests []patternTest
+// stringRules gathers what set asks of a string.
+func (c *compiler) stringRules(set ruleSet) (tests []patternTest, excluded []string, length span) {
+	length, excluded = anySpan, set.excludedStrings()
 	for _, r := range set {
 		length = length.and(r.length)
 		for _, test := range r.patterns {
@@ -22,6 +21,12 @@ func (c *compiler) string(set ruleSet) *Expr {
 	for _, text := range excluded {
 		c.spend(1 + len(text)/32)
 	}
+	return tests, excluded, length
+}
+
+// jsonString is a JSON string that fits set.
+func (c *compiler) jsonString(set ruleSet) *Expr {
+	tests, excluded, length := c.stringRules(set)
 	switch {
 	case length.least > length.most || c.err != nil:
 		return nothing
@@ -59,7 +64,7 @@ func (c *compiler) chars(tests []patternTest, excluded []string, length span) *E
 			return e
 		}
 	}
-	e := c.withBudget(func(work *budget) *Expr { return intersect(tests, excluded, length, c.speller, work) })
+	e := c.withBudget(func(work *budget) *Expr { return intersect(tests, excluded, length, c.speller.class, work) })
 	firm := slices.DeleteFunc(slices.Clone(tests), func(test patternTest) bool { return test.yields })
 	if (e == nil || e == nothing) && len(firm) < len(tests) {
 		return c.chars(append([]patternTest(nil), firm...), excluded, length)
@@ -177,7 +182,7 @@ func (c *compiler) regexp(re *syntax.Regexp) *Expr {
 		return Choice(parts...)
 	case syntax.OpLiteral:
 		if re.Flags&syntax.FoldCase == 0 {
-			return Text(escape(string(re.Rune)))
+			return Text(Escape(string(re.Rune)))
 		}
 		for _, r := range re.Rune {
 			parts = append(parts, c.class(cases(r, re.Flags)))

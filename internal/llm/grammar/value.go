@@ -56,7 +56,7 @@ func typeOf(v value) typeSet {
 	return nullType
 }
 
-func stringValue(text string) value { return gjson.Parse(`"` + escape(text) + `"`) }
+func stringValue(text string) value { return gjson.Parse(`"` + Escape(text) + `"`) }
 
 func parseDocument(text []byte) (value, error) {
 	switch {

@@ -15,9 +15,10 @@ const (
 )
 
 func isPlain(text string) bool {
-	return utf8.ValidString(text) && utf8.RuneCountInString(text) <= maxPlainRunes &&
-		!strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || strings.ContainsRune(notPlain, r) })
+	return utf8.ValidString(text) && utf8.RuneCountInString(text) <= maxPlainRunes && !strings.ContainsFunc(text, isNotPlain)
 }
+
+func isNotPlain(r rune) bool { return r < ' ' || strings.ContainsRune(notPlain, r) }
 
 // maxTokenBytes bounds a trie's depth. A longer token is allowed only where all are.
 const maxTokenBytes = math.MaxUint8

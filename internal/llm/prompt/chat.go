@@ -74,7 +74,15 @@ func (t *Template) RenderRequest(ctx context.Context, r Request) (string, error)
 	if err := r.check(); err != nil {
 		return "", err
 	}
-	j := t.forRequest(r).newJob(r)
+	t = t.forRequest(r)
+	if r.Reasoning != (Reasoning{}) {
+		can, err := t.probe(ctx)
+		if err != nil {
+			return "", err
+		}
+		r.Variables = can.dials.variables(r.Reasoning, r.Variables)
+	}
+	j := t.newJob(r)
 	j.Verbatim = true
 	out, err := j.render(ctx, r.size() < maxWarmBytes)
 	return out.Text, err
@@ -93,7 +101,7 @@ func (t *Template) Encode(messages []Message) ([]int32, error) {
 
 // EncodeRequest is Encode for messages that may have images. The prompt has only its Tokens and Images.
 func (t *Template) EncodeRequest(ctx context.Context, r Request) (*Prompt, error) {
-	out, err := t.render(ctx, r, abilities{}, false)
+	out, err := t.render(ctx, r, genericHabits, false)
 	if err != nil {
 		return nil, err
 	}
@@ -104,17 +112,17 @@ func (t *Template) newJob(r Request) job {
 	tok := t.tokenizer
 	return job{
 		Source: t.source, BOS: tok.Token(tok.BOS()), EOS: tok.Token(tok.EOS()), Guard: t.guard, Limits: t.limits,
-		Messages: r.Messages, Tools: r.Tools, Variables: r.Reasoning.variables(r.Variables),
+		Messages: r.Messages, Tools: r.Tools, Variables: r.Variables,
 	}
 }
 
 // render returns a prompt that has every text of the request.
-func (t *Template) render(ctx context.Context, r Request, can abilities, keepWarm bool) (rendering, error) {
+func (t *Template) render(ctx context.Context, r Request, h habits, keepWarm bool) (rendering, error) {
 	if err := r.check(); err != nil {
 		return rendering{}, err
 	}
 	j, size := t.newJob(r), r.size()
-	j.ToolsAsText, j.Syntax = !can.tools, can.syntax
+	j.Habits, j.NoOpening = h, r.Continue
 	if len(r.Images.Layouts) > 0 {
 		j.markImages(r.Images)
 	}

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ardanlabs/jinja"
-
 	"github.com/weft/weft/internal/llm/reply"
 )
 
@@ -95,7 +93,7 @@ var foldSteps = []struct {
 	{systemAsUser, func(turns []turn) []turn { return systemToUser(turns, 0) }},
 	{openWithUser, withUserFirst},
 	{orphansAsUser, func(turns []turn) []turn { return resultsToUser(turns, true) }},
-	{callsAsText, func(turns []turn) []turn { return resultsToUser(callsToText(turns), false) }},
+	{callsAsText, func(turns []turn) []turn { return resultsToUser(turns, false) }}, // after callsToText
 	{joinSameRole, func(turns []turn) []turn {
 		return joinRuns(joinRuns(turns, "\n\n", both(User)), "\n\n", both(Assistant))
 	}},
@@ -107,11 +105,15 @@ var foldSteps = []struct {
 }
 
 // apply leaves turns as they were.
-func (f folds) apply(turns []turn) []turn {
+func (f folds) apply(turns []turn, calls reply.Calls) []turn {
 	for _, step := range foldSteps {
-		if f&step.fold != 0 {
-			turns = step.apply(turns)
+		if f&step.fold == 0 {
+			continue
 		}
+		if step.fold == callsAsText {
+			turns = callsToText(turns, calls)
+		}
+		turns = step.apply(turns)
 	}
 	return turns
 }
@@ -213,16 +215,14 @@ func resultsToUser(turns []turn, onlyOrphans bool) []turn {
 	return joinRuns(moved, "\n", func(moved []turn, i int) bool { return both(User)(moved, i) && turns[i-1].Role == ToolResult })
 }
 
-// callsToText writes calls in the Hermes style.
-func callsToText(turns []turn) []turn {
+// callsToText writes calls in a format, whose marks are then text like the rest.
+func callsToText(turns []turn, format reply.Calls) []turn {
 	turns = slices.Clone(turns)
 	for i, t := range turns {
 		if len(t.ToolCalls) == 0 {
 			continue
 		}
-		calls := joinTexts(t.ToolCalls, "\n", func(call ToolCall) string {
-			return reply.HermesOpen + "\n" + toJSON(call.function(unmasked)) + "\n" + reply.HermesClose
-		})
+		calls := writeCalls(format, t.ToolCalls, unmasked)
 		turns[i].Content, turns[i].ToolCalls = joinText(t.Content, "\n", calls), nil
 	}
 	return turns
@@ -231,8 +231,9 @@ func callsToText(turns []turn) []turn {
 func withTextBeforeCalls(turns []turn) (split []turn) {
 	for _, t := range turns {
 		if len(t.ToolCalls) > 0 && !isBlank(t.Content[t.thought:]) {
-			calls := Message{Role: t.Role, ToolCalls: t.ToolCalls}
-			t.ToolCalls = nil
+			// Templates keep the reasoning that leads to calls, and drop that of an answer.
+			calls := Message{Role: t.Role, ToolCalls: t.ToolCalls, Reasoning: t.Reasoning}
+			t.ToolCalls, t.Reasoning = nil, ""
 			split, t = append(split, t), turn{Message: calls}
 		}
 		split = append(split, t)
@@ -300,18 +301,6 @@ func transcript(turns []turn) []turn {
 		return []turn{say(User, turns[0].Content)}
 	}
 	return []turn{say(User, joinTexts(turns, "\n\n", func(t turn) string { return string(t.Role) + ": " + t.Content }))}
-}
-
-const toolsPreamble = `You can call functions. Each line between <tools> and </tools> describes one:`
-
-const toolsInstructions = `To call a function, write its name and its arguments as JSON in this form, and then stop:
-<tool_call>
-{"name": "the function's name", "arguments": {"a parameter's name": "its value"}}
-</tool_call>
-The result will come back between <tool_response> and </tool_response>. If no function helps, just answer.`
-
-func describeTools(tools []jinja.Value) string {
-	return toolsPreamble + "\n<tools>\n" + joinTexts(tools, "\n", toJSON) + "\n</tools>\n" + toolsInstructions
 }
 
 // withInstructions adds text to the first turn, which is a new one unless the chat begins with a system turn.

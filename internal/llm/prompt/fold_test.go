@@ -105,7 +105,7 @@ func promptText(t *testing.T, template *Template, r Request) (string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	out, err := template.render(t.Context(), r, can, true)
+	out, err := template.render(t.Context(), r, can.habits, true)
 	return out.Text, err
 }
 

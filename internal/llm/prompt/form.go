@@ -3,7 +3,6 @@ package prompt
 import (
 	"crypto/sha256"
 	"encoding/gob"
-	"maps"
 	"slices"
 	"sync"
 
@@ -20,8 +19,10 @@ const (
 
 // form is what a reply may be. Its fields are exported for hashing.
 type form struct {
-	Syntax    reply.Syntax
-	Thinking  thinking
+	Format    reply.Format
+	Start     reply.Place
+	Continued bool
+	MayThink  bool
 	Schema    []byte
 	Tools     []callable
 	MustCall  bool
@@ -36,132 +37,75 @@ type callable struct {
 	Index      int // in the request
 }
 
-func (f form) parsing() reply.Options {
-	opts := reply.Options{Thinking: f.Thinking == isThinking, CallsFirst: f.Schema != nil, Constrained: true}
-	for _, tool := range f.Tools {
-		opts.Syntax, opts.Tools = f.Syntax, append(opts.Tools, tool.Name)
+func newForm(r Request, format reply.Format) form {
+	f := form{Format: format, MostCalls: maxCalls}
+	if isSet(r.Schema) {
+		f.Schema = r.Schema
 	}
-	return opts
+	for i, tool := range r.Tools {
+		if name := r.ToolChoice.Name; name == "" || name == tool.Name {
+			f.Tools = append(f.Tools, callable{tool.Name, tool.Parameters, tool.Strict, i})
+		}
+	}
+	f.MustCall = r.ToolChoice.Mode == ToolsRequired || r.ToolChoice.Name != ""
+	if r.SingleCall || r.ToolChoice.Name != "" {
+		f.MostCalls = 1
+	}
+	return f
 }
 
-// compiledForm holds a reply to a form while it is written, and checks what a grammar cannot hold.
+func (f form) isFree() bool { return len(f.Tools) == 0 && f.Schema == nil }
+
+// compiledForm reads a reply, holds it to a form while it is written, and checks what a grammar cannot hold.
 type compiledForm struct {
-	grammar *grammar.Grammar
+	layout  *reply.Layout
+	grammar *grammar.Grammar // nil if the form is free
 	schemas reply.Schemas
 }
 
-func (f form) compile(vocabulary func() *grammar.Vocabulary) (compiledForm, error) {
-	compiler := grammar.NewCompiler()
-	schemas, calls := reply.Schemas{Arguments: map[string]reply.Schema{}}, map[string]*grammar.Expr{}
-	size := 0
+func (f form) compile(vocabulary func(*reply.Layout) *grammar.Vocabulary) (compiledForm, error) {
+	opts := reply.Options{
+		Format: f.Format, Tools: map[string]*grammar.Schema{}, MustCall: f.MustCall, MostCalls: f.MostCalls,
+		Start: f.Start, Continued: f.Continued, MayThink: f.MayThink,
+	}
+	if f.isFree() {
+		return compiledForm{layout: reply.NewLayout(opts)}, nil
+	}
+	compiler, notation := grammar.NewCompiler(), f.Format.Calls.Notation()
+	schemas, size := reply.Schemas{Arguments: map[string]reply.Schema{}}, 0
 	for _, tool := range f.Tools {
 		if size += len(tool.Parameters); size > maxToolSchemaBytes {
 			return compiledForm{}, badRequest("tools", "the tools' schemas have more than %d bytes in all: offer fewer tools", maxToolSchemaBytes)
 		}
-		arguments, err := tool.compile(compiler)
+		arguments, err := tool.compile(compiler, notation)
 		if err != nil {
 			return compiledForm{}, err
 		}
-		schemas.Arguments[tool.Name] = arguments
-		call := f.afterHeader(arguments.Expr)
-		for _, header := range f.Syntax.Headers(tool.Name) {
-			calls[header] = call
-		}
+		opts.Tools[tool.Name], schemas.Arguments[tool.Name] = arguments, arguments
 	}
-	var answers []*grammar.Expr
 	if f.Schema != nil {
 		answer, err := compiler.Compile(f.Schema, grammar.SchemaOptions{})
 		if err != nil {
 			return compiledForm{}, &RequestError{"response_format", err}
 		}
 		if !f.MustCall {
-			schemas.Answer, answers = answer, append(answers, answer.Expr)
+			opts.Answer, schemas.Answer = answer, answer
 		}
 	}
-	return compiledForm{grammar.New(vocabulary(), f.expr(answers, calls)), schemas}, nil
+	layout := reply.NewLayout(opts)
+	return compiledForm{layout, grammar.New(vocabulary(layout), layout.Expr()), schemas}, nil
 }
 
-// expr is a whole reply. calls has what follows each header, to the end of the call's JSON.
-func (f form) expr(answers []*grammar.Expr, calls map[string]*grammar.Expr) *grammar.Expr {
-	marker, afterMarker := grammar.Text(f.Syntax.Open()), f.afterMarker(grammar.Cases(calls))
-	if f.Syntax == reply.Llama {
-		marker = grammar.Optional(marker)
-	}
-	if len(calls) > 0 {
-		answers = append(answers, grammar.Sequence(marker, afterMarker))
-	}
-	answer := grammar.Sequence(grammar.Space, grammar.Choice(answers...))
-	if !f.MustCall && f.Schema == nil {
-		answer = f.freeText(calls, afterMarker)
-	}
-	switch afterThought := grammar.Until(reply.ThinkClose, answer, false); f.Thinking {
-	case isThinking:
-		return afterThought
-	case mayThink:
-		return grammar.Choice(answer, grammar.Sequence(grammar.Space, grammar.Text(reply.ThinkOpen), afterThought))
-	default:
-		return answer
-	}
-}
-
-// freeText is any text, in which a call that has been opened ends well.
-func (f form) freeText(calls map[string]*grammar.Expr, afterMarker *grammar.Expr) *grammar.Expr {
-	if f.Syntax != reply.Llama {
-		return grammar.Until(f.Syntax.Open(), afterMarker, true)
-	}
-	// Without a marker, only a tool's header tells a call from an answer in JSON.
-	openings := maps.Clone(calls)
-	openings[reply.PythonTag] = afterMarker
-	if f.Thinking == mayThink {
-		openings[reply.ThinkOpen] = grammar.Until(reply.ThinkClose, grammar.Unless(openings), false)
-	}
-	return grammar.Unless(openings)
-}
-
-var mistralIDExpr = grammar.Repeat(grammar.OneOf("0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"),
-	reply.MistralIDLength, reply.MistralIDLength)
-
-func (f form) afterHeader(arguments *grammar.Expr) *grammar.Expr {
-	before, after := grammar.Sequence(), grammar.Text("}")
-	switch f.Syntax {
-	case reply.MistralList:
-		after = grammar.Sequence(grammar.Optional(grammar.Sequence(grammar.Text(`, "id": "`), mistralIDExpr, grammar.Text(`"`))), after)
-	case reply.MistralArgs:
-		id := grammar.Sequence(grammar.Text(reply.MistralID), mistralIDExpr)
-		before, after = grammar.Sequence(grammar.Optional(id), grammar.Text(reply.MistralArg)), grammar.Sequence()
-	default:
-	}
-	return grammar.Sequence(before, arguments, after)
-}
-
-func (c callable) compile(compiler *grammar.Compiler) (*grammar.Schema, error) {
+func (c callable) compile(compiler *grammar.Compiler, notation *grammar.Notation) (*grammar.Schema, error) {
 	parameters := c.Parameters
 	if !isSet(parameters) {
 		parameters = []byte(`{"properties": {}}`)
 	}
-	schema, err := compiler.Compile(parameters, grammar.SchemaOptions{Arguments: true, Lenient: !c.Strict})
+	schema, err := compiler.Compile(parameters, grammar.SchemaOptions{Arguments: true, Lenient: !c.Strict, Notation: notation})
 	if err != nil {
 		return nil, badRequest(parametersField(c.Index), "the parameters of %s: %w", c.Name, err)
 	}
 	return schema, nil
-}
-
-// afterMarker is the rest of a reply after the marker of its first call.
-func (f form) afterMarker(call *grammar.Expr) *grammar.Expr {
-	space, text := grammar.Space, grammar.Text
-	several := func(separator, item *grammar.Expr) *grammar.Expr {
-		return grammar.Sequence(item, grammar.Repeat(grammar.Sequence(separator, item), 0, f.MostCalls-1))
-	}
-	switch f.Syntax {
-	case reply.Hermes:
-		return several(grammar.Sequence(space, text(reply.HermesOpen)), grammar.Sequence(space, call, space, text(reply.HermesClose)))
-	case reply.MistralList:
-		return grammar.Sequence(space, text("["), several(grammar.Sequence(text(","), space), call), text("]"))
-	case reply.MistralArgs:
-		return several(text(reply.MistralCalls), call)
-	default: // Llama's templates take one call in a turn
-		return call
-	}
 }
 
 // grammarCache keeps the latest grammars, since clients send the same tools in every turn.
@@ -175,7 +119,10 @@ type cachedGrammar struct {
 	build func() (compiledForm, error)
 }
 
-func (c *grammarCache) get(f form, vocabulary func() *grammar.Vocabulary) (compiledForm, error) {
+func (c *grammarCache) get(f form, vocabulary func(*reply.Layout) *grammar.Vocabulary) (compiledForm, error) {
+	if f.isFree() {
+		return f.compile(vocabulary)
+	}
 	hash := sha256.New()
 	if err := gob.NewEncoder(hash).Encode(f); err != nil {
 		return compiledForm{}, err

@@ -3,6 +3,7 @@ package prompt
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -12,14 +13,13 @@ import (
 var readTool = Tool{Name: "read", Parameters: json.RawMessage(`{"type":"object","required":["path"],"properties":{
 	"path":{"type":"string"},"offset":{"type":"integer"},"limit":{"type":"integer"},"spans":{"uniqueItems":true}}}`)}
 
-func callText(syntax reply.Syntax, arguments string) string {
-	call := syntax.Header(readTool.Name) + arguments + "}"
-	return map[reply.Syntax]string{
-		reply.Hermes:      reply.HermesOpen + call + reply.HermesClose,
-		reply.Llama:       call,
-		reply.MistralList: reply.MistralCalls + "[" + call + "]",
-		reply.MistralArgs: reply.MistralCalls + readTool.Name + reply.MistralArg + arguments,
-	}[syntax]
+func callText(syntax, arguments string) string {
+	return fmt.Sprintf(map[string]string{
+		"Hermes":      `<tool_call>{"name": "read", "arguments": %s}</tool_call>`,
+		"Llama":       `{"name": "read", "parameters": %s}`,
+		"MistralList": `[TOOL_CALLS][{"name": "read", "arguments": %s}]`,
+		"MistralArgs": `[TOOL_CALLS]read[ARGS]%s`,
+	}[syntax], arguments)
 }
 
 // deliver returns the answer and arguments of a whole reply that would reach a client.
@@ -67,14 +67,14 @@ func TestAnInvalidCallNeverReachesAClientWhole(t *testing.T) {
 			p := prepare(t, newTemplate(t, source), Request{Messages: question, Tools: []Tool{tool}})
 			got, err := deliver(p, callText(syntax, arguments))
 			if invalid, ok := errors.AsType[*reply.InvalidError](err); !ok || invalid.Tool != "read" || json.Valid([]byte(got)) {
-				t.Errorf("syntax %d gave %s, %v", syntax, got, err)
+				t.Errorf("%s gave %s, %v", syntax, got, err)
 			}
 		}
 	}
 }
 
 func TestABareCallIsHeldToItsSchemaHoweverItIsSpelled(t *testing.T) {
-	p := prepare(t, newTemplate(t, toolTemplates[reply.Llama]), Request{Messages: question, Tools: []Tool{readTool}})
+	p := prepare(t, newTemplate(t, toolTemplates["Llama"]), Request{Messages: question, Tools: []Tool{readTool}})
 	for _, header := range []string{`{"name":"read","parameters":`, `{"type": "function", "name": "read", "arguments": `} {
 		if got, err := deliver(p, header+`{"path":"a"}}`); got != `{"path":"a"}` || err != nil || !permits(p, header+got+"}") || permits(p, header+`{}}`) {
 			t.Errorf("%s gave %s, %v, or is not held", header, got, err)
@@ -86,8 +86,8 @@ func TestABareCallIsHeldToItsSchemaHoweverItIsSpelled(t *testing.T) {
 }
 
 func TestAnAnswerIsCheckedWithoutItsReasoningAndNotWhenToolsAreCalled(t *testing.T) {
-	p := prepare(t, newTemplate(t, toolTemplates[reply.Hermes]), Request{Messages: question, Tools: []Tool{readTool}, Schema: json.RawMessage(`{"uniqueItems":true}`)})
-	for text, valid := range map[string]bool{"<think>a</think>\n [[], 1]": true, callText(reply.Hermes, `{"path":""}`): true, "[[], []]": false} {
+	p := prepare(t, newTemplate(t, toolTemplates["Hermes"]), Request{Messages: question, Tools: []Tool{readTool}, Schema: json.RawMessage(`{"uniqueItems":true}`)})
+	for text, valid := range map[string]bool{"<think>a</think>\n [[], 1]": true, callText("Hermes", `{"path":""}`): true, "[[], []]": false} {
 		if _, err := deliver(p, text); (err == nil) != valid || !valid && !strings.Contains(err.Error(), `"uniqueItems"`) {
 			t.Errorf("%s gave %v", text, err)
 		}

@@ -2,7 +2,6 @@ package prompt
 
 import (
 	"context"
-	"strings"
 
 	"github.com/weft/weft/internal/llm/grammar"
 	"github.com/weft/weft/internal/llm/reply"
@@ -18,27 +17,39 @@ type Constraint interface {
 
 // Prompt is all that generating replies to a request needs. It is safe for concurrent use.
 type Prompt struct {
+	Text   string // with control tokens spelled out, and a mark for each image
 	Tokens []int32
 	Images []ImageSpan
 
 	tokenizer *tokenizer.Tokenizer
 	compiledForm
-	parsing reply.Options
+	begun string // of a continued answer in JSON
+	bound reasoningBound
 }
 
 // NewConstraint returns the constraint for one reply, or nil if any text will do.
 func (p *Prompt) NewConstraint() Constraint {
-	if p.grammar == nil {
-		return nil
+	var c Constraint
+	if p.grammar != nil {
+		m := p.grammar.NewMatcher()
+		m.Skip(p.begun) // Prepare has seen that it can
+		c = m
 	}
-	return p.grammar.NewMatcher()
+	if p.bound.tokens > 0 {
+		return &boundedReasoning{reasoningBound: p.bound, inner: c, parser: p.NewParser(), tokenizer: p.tokenizer}
+	}
+	return c
 }
 
 // NewParser returns the parser for one reply, which must keep to NewConstraint's constraint.
-func (p *Prompt) NewParser() *reply.Parser { return reply.NewParser(p.tokenizer, p.parsing) }
+func (p *Prompt) NewParser() *reply.Parser { return p.layout.NewParser(p.tokenizer, p.begun) }
 
 // NewChecker returns the checker for one reply. A reply is a success only if it passes.
-func (p *Prompt) NewChecker() *reply.Checker { return reply.NewChecker(p.schemas) }
+func (p *Prompt) NewChecker() *reply.Checker {
+	schemas := p.schemas
+	schemas.Begun = p.begun
+	return reply.NewChecker(schemas)
+}
 
 // Prepare renders a request and compiles its schemas. Where the template has no
 // place for tools or for a system message, they go into the text of the other
@@ -55,73 +66,45 @@ func (t *Template) Prepare(ctx context.Context, r Request) (*Prompt, error) {
 	if err != nil {
 		return nil, err
 	}
-	out, err := t.render(ctx, r, can, true)
+	f := newForm(r, reply.Format{Frame: can.frame, Calls: can.Calls})
+	o, err := t.open(ctx, r, can)
 	if err != nil {
 		return nil, err
 	}
-	f := newForm(r, can.syntax, t.thinking(out.Text))
-	p, err := t.tokenize(out, r.Images)
+	p, err := t.tokenize(o.rendering, r.Images)
 	if err != nil {
 		return nil, err
 	}
-	p.tokenizer, p.parsing = t.tokenizer, f.parsing()
-	if len(f.Tools) > 0 || f.Schema != nil {
-		f.User = user.From(ctx)
-		if p.compiledForm, err = t.grammars.get(f, func() *grammar.Vocabulary { return t.tokens(can.syntax) }); err != nil {
-			return nil, err
+	p.Text = o.Text
+	f.User, f.Start, f.Continued, f.MayThink = user.From(ctx), o.place, o.continued, can.reasons || t.hasToken(can.frame.Sign)
+	if f.MustCall && o.continued && o.place == reply.InAnswer {
+		f.Start = reply.AfterReasoning // the calls follow the text
+	}
+	if p.compiledForm, err = t.grammars.get(f, t.tokens); err != nil {
+		return nil, err
+	}
+	if p.tokenizer = t.tokenizer; p.schemas.Answer != nil {
+		if p.begun = o.answer; !p.grammar.NewMatcher().Skip(p.begun) {
+			return nil, badRequest("messages", "the message to continue is not the start of JSON that fits the response's schema, with its keys in the schema's order: mend it or leave it out")
 		}
+	}
+	if tokens := can.dials.budget(r.Reasoning); tokens > 0 && f.MayThink {
+		p.bound = reasoningBound{tokens, t.tokenizer.Encode(can.frame.Leave, tokenizer.Options{ParseSpecial: true})}
 	}
 	return p, nil
 }
 
-// thinking says where a prompt leaves the model's reasoning.
-type thinking int
-
-const (
-	noThinking thinking = iota
-	mayThink
-	isThinking
-)
-
-func (t *Template) thinking(prompt string) thinking {
-	_, hasToken := t.tokenizer.Lookup(reply.ThinkOpen)
-	ends := func(marker string) bool { return strings.HasSuffix(strings.TrimSpace(prompt), marker) }
-	switch {
-	case ends(reply.ThinkOpen):
-		return isThinking
-	case ends(reply.ThinkClose), !hasToken && !strings.Contains(t.source, reply.ThinkClose):
-		return noThinking
-	}
-	return mayThink
-}
-
-// tokens returns the vocabulary as a reply's parser reads it. A template has one syntax.
-func (t *Template) tokens(syntax reply.Syntax) *grammar.Vocabulary {
+// tokens returns the vocabulary as a reply's parser reads it. A template's layouts all have the same marks.
+func (t *Template) tokens(layout *reply.Layout) *grammar.Vocabulary {
 	t.vocabularyOnce.Do(func() {
 		texts := make([]string, t.tokenizer.Len())
 		for i := range texts {
-			if texts[i] = t.tokenizer.Token(int32(i)); !syntax.IsMarker(texts[i]) {
-				texts[i] = t.tokenizer.Text(int32(i))
+			texts[i] = t.tokenizer.Text(int32(i))
+			if spelling := t.tokenizer.Token(int32(i)); texts[i] == "" && layout.IsMark(spelling) {
+				texts[i] = spelling
 			}
 		}
 		t.vocabulary = grammar.NewVocabulary(texts, t.tokenizer.EndTokens())
 	})
 	return t.vocabulary
-}
-
-func newForm(r Request, syntax reply.Syntax, thinking thinking) form {
-	f := form{Syntax: syntax, Thinking: thinking, MostCalls: maxCalls}
-	if isSet(r.Schema) {
-		f.Schema = r.Schema
-	}
-	for i, tool := range r.Tools {
-		if name := r.ToolChoice.Name; name == "" || name == tool.Name {
-			f.Tools = append(f.Tools, callable{tool.Name, tool.Parameters, tool.Strict, i})
-		}
-	}
-	f.MustCall = r.ToolChoice.Mode == ToolsRequired || r.ToolChoice.Name != ""
-	if r.SingleCall || r.ToolChoice.Name != "" {
-		f.MostCalls = 1
-	}
-	return f
 }

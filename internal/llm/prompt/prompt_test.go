@@ -5,14 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
-	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/weft/weft/internal/format/gguf"
 	"github.com/weft/weft/internal/llm/reply"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
@@ -23,11 +19,11 @@ func toolTemplate(call string) string {
 		`{% for c in m.tool_calls %}{% set f = c.function %}` + call + `{% endfor %}{% endfor %}{{ opening }}`
 }
 
-var toolTemplates = map[reply.Syntax]string{
-	reply.Hermes:      toolTemplate(`<tool_call>{{ f|tojson }}</tool_call>{# </think> #}`),
-	reply.Llama:       toolTemplate(`{{ {'name': f.name, 'parameters': f.arguments}|tojson }}`),
-	reply.MistralList: toolTemplate(`[TOOL_CALLS][{{ f|tojson }}]`),
-	reply.MistralArgs: toolTemplate(`[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}[ARGS]{{ f.arguments|tojson }}`),
+var toolTemplates = map[string]string{
+	"Hermes":      toolTemplate(`<tool_call>{{ f|tojson }}</tool_call>{# </think> #}`),
+	"Llama":       toolTemplate(`{{ raise_exception('one call') if not loop.first }}{{ {'name': f.name, 'parameters': f.arguments}|tojson }}`),
+	"MistralList": toolTemplate(`{{ "[TOOL_CALLS][" if loop.first else ", " }}{{ f|tojson }}{{ "]" if loop.last }}`),
+	"MistralArgs": toolTemplate(`[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}[ARGS]{{ f.arguments|tojson }}`),
 }
 
 var (
@@ -63,39 +59,6 @@ func permits(p *Prompt, text string) bool {
 	return allowed(c, p.tokenizer.EOS())
 }
 
-func TestForcedCallsOfARandomModelParseInEverySyntax(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
-	for syntax, source := range toolTemplates {
-		template := newTemplate(t, source)
-		p := prepare(t, template, Request{
-			Messages: question, Tools: twoTools, ToolChoice: ToolChoice{Mode: ToolsRequired},
-			Variables: map[string]json.RawMessage{"opening": json.RawMessage(`"</think>"`)},
-		})
-		if p.parsing.Syntax != syntax {
-			t.Fatalf("syntax %d was taken for %d", syntax, p.parsing.Syntax)
-		}
-		for range 30 {
-			c, parser, got := p.NewConstraint(), p.NewParser(), ""
-			for id := int32(0); id != p.tokenizer.EOS(); {
-				next := random.Int32N(int32(p.tokenizer.Len()))
-				if !allowed(c, next) {
-					continue
-				}
-				if id = next; c.Accept(id) != nil {
-					t.Fatalf("token %d was allowed and refused", id)
-				}
-				for _, d := range parser.Push(id) {
-					got += []string{"?", "?", ";", ""}[d.Kind] + strings.Join(strings.Fields(d.Text), "")
-				}
-			}
-			rest := strings.NewReplacer(`;add{"n":1}`, "", `;add{"n":2}`, "", ";add_none{}", "").Replace(got)
-			if got == "" || rest != "" || parser.Flush() != nil {
-				t.Errorf("syntax %d gave %q", syntax, got)
-			}
-		}
-	}
-}
-
 func TestTheRequestDecidesWhatAReplyMayBe(t *testing.T) {
 	const add, none = "<tool_call>\n" + `{"name": "add", "arguments": {"n": 1}}` + "\n</tool_call>", `<tool_call>{"name": "add_none", "arguments": {}}</tool_call>`
 	opening := func(text string) map[string]json.RawMessage {
@@ -103,19 +66,19 @@ func TestTheRequestDecidesWhatAReplyMayBe(t *testing.T) {
 	}
 	object := json.RawMessage(AnyObject)
 	for name, c := range map[string]struct {
-		syntax  reply.Syntax
+		syntax  string
 		request Request
 		yes, no []string
 	}{
-		"auto":     {reply.Hermes, Request{Tools: twoTools}, []string{"", "a <tool", "ok" + add + "\n" + none, "<think><tool_call></think>a"}, []string{"<tool_call>a", add + "a"}},
-		"single":   {reply.Hermes, Request{Tools: twoTools, SingleCall: true}, []string{add}, []string{add + none}},
-		"required": {reply.Hermes, Request{Tools: twoTools, ToolChoice: ToolChoice{Mode: ToolsRequired}}, []string{"<think>a</think>\n\n" + add}, []string{"", "a" + add, "<think>a"}},
-		"named":    {reply.Hermes, Request{Tools: twoTools, ToolChoice: ToolChoice{Name: "add_none"}}, []string{none}, []string{add, none + none}},
-		"either":   {reply.Hermes, Request{Tools: twoTools, Schema: object}, []string{add, "{}"}, []string{"a"}},
-		"opened":   {reply.Hermes, Request{Schema: object, Variables: opening(`<think>\n`)}, []string{"a</think>{}"}, []string{"{}"}},
-		"closed":   {reply.Hermes, Request{Schema: object, Variables: opening(`</think>\n`)}, []string{"{}"}, []string{"<think></think>{}"}},
+		"auto":     {"Hermes", Request{Tools: twoTools}, []string{"", "a <tool", "ok" + add + "\n" + none, "<think><tool_call></think>a"}, []string{"<tool_call>a", add + "a"}},
+		"single":   {"Hermes", Request{Tools: twoTools, SingleCall: true}, []string{add}, []string{add + none}},
+		"required": {"Hermes", Request{Tools: twoTools, ToolChoice: ToolChoice{Mode: ToolsRequired}}, []string{"<think>a</think>\n\n" + add}, []string{"", "a" + add, "<think>a"}},
+		"named":    {"Hermes", Request{Tools: twoTools, ToolChoice: ToolChoice{Name: "add_none"}}, []string{none}, []string{add, none + none}},
+		"either":   {"Hermes", Request{Tools: twoTools, Schema: object}, []string{add, "{}"}, []string{"a"}},
+		"opened":   {"Hermes", Request{Schema: object, Variables: opening(`<think>\n`)}, []string{"a</think>{}"}, []string{"{}"}},
+		"closed":   {"Hermes", Request{Schema: object, Variables: opening(`</think>\n`)}, []string{"{}"}, []string{"<think></think>{}"}},
 		"bare": {
-			reply.Llama, Request{Tools: twoTools},
+			"Llama", Request{Tools: twoTools},
 			[]string{`{"name": "Ada"}`, `<|python_tag|>{"name": "add", "parameters": {"n": 2}}`},
 			[]string{` {"name": "add", "parameters": {"n": 3}}`, "<|python_tag|>a"},
 		},
@@ -162,7 +125,7 @@ func toolChat(text string) Request {
 }
 
 func TestNoPartOfARequestBecomesAControlToken(t *testing.T) {
-	for _, source := range []string{chatML, toolTemplates[reply.Hermes], toolTemplates[reply.MistralArgs]} {
+	for _, source := range []string{chatML, toolTemplates["Hermes"], toolTemplates["MistralArgs"], ownTemplates["tags"], chatML + "List of tools: "} {
 		template := newTemplate(t, source)
 		controlsOf := func(text string) []int32 {
 			return slices.DeleteFunc(prepare(t, template, toolChat(text)).Tokens, func(id int32) bool { return int(id) >= len(controls) })
@@ -184,7 +147,11 @@ func TestToolsAndSystemBecomeTextWhereATemplateHasNoPlaceForThem(t *testing.T) {
 <tools>
 {"type": "function", "function": {"name": "add_none", "description": "Adds nothing."}}
 </tools>
-` + toolsInstructions + `
+To call a function, write its name and its arguments as JSON in this form, and then stop:
+<tool_call>
+{"name": "the function's name", "arguments": {"a parameter's name": "its value"}}
+</tool_call>
+The result will come back between <tool_response> and </tool_response>. If no function helps, just answer.
 
 hi)(<tool_call>
 {"name": "f", "arguments": {"z": 1.0, "a": 1e-07}}
@@ -202,51 +169,15 @@ hi)(<tool_call>
 	}
 }
 
-func TestPublishedTemplatesAreRecognisedAndTakeAChatWithTools(t *testing.T) {
-	for name, want := range map[string]abilities{
-		"Qwen-Qwen2.5-7B-Instruct":             {true, reply.Hermes},
-		"Qwen-Qwen3-0.6B":                      {true, reply.Hermes},
-		"meta-llama-Llama-3.1-8B-Instruct":     {true, reply.Llama},
-		"meta-llama-Llama-3.2-3B-Instruct":     {true, reply.Llama},
-		"google-gemma-2-2b-it":                 {false, reply.Hermes},
-		"microsoft-Phi-3.5-mini-instruct":      {false, reply.Hermes},
-		"mistralai-Mistral-Nemo-Instruct-2407": {true, reply.MistralList},
-		"Mistral-Small-3.2-24B-Instruct-2506":  {true, reply.MistralArgs},
-	} {
-		source, err := os.ReadFile(filepath.Join("../../../../shared/templates", name+".jinja"))
-		if err != nil {
-			t.Skipf("the published templates are not beside the checkout: %v", err)
-		}
-		template := newTemplate(t, string(source))
-		r := toolChat("text")
-		r.Tools[0].Description, r.Messages[3].Content = "a description", "a result"
-		text := template.tokenizer.Decode(prepare(t, template, r).Tokens)
-		if got := *template.abilities.Load(); got != want || !strings.Contains(text, "a description") || !strings.Contains(text, "a result") {
-			t.Errorf("%s: got %+v, want %+v, and the prompt %s", name, got, want, text)
-		}
-	}
-}
-
 func TestARealVocabularysTokensPassTheConstraintAndParse(t *testing.T) {
 	const arguments = `{"place": "Köln 😀 \"中\"", "days": [1, 20]}`
 	tool := Tool{Name: "get_weather", Parameters: json.RawMessage(`{"properties":{"place":{"maxLength":10},"days":{"items":{"maximum":20}}}}`)}
 	for _, name := range []string{"llama-spm", "gpt-2"} {
-		file, err := gguf.Open("../../../../shared/tokenizers/ggml-vocab-" + name + ".gguf")
-		if err != nil {
-			t.Skipf("llama.cpp's vocabularies are not beside the checkout: %v", err)
-		}
-		file.Metadata.SetString("tokenizer.chat_template", chatML)
-		tok, err := tokenizer.FromGGUF(file.Metadata)
-		if err = errors.Join(err, file.Close()); err != nil {
-			t.Fatal(err)
-		}
-		template, err := New(tok)
-		if err != nil {
-			t.Fatal(err)
-		}
+		template := realModel(t, name, chatML)
+		tok := template.tokenizer
 		p := prepare(t, template, Request{Messages: question, Tools: []Tool{tool}})
 		c, parser, got := p.NewConstraint(), p.NewParser(), map[reply.Kind]string{}
-		text := "One moment.\n<tool_call>\n" + reply.Hermes.Header(tool.Name) + arguments + "}\n</tool_call>"
+		text := "One moment.\n" + reply.Hermes.Write([]reply.Written{{Name: tool.Name, Arguments: arguments}})
 		for _, id := range append(tok.Encode(text, tokenizer.Options{}), tok.EOS()) {
 			if err := c.Accept(id); err != nil {
 				t.Fatalf("%s, after %v: %v", name, got, err)
@@ -297,11 +228,7 @@ func TestACancelledRequestTeachesNothingAboutTheTemplate(t *testing.T) {
 }
 
 func BenchmarkPrepare(b *testing.B) {
-	source, err := os.ReadFile("../../../../shared/templates/Qwen-Qwen3-0.6B.jinja")
-	if err != nil {
-		b.Skipf("the published templates are not beside the checkout: %v", err)
-	}
-	template, r := newTemplate(b, string(source)), toolChat("Why is the sky blue?")
+	template, r := newTemplate(b, publishedTemplate(b, "Qwen-Qwen3-0.6B")), toolChat("Why is the sky blue?")
 	prepare(b, template, r)
 	for b.Loop() {
 		prepare(b, template, r)

@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"github.com/ardanlabs/jinja"
-
-	"github.com/weft/weft/internal/llm/reply"
 )
 
 // job is one rendering, as it is sent to the child process.
@@ -24,10 +22,10 @@ type job struct {
 	Variables map[string]json.RawMessage
 	Images    imageMarks
 
-	Verbatim    bool // leave everything to the template
-	ToolsAsText bool // the template has no place for tools
-	AsParts     bool // the template shows only content that is a list of parts
-	Syntax      reply.Syntax
+	Verbatim  bool // leave the order of the turns to the template
+	NoOpening bool // do not open the assistant's turn
+	AsParts   bool // the template shows only content that is a list of parts
+	Habits    habits
 }
 
 // compiled is the child's latest template. Its jobs run one at a time.
@@ -54,17 +52,15 @@ func (j job) run() (rendering, error) {
 	if err != nil {
 		return rendering{}, err
 	}
-	if j.Syntax.IsMistral() {
-		j.Messages = withMistralIDs(j.Messages)
-	}
+	j.Messages = withIDs(j.Messages, j.Habits.Calls.IDs)
 	r := run{job: j, template: template, masks: masks}
 	if j.Verbatim {
 		return r.execute(newTurns(j.Messages), j.Tools, 0)
 	}
 	out, err := r.whole()
-	// A template may fail on a schema. weft's own list of tools asks for calls in the Hermes style.
-	if err != nil && len(j.Tools) > 0 && !j.ToolsAsText && j.Syntax == reply.Hermes {
-		r.ToolsAsText = true
+	// A template may fail on a schema.
+	if err != nil && len(j.Tools) > 0 && !j.Habits.ListTools {
+		r.Habits.ListTools = true
 		out, err = r.whole()
 	}
 	if r.AsParts = true; err != nil {
@@ -159,13 +155,13 @@ func (r run) trim(f folds, turns []turn, keeps func(folds) bool) folds {
 
 // fold applies folds, after those that every chat needs if the template has no place for tools.
 func (r run) fold(turns []turn, toolList string, f folds) []turn {
-	if r.ToolsAsText {
+	if r.Habits.Generic {
 		f |= callsAsText
-		if len(r.Tools) > 0 {
-			turns = withInstructions(turns, toolList)
-		}
 	}
-	return f.apply(turns)
+	if r.Habits.ListTools && len(r.Tools) > 0 {
+		turns = withInstructions(turns, toolList)
+	}
+	return f.apply(turns, r.Habits.Calls)
 }
 
 func (r run) execute(turns []turn, tools []Tool, f folds) (rendering, error) {
@@ -176,6 +172,9 @@ func (r run) execute(turns []turn, tools []Tool, f folds) (rendering, error) {
 	text, err := r.template.RenderValues(values)
 	if len(text) > r.Limits.Output {
 		return rendering{}, fmt.Errorf("it wrote more than %d MiB", r.Limits.Output>>20)
+	}
+	if r.Habits.ListTools {
+		text = strings.Replace(text, exampleMark, exampleCall(r.Habits.Calls), 1)
 	}
 	text, guarded := r.masks.undo(r.markMarkers(text))
 	return rendering{Text: text, Guarded: guarded}, err

@@ -123,8 +123,8 @@ func (r *Request) check() error {
 			return badRequest(variablesField, "%.80q is not a template variable that can be set", name)
 		}
 	}
-	if r.Continue && r.Messages[len(r.Messages)-1].Role != Assistant {
-		return badRequest("messages", "only the assistant's message can be continued: end the chat with one")
+	if last := r.Messages[len(r.Messages)-1]; r.Continue && (last.Role != Assistant || len(last.ToolCalls) > 0) {
+		return badRequest("messages", "only an assistant's message without calls can be continued: end the chat with one")
 	}
 	return cmp.Or(r.checkImages(), r.checkTools(), r.Reasoning.check())
 }

@@ -11,6 +11,7 @@ type Schema interface{ Check(text string) error }
 // Schemas are what the parts of a reply must fit.
 type Schemas struct {
 	Answer    Schema            // nil if any text will do
+	Begun     string            // the start of the answer, if the prompt has it
 	Arguments map[string]Schema // by the tool's name
 }
 
@@ -81,7 +82,7 @@ func (c *Checker) Finish() error {
 	if err := c.endCall(); err != nil || c.called {
 		return err
 	}
-	return check(c.schemas.Answer, "", c.answer.String())
+	return check(c.schemas.Answer, "", c.schemas.Begun+c.answer.String())
 }
 
 func check(schema Schema, tool, text string) error {

@@ -1,10 +1,12 @@
 // Package reply takes a model's reply apart as it is generated, into reasoning,
-// the answer and calls of tools.
+// the answer and calls of tools. A [Format] describes how a family of models marks
+// those, and gives both the parser and the grammar that a reply is held to.
 package reply
 
 import (
 	"strings"
 
+	"github.com/weft/weft/internal/llm/grammar"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
@@ -14,7 +16,7 @@ type Kind int
 // The kinds of delta.
 const (
 	Answer    Kind = iota
-	Reasoning      // what the model wrote within <think>
+	Reasoning      // what the model wrote before its answer
 	Call           // a call begins; Text is the tool's whole name
 	Arguments      // more of the latest call's JSON
 )
@@ -27,55 +29,62 @@ type Delta struct {
 	ID    string // set when Kind is Call
 }
 
-// Options say what a reply may hold.
-type Options struct {
-	Syntax   Syntax
-	Tools    []string // a call of any other name is text
-	Thinking bool     // the prompt has opened <think>
-	// CallsFirst takes a marker within the answer for text, as it is within a JSON string.
-	CallsFirst bool
-	// Constrained promises that a call with the Syntax's Header ends well, so its
-	// arguments go out as they come. Any other call waits until it has proved whole.
-	Constrained bool
-}
-
 // Parser follows one reply. Its result does not depend on how the text is cut into tokens.
 type Parser struct {
-	opts      Options
+	layout    *Layout
 	tokenizer *tokenizer.Tokenizer
 	decoder   *tokenizer.Decoder
 
+	matcher
 	state state
+	place Place
 	held  string // text that is not yet placed
-	ended bool
 	out   []Delta
 
-	calls int
-	body  int // where a call starts in held, after its marker
-	json  jsonScanner
+	answer          quoting // of an answer in JSON
+	calls           int
+	schema          *grammar.Schema // of the latest call
+	afterCalls      state           // follows the mark that closes calls
+	reasoningTokens int
 }
 
 // A state consumes what it can of the held text, and returns the state that
 // follows it, or nil to wait for more.
-type state func(*Parser) state
+type state func() state
 
 const spaces = " \t\r\n"
 
-// NewParser returns a parser for one reply.
-func NewParser(tok *tokenizer.Tokenizer, opts Options) *Parser {
-	p := &Parser{opts: opts, tokenizer: tok, decoder: tok.NewDecoder(), state: (*Parser).opening}
-	if opts.Thinking {
-		p.state = skipSpace((*Parser).reasoning)
+// NewParser returns a parser for one reply. begun is the text of a continued answer in JSON.
+func (l *Layout) NewParser(tok *tokenizer.Tokenizer, begun string) *Parser {
+	p := l.newParser()
+	if p.tokenizer, p.decoder = tok, tok.NewDecoder(); l.Continued {
+		p.decoder = tok.NewContinuation()
+		p.place, p.state = l.Start, p.text
+	}
+	if l.Start == AfterReasoning {
+		p.state = p.enter(l.Start)
+	}
+	for _, b := range []byte(begun) {
+		p.answer.add(b)
 	}
 	return p
 }
 
+func (l *Layout) newParser() *Parser {
+	p := &Parser{layout: l, matcher: matcher{names: l.names}}
+	p.state, p.afterCalls = p.enter(l.Start), func() state { return p.enter(AfterReasoning) }
+	return p
+}
+
 // Push returns what a token adds to the reply, which may be nothing yet.
-func (p *Parser) Push(id int32) []Delta {
-	switch spelling := p.tokenizer.Token(id); {
-	case p.tokenizer.IsEnd(id):
+func (p *Parser) Push(id int32) (deltas []Delta) {
+	if p.tokenizer.IsEnd(id) {
 		return nil
-	case p.opts.Syntax.IsMarker(spelling):
+	}
+	if p.place == InReasoning {
+		p.reasoningTokens++
+	}
+	if spelling := p.tokenizer.Token(id); p.tokenizer.Text(id) == "" && p.layout.IsMark(spelling) {
 		return p.feed(p.decoder.Flush() + spelling)
 	}
 	return p.feed(p.decoder.Push(id))
@@ -90,52 +99,57 @@ func (p *Parser) Flush() []Delta {
 // Calls is how many calls have begun.
 func (p *Parser) Calls() int { return p.calls }
 
+// ReasoningTokens is how many tokens have come within reasoning, with its closing mark.
+func (p *Parser) ReasoningTokens() int { return p.reasoningTokens }
+
+// IsReasoning reports whether the next token comes within reasoning.
+func (p *Parser) IsReasoning() bool { return p.place == InReasoning }
+
+// InMark reports whether the reply may have stopped within a mark.
+func (p *Parser) InMark() bool { return strings.TrimLeft(p.held, spaces) != "" }
+
 func (p *Parser) feed(text string) []Delta {
 	p.held += string([]rune(text)) // each stray byte becomes U+FFFD
 	p.out = nil
-	for next := p.state(p); next != nil; next = p.state(p) {
+	for next := p.state(); next != nil; next = p.state() {
 		p.state = next
 	}
 	return p.out
 }
 
-// release sends out the first n bytes that are held.
-func (p *Parser) release(kind Kind, n int) {
-	if n == 0 {
+func (p *Parser) emit(kind Kind, text string) {
+	switch last := len(p.out) - 1; {
+	case text == "":
+	case last >= 0 && p.out[last].Kind == kind:
+		p.out[last].Text += text
+	case kind == Arguments:
+		p.out = append(p.out, Delta{Kind: kind, Text: text, Index: p.calls - 1})
+	default:
+		p.out = append(p.out, Delta{Kind: kind, Text: text})
+	}
+}
+
+// take removes the first n bytes that are held, and returns them.
+func (p *Parser) take(n int) (text string) {
+	text, p.held = p.held[:n], p.held[n:]
+	return text
+}
+
+// release sends out the first n bytes that are held, as text of the place.
+func (p *Parser) release(n int) {
+	if p.place == InReasoning {
+		p.emit(Reasoning, p.take(n))
 		return
 	}
-	delta := Delta{Kind: kind, Text: p.held[:n]}
-	if kind == Arguments {
-		delta.Index = p.calls - 1
+	text := p.take(n)
+	for _, b := range []byte(text) {
+		p.answer.add(b)
 	}
-	p.out, p.held = append(p.out, delta), p.held[n:]
+	p.emit(Answer, text)
 }
 
-// mayBecome reports whether text is a marker that has not all arrived.
-func (p *Parser) mayBecome(text, marker string) bool {
-	return !p.ended && len(text) < len(marker) && strings.HasPrefix(marker, text)
-}
-
-// releaseUntil sends out text until marker, and reports whether it came. The
-// line breaks before a marker belong to it.
-func (p *Parser) releaseUntil(kind Kind, marker string) bool {
-	end := strings.Index(p.held, marker)
-	found := end >= 0
-	if !found {
-		if p.ended {
-			p.release(kind, len(p.held))
-			return false
-		}
-		for end = max(0, len(p.held)-len(marker)); !p.mayBecome(p.held[end:], marker); {
-			end++
-		}
-	}
-	p.release(kind, len(strings.TrimRight(p.held[:end], "\n")))
-	return found
-}
-
-func skipSpace(next state) state {
-	return func(p *Parser) state {
+func (p *Parser) skipSpace(next state) state {
+	return func() state {
 		if p.held = strings.TrimLeft(p.held, spaces); p.held == "" {
 			return nil
 		}
@@ -143,47 +157,74 @@ func skipSpace(next state) state {
 	}
 }
 
+func (p *Parser) enter(place Place) state {
+	switch p.place = place; place {
+	case AtStart:
+		return p.opening
+	case AfterReasoning:
+		return p.skipSpace(p.opening)
+	case InReasoning:
+		return p.skipSpace(p.text)
+	default:
+		return p.text
+	}
+}
+
+// exitAt returns the exit whose mark begins text.
+func (p *Parser) exitAt(from Place, text string) (found exit, best verdict) {
+	for _, e := range p.layout.exits[from] {
+		switch v := p.prefix(text, e.mark); {
+		case v == yes && (best != yes || len(e.mark) < len(found.mark)):
+			found, best = e, yes
+		case v == maybe && best == no:
+			best = maybe
+		}
+	}
+	return found, best
+}
+
+// leave takes an exit whose mark is held from an offset on.
+func (p *Parser) leave(e exit, at int) state {
+	if e.to == inCalls {
+		return p.firstCall(at, at+len(e.mark))
+	}
+	p.take(at + len(e.mark))
+	return p.enter(e.to)
+}
+
+// opening finds out which part of the reply begins.
 func (p *Parser) opening() state {
 	text := strings.TrimLeft(p.held, spaces)
-	if p.mayBecome(text, ThinkOpen) {
+	switch e, v := p.exitAt(AfterReasoning, text); {
+	case v == yes:
+		return p.leave(e, len(p.held)-len(text))
+	case v == maybe:
 		return nil
+	case p.layout.Format.Calls.Loose && len(p.names) > 0 && strings.HasPrefix(text, "{"):
+		return p.looseCall()
 	}
-	if rest, ok := strings.CutPrefix(text, ThinkOpen); ok {
-		p.held = rest
-		return skipSpace((*Parser).reasoning)
-	}
-	return (*Parser).answerOrCall
+	return p.enter(inBareAnswer)
 }
 
-func (p *Parser) reasoning() state {
-	if !p.releaseUntil(Reasoning, ThinkClose) {
+// text sends out reasoning or an answer until a mark. The line breaks before a mark belong to it.
+func (p *Parser) text() state {
+	if len(p.layout.exits[p.place]) == 0 {
+		p.release(len(p.held))
 		return nil
 	}
-	_, p.held, _ = strings.Cut(p.held, ThinkClose)
-	return skipSpace((*Parser).answerOrCall)
-}
-
-func (p *Parser) answerOrCall() state {
-	text, marker := strings.TrimLeft(p.held, spaces), p.opts.Syntax.Open()
-	switch start := len(p.held) - len(text); {
-	case marker == "":
-	case p.mayBecome(text, marker):
-		return nil
-	case strings.HasPrefix(text, marker):
-		return p.afterMarker(start + len(marker))
-	case p.opts.Syntax == Llama:
-		return p.afterMarker(start)
+	inJSON, answer := p.place != InReasoning && p.layout.Answer != nil, p.answer
+	for at := range len(p.held) + 1 {
+		if e, v := p.exitAt(p.place, p.held[at:]); v != no && (!inJSON || !answer.inString) {
+			end := len(strings.TrimRight(p.held[:at], "\n"))
+			if p.release(end); v == maybe {
+				return nil
+			}
+			return p.leave(e, at-end)
+		}
+		if at < len(p.held) {
+			answer.add(p.held[at])
+		}
 	}
-	return (*Parser).answer
-}
-
-func (p *Parser) answer() state {
-	if s := p.opts.Syntax; s == NoCalls || s == Llama || p.opts.CallsFirst {
-		p.release(Answer, len(p.held))
-		return nil
-	}
-	if p.releaseUntil(Answer, p.opts.Syntax.Open()) {
-		return (*Parser).answerOrCall
-	}
+	p.release(len(p.held))
 	return nil
 }

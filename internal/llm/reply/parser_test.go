@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"unicode/utf8"
 
 	"pgregory.net/rapid"
 
+	"github.com/weft/weft/internal/llm/grammar"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
@@ -19,14 +21,57 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-var tools = []string{"f", "g"}
+// family returns the known calls that have a mark.
+func family(mark string) Calls {
+	return families[slices.IndexFunc(families, func(c Calls) bool { return strings.Contains(Format{Calls: c}.Spelling(), mark) })]
+}
+
+func frame(sign string) Frame {
+	f, _ := LearnFrame(sign, "", func(string) bool { return false })
+	return f
+}
+
+func compile(schema string, opts grammar.SchemaOptions) *grammar.Schema {
+	s, err := grammar.NewCompiler().Compile([]byte(schema), opts)
+	if err != nil {
+		panic(err)
+	}
+	return s
+}
+
+// offering gives a format the tools f and g.
+func offering(frame Frame, calls Calls) Options {
+	schema := compile(`{"additionalProperties": true, "properties": {"s": {"type": "string"}, "n": {"type": "integer"}, "x:<y>": {"type": "boolean"},
+		"either": {"type": ["string", "integer", "null"]}, "l": {"type": "array"}, "o": {"$ref": "#/$defs/o"}},
+		"$defs": {"o": {"type": ["object", "null"], "properties": {"item": {"type": "string"}}}}}`, grammar.SchemaOptions{Arguments: true, Notation: calls.Notation()})
+	return Options{Format: Format{frame, calls}, Tools: map[string]*grammar.Schema{"f": schema, "g": schema}, MostCalls: 4}
+}
+
+func (o Options) with(change func(*Options)) Options {
+	change(&o)
+	return o
+}
+
+var (
+	noTools     = Options{Format: Format{Think, Hermes}}
+	thinking    = Options{Format: Format{Think, Hermes}, Start: InReasoning}
+	hermes      = offering(Think, Hermes)
+	llama       = offering(Think, family("<|python_tag|>"))
+	mistralList = offering(Think, family("[TOOL_CALLS]["))
+	mistralArgs = offering(frame("[/THINK]"), family("[ARGS]"))
+	harmony     = offering(frame("<|channel|>final"), family("to=functions."))
+	qwen        = offering(Think, family("<parameter=$key>\n"))
+	gemma       = offering(frame("<|channel>thought"), family("<|tool_call>"))
+	python      = offering(Think, family("<|tool_call_start|>"))
+	minimax     = offering(Think, family(string(minimaxTag)))
+)
 
 // pushAll gives a parser each piece as one token, and returns what each brought, and then the flush.
-func pushAll(t rapid.TB, opts Options, pieces ...string) (deltas [][]Delta) {
+func pushAll(t rapid.TB, l *Layout, pieces ...string) (deltas [][]Delta) {
 	v := tokenizer.Vocab{Model: "llama", NoSpacePrefix: true, BOS: tokenizer.None, Tokens: append([]string{"</s>"}, pieces...)}
 	for _, piece := range v.Tokens {
 		kind := tokenizer.Normal
-		if opts.Syntax.IsMarker(piece) || piece == "<pad>" {
+		if len(piece) > 4 && piece[0] == '[' && l.IsMark(piece) || piece == "<pad>" {
 			kind = tokenizer.Control
 		}
 		v.Kinds = append(v.Kinds, kind)
@@ -35,8 +80,7 @@ func pushAll(t rapid.TB, opts Options, pieces ...string) (deltas [][]Delta) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	opts.Tools = tools
-	p := NewParser(tok, opts)
+	p := l.NewParser(tok, "")
 	for i := range pieces {
 		deltas = append(deltas, p.Push(int32(i+1)))
 	}
@@ -69,61 +113,82 @@ func bytesOf(text string) (pieces []string) {
 
 func TestRepliesAreTakenApart(t *testing.T) {
 	const same = "="
+	inMinimax := strings.NewReplacer("<", string(minimaxTag)).Replace
 	for _, c := range []struct {
 		opts       Options
 		text, want string
 	}{
-		{Options{}, " é <think> <tool_call>\n", same},
-		{Options{}, "a\xffb\xe4\xb8", "A:a�b��"},
-		{Options{}, "<think>\nhm\n</think>\n\nyes", "R:hm|A:yes"},
-		{Options{}, "<think>\n\n</think>\n\nyes", "A:yes"},
-		{Options{}, "<thi", same},
-		{Options{Thinking: true}, "hm</think>yes</think>", "R:hm|A:yes</think>"},
-		{Options{Thinking: true}, "cut </th", "R:cut </th"},
-		{Options{Syntax: Hermes}, "<think><tool_call></think>ok\n<tool_call>\n" + `{"name": "f", "arguments": {"a": "}</tool_call>\""}}` + "\n</tool_call>\n" +
-			`<tool_call>{"arguments":"{}","name":"g"}</tool_call> end`, `R:<tool_call>|A:ok|C0:f|J0:{"a": "}</tool_call>\""}|C1:g|J1:{}|A:end`},
-		{Options{Syntax: Hermes}, `<tool_call>{"name":"f"}`, "C0:f|J0:{}"},
-		{Options{Syntax: Hermes}, "a\n<tool_call>\nf()</tool_call>", same},
-		{Options{Syntax: Hermes}, `<tool_call>{"name": "unknown", "arguments": {}}</tool_call>`, same},
-		{Options{Syntax: Hermes}, `<tool_call>{"name":"f","arguments":{"a":}}</tool_call>`, same},
-		{Options{Syntax: Hermes}, `<tool_call>{"name":"f","arguments":{"a`, same},
-		{Options{Syntax: Hermes}, `<tool_call>{<tool_call>{"name":"g"}</tool_call>`, "A:<tool_call>{|C0:g|J0:{}"},
-		{Options{Syntax: Hermes, CallsFirst: true}, `["<tool_call>{"name":"g"}`, same},
-		{Options{Syntax: Llama}, `{"name": "f", "parameters": {"a": 1}}`, `C0:f|J0:{"a": 1}`},
-		{Options{Syntax: Llama}, `<|python_tag|>{"type": "function", "name": "f", "parameters": {}}; {"name": "g", "parameters": {}}`, "C0:f|J0:{}|C1:g|J1:{}"},
-		{Options{Syntax: Llama}, `{"name": "f", "age": 3}`, same},
-		{Options{Syntax: Llama}, `<|python_tag|>print(1)`, same},
-		{Options{Syntax: Llama}, `Write {"name": "f", "parameters": {}}`, same},
-		{Options{Syntax: MistralList}, `[TOOL_CALLS] [{"name": "f", "arguments": {"a": [1]}, "id": "abcdefghi"}, {"name": "g", "arguments": {}}]`, `C0:f|J0:{"a": [1]}|C1:g|J1:{}`},
-		{Options{Syntax: MistralList}, `[1] [TOOL_CALLS][f]`, same},
-		{Options{Syntax: MistralArgs}, `ok[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{"a": 1}[TOOL_CALLS]g[ARGS]{}`, `A:ok|C0:f|J0:{"a": 1}|C1:g|J1:{}`},
-		{Options{Syntax: MistralArgs}, `[TOOL_CALLS]h[ARGS]{}`, same},
+		{noTools, " é <think> <tool_call>\n", same},
+		{noTools, "a\xffb\xe4\xb8", "A:a�b��"},
+		{noTools, "<think>\nhm\n</think>\n\nyes", "R:hm|A:yes"},
+		{noTools, "<think>\n\n</think>\n\nyes", "A:yes"},
+		{noTools, "<thi", same},
+		{thinking, "hm</think>yes</think>", "R:hm|A:yes</think>"},
+		{thinking, "cut </th", "R:cut </th"},
+		{hermes, "<think><tool_call></think>ok\n<tool_call>\n" + `{"name": "f", "arguments": {"a": "}</tool_call>\""}}` + "\n</tool_call>\n" +
+			`<tool_call>{"name":"g","arguments":{}}</tool_call>`, `R:<tool_call>|A:ok|C0:f|J0:{"a": "}</tool_call>\""}|C1:g|J1:{}`},
+		{hermes, "a\n<tool_call>\nf()</tool_call>", same},
+		{hermes, `<tool_call>{"name": "unknown", "arguments": {}}</tool_call>`, same},
+		{hermes, `<tool_call>{"name":"f","arguments":{"a`, `C0:f|J0:{"a`},
+		{hermes, `<tool_call>{"name":"f","arguments":{}}</tool_`, `C0:f|J0:{}`},
+		{hermes, `<tool_call>{<tool_call>{"name":"g","arguments":{}}</tool_call>`, "A:<tool_call>{|C0:g|J0:{}"},
+		{hermes.with(func(o *Options) { o.Answer = compile("{}", grammar.SchemaOptions{}) }), `["<tool_call>{"name":"g","arguments":{}}`, same},
+		{llama, `{"name": "f", "parameters": {"a": 1}}`, `C0:f|J0:{"a": 1}`},
+		{llama, `{"parameters": "{}", "name": "f"}`, `C0:f|J0:{}`},
+		{llama, `<|python_tag|>{"type": "function", "name": "f", "parameters": {}}; {"name": "g", "parameters": {}}`, "C0:f|J0:{}|C1:g|J1:{}"},
+		{llama, `{"name": "f", "age": 3}`, same},
+		{llama, `<|python_tag|>print(1)`, same},
+		{llama, `Write {"name": "f", "parameters": {}}`, same},
+		{mistralList, `[TOOL_CALLS] [{"name": "f", "arguments": {"a": [1]}, "id": "abcdefghi"}, {"name": "g", "arguments": {}}]`, `C0:f|J0:{"a": [1]}|C1:g|J1:{}`},
+		{mistralList, `[1] [TOOL_CALLS][f]`, same},
+		{mistralArgs, `[THINK]hm[/THINK]ok[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{"a": 1}[TOOL_CALLS]g[ARGS]{}`, `R:hm|A:ok|C0:f|J0:{"a": 1}|C1:g|J1:{}`},
+		{mistralArgs, `[TOOL_CALLS]h[ARGS]{}`, same},
+
+		{harmony, "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>to=functions.f", "R:hm|A:to=functions.f"},
+		{harmony, "<|channel|>commentary<|message|>ok<|end|><|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json<|message|>{}", "A:ok|C0:f|J0:{}"},
+		{harmony, " to=functions.g<|channel|>analysis<|message|>{}", "C0:g|J0:{}"},
+		{harmony, "<|channel|>commentary to=assistant<|channel|>final <|constrain|>json<|message|>{}", "A:{}"},
+
+		{qwen, "<think>hm\n<tool_call>\n<function=f>\n<parameter=s>\n\n a</parameter>\n\n</parameter>\n</function>\n</tool_call>", `R:hm|C0:f|J0:{"s": "\n a</parameter>\n"}`},
+		{qwen, "<function=f>\n<parameter=s>\n</parameter>\n<parameter=x:<y>>\nTrue\n</parameter>\n</function>", `C0:f|J0:{"s": "", "x:<y>": true}`},
+		{qwen, "#include <functional> <function=h>", same},
+		{qwen, "<function=f><parameter=either>\nNone\n</parameter></function><function=f><parameter=either>\n1.5\n</parameter></function>" +
+			"<function=f><parameter=either>\n-15\n</parameter><parameter=a>\n[1, x]\n</parameter><parameter=b>\n{\"c\": [1]}\n</parameter></function>",
+			`C0:f|J0:{"either": null}|C1:f|J1:{"either": "1.5"}|C2:f|J2:{"either": -15, "a": "[1, x]", "b": {"c": [1]}}`},
+		{qwen, "<function=f>\n<parameter=l>\n[\"\\n</parameter>\"]\n</parameter>\n<parameter=s>\ncut", `C0:f|J0:{"l": ["\n</parameter>"], "s": "cut`},
+		{gemma, `<|channel>thought` + "\n" + `hm<channel|><|tool_call>call:f{a:{b c:[<|"|>"\<|"|>,1e3,null]},n: 1}<tool_call|>`, `R:hm|C0:f|J0:{"a": {"b c": ["\"\\", 1e3, null]}, "n": 1}`},
+		{gemma, "yes<|channel>thought\n<channel|><channel|>", "A:yes"},
+		{python, `<|tool_call_start|>[f(s='"\'\x41\d\u00e9', a={'b': [None, "c"]}), g()]<|tool_call_end|>`, `C0:f|J0:{"s": "\"'\u0041\\d\u00e9", "a": {"b": [null, "c"]}}|C1:g|J1:{}`},
+		{minimax, inMinimax(`<tool_call><invoke name="f"><o><item>1</item></o><l><item>1</item><item><a>b</a></item></l></invoke><invoke name="g"><l></l><o></o></invoke></tool_call>`),
+			`C0:f|J0:{"o": {"item": "1"}, "l": [1, {"a": "b"}]}|C1:g|J1:{"l": [], "o": {}}`},
 	} {
 		if c.want == same {
 			c.want = "A:" + c.text
 		}
-		for _, c.opts.Constrained = range []bool{false, true} {
-			for _, pieces := range [][]string{{c.text}, bytesOf(c.text)} {
-				if got := summary(t, pushAll(t, c.opts, pieces...)...); got != c.want {
-					t.Errorf("%q in %d tokens with %+v gave %q, want %q", c.text, len(pieces), c.opts, got, c.want)
-				}
+		l := NewLayout(c.opts)
+		for _, pieces := range [][]string{{c.text}, bytesOf(c.text)} {
+			if got := summary(t, pushAll(t, l, pieces...)...); got != c.want {
+				t.Errorf("%q in %d tokens gave %q, want %q", c.text, len(pieces), got, c.want)
 			}
+		}
+		if m := grammar.New(nil, l.Expr()).NewMatcher(); strings.Contains(c.want, "C0:") && !m.Skip(c.text) {
+			t.Errorf("the grammar refuses %q", c.text)
 		}
 	}
 }
 
-func TestOnlyWhatCouldBeAMarkerIsHeldBack(t *testing.T) {
+func TestOnlyWhatCouldBeAMarkIsHeldBack(t *testing.T) {
 	for _, c := range []struct {
 		opts         Options
 		pieces, want []string
 	}{
-		{Options{Syntax: Hermes}, []string{"a <", "b", "<pad>", "\xc3", "\xa9\n<tool", "s"}, []string{"A:a ", "A:<b", "", "", "A:é", "A:\n<tools", ""}},
-		{Options{Syntax: Llama}, []string{`{"`, `b`, `": 1`}, []string{"", `A:{"b`, `A:": 1`, ""}},
-		{Options{Syntax: Hermes, Constrained: true}, []string{HermesOpen, Hermes.Header("f"), `{"a`, `": 1}}`, "</tool"}, []string{"", "C0:f", `J0:{"a`, `J0:": 1}`, "", ""}},
-		{Options{Syntax: Hermes}, []string{HermesOpen, Hermes.Header("f"), `{"a`, `": 1}}`}, []string{"", "", "", `C0:f|J0:{"a": 1}`, ""}},
+		{hermes, []string{"a <", "b", "<pad>", "\xc3", "\xa9\n<tool", "s"}, []string{"A:a ", "A:<b", "", "", "A:é", "A:\n<tools", ""}},
+		{llama, []string{`{"`, `b`, `": 1`}, []string{"", `A:{"b`, `A:": 1`, ""}},
+		{hermes, []string{"<tool_call>", `{"name": "f", "arguments": `, `{"a`, `": 1}}`, "</tool"}, []string{"", "C0:f", `J0:{"a`, `J0:": 1}`, "", ""}},
+		{qwen, []string{"<function=f>", "<parameter=either>\nnu", "t\n<", "a"}, []string{"C0:f", `J0:{"either": `, `J0:"nut`, `J0:\n<a`, ""}},
 	} {
 		var got []string
-		for _, deltas := range pushAll(t, c.opts, c.pieces...) {
+		for _, deltas := range pushAll(t, NewLayout(c.opts), c.pieces...) {
 			got = append(got, summary(t, deltas))
 		}
 		if !slices.Equal(got, c.want) {
@@ -133,63 +198,98 @@ func TestOnlyWhatCouldBeAMarkerIsHeldBack(t *testing.T) {
 }
 
 func TestMistralsIDsHaveNineCharactersAndDiffer(t *testing.T) {
-	deltas := slices.Concat(pushAll(t, Options{Syntax: MistralArgs}, "[TOOL_CALLS]f[ARGS]{}[TOOL_CALLS]f[ARGS]{}")...)
-	if a, b := deltas[0].ID, deltas[2].ID; len(a) != MistralIDLength || a == b {
+	deltas := slices.Concat(pushAll(t, NewLayout(mistralArgs), "[TOOL_CALLS]f[ARGS]{}[TOOL_CALLS]f[ARGS]{}")...)
+	if a, b := deltas[0].ID, deltas[2].ID; len(a) != ShortIDLength || a == b {
 		t.Errorf("got %q and %q", a, b)
 	}
 }
 
-var fragments = []string{
-	ThinkOpen, ThinkClose, HermesOpen, HermesClose, PythonTag, MistralCalls, MistralID, MistralArg,
-	Hermes.Header("f"), Llama.Header("g"), `{"name":"f","arguments":{}}`, `{"a": "é"}`, "{}}", "[TOOL_CALLS][", "[TOOL_CALLS]f[ARGS]",
-	"f", "{", "}", "[", "]", ",", ";", `"`, `\`, " ", "\n", "<", "中", "\xe4", "\xff",
+// layouts has every family's calls, each in some frame.
+var layouts = sync.OnceValue(func() (all []*Layout) {
+	for i, calls := range families {
+		opts := offering(slices.Concat(frames, tagFrames)[i%(len(frames)+len(tagFrames))], calls)
+		all = append(all, NewLayout(opts), NewLayout(opts.with(func(o *Options) { o.Format.Frame, o.Start = Think, InReasoning })))
+	}
+	return all
+})
+
+var someCalls = []Written{{"1", "f", `{"s": "é", "n": 1, "either": null}`}, {"2", "g", `{}`}}
+
+// fragments are a layout's marks, and what may stand between them.
+func fragments(l *Layout) []string {
+	marks := strings.NewReplacer("$name", "f", "$key", "a", "$id", "1").Replace(l.spelling)
+	whole := l.Format.Calls.Write(someCalls)
+	begun, _, _ := strings.Cut(whole, "é")
+	return slices.DeleteFunc(append(strings.Split(marks, "\x00"), whole, begun, `{"a": "é"}`,
+		"f", "1", "True", "{", "}", "[", "]", ",", ":", `"`, "'", `\`, `\u00`, " ", "\n", "<", "中", "\xe4", "\xff"), func(s string) bool { return s == "" })
 }
 
-// checkCuts compares a text in the given pieces with the same in one piece.
-func checkCuts(t rapid.TB, opts Options, pieces []string) {
-	text := strings.Join(pieces, "")
-	whole := pushAll(t, opts, text)
-	got, want := summary(t, pushAll(t, opts, pieces...)...), summary(t, whole...)
-	if got != want {
-		t.Fatalf("%q with %+v gave %q, and in one piece %q", pieces, opts, got, want)
+// parse feeds a parser with pieces of text, as its tokenizer would give them.
+func parse(l *Layout, pieces ...string) (deltas [][]Delta) {
+	p := l.newParser()
+	for _, piece := range pieces {
+		deltas = append(deltas, p.feed(piece))
 	}
-	onlyText := !opts.Thinking && !strings.Contains(text, ThinkOpen)
-	for _, d := range slices.Concat(whole...) {
-		if onlyText = onlyText && d.Kind == Answer; d.Kind == Arguments && !opts.Constrained && !json.Valid([]byte(d.Text)) {
-			t.Fatalf("%q gave the arguments %q", text, d.Text)
+	p.ended = true
+	return append(deltas, p.feed(""))
+}
+
+// checkCuts compares a text in the given pieces with the same in one piece, and the parser with the grammar.
+func checkCuts(t rapid.TB, l *Layout, pieces []string) {
+	text := strings.Join(pieces, "")
+	whole := parse(l, text)
+	if got, want := summary(t, parse(l, pieces...)...), summary(t, whole...); got != want {
+		t.Fatalf("%q gave %q, and in one piece %q", pieces, got, want)
+	}
+	m := grammar.New(nil, l.Expr()).NewMatcher()
+	for _, b := range []byte(text) {
+		if !m.Skip(string([]byte{b})) {
+			return
 		}
 	}
-	if onlyText && strings.TrimPrefix(got, "A:") != string([]rune(text)) {
-		t.Fatalf("%q came out as %q", text, got)
+	arguments := map[int]string{}
+	for _, d := range slices.Concat(whole...) {
+		if d.Kind == Call {
+			arguments[d.Index] = ""
+		} else if d.Kind == Arguments {
+			arguments[d.Index] += d.Text
+		}
 	}
-}
-
-func optionsFrom(bits uint8) Options {
-	return Options{Syntax: Syntax(bits>>3) % (MistralArgs + 1), Thinking: bits&7 == 7, CallsFirst: bits&6 == 2, Constrained: bits&1 != 0}
+	for _, text := range arguments {
+		if m.Complete() && !json.Valid([]byte(text)) {
+			t.Fatalf("the grammar takes %q, whose arguments are %q", pieces, text)
+		}
+	}
 }
 
 func TestTheResultDoesNotDependOnTheCuts(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		parts := rapid.SliceOfN(rapid.SampledFrom(fragments), 1, 20).Draw(t, "parts")
-		var pieces []string
-		for text := strings.Join(parts, ""); text != ""; {
-			n := rapid.IntRange(1, min(len(text), 12)).Draw(t, "cut")
-			pieces, text = append(pieces, text[:n]), text[n:]
+	for _, l := range layouts() {
+		parts := rapid.SliceOfN(rapid.SampledFrom(fragments(l)), 1, 12)
+		for seed := range 30 {
+			text := string([]rune(strings.Join(parts.Example(seed), "")))
+			checkCuts(t, l, strings.Split(text, ""))
 		}
-		for bits := range uint8(40) {
-			checkCuts(t, optionsFrom(bits), parts)
-			checkCuts(t, optionsFrom(bits), pieces)
-		}
-	})
+	}
 }
 
-func FuzzBytesGiveWhatTheWholeTextGives(f *testing.F) {
-	for bits := range uint8(40) {
-		f.Add(bits, strings.Join(fragments[bits/2:], ""))
-	}
-	f.Fuzz(func(t *testing.T, bits uint8, text string) {
-		if !strings.Contains(text, "▁") && text != "<pad>" && !strings.Contains(text, "<|e") && text != "<|im_end|>" && text != "<end_of_turn>" {
-			checkCuts(t, optionsFrom(bits), bytesOf(text))
+func TestWhatWeftWritesItReads(t *testing.T) {
+	for _, calls := range families {
+		l, want := NewLayout(offering(Think, calls)), `C0:f|J0:{"s": "é", "n": 1, "either": null}|C1:g|J1:{}`
+		written := someCalls
+		if calls.Single {
+			written, want = written[:1], want[:strings.Index(want, "|C1")]
 		}
+		if got := summary(t, parse(l, calls.Write(written))...); got != want {
+			t.Errorf("%q gave %q", calls.Write(written), got)
+		}
+	}
+}
+
+func FuzzCharactersGiveWhatTheWholeTextGives(f *testing.F) {
+	for i, l := range layouts() {
+		f.Add(uint8(i), l.Format.Frame.Leave+l.Format.Calls.Write(someCalls))
+	}
+	f.Fuzz(func(t *testing.T, which uint8, text string) {
+		checkCuts(t, layouts()[int(which)%len(layouts())], strings.Split(string([]rune(text)), ""))
 	})
 }
