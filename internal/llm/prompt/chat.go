@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -112,7 +113,8 @@ func (t *Template) newJob(r Request) job {
 	tok := t.tokenizer
 	return job{
 		Source: t.source, BOS: tok.Token(tok.BOS()), EOS: tok.Token(tok.EOS()), Guard: t.guard, Limits: t.limits,
-		Messages: r.Messages, Tools: r.Tools, Variables: r.Variables,
+		Messages: r.Messages, Variables: r.Variables,
+		Tools: slices.DeleteFunc(slices.Clone(r.Tools), func(tool Tool) bool { return tool.Unlisted }),
 	}
 }
 

@@ -120,6 +120,12 @@ func (t *Template) probe(ctx context.Context) (abilities, error) {
 	return can, nil
 }
 
+// Thinks reports whether the template knows of reasoning.
+func (t *Template) Thinks(ctx context.Context) (bool, error) {
+	can, err := t.probe(ctx)
+	return can.reasons, err
+}
+
 func (p *prober) learnTools() habits {
 	var h habits
 	lists := func() bool { return strings.Contains(p.render(trial{habits: h, tools: true}), sampleDescription) }

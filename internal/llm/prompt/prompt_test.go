@@ -234,3 +234,13 @@ func BenchmarkPrepare(b *testing.B) {
 		prepare(b, template, r)
 	}
 }
+
+func TestAnUnlistedToolMayBeCalledAndLeavesThePromptAsItWas(t *testing.T) {
+	template, later := newTemplate(t, toolTemplates["Hermes"]), twoTools[1]
+	later.Unlisted = true
+	before := prepare(t, template, Request{Messages: question, Tools: twoTools[:1]})
+	p := prepare(t, template, Request{Messages: question, Tools: []Tool{twoTools[0], later}})
+	if p.Text != before.Text || !permits(p, `<tool_call>{"name": "add_none", "arguments": {}}</tool_call>`) {
+		t.Errorf("the prompt is %q, or the call is refused", p.Text)
+	}
+}

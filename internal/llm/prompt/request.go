@@ -40,6 +40,8 @@ type Tool struct {
 	Parameters        json.RawMessage // a JSON Schema; none means no parameters
 	// Strict refuses a schema with a malformed keyword, which is otherwise passed over.
 	Strict bool
+	// Unlisted keeps the tool from the template, because a message describes it. It may still be called.
+	Unlisted bool
 }
 
 // ToolMode says whether the model calls tools.
