@@ -2,6 +2,7 @@ package api
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/weft/weft/cluster"
@@ -24,6 +25,8 @@ type part struct {
 	WeightBytes  int64    `json:"weight_bytes"`
 	StateBytes   int64    `json:"state_bytes"`
 	ScratchBytes int64    `json:"scratch_bytes"`
+	// Lost is set if the worker has been lost since, even if it is back.
+	Lost bool `json:"lost"`
 }
 
 // link is what one worker sends to another in a step of one token. The empty name is the coordinator's.
@@ -35,21 +38,48 @@ type link struct {
 	Relayed bool `json:"relayed"`
 }
 
-// layoutOf follows the plan in use, so it changes when a worker is lost.
+// layoutOf follows the plan in use. One that has ended has no links, but the
+// workers that are left keep their parts for the next.
 func layoutOf(program *cluster.Program) layout {
-	plan := program.Plan()
-	all := layout{Links: linksOf(plan)}
-	relayed := program.Relays()
-	for i, l := range all.Links {
-		all.Links[i].Relayed = slices.Contains(relayed, cluster.Relay{From: l.From, To: l.To})
-	}
+	plan, relayed := program.Plan(), program.Relays()
+	ended, lost := program.Interrupted()
+	all := layout{Links: []link{}}
 	for _, p := range plan.Parts {
 		all.Parts = append(all.Parts, part{
-			Worker: p.Device.Worker, Device: p.Device.Name, Layers: layersIn(p.Graph),
+			Worker: p.Device.Worker, Device: p.Device.Name, Layers: layersIn(p.Graph), Lost: slices.Contains(lost, p.Device.Worker),
 			WeightBytes: p.WeightBytes, StateBytes: p.StateBytes, ScratchBytes: p.ScratchBytes,
 		})
 	}
+	if !ended {
+		for _, l := range linksOf(plan) {
+			l.Relayed = slices.Contains(relayed, cluster.Relay{From: l.From, To: l.To})
+			all.Links = append(all.Links, l)
+		}
+	}
 	return all
+}
+
+// trimScratch makes the parts on a device add up to no more than its worker says is
+// taken. A plan has only a bound for scratch memory, and a device often needs less.
+func trimScratch(models []modelStatus, worker string, d cluster.Device) {
+	var here []*part
+	left, planned := d.Memory-d.FreeMemory, int64(0)
+	for _, m := range models {
+		for _, parts := range [][]part{m.Parts, m.EncoderParts} {
+			for i, p := range parts {
+				if p.Worker == worker && p.Device == d.Name && !p.Lost {
+					here = append(here, &parts[i])
+					left -= p.WeightBytes + p.StateBytes
+					planned += p.ScratchBytes
+				}
+			}
+		}
+	}
+	if left = max(left, 0); planned > left {
+		for _, p := range here {
+			p.ScratchBytes = int64(math.Round(float64(p.ScratchBytes) * float64(left) / float64(planned)))
+		}
+	}
 }
 
 func layersIn(g *graph.Graph) [][2]int {

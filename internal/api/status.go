@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,10 +12,12 @@ import (
 	"github.com/weft/weft/internal/llm/runner"
 )
 
-// status is what the page shows.
+// status is what the page shows. Every user may read it, so it has nothing of any request's.
 type status struct {
+	Time      time.Time        `json:"time"`
 	Uptime    float64          `json:"uptime_seconds"`
 	Workers   []cluster.Worker `json:"workers"`
+	Events    []cluster.Event  `json:"events"`
 	Models    []modelStatus    `json:"models"`
 	Transfers []Transfer       `json:"transfers"`
 }
@@ -26,17 +29,26 @@ type Transfer struct {
 	Total int64  `json:"total_bytes"`
 }
 
+// To the pool, a model that has lost a worker is still ready. These states say more.
+const (
+	interrupted pool.State = "interrupted" // its next request will move it
+	recovering  pool.State = "recovering"  // it is being moved
+)
+
 type modelStatus struct {
 	ID    string     `json:"id"`
 	State pool.State `json:"state"`
 	Error string     `json:"error,omitempty"`
 
-	// These are known while it is loaded.
+	// These are known once it is downloaded.
 	Kind         string `json:"kind,omitempty"`
 	Architecture string `json:"architecture,omitempty"`
-	Layers       int64  `json:"layers,omitempty"`
-	Context      int    `json:"context,omitempty"`
-	CacheTokens  int    `json:"cache_tokens,omitempty"`
+	ReadsImages  bool   `json:"reads_images"`
+
+	// These are known while it is loaded.
+	Layers      int64 `json:"layers,omitempty"`
+	Context     int   `json:"context,omitempty"`
+	CacheTokens int   `json:"cache_tokens,omitempty"`
 	layout
 	EncoderParts []part `json:"encoder_parts,omitempty"` // of a model that reads images
 
@@ -52,17 +64,30 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	now := status{Uptime: time.Since(s.started).Seconds(), Workers: workers, Transfers: []Transfer{}}
-	for _, m := range s.pool.Status() {
-		now.Models = append(now.Models, describeModel(m))
-		if m.State == pool.Loading && s.Transfers != nil {
+	now := status{
+		Time: time.Now(), Uptime: time.Since(s.started).Seconds(), Workers: workers,
+		Events: append([]cluster.Event{}, s.Cluster.Events()...), Transfers: []Transfer{},
+	}
+	leaving := slices.ContainsFunc(workers, func(w cluster.Worker) bool { return w.Draining })
+	for at, m := range s.pool.Status() {
+		d := describeModel(m, leaving)
+		if f, err := s.factsOf(r.Context(), at); err == nil { // else its load will say what is wrong
+			d.Kind, d.Architecture, d.ReadsImages = f.kind.name, f.architecture, f.readsImages
+		}
+		if now.Models = append(now.Models, d); (d.State == pool.Loading || d.State == recovering) && s.Transfers != nil {
 			now.Transfers = append(now.Transfers[:0], s.Transfers()...)
+		}
+	}
+	for _, worker := range workers {
+		for _, d := range worker.Devices {
+			trimScratch(now.Models, worker.Name, d)
 		}
 	}
 	return writeJSON(w, http.StatusOK, now)
 }
 
-func describeModel(m pool.Status[*runner.Runner]) modelStatus {
+// describeModel is told if a worker is leaving, since that moves even an idle model.
+func describeModel(m pool.Status[*runner.Runner], leaving bool) modelStatus {
 	d := modelStatus{ID: m.Name, State: m.State, Waiting: m.Waiting, layout: layout{Parts: []part{}, Links: []link{}}}
 	if m.Failure != nil {
 		d.Error = m.Failure.Error()
@@ -71,16 +96,21 @@ func describeModel(m pool.Status[*runner.Runner]) modelStatus {
 		return d
 	}
 	model, stats := m.Instance, m.Instance.Stats()
-	d.Architecture, d.Layers, d.Context, d.layout = model.Model.Arch, model.Model.Config.Layers, model.Network.Limits.Context, layoutOf(model.Program)
+	d.Layers, d.Context, d.layout = model.Model.Config.Layers, model.Network.Limits.Context, layoutOf(model.Program)
 	d.PromptTokens, d.GeneratedTokens, d.Recoveries = stats.PromptTokens, stats.GeneratedTokens, model.Program.Stats().Recoveries
 	if model.EncoderProgram != nil {
 		d.EncoderParts = layoutOf(model.EncoderProgram).Parts
 	}
-	if d.Kind = kindOf(model.Network).name; model.Network.Embeds() {
+	if model.Network.Embeds() {
 		d.Active = m.Leases
 	} else {
 		d.Active, d.CacheTokens = stats.Running, model.Network.Limits.CacheTokens
 		d.Waiting += stats.Waiting
+	}
+	if down, lost := model.Program.Interrupted(); down && m.State == pool.Ready {
+		if d.State = interrupted; m.Leases > 0 || leaving && len(lost) == 0 {
+			d.State = recovering
+		}
 	}
 	return d
 }
@@ -96,7 +126,8 @@ func (r *roll) call(ctx context.Context, c *cluster.Cluster) ([]cluster.Worker, 
 	const freshFor = 500 * time.Millisecond
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if time.Since(r.taken) > freshFor {
+	events := c.Events()
+	if time.Since(r.taken) > freshFor || len(events) > 0 && events[len(events)-1].Time.After(r.taken) {
 		workers, err := c.Workers(ctx)
 		if err != nil {
 			return nil, err

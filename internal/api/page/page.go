@@ -10,9 +10,9 @@ import (
 //go:embed index.html assets
 var files embed.FS
 
-// policy allows only the page's own files. Trusted Types make the browser refuse
+// policy allows only the page's own files, and attached images. Trusted Types make the browser refuse
 // any assignment of a string as markup, so a model's text cannot become any.
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
 // Register serves the page at / and its files under /assets. They hold no secret.

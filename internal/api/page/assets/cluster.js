@@ -1,101 +1,108 @@
-// The workers, what each holds of the chosen model, and the links between them.
+// The models, the workers, and what each model takes on each worker.
 
-import { $, count, el, setText, shape, size, whole } from "./dom.js";
+import { $, el, morphChildren, setText, withAttributes } from "./dom.js";
+import { clock, count, facts, shortName, size, whole } from "./format.js";
+import { showLinks } from "./links.js";
+import { stateOf, troubleOf } from "./models.js";
 
 // In a link, no worker's name stands for the coordinator.
 const coordinator = "";
-let drawn;
+// A lost worker keeps its row for this long, and for as long as a model misses it.
+const lostShownMs = 60 * 60 * 1000;
 
-export function showCluster(status, model) {
-  setText($("summary"), summary(status, model));
-  setText($("failure"), model.error ?? "");
-  $("failure").hidden = !model.error;
-  $("transfers").replaceChildren(...status.transfers.map(transfer));
+const kinds = { generation: "language model", embedding: "embedding model", reranking: "reranker" };
+const uses = [["weights", "weight_bytes"], ["cache", "state_bytes"], ["scratch", "scratch_bytes"]];
 
-  const used = (worker) => {
-    const at = model.parts.findIndex((part) => part.worker === worker.name);
-    return at < 0 ? model.parts.length : at;
-  };
-  const workers = status.workers.toSorted((a, b) => used(a) - used(b));
-  const rows = [node(coordinator, "", model), ...workers.map((worker) => workerNode(worker, model))];
-  if (rows.length !== $("nodes").children.length || rows.some((row, i) => !row.isEqualNode($("nodes").children[i]))) {
-    $("nodes").replaceChildren(...rows);
-  }
-  drawn = { names: [coordinator, ...workers.map((worker) => worker.name)], links: model.links };
-  drawLinks();
+export function showCluster(status) {
+  const { models } = status, parts = models.flatMap(partsOf);
+  morphChildren($("models"), models.map((model) => modelRow(model, status.workers.length)));
+  morphChildren($("transfers"), status.transfers.map(transfer));
+
+  const firstPart = ({ name }) => (parts.findIndex((part) => part.worker === name) + 1) || parts.length + 1;
+  const workers = status.workers.toSorted((a, b) => firstPart(a) - firstPart(b)), lost = lostWorkers(status, parts);
+  setText($("summary"), facts(`${whole(workers.length)} connected`, lost.length && `${whole(lost.length)} lost`));
+  morphChildren($("nodes"), [
+    el("li", "node", heading("coordinator", ""), sends(coordinator, models)),
+    ...workers.map((worker) => workerRow(worker, parts.filter((part) => part.worker === worker.name && !part.lost), models)),
+    ...lost.map(lostRow),
+  ]);
+  showLinks([coordinator, ...workers.map(({ name }) => name)], models.flatMap(({ links }) => links));
 }
 
-function summary(status, model) {
-  const facts = [count(status.workers.length, "worker")];
-  if (model.kind && model.kind !== "generation") facts.push(`${model.kind} model`);
-  if (model.architecture) facts.push(model.architecture, count(model.layers, "layer"), `context of ${whole(model.context)}`);
-  if (model.recoveries) facts.push(`recovered ${count(model.recoveries, "time")}`);
-  return facts.join(" · ");
+const partsOf = (model) => [
+  ...model.parts.map((part) => ({ ...part, title: shortName(model.id), of: model.layers })),
+  ...(model.encoder_parts ?? []).map((part) => ({ ...part, title: `The image encoder of ${shortName(model.id)}`, layers: [] })),
+];
+
+function lostWorkers({ events, workers, time }, parts) {
+  const latest = new Map(events.map((event) => [event.worker, event]));
+  return [...latest.values()].filter((event) => event.kind === "lost" && !workers.some(({ name }) => name === event.worker) &&
+    (Date.parse(time) - Date.parse(event.time) < lostShownMs || parts.some((part) => part.worker === event.worker)));
 }
 
-function node(name, detail, model, ...devices) {
-  const sends = model.links.filter((link) => link.from === name).map((link) =>
-    `${size(link.bytes_per_token)}/token → ${link.to || "coordinator"}${link.relayed ? ", relayed" : ""}`);
-  const title = el("span", "", el("span", "name", name || "coordinator"), " ", el("span", "muted", detail));
-  return el("li", "node", el("div", "heading", title, el("span", "muted link", sends.join(" · "))), ...devices);
+const pill = (state) => withAttributes(el("span", "pill", state), { "data-state": state });
+
+const heading = (name, detail, state) => el("div", "heading", el("span", "", el("span", "name", name), " ", el("span", "muted", detail)), state && pill(state));
+
+function modelRow(model, workerCount) {
+  const trouble = troubleOf(model, workerCount);
+  return el("li", "", heading(model.id, "", stateOf(model, workerCount)),
+    el("p", "muted", facts(kinds[model.kind], model.reads_images && "reads images", model.architecture, model.layers && count(model.layers, "layer"),
+      model.context && `context of ${whole(model.context)}`, model.recoveries && `recovered ${count(model.recoveries, "time")}`)),
+    trouble && el("p", "error", trouble));
 }
 
-function workerNode(worker, model) {
-  const devices = worker.devices.map((d) => device(d, model, model.parts.find((part) => part.worker === worker.name && part.device === d.name)));
-  return node(worker.name, worker.draining ? `${worker.address}, leaving` : worker.address, model, ...devices);
+const lostRow = (event) => el("li", "node lost", heading(event.worker, event.address, "lost"), el("p", "muted", `Lost at ${clock(event.time)}: ${event.reason}`));
+
+function workerRow(worker, parts, models) {
+  const devices = worker.devices.map((d) => device(d, parts.filter((part) => part.device === d.name)));
+  return el("li", "node", heading(worker.name, worker.address, worker.draining && "leaving"), devices, sends(worker.name, models));
 }
 
-function device(d, model, part) {
-  const facts = [d.name, d.description, d.tier, d.bytes_per_second && `reads ${(d.bytes_per_second / 1e9).toFixed(1)} GB/s`];
-  const ours = part ? { weights: part.weight_bytes, cache: part.state_bytes, scratch: part.scratch_bytes } : {};
-  const held = Object.values(ours).reduce((a, b) => a + b, 0);
-  const other = Math.max(d.memory_bytes - d.free_memory_bytes - held, 0);
+function sends(name, models) {
+  const running = models.filter(({ links }) => links.length);
+  return running.map(({ id, links }) => {
+    const out = links.filter(({ from }) => from === name).map((link) => `${size(link.bytes_per_token)} to ${link.to || "the coordinator"}${link.relayed ? " (relayed)" : ""}`);
+    return out.length > 0 && el("p", "muted link", `For each token${running.length > 1 ? ` of ${id}` : ""}, sends ${out.join(", ")}`);
+  });
+}
+
+const bytesOf = (part) => uses.reduce((sum, [, field]) => sum + part[field], 0);
+
+// What is neither free nor a model's is held by other programs on the machine, or by another coordinator.
+function device(d, parts) {
+  const held = parts.reduce((sum, part) => sum + bytesOf(part), 0), other = Math.max(d.memory_bytes - d.free_memory_bytes - held, 0);
+  const shares = [...parts.flatMap((part) => uses.map(([kind, field]) => [kind, part[field]])), ["other", other]];
   return el("div", "device",
-    el("p", "muted", facts.filter(Boolean).join(" · ")),
-    part ? layers(part.layers, model.layers) : "",
-    gauge("memory", bar({ ...ours, other }, d.memory_bytes), `${size(held + other)} of ${size(d.memory_bytes)}`));
+    el("p", "muted", facts(d.name, d.description, d.tier, d.bytes_per_second && `reads ${(d.bytes_per_second / 1e9).toFixed(1)} GB/s`)),
+    bar(shares, d.memory_bytes),
+    el("p", "heading memory", el("span", "", `Memory: ${size(d.memory_bytes)}`), " ",
+      el("span", "muted keys", other > d.memory_bytes / 1000 && key("other", `other programs ${size(other)}`), key("free", `free ${size(d.free_memory_bytes)}`))),
+    parts.map((part) => share(part, d)));
 }
+
+function share(part, d) {
+  const percent = (100 * bytesOf(part)) / d.memory_bytes;
+  return el("div", "share",
+    el("p", "heading", el("span", "", part.title), " ", el("b", "", `takes ${size(bytesOf(part))} (${percent < 1 ? "<1" : whole(percent)}%)`)),
+    el("p", "muted keys", uses.map(([kind, field]) => part[field] > 0 && key(kind, `${kind} ${size(part[field])}`))),
+    part.layers.length > 0 && layers(part.layers, part.of));
+}
+
+const key = (kind, text) => el("span", "", el("i", kind), `${text} `);
 
 function layers(runs, total) {
   const holds = (layer) => runs.some(([first, last]) => first <= layer && layer <= last);
   const cells = Array.from({ length: total }, (_, layer) => el("i", holds(layer) ? "held" : ""));
   const names = runs.map(([first, last]) => (first === last ? first : `${first}–${last}`));
-  return gauge("layers", el("div", "layers", ...cells), names.join(", ") || "none");
+  return el("div", "gauge muted", el("div", "layers", cells), el("span", "", `layers ${names.join(", ")}`));
 }
 
-const transfer = (t) => gauge(t.name, bar({ done: t.done_bytes }, t.total_bytes), `${size(t.done_bytes)} of ${size(t.total_bytes)}`);
+const transfer = (t) => el("div", "transfer muted",
+  el("p", "heading", el("span", "", t.name), el("span", "", `${size(t.done_bytes)} of ${size(t.total_bytes)}`)), bar([["done", t.done_bytes]], t.total_bytes));
 
-const gauge = (label, picture, value) => el("div", "gauge muted", el("span", "", label), picture, el("span", "", value));
-
-function bar(shares, total) {
-  return el("div", "bar", ...Object.entries(shares).filter(([, bytes]) => bytes > 0).map(([kind, bytes]) => {
-    const share = el("i", kind);
-    share.style.width = `${((100 * bytes) / total).toFixed(1)}%`;
-    share.title = `${kind}: ${size(bytes)}`;
-    return share;
-  }));
-}
-
-// Links run in the margin: straight down to the next row, and otherwise in a bow.
-function drawLinks() {
-  if (!drawn) return;
-  const { names, links } = drawn;
-  const x = 36, gap = 9, top = $("links").getBoundingClientRect().top;
-  const ys = [...$("nodes").querySelectorAll(".name")].map((name) => name.getBoundingClientRect()).map((box) => box.top + box.height / 2 - top);
-  const shapes = names.map((name, row) =>
-    shape("circle", { cx: x, cy: ys[row], r: 4.5, class: links.some((link) => link.from === name || link.to === name) ? "used" : "" }));
-  for (const link of links) {
-    const from = names.indexOf(link.from), to = names.indexOf(link.to);
-    if (from < 0 || to < 0) continue;
-    const [y0, y1] = [ys[from], ys[to]];
-    const bow = x - 20 - (12 * Math.abs(to - from)) / names.length, turn = Math.sign(y1 - y0) * 10;
-    const [d, points] = to === from + 1
-      ? [`M${x},${y0 + gap} V${y1 - gap - 5}`, `${x},${y1 - gap} ${x - 4},${y1 - gap - 7} ${x + 4},${y1 - gap - 7}`]
-      : [`M${x - gap},${y0} H${bow + 10} Q${bow},${y0} ${bow},${y0 + turn} V${y1 - turn} Q${bow},${y1} ${bow + 10},${y1} H${x - gap - 5}`,
-        `${x - gap},${y1} ${x - gap - 7},${y1 - 4} ${x - gap - 7},${y1 + 4}`];
-    shapes.push(shape("path", { d, class: link.relayed ? "relayed" : "" }), shape("polygon", { points }));
-  }
-  $("links").replaceChildren(...shapes);
-}
-
-new ResizeObserver(drawLinks).observe($("nodes"));
+const bar = (shares, total) => el("div", "bar", shares.filter(([, bytes]) => bytes > 0).map(([kind, bytes]) => {
+  const piece = el("i", kind);
+  piece.style.width = `${((100 * bytes) / total).toFixed(1)}%`;
+  return piece;
+}));

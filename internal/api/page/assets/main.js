@@ -1,64 +1,61 @@
-// Polls /status and hands it to the parts of the page.
+// Starts the page, polls /status and hands it to the parts of the page.
 
 import { call, hasKey, setKey } from "./api.js";
-import { offerChat } from "./chat.js";
+import { openChat, showChatSoon } from "./chat.js";
 import { showCluster } from "./cluster.js";
 import { $, setText } from "./dom.js";
+import { showEvents } from "./events.js";
+import { offerModels, reportOutage } from "./models.js";
 import { showRates } from "./rates.js";
+import { loadChats, onChange, save, trouble } from "./store.js";
 
 const pollMs = 1000, patienceMs = 10000;
-let status;
-
-function showState(state) {
-  setText($("state"), state);
-  $("state").dataset.state = state;
-  $("main").classList.toggle("stale", state === "offline");
-}
-
-function showModel() {
-  const select = $("model"), ids = status.models.map((model) => model.id);
-  if (ids.length !== select.length || ids.some((id, i) => id !== select.options[i].value)) {
-    select.replaceChildren(...ids.map((id) => new Option(id, id)));
-  }
-  const model = status.models[select.selectedIndex];
-  showState(model.error && model.state === "unloaded" ? "failed" : model.state);
-  showCluster(status, model);
-  offerChat(model);
-}
 
 function askForKey() {
-  showState("locked");
-  $("main").hidden = $("model").hidden = true;
+  reportOutage("locked");
+  $("app").hidden = true;
   $("login").hidden = false;
-  setText($("login-note"), hasKey() ? "That key is wrong." : "This server needs its API key. Only this tab keeps it.");
+  setText($("login-note"), hasKey() ? "That key is wrong." : "This server needs its API key.");
   $("key").focus();
 }
 
+function showStatus(status) {
+  offerModels(status);
+  showRates(status);
+  showCluster(status);
+  showEvents(status);
+}
+
+// poll goes on while the server is away, when the chats can still be read.
 async function poll() {
-  try {
-    if (!document.hidden) {
-      status = await (await call("status", { signal: AbortSignal.timeout(patienceMs) })).json();
-      $("main").hidden = $("model").hidden = false;
-      showRates(status);
-      showModel();
-    }
-  } catch (error) {
-    if (error.status === 401) return askForKey();
-    showState("offline");
-    $("main").hidden = $("failure").hidden = false;
-    setText($("failure"), error.status ? error.message : "The server does not answer.");
-  }
+  if (document.hidden) return document.addEventListener("visibilitychange", poll, { once: true });
+  const reply = await call("status", { signal: AbortSignal.timeout(patienceMs) }).then((response) => response.json()).catch((error) => error);
+  if (reply.status === 401) return askForKey();
   setTimeout(poll, pollMs);
+  const failed = reply instanceof Error, isFirst = $("app").hidden;
+  $("app").hidden = false;
+  $("stale").hidden = !failed;
+  if (failed) reportOutage("offline", reply.status ? reply.message : "The server does not answer. Your chats are still here.");
+  else showStatus(reply);
+  showChatSoon();
+  if (isFirst) requestAnimationFrame(() => $("prompt").focus());
 }
 
 $("login").addEventListener("submit", (event) => {
   event.preventDefault();
-  setKey($("key").value.trim());
+  setKey($("key").value.trim(), $("remember").checked);
   $("key").value = "";
   $("login").hidden = true;
   poll();
 });
 
-$("model").addEventListener("change", showModel);
+onChange(() => {
+  setText($("store-trouble-text"), trouble());
+  $("store-trouble").hidden = !trouble();
+});
+$("save-again").addEventListener("click", save);
 $("endpoint").textContent = `OpenAI base URL: ${new URL("v1", location.href)}`;
+
+await loadChats();
+await openChat();
 poll();

@@ -1,6 +1,7 @@
 // The three tiles. Rates are differences between the server's counters.
 
-import { $, setText, shape, whole } from "./dom.js";
+import { $, setText, shape } from "./dom.js";
+import { whole } from "./format.js";
 
 const kept = 40;
 const samples = [];
@@ -16,7 +17,7 @@ export function showRates(status) {
   setText($("decode-rate"), whole(samples.at(-1).decode));
   setText($("prompt-rate"), whole(samples.at(-1).prompt));
   setText($("active"), whole(now.active));
-  setText($("waiting"), `active, ${whole(sum("waiting"))}\u00a0waiting`);
+  setText($("waiting"), sum("waiting") ? `+ ${whole(sum("waiting"))}\u00a0waiting` : "active");
   for (const key of ["decode", "prompt", "active"]) chart($(`${key}-chart`), samples.map((sample) => sample[key]));
 }
 
