@@ -27,7 +27,7 @@ func (s *server) ollamaModel(id string, f facts) ollama.Model {
 	if f.architecture != "" {
 		m.Details = ollama.Details{
 			Format: "gguf", Family: f.architecture, Families: []string{f.architecture}, ContextLength: f.context, EmbeddingLength: f.width,
-			ParameterSize: ollama.ParameterSize(f.parameters), QuantizationLevel: f.weightType.String(),
+			ParameterSize: ollama.ParameterSize(f.parameters), QuantizationLevel: strings.ToUpper(f.weightType.String()),
 		}
 	}
 	if f.folder {
