@@ -9,7 +9,7 @@
 // The tests download SmolLM2-135M-Instruct, SmolVLM-256M-Instruct, GPT-2, all-MiniLM-L6-v2
 // and some other models' tokenizer files, and need cc and these variables:
 //
-//	CONFORMANCE_PYTHON  a Python with torch, torchvision, pillow, transformers, peft, gguf, openai and anthropic
+//	CONFORMANCE_PYTHON  a Python with torch, torchvision, pillow, transformers, peft, gguf, openai, anthropic and ollama
 //	CONFORMANCE_GGUF    SmolLM2-135M-Instruct as an F16 GGUF, as llama.cpp's
 //	                    convert_hf_to_gguf.py --outtype f16 makes it
 //	CONFORMANCE_VOCABS  the models folder of llama.cpp's source, with ggml-vocab-*.gguf

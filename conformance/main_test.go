@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 }
 
 var supplies = map[string]string{
-	"CONFORMANCE_PYTHON": "a Python in which `pip install torch transformers peft gguf openai anthropic` was run",
+	"CONFORMANCE_PYTHON": "a Python in which `pip install torch transformers peft gguf openai anthropic ollama` was run",
 	"CONFORMANCE_GGUF":   "an F16 GGUF of " + smolLM2 + ", made by llama.cpp's convert_hf_to_gguf.py --outtype f16",
 	"CONFORMANCE_VOCABS": "the models folder of llama.cpp's source, which has the files ggml-vocab-*.gguf",
 	"CONFORMANCE_CLAUDE": "the path of the program claude, from `npm install @anthropic-ai/claude-code`",

@@ -62,11 +62,7 @@ func (s *server) applyTemplate(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	// The text is for a route that adds the first token itself.
-	var spelled strings.Builder
-	for _, id := range p.Tokens {
-		spelled.WriteString(tokenText(m.Tokenizer, id))
-	}
-	text, tok := spelled.String(), m.Tokenizer
+	text, tok := p.Chat.Text, m.Tokenizer
 	if slices.Contains(frameOf(tok).before, tok.BOS()) {
 		text = strings.TrimPrefix(text, tok.Token(tok.BOS()))
 	}

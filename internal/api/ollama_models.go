@@ -106,7 +106,12 @@ func (s *server) showAbilities(r *http.Request, at int, f facts, show *ollama.Sh
 	if err != nil {
 		return err
 	}
-	thinks := strings.Contains(m.Tokenizer.ChatTemplate(), "think")
+	thinks := false
+	if m.Template != nil {
+		if thinks, err = m.Template.Thinks(r.Context()); err != nil {
+			return err
+		}
+	}
 	_, fills := m.Tokenizer.Infill()
 	for _, c := range []struct {
 		name string

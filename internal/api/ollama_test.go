@@ -70,6 +70,33 @@ func TestOllamaAnswersAsOpenAIsRoutesDo(t *testing.T) {
 	}
 }
 
+func TestOllamaGoesOnWithALastAnswer(t *testing.T) {
+	r := newRig(t, setup{})
+	const messages = `"messages":[{"role":"user","content":"hi"},{"role":"assistant","content":"the rain"}],`
+	want := r.ok(chatPath, `{`+messages+`"temperature":0,"max_tokens":6,"continue_final_message":true}`)
+	got, whole := r.ollamaBoth(ollamaChatPath, messages+ollamaGreedy, "message.content")
+	if got != want.Get("choices.0.message.content").Str || whole.Get("prompt_eval_count").Int() != want.Get("usage.prompt_tokens").Int() {
+		t.Errorf("got %s, want %s", whole.text, want.text)
+	}
+}
+
+func TestOllamasImagesStandBeforeTheText(t *testing.T) {
+	r, url := visionRig(t), noiseURL(t, 1, 9<<20)
+	_, bare, _ := strings.Cut(url, ",")
+	want := r.ok(chatPath, `{"temperature":0,"max_tokens":6,"logprobs":true,"messages":[{"role":"user","content":[`+
+		`{"type":"image_url","image_url":{"url":"`+noiseURL(t, 1, 0)+`"}},{"type":"text","text":"what"}]}]}`).Get("choices.0.logprobs.content").Raw
+	for path, fields := range map[string]string{
+		ollamaChatPath: `"messages":[{"role":"user","content":"what","images":["` + bare + `"]}]`, ollamaGeneratePath: `"prompt":"what","images":["` + bare + `"]`,
+	} {
+		if got := r.ok(path, `{"stream":false,"logprobs":true,`+ollamaGreedy+","+fields+`}`); got.Get("logprobs").Raw != want {
+			t.Errorf("%s gave %s, want %s", path, got.text, want)
+		}
+	}
+	if got := r.ok("/api/show", `{"model":"vision"}`).Get("capabilities").Raw; !strings.Contains(got, "vision") {
+		t.Errorf("its capabilities are %s", got)
+	}
+}
+
 func TestOllamasContextCarriesAConversationOn(t *testing.T) {
 	r := newRig(t, setup{})
 	_, first := r.ollamaBoth(ollamaGeneratePath, `"prompt":"hi",`+ollamaGreedy, "response")
