@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/weft/weft/internal/api"
 	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/synth"
 )
 
 const (
@@ -202,15 +204,21 @@ func TestOllamaDescribesModelsWithoutLoadingThem(t *testing.T) {
 		t.Error("a download began")
 		return nil, errors.New("no network")
 	}
-	r := newRig(t, setup{Config: api.Config{Models: []api.Model{tinyModel(t, "chat", "llama"), tinyModel(t, "embed", "bert"), coder(t), remote}}})
-	if got := r.ok("/api/tags", ""); got.Get("models.#.[name,details.family]").Raw != `[["chat:latest","llama"],["embed:latest","bert"],["thinker:latest","llama"],["hub/remote:Q4_0",""]]` {
+	spec, path := synth.Tiny("llama"), filepath.Join(t.TempDir(), "model.gguf")
+	spec.Template = `{% for m in messages %}<think>{{ m.reasoning_content }}</think>{{ m.content }}{% endfor %}`
+	must(t, spec.WriteFile(path))
+	reasoner, filler := api.Model{ID: "reasoner", Open: func(context.Context) (*models.Model, error) { return models.Open(path, models.Options{}) }}, coder(t)
+	filler.ID = "coder"
+	r := newRig(t, setup{Config: api.Config{Models: []api.Model{tinyModel(t, "chat", "llama"), tinyModel(t, "embed", "bert"), filler, reasoner, remote}}})
+	if got := r.ok("/api/tags", ""); got.Get("models.#.[name,details.family]").Raw != `[["chat:latest","llama"],["embed:latest","bert"],["coder:latest","llama"],["reasoner:latest","llama"],["hub/remote:Q4_0",""]]` {
 		t.Errorf("the tags are %s", got.text)
 	}
 	for name, want := range map[string]string{
-		"chat:latest": `["completion","tools"]`, "embed": `["embedding"]`, "thinker": `["completion","tools","insert","thinking"]`, remote.ID: `["completion","tools"]`,
+		"chat:latest": `["completion","tools"]`, "embed": `["embedding"]`, "coder": `["completion","tools","insert"]`,
+		"reasoner": `["completion","tools","thinking"]`, remote.ID: `["completion","tools"]`,
 	} {
 		got := r.ok("/api/show", `{"name":"`+name+`"}`)
-		if got.Get("capabilities").Raw != want || strings.Contains(got.Get("template").Str, ".Suffix") != (name == "thinker") {
+		if got.Get("capabilities").Raw != want || strings.Contains(got.Get("template").Str, ".Suffix") != (name == "coder") {
 			t.Errorf("%s is %s, want the capabilities %s", name, got.text, want)
 		}
 	}
