@@ -70,7 +70,7 @@ func (l llama) startServer(ctx context.Context, running *servers, cores []int, c
 	if err != nil {
 		return "", err
 	}
-	cmd := pinned(ctx, cores, filepath.Join(l.bin, "rpc-server"), "-H", host, "-p", port, "-d", "CPU", "-t", strconv.Itoa(len(cores)))
+	cmd := pinned(ctx, cores, filepath.Join(l.bin, "ggml-rpc-server"), "-H", host, "-p", port, "-d", "CPU", "-t", strconv.Itoa(len(cores)))
 	// By default an idle server's OpenMP threads spin on the busy one's cores,
 	// which can halve the rate. The caller's own value comes later, and so wins.
 	cmd.Env = append([]string{"GOMP_SPINCOUNT=3000"}, os.Environ()...)

@@ -63,7 +63,7 @@ func main() {
 func parseFlags() options {
 	var o options
 	cache, _ := os.UserCacheDir() // empty if there is none
-	pflag.StringVar(&o.llamaBin, "llama-bin", os.Getenv("LLAMA_BIN"), "`folder` with llama-bench, llama-completion, llama-server and rpc-server, built for this CPU with RPC on (or $LLAMA_BIN)")
+	pflag.StringVar(&o.llamaBin, "llama-bin", os.Getenv("LLAMA_BIN"), "`folder` with llama-bench, llama-completion, llama-server and ggml-rpc-server, built for this CPU with RPC on (or $LLAMA_BIN)")
 	pflag.StringVar(&o.ikBin, "ik-bin", os.Getenv("IK_BIN"), "`folder` with the llama-bench and llama-server of ik_llama.cpp, a second peer for one worker (or $IK_BIN)")
 	pflag.StringVar(&o.weftBin, "weft-bin", "", "`folder` with coordinator and worker (default: build this checkout)")
 	pflag.StringVar(&o.modelDir, "model-dir", filepath.Join(cmp.Or(cache, os.TempDir()), "weft-bench"), "`folder` that keeps the generated models")
