@@ -143,181 +143,181 @@ var routinesARMv8 = [256]*routines{
 func multiplyLimitARMv8(rounds int)
 
 //go:noescape
-func directQ4_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_1x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_1x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_1x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_1x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_1x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_1x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_1x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_1x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ8_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ8_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ8_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ8_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_NLx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_NLx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_NLx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_NLx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directMXFP4x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directMXFP4x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directMXFP4x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directMXFP4x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ2_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ2_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ2_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ2_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ3_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ3_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ3_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ3_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ6_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ6_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ6_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ6_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_XSx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_XSx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_XSx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_XSx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked32x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked32x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked32x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked32x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked256x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked256x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked256x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked256x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)

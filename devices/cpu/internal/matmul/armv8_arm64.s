@@ -133,8 +133,8 @@ loop1:
 	BNE loop1
 	RET
 
-// func directQ4_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_0x1ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_0x1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -145,7 +145,7 @@ TEXT ·directQ4_0x1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -349,8 +349,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_0x2ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_0x2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -363,7 +363,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -692,8 +692,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_0x3ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_0x3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -708,7 +708,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -1234,8 +1234,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_0x4ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_0x4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -1252,7 +1252,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -1927,8 +1927,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_1x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_1x1ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_1x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_1x1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -1939,7 +1939,7 @@ TEXT ·directQ4_1x1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -2145,8 +2145,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_1x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_1x2ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_1x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_1x2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -2159,7 +2159,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -2484,8 +2484,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_1x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_1x3ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_1x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_1x3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -2500,7 +2500,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -3016,8 +3016,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_1x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_1x4ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_1x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_1x4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -3034,7 +3034,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -3693,8 +3693,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_0x1ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_0x1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -3706,7 +3706,7 @@ TEXT ·directQ5_0x1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -3975,8 +3975,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_0x2ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_0x2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -3990,7 +3990,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -4384,8 +4384,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_0x3ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_0x3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -4401,7 +4401,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -4992,8 +4992,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_0x4ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_0x4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -5011,7 +5011,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -5751,8 +5751,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_1x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_1x1ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_1x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_1x1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -5764,7 +5764,7 @@ TEXT ·directQ5_1x1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -6035,8 +6035,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_1x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_1x2ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_1x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_1x2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -6050,7 +6050,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -6440,8 +6440,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_1x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_1x3ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_1x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_1x3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -6457,7 +6457,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -7038,8 +7038,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_1x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_1x4ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_1x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_1x4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -7057,7 +7057,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -7781,8 +7781,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ8_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ8_0x1ARMv8(SB), NOSPLIT, $0-89
+// func directQ8_0x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ8_0x1ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -7792,7 +7792,7 @@ TEXT ·directQ8_0x1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -7998,8 +7998,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ8_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ8_0x2ARMv8(SB), NOSPLIT, $0-89
+// func directQ8_0x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ8_0x2ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -8011,7 +8011,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -8356,8 +8356,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ8_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ8_0x3ARMv8(SB), NOSPLIT, $0-89
+// func directQ8_0x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ8_0x3ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -8371,7 +8371,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -8927,8 +8927,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ8_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ8_0x4ARMv8(SB), NOSPLIT, $0-89
+// func directQ8_0x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ8_0x4ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -8944,7 +8944,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -9663,8 +9663,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directIQ4_NLx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_NLx1ARMv8(SB), NOSPLIT, $0-89
+// func directIQ4_NLx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_NLx1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -9676,7 +9676,7 @@ TEXT ·directIQ4_NLx1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -9926,8 +9926,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directIQ4_NLx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_NLx2ARMv8(SB), NOSPLIT, $0-89
+// func directIQ4_NLx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_NLx2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -9941,7 +9941,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -10330,8 +10330,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directIQ4_NLx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_NLx3ARMv8(SB), NOSPLIT, $0-89
+// func directIQ4_NLx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_NLx3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -10347,7 +10347,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -10947,8 +10947,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directIQ4_NLx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_NLx4ARMv8(SB), NOSPLIT, $0-89
+// func directIQ4_NLx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_NLx4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -10966,7 +10966,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -11729,8 +11729,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directMXFP4x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directMXFP4x1ARMv8(SB), NOSPLIT, $0-89
+// func directMXFP4x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directMXFP4x1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0c08060403020100, $0xf4f8fafcfdfeff00, V30
 	VMOVQ $0xffffff01ffffff00, $0xffffff03ffffff02, V29
@@ -11744,7 +11744,7 @@ TEXT ·directMXFP4x1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V27.B16
 	FMOVQ F27, 0(R2)
@@ -11990,8 +11990,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directMXFP4x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directMXFP4x2ARMv8(SB), NOSPLIT, $0-89
+// func directMXFP4x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directMXFP4x2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0c08060403020100, $0xf4f8fafcfdfeff00, V30
 	VMOVQ $0xffffff01ffffff00, $0xffffff03ffffff02, V29
@@ -12007,7 +12007,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V27.B16
 	FMOVQ F27, 0(R2)
@@ -12368,8 +12368,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directMXFP4x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directMXFP4x3ARMv8(SB), NOSPLIT, $0-89
+// func directMXFP4x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directMXFP4x3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0c08060403020100, $0xf4f8fafcfdfeff00, V30
 	VMOVQ $0xffffff01ffffff00, $0xffffff03ffffff02, V29
@@ -12387,7 +12387,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V27.B16
 	FMOVQ F27, 0(R2)
@@ -12935,8 +12935,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directMXFP4x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directMXFP4x4ARMv8(SB), NOSPLIT, $0-89
+// func directMXFP4x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directMXFP4x4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0c08060403020100, $0xf4f8fafcfdfeff00, V30
 	VMOVQ $0xffffff01ffffff00, $0xffffff03ffffff02, V29
@@ -12956,7 +12956,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V27.B16
 	FMOVQ F27, 0(R2)
@@ -13643,8 +13643,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ2_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ2_Kx1ARMv8(SB), NOSPLIT, $0-89
+// func directQ2_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ2_Kx1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0303030303030303, $0x0303030303030303, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -13656,7 +13656,7 @@ TEXT ·directQ2_Kx1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -14315,8 +14315,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ2_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ2_Kx2ARMv8(SB), NOSPLIT, $0-89
+// func directQ2_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ2_Kx2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0303030303030303, $0x0303030303030303, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -14330,7 +14330,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -15229,8 +15229,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ2_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ2_Kx3ARMv8(SB), NOSPLIT, $0-89
+// func directQ2_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ2_Kx3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0303030303030303, $0x0303030303030303, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -15246,7 +15246,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -16457,8 +16457,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ2_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ2_Kx4ARMv8(SB), NOSPLIT, $0-89
+// func directQ2_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ2_Kx4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0303030303030303, $0x0303030303030303, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -16476,7 +16476,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -18032,8 +18032,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ3_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ3_Kx1ARMv8(SB), NOSPLIT, $0-89
+// func directQ3_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ3_Kx1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0707070707070707, $0x0707070707070707, V31
 	VMOVQ $0x0404040404040404, $0x0404040404040404, V30
 	MOVD w+0(FP), R0
@@ -18045,7 +18045,7 @@ TEXT ·directQ3_Kx1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -18615,8 +18615,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ3_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ3_Kx2ARMv8(SB), NOSPLIT, $0-89
+// func directQ3_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ3_Kx2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0707070707070707, $0x0707070707070707, V31
 	VMOVQ $0x0404040404040404, $0x0404040404040404, V30
 	MOVD w+0(FP), R0
@@ -18630,7 +18630,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -19400,8 +19400,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ3_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ3_Kx3ARMv8(SB), NOSPLIT, $0-89
+// func directQ3_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ3_Kx3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0707070707070707, $0x0707070707070707, V31
 	VMOVQ $0x0404040404040404, $0x0404040404040404, V30
 	MOVD w+0(FP), R0
@@ -19417,7 +19417,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -20438,8 +20438,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ3_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ3_Kx4ARMv8(SB), NOSPLIT, $0-89
+// func directQ3_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ3_Kx4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0707070707070707, $0x0707070707070707, V31
 	VMOVQ $0x0404040404040404, $0x0404040404040404, V30
 	MOVD w+0(FP), R0
@@ -20457,7 +20457,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -21681,8 +21681,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ4_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_Kx1ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_Kx1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -21694,7 +21694,7 @@ TEXT ·directQ4_Kx1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -22166,8 +22166,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ4_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_Kx2ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_Kx2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -22181,7 +22181,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -22841,8 +22841,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ4_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_Kx3ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_Kx3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -22858,7 +22858,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -23778,8 +23778,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ4_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_Kx4ARMv8(SB), NOSPLIT, $0-89
+// func directQ4_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_Kx4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -23797,7 +23797,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -24978,8 +24978,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ5_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_Kx1ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_Kx1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V29
@@ -24992,7 +24992,7 @@ TEXT ·directQ5_Kx1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -25529,8 +25529,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ5_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_Kx2ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_Kx2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V29
@@ -25545,7 +25545,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -26295,8 +26295,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ5_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_Kx3ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_Kx3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V29
@@ -26313,7 +26313,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -27298,8 +27298,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ5_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_Kx4ARMv8(SB), NOSPLIT, $0-89
+// func directQ5_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_Kx4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V29
@@ -27318,7 +27318,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -28564,8 +28564,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ6_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ6_Kx1ARMv8(SB), NOSPLIT, $0-89
+// func directQ6_Kx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ6_Kx1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x3f3f3f3f3f3f3f3f, $0x3f3f3f3f3f3f3f3f, V31
 	VMOVQ $0x0c0c0c0c0c0c0c0c, $0x0c0c0c0c0c0c0c0c, V30
 	VMOVQ $0x3030303030303030, $0x3030303030303030, V29
@@ -28578,7 +28578,7 @@ TEXT ·directQ6_Kx1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -29071,8 +29071,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ6_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ6_Kx2ARMv8(SB), NOSPLIT, $0-89
+// func directQ6_Kx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ6_Kx2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x3f3f3f3f3f3f3f3f, $0x3f3f3f3f3f3f3f3f, V31
 	VMOVQ $0x0c0c0c0c0c0c0c0c, $0x0c0c0c0c0c0c0c0c, V30
 	VMOVQ $0x3030303030303030, $0x3030303030303030, V29
@@ -29087,7 +29087,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -29779,8 +29779,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ6_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ6_Kx3ARMv8(SB), NOSPLIT, $0-89
+// func directQ6_Kx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ6_Kx3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x3f3f3f3f3f3f3f3f, $0x3f3f3f3f3f3f3f3f, V31
 	VMOVQ $0x0c0c0c0c0c0c0c0c, $0x0c0c0c0c0c0c0c0c, V30
 	VMOVQ $0x3030303030303030, $0x3030303030303030, V29
@@ -29797,7 +29797,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -30739,8 +30739,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ6_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ6_Kx4ARMv8(SB), NOSPLIT, $0-89
+// func directQ6_Kx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ6_Kx4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x3f3f3f3f3f3f3f3f, $0x3f3f3f3f3f3f3f3f, V31
 	VMOVQ $0x0c0c0c0c0c0c0c0c, $0x0c0c0c0c0c0c0c0c, V30
 	VMOVQ $0x3030303030303030, $0x3030303030303030, V29
@@ -30759,7 +30759,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -31903,8 +31903,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directIQ4_XSx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_XSx1ARMv8(SB), NOSPLIT, $0-89
+// func directIQ4_XSx1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_XSx1ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -31916,7 +31916,7 @@ TEXT ·directIQ4_XSx1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -32378,8 +32378,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directIQ4_XSx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_XSx2ARMv8(SB), NOSPLIT, $0-89
+// func directIQ4_XSx2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_XSx2ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -32393,7 +32393,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -33028,8 +33028,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directIQ4_XSx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_XSx3ARMv8(SB), NOSPLIT, $0-89
+// func directIQ4_XSx3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_XSx3ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -33045,7 +33045,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -33912,8 +33912,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directIQ4_XSx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_XSx4ARMv8(SB), NOSPLIT, $0-89
+// func directIQ4_XSx4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_XSx4ARMv8(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -33931,7 +33931,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -34982,8 +34982,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directUnpacked32x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked32x1ARMv8(SB), NOSPLIT, $0-89
+// func directUnpacked32x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked32x1ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -34993,7 +34993,7 @@ TEXT ·directUnpacked32x1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -35195,8 +35195,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directUnpacked32x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked32x2ARMv8(SB), NOSPLIT, $0-89
+// func directUnpacked32x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked32x2ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -35208,7 +35208,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -35549,8 +35549,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directUnpacked32x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked32x3ARMv8(SB), NOSPLIT, $0-89
+// func directUnpacked32x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked32x3ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -35564,7 +35564,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -36116,8 +36116,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directUnpacked32x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked32x4ARMv8(SB), NOSPLIT, $0-89
+// func directUnpacked32x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked32x4ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -36133,7 +36133,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -36848,8 +36848,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directUnpacked256x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked256x1ARMv8(SB), NOSPLIT, $0-89
+// func directUnpacked256x1ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked256x1ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -36859,7 +36859,7 @@ TEXT ·directUnpacked256x1ARMv8(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -37292,8 +37292,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directUnpacked256x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked256x2ARMv8(SB), NOSPLIT, $0-89
+// func directUnpacked256x2ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked256x2ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -37305,7 +37305,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -37935,8 +37935,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directUnpacked256x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked256x3ARMv8(SB), NOSPLIT, $0-89
+// func directUnpacked256x3ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked256x3ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -37950,7 +37950,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -38767,8 +38767,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directUnpacked256x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked256x4ARMv8(SB), NOSPLIT, $0-89
+// func directUnpacked256x4ARMv8(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked256x4ARMv8(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -38784,7 +38784,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)

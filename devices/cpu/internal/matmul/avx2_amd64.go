@@ -195,16 +195,16 @@ var routinesAVX2 = [256]*routines{
 func multiplyLimitAVX2(rounds int)
 
 //go:noescape
-func directQ4_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ4_0AVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -213,16 +213,16 @@ func expandQ4_0AVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ4_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ4_1AVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -231,16 +231,16 @@ func expandQ4_1AVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ5_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_0AVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -249,16 +249,16 @@ func expandQ5_0AVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ5_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_1AVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -267,16 +267,16 @@ func expandQ5_1AVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ8_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ8_0AVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -285,16 +285,16 @@ func expandQ8_0AVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directIQ4_NLx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandIQ4_NLAVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -303,16 +303,16 @@ func expandIQ4_NLAVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelIQ4_NLx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directMXFP4x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandMXFP4AVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -321,16 +321,16 @@ func expandMXFP4AVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelMXFP4x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ2_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ2_KAVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -339,16 +339,16 @@ func expandQ2_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelQ2_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ3_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ3_KAVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -357,16 +357,16 @@ func expandQ3_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelQ3_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ4_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ4_KAVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -375,16 +375,16 @@ func expandQ4_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ5_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_KAVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -393,16 +393,16 @@ func expandQ5_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ6_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ6_KAVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -411,16 +411,16 @@ func expandQ6_KAVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directIQ4_XSx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandIQ4_XSAVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -429,16 +429,16 @@ func expandIQ4_XSAVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelIQ4_XSx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directUnpacked32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandUnpacked32AVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -447,16 +447,16 @@ func expandUnpacked32AVX2(panel *byte, w *byte, work *byte, blocks int)
 func panelUnpacked32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directUnpacked256x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandUnpacked256AVX2(panel *byte, w *byte, work *byte, blocks int)
@@ -468,46 +468,46 @@ func panelUnpacked256x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks i
 func panelF32x6AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directF32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF32x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF32x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF32x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF32x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandF32AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func directF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF16x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF16x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandF16AVX2(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func directBF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directBF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directBF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directBF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directBF16x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directBF16x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directBF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directBF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandBF16AVX2(panel *byte, w *byte, work *byte, blocks int)

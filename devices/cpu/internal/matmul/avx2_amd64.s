@@ -76,18 +76,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ4_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directQ4_0x1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -262,18 +261,17 @@ DATA repeat0100<>+16(SB)/8, $0x0001000100010001
 DATA repeat0100<>+24(SB)/8, $0x0001000100010001
 GLOBL repeat0100<>(SB), RODATA|NOPTR, $32
 
-// func directQ4_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_0x2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -520,17 +518,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_0x3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -850,17 +848,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_0x4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -1695,18 +1693,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directQ4_1x1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -1874,18 +1871,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_1x2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -2140,17 +2136,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_1x3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -2481,17 +2477,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_1x4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -3358,18 +3354,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ5_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directQ5_0x1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -3587,18 +3582,17 @@ DATA repeat10<>+16(SB)/8, $0x1010101010101010
 DATA repeat10<>+24(SB)/8, $0x1010101010101010
 GLOBL repeat10<>(SB), RODATA|NOPTR, $32
 
-// func directQ5_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_0x2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -3908,17 +3902,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_0x3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -4301,17 +4295,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_0x4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -5258,18 +5252,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directQ5_1x1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -5488,18 +5481,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_1x2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -5823,17 +5815,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_1x3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -6241,17 +6233,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_1x4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -7266,18 +7258,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ8_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directQ8_0x1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -7470,18 +7461,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ8_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ8_0x2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -7783,17 +7773,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ8_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ8_0x3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -8195,17 +8185,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ8_0x4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -9258,18 +9248,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directIQ4_NLx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directIQ4_NLx1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -9513,18 +9502,17 @@ DATA repeat8198adbfcfddeaf6010d192635455971<>+16(SB)/8, $0xf6eaddcfbfad9881
 DATA repeat8198adbfcfddeaf6010d192635455971<>+24(SB)/8, $0x7159453526190d01
 GLOBL repeat8198adbfcfddeaf6010d192635455971<>(SB), RODATA|NOPTR, $32
 
-// func directIQ4_NLx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_NLx2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -9878,17 +9866,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directIQ4_NLx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_NLx3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -10342,17 +10330,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directIQ4_NLx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_NLx4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -11502,18 +11490,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directMXFP4x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·directMXFP4x1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -11730,18 +11717,17 @@ DATA repeat01000000<>+16(SB)/8, $0x0000000100000001
 DATA repeat01000000<>+24(SB)/8, $0x0000000100000001
 GLOBL repeat01000000<>(SB), RODATA|NOPTR, $32
 
-// func directMXFP4x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directMXFP4x2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -12030,17 +12016,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directMXFP4x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directMXFP4x3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -12402,17 +12388,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directMXFP4x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directMXFP4x4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -13331,18 +13317,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ2_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directQ2_Kx1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -13837,18 +13822,17 @@ DATA repeat02800380068407840a880b880e8c0f8c<>+16(SB)/8, $0x8407840680038002
 DATA repeat02800380068407840a880b880e8c0f8c<>+24(SB)/8, $0x8c0f8c0e880b880a
 GLOBL repeat02800380068407840a880b880e8c0f8c<>(SB), RODATA|NOPTR, $32
 
-// func directQ2_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ2_Kx2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -14499,17 +14483,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ2_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ2_Kx3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -15171,17 +15155,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ2_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ2_Kx4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -16904,18 +16888,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ3_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directQ3_Kx1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -17427,18 +17410,17 @@ DATA repeat04<>+16(SB)/8, $0x0404040404040404
 DATA repeat04<>+24(SB)/8, $0x0404040404040404
 GLOBL repeat04<>(SB), RODATA|NOPTR, $32
 
-// func directQ3_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ3_Kx2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -18076,17 +18058,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ3_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ3_Kx3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -18650,17 +18632,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ3_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ3_Kx4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -20076,18 +20058,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ4_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directQ4_Kx1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -20389,18 +20370,17 @@ DATA repeat3f<>+16(SB)/8, $0x3f3f3f3f3f3f3f3f
 DATA repeat3f<>+24(SB)/8, $0x3f3f3f3f3f3f3f3f
 GLOBL repeat3f<>(SB), RODATA|NOPTR, $32
 
-// func directQ4_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_Kx2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -20816,17 +20796,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ4_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_Kx3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -21351,17 +21331,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_Kx4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -22683,18 +22663,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directQ5_Kx1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -23041,18 +23020,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_Kx2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -23537,17 +23515,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_Kx3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -24149,17 +24127,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_Kx4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -25629,18 +25607,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ6_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directQ6_Kx1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -25979,18 +25956,17 @@ DATA repeat0c<>+16(SB)/8, $0x0c0c0c0c0c0c0c0c
 DATA repeat0c<>+24(SB)/8, $0x0c0c0c0c0c0c0c0c
 GLOBL repeat0c<>(SB), RODATA|NOPTR, $32
 
-// func directQ6_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ6_Kx2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -26421,17 +26397,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ6_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ6_Kx3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -26953,17 +26929,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ6_Kx4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -28227,18 +28203,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directIQ4_XSx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·directIQ4_XSx1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -28624,18 +28599,17 @@ DATA repeat0180808005848484098888880d8c8c8c<>+16(SB)/8, $0x8484840580808001
 DATA repeat0180808005848484098888880d8c8c8c<>+24(SB)/8, $0x8c8c8c0d88888809
 GLOBL repeat0180808005848484098888880d8c8c8c<>(SB), RODATA|NOPTR, $32
 
-// func directIQ4_XSx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_XSx2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -29132,17 +29106,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directIQ4_XSx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_XSx3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -29746,17 +29720,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directIQ4_XSx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_XSx4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -31213,18 +31187,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·directUnpacked32x1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -31417,18 +31390,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directUnpacked32x2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -31730,17 +31702,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directUnpacked32x3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -32142,17 +32114,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directUnpacked32x4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -33205,18 +33177,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·directUnpacked256x1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -33548,18 +33519,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directUnpacked256x2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -34007,17 +33977,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directUnpacked256x3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -34578,17 +34548,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directUnpacked256x4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -36338,18 +36308,17 @@ done:
 	VZEROUPPER
 	RET
 
-// func directF32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF32x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·directF32x1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directF32x1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -36503,18 +36472,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF32x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF32x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, CMOV, FMA3, MMX+
-TEXT ·directF32x2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directF32x2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -36734,17 +36702,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF32x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF32x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, CMOV, FMA3, MMX+
-TEXT ·directF32x3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directF32x3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -37021,17 +36989,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF32x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, CMOV, FMA3, MMX+
-TEXT ·directF32x4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directF32x4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -37386,18 +37354,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·directF16x1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directF16x1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -37547,18 +37514,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, CMOV, F16C, FMA3, MMX+
-TEXT ·directF16x2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directF16x2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -37774,17 +37740,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF16x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF16x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, CMOV, F16C, FMA3, MMX+
-TEXT ·directF16x3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directF16x3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -38057,17 +38023,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, CMOV, F16C, FMA3, MMX+
-TEXT ·directF16x4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directF16x4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -38418,18 +38384,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directBF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directBF16x1AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·directBF16x1AVX2(SB), NOSPLIT, $0-89
+TEXT ·directBF16x1AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -38597,18 +38562,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directBF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directBF16x2AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directBF16x2AVX2(SB), NOSPLIT, $0-89
+TEXT ·directBF16x2AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -38842,17 +38806,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directBF16x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directBF16x3AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directBF16x3AVX2(SB), NOSPLIT, $0-89
+TEXT ·directBF16x3AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -39143,17 +39107,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directBF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directBF16x4AVX2(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·directBF16x4AVX2(SB), NOSPLIT, $0-89
+TEXT ·directBF16x4AVX2(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX

@@ -195,16 +195,16 @@ var routinesAVX512 = [256]*routines{
 func multiplyLimitAVX512(rounds int)
 
 //go:noescape
-func directQ4_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ4_0AVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -213,16 +213,16 @@ func expandQ4_0AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ4_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ4_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ4_1AVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -231,16 +231,16 @@ func expandQ4_1AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ4_1x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ5_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_0AVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -249,16 +249,16 @@ func expandQ5_0AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ5_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ5_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_1AVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -267,16 +267,16 @@ func expandQ5_1AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ5_1x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ8_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ8_0AVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -285,16 +285,16 @@ func expandQ8_0AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ8_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directIQ4_NLx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandIQ4_NLAVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -303,16 +303,16 @@ func expandIQ4_NLAVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelIQ4_NLx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directMXFP4x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandMXFP4AVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -321,16 +321,16 @@ func expandMXFP4AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelMXFP4x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ2_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ2_KAVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -339,16 +339,16 @@ func expandQ2_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ2_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ3_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ3_KAVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -357,16 +357,16 @@ func expandQ3_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ3_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ4_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ4_KAVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -375,16 +375,16 @@ func expandQ4_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ4_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ5_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_KAVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -393,16 +393,16 @@ func expandQ5_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ5_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ6_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ6_KAVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -411,16 +411,16 @@ func expandQ6_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ6_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directIQ4_XSx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandIQ4_XSAVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -429,16 +429,16 @@ func expandIQ4_XSAVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelIQ4_XSx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directUnpacked32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandUnpacked32AVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -447,16 +447,16 @@ func expandUnpacked32AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelUnpacked32x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directUnpacked256x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandUnpacked256AVX512(panel *byte, w *byte, work *byte, blocks int)
@@ -468,46 +468,46 @@ func panelUnpacked256x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks
 func panelF32x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directF32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF32x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF32x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF32x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF32x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF32x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF32x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandF32AVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func directF16x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF16x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF16x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF16x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF16x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF16x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directF16x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directF16x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandF16AVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
-func directBF16x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directBF16x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directBF16x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directBF16x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directBF16x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directBF16x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directBF16x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directBF16x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandBF16AVX512(panel *byte, w *byte, work *byte, blocks int)

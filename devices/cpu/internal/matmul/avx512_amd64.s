@@ -40,18 +40,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ4_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directQ4_0x1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -175,18 +174,17 @@ DATA repeat0100<>+48(SB)/8, $0x0001000100010001
 DATA repeat0100<>+56(SB)/8, $0x0001000100010001
 GLOBL repeat0100<>(SB), RODATA|NOPTR, $64
 
-// func directQ4_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ4_0x2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -330,17 +328,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ4_0x3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -515,17 +513,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ4_0x4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -1088,18 +1086,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directQ4_1x1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -1206,18 +1203,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ4_1x2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -1366,17 +1362,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ4_1x3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -1558,17 +1554,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ4_1x4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -2151,18 +2147,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ5_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directQ5_0x1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -2301,18 +2296,17 @@ DATA repeat10<>+48(SB)/8, $0x1010101010101010
 DATA repeat10<>+56(SB)/8, $0x1010101010101010
 GLOBL repeat10<>(SB), RODATA|NOPTR, $64
 
-// func directQ5_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ5_0x2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -2481,17 +2475,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ5_0x3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -2691,17 +2685,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ5_0x4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -3314,18 +3308,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directQ5_1x1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -3457,18 +3450,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ5_1x2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -3642,17 +3634,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ5_1x3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -3859,17 +3851,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ5_1x4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -4502,18 +4494,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ8_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directQ8_0x1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -4640,18 +4631,17 @@ DATA repeat1000<>+48(SB)/8, $0x0010001000100010
 DATA repeat1000<>+56(SB)/8, $0x0010001000100010
 GLOBL repeat1000<>(SB), RODATA|NOPTR, $64
 
-// func directQ8_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ8_0x2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -4798,17 +4788,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ8_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ8_0x3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -4986,17 +4976,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ8_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ8_0x4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -5565,18 +5555,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directIQ4_NLx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directIQ4_NLx1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -5706,18 +5695,17 @@ DATA repeat01182d3f4f5d6a76818d99a6b5c5d9f1<>+48(SB)/8, $0x766a5d4f3f2d1801
 DATA repeat01182d3f4f5d6a76818d99a6b5c5d9f1<>+56(SB)/8, $0xf1d9c5b5a6998d81
 GLOBL repeat01182d3f4f5d6a76818d99a6b5c5d9f1<>(SB), RODATA|NOPTR, $64
 
-// func directIQ4_NLx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directIQ4_NLx2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -5877,17 +5865,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directIQ4_NLx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directIQ4_NLx3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -6078,17 +6066,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directIQ4_NLx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directIQ4_NLx4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -6683,18 +6671,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directMXFP4x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directMXFP4x1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -6839,18 +6826,17 @@ DATA repeat01000000<>+48(SB)/8, $0x0000000100000001
 DATA repeat01000000<>+56(SB)/8, $0x0000000100000001
 GLOBL repeat01000000<>(SB), RODATA|NOPTR, $64
 
-// func directMXFP4x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directMXFP4x2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -7015,17 +7001,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directMXFP4x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directMXFP4x3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -7221,17 +7207,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directMXFP4x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directMXFP4x4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -7836,18 +7822,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ2_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directQ2_Kx1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -8176,18 +8161,17 @@ DATA repeat02800380068407840a880b880e8c0f8c<>+48(SB)/8, $0x8407840680038002
 DATA repeat02800380068407840a880b880e8c0f8c<>+56(SB)/8, $0x8c0f8c0e880b880a
 GLOBL repeat02800380068407840a880b880e8c0f8c<>(SB), RODATA|NOPTR, $64
 
-// func directQ2_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ2_Kx2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -8540,17 +8524,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ2_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ2_Kx3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -8919,17 +8903,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ2_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ2_Kx4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -10108,18 +10092,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ3_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directQ3_Kx1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -10464,18 +10447,17 @@ DATA repeat04<>+48(SB)/8, $0x0404040404040404
 DATA repeat04<>+56(SB)/8, $0x0404040404040404
 GLOBL repeat04<>(SB), RODATA|NOPTR, $64
 
-// func directQ3_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ3_Kx2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -10814,17 +10796,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ3_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ3_Kx3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -11140,17 +11122,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ3_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ3_Kx4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -12084,18 +12066,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ4_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directQ4_Kx1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -12291,18 +12272,17 @@ DATA repeat3f<>+48(SB)/8, $0x3f3f3f3f3f3f3f3f
 DATA repeat3f<>+56(SB)/8, $0x3f3f3f3f3f3f3f3f
 GLOBL repeat3f<>(SB), RODATA|NOPTR, $64
 
-// func directQ4_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ4_Kx2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -12549,17 +12529,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ4_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ4_Kx3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -12857,17 +12837,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ4_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ4_Kx4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -13777,18 +13757,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directQ5_Kx1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -13999,18 +13978,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ5_Kx2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -14282,17 +14260,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ5_Kx3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -14615,17 +14593,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ5_Kx4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -15585,18 +15563,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ6_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directQ6_Kx1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -15813,18 +15790,17 @@ DATA repeat0c<>+48(SB)/8, $0x0c0c0c0c0c0c0c0c
 DATA repeat0c<>+56(SB)/8, $0x0c0c0c0c0c0c0c0c
 GLOBL repeat0c<>(SB), RODATA|NOPTR, $64
 
-// func directQ6_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ6_Kx2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -16082,17 +16058,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ6_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ6_Kx3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -16390,17 +16366,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ6_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directQ6_Kx4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -17248,18 +17224,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directIQ4_XSx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directIQ4_XSx1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -17475,18 +17450,17 @@ DATA repeat0400<>+48(SB)/8, $0x0004000400040004
 DATA repeat0400<>+56(SB)/8, $0x0004000400040004
 GLOBL repeat0400<>(SB), RODATA|NOPTR, $64
 
-// func directIQ4_XSx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directIQ4_XSx2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -17743,17 +17717,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directIQ4_XSx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directIQ4_XSx3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -18050,17 +18024,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directIQ4_XSx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directIQ4_XSx4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -18904,18 +18878,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directUnpacked32x1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -19022,18 +18995,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directUnpacked32x2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -19180,17 +19152,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directUnpacked32x3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -19368,17 +19340,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directUnpacked32x4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -19947,18 +19919,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·directUnpacked256x1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -20154,18 +20125,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directUnpacked256x2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -20412,17 +20382,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directUnpacked256x3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -20709,17 +20679,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
-TEXT ·directUnpacked256x4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -21904,18 +21874,17 @@ done:
 	VZEROUPPER
 	RET
 
-// func directF32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·directF32x1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directF32x1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -22042,18 +22011,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF32x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF32x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
-TEXT ·directF32x2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directF32x2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -22228,17 +22196,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF32x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF32x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
-TEXT ·directF32x3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directF32x3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -22452,17 +22420,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF32x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF32x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
-TEXT ·directF32x4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directF32x4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -22734,18 +22702,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directF16x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF16x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·directF16x1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directF16x1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -22868,18 +22835,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF16x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF16x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
-TEXT ·directF16x2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directF16x2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -23050,17 +23016,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF16x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF16x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
-TEXT ·directF16x3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directF16x3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -23270,17 +23236,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directF16x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directF16x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
-TEXT ·directF16x4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directF16x4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -23548,18 +23514,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directBF16x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directBF16x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·directBF16x1AVX512(SB), NOSPLIT, $0-89
+TEXT ·directBF16x1AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -23691,18 +23656,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directBF16x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directBF16x2AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
-TEXT ·directBF16x2AVX512(SB), NOSPLIT, $0-89
+TEXT ·directBF16x2AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -23882,17 +23846,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directBF16x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directBF16x3AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
-TEXT ·directBF16x3AVX512(SB), NOSPLIT, $0-89
+TEXT ·directBF16x3AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -24111,17 +24075,17 @@ tile6:
 	VZEROUPPER
 	RET
 
-// func directBF16x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directBF16x4AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
-TEXT ·directBF16x4AVX512(SB), NOSPLIT, $0-89
+TEXT ·directBF16x4AVX512(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX

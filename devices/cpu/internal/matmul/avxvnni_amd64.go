@@ -195,16 +195,16 @@ var routinesAVXVNNI = [256]*routines{
 func multiplyLimitAVXVNNI(rounds int)
 
 //go:noescape
-func directQ4_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ4_0AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -213,16 +213,16 @@ func expandQ4_0AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelQ4_0x5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ4_1x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_1x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ4_1AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -231,16 +231,16 @@ func expandQ4_1AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelQ4_1x5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ5_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_0AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -249,16 +249,16 @@ func expandQ5_0AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelQ5_0x5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ5_1x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_1x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_1AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -267,16 +267,16 @@ func expandQ5_1AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelQ5_1x5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ8_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ8_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ8_0AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -285,16 +285,16 @@ func expandQ8_0AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelQ8_0x5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directIQ4_NLx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_NLx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandIQ4_NLAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -303,16 +303,16 @@ func expandIQ4_NLAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelIQ4_NLx5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directMXFP4x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directMXFP4x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandMXFP4AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -321,16 +321,16 @@ func expandMXFP4AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelMXFP4x5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ2_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ2_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ2_KAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -339,16 +339,16 @@ func expandQ2_KAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelQ2_Kx5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ3_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ3_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ3_KAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -357,16 +357,16 @@ func expandQ3_KAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelQ3_Kx5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ4_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ4_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ4_KAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -375,16 +375,16 @@ func expandQ4_KAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelQ4_Kx5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ5_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ5_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_KAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -393,16 +393,16 @@ func expandQ5_KAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelQ5_Kx5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directQ6_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directQ6_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandQ6_KAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -411,16 +411,16 @@ func expandQ6_KAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelQ6_Kx5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directIQ4_XSx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directIQ4_XSx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandIQ4_XSAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -429,16 +429,16 @@ func expandIQ4_XSAVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelIQ4_XSx5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directUnpacked32x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked32x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandUnpacked32AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
@@ -447,16 +447,16 @@ func expandUnpacked32AVXVNNI(panel *byte, w *byte, work *byte, blocks int)
 func panelUnpacked32x5AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
-func directUnpacked256x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+func directUnpacked256x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
 func expandUnpacked256AVXVNNI(panel *byte, w *byte, work *byte, blocks int)

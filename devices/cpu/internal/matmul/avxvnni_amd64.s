@@ -52,18 +52,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ4_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directQ4_0x1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -222,18 +221,17 @@ DATA repeat0100<>+16(SB)/8, $0x0001000100010001
 DATA repeat0100<>+24(SB)/8, $0x0001000100010001
 GLOBL repeat0100<>(SB), RODATA|NOPTR, $32
 
-// func directQ4_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_0x2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -446,17 +444,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_0x3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -726,17 +724,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_0x4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_0x4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -1501,18 +1499,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directQ4_1x1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -1666,18 +1663,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_1x2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -1902,17 +1898,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_1x3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -2199,17 +2195,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ4_1x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_1x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_1x4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_1x4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -3027,18 +3023,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ5_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directQ5_0x1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -3240,18 +3235,17 @@ DATA repeat10<>+16(SB)/8, $0x1010101010101010
 DATA repeat10<>+24(SB)/8, $0x1010101010101010
 GLOBL repeat10<>(SB), RODATA|NOPTR, $32
 
-// func directQ5_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_0x2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -3527,17 +3521,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_0x3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -3870,17 +3864,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_0x4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_0x4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -4757,18 +4751,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directQ5_1x1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -4971,18 +4964,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_1x2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -5270,17 +5262,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_1x3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -5630,17 +5622,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ5_1x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_1x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_1x4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_1x4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -6570,18 +6562,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ8_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directQ8_0x1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -6743,18 +6734,17 @@ DATA repeat1000<>+16(SB)/8, $0x0010001000100010
 DATA repeat1000<>+24(SB)/8, $0x0010001000100010
 GLOBL repeat1000<>(SB), RODATA|NOPTR, $32
 
-// func directQ8_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ8_0x2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -6970,17 +6960,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ8_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ8_0x3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -7253,17 +7243,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directQ8_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ8_0x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ8_0x4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ8_0x4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -8034,18 +8024,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directIQ4_NLx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directIQ4_NLx1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -8230,18 +8219,17 @@ DATA repeat01182d3f4f5d6a76818d99a6b5c5d9f1<>+16(SB)/8, $0x766a5d4f3f2d1801
 DATA repeat01182d3f4f5d6a76818d99a6b5c5d9f1<>+24(SB)/8, $0xf1d9c5b5a6998d81
 GLOBL repeat01182d3f4f5d6a76818d99a6b5c5d9f1<>(SB), RODATA|NOPTR, $32
 
-// func directIQ4_NLx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_NLx2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -8493,17 +8481,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directIQ4_NLx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_NLx3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -8812,17 +8800,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directIQ4_NLx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_NLx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_NLx4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_NLx4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -9658,18 +9646,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directMXFP4x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, FMA3, MMX+
-TEXT ·directMXFP4x1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -9870,18 +9857,17 @@ DATA repeat01000000<>+16(SB)/8, $0x0000000100000001
 DATA repeat01000000<>+24(SB)/8, $0x0000000100000001
 GLOBL repeat01000000<>(SB), RODATA|NOPTR, $32
 
-// func directMXFP4x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, FMA3, MMX+
-TEXT ·directMXFP4x2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -10136,17 +10122,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directMXFP4x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, FMA3, MMX+
-TEXT ·directMXFP4x3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -10458,17 +10444,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directMXFP4x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directMXFP4x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, FMA3, MMX+
-TEXT ·directMXFP4x4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directMXFP4x4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -11317,18 +11303,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directQ2_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directQ2_Kx1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -11807,18 +11792,17 @@ DATA repeat02800380068407840a880b880e8c0f8c<>+16(SB)/8, $0x8407840680038002
 DATA repeat02800380068407840a880b880e8c0f8c<>+24(SB)/8, $0x8c0f8c0e880b880a
 GLOBL repeat02800380068407840a880b880e8c0f8c<>(SB), RODATA|NOPTR, $32
 
-// func directQ2_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ2_Kx2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -12437,17 +12421,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ2_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ2_Kx3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -13085,17 +13069,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ2_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ2_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ2_Kx4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ2_Kx4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -14888,18 +14872,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ3_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directQ3_Kx1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -15387,18 +15370,17 @@ DATA repeat04<>+16(SB)/8, $0x0404040404040404
 DATA repeat04<>+24(SB)/8, $0x0404040404040404
 GLOBL repeat04<>(SB), RODATA|NOPTR, $32
 
-// func directQ3_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ3_Kx2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -15988,17 +15970,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ3_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ3_Kx3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -16526,17 +16508,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ3_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ3_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ3_Kx4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ3_Kx4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -17938,18 +17920,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ4_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directQ4_Kx1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -18239,18 +18220,17 @@ DATA repeat3f<>+16(SB)/8, $0x3f3f3f3f3f3f3f3f
 DATA repeat3f<>+24(SB)/8, $0x3f3f3f3f3f3f3f3f
 GLOBL repeat3f<>(SB), RODATA|NOPTR, $32
 
-// func directQ4_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_Kx2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -18642,17 +18622,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ4_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_Kx3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -19141,17 +19121,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ4_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ4_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ4_Kx4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ4_Kx4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -20479,18 +20459,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directQ5_Kx1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -20823,18 +20802,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_Kx2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -21289,17 +21267,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_Kx3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -21851,17 +21829,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ5_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ5_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ5_Kx4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ5_Kx4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -23301,18 +23279,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directQ6_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directQ6_Kx1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -23639,18 +23616,17 @@ DATA repeat0c<>+16(SB)/8, $0x0c0c0c0c0c0c0c0c
 DATA repeat0c<>+24(SB)/8, $0x0c0c0c0c0c0c0c0c
 GLOBL repeat0c<>(SB), RODATA|NOPTR, $32
 
-// func directQ6_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ6_Kx2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -24057,17 +24033,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ6_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ6_Kx3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -24553,17 +24529,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directQ6_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directQ6_Kx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directQ6_Kx4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directQ6_Kx4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -25811,18 +25787,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directIQ4_XSx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·directIQ4_XSx1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -26152,18 +26127,17 @@ DATA repeat0400<>+16(SB)/8, $0x0004000400040004
 DATA repeat0400<>+24(SB)/8, $0x0004000400040004
 GLOBL repeat0400<>(SB), RODATA|NOPTR, $32
 
-// func directIQ4_XSx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_XSx2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -26580,17 +26554,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directIQ4_XSx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_XSx3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -27086,17 +27060,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directIQ4_XSx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directIQ4_XSx4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, F16C, FMA3, MMX+
-TEXT ·directIQ4_XSx4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directIQ4_XSx4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -28353,18 +28327,17 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, FMA3, MMX+
-TEXT ·directUnpacked32x1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -28514,18 +28487,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, FMA3, MMX+
-TEXT ·directUnpacked32x2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -28741,17 +28713,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, FMA3, MMX+
-TEXT ·directUnpacked32x3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -29024,17 +28996,17 @@ tile5:
 	VZEROUPPER
 	RET
 
-// func directUnpacked32x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked32x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, FMA3, MMX+
-TEXT ·directUnpacked32x4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked32x4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -29805,18 +29777,17 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x1AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, FMA3, MMX+
-TEXT ·directUnpacked256x1AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x1AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -30114,18 +30085,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x2AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, FMA3, MMX+
-TEXT ·directUnpacked256x2AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x2AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	IMUL3Q $-256, DI, R8
-	ADDQ   $+1280, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -30509,17 +30479,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x3AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, FMA3, MMX+
-TEXT ·directUnpacked256x3AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x3AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX
@@ -30982,17 +30952,17 @@ tile8:
 	VZEROUPPER
 	RET
 
-// func directUnpacked256x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, resume bool)
+// func directUnpacked256x4AVXVNNI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, CMOV, FMA3, MMX+
-TEXT ·directUnpacked256x4AVXVNNI(SB), NOSPLIT, $0-89
+TEXT ·directUnpacked256x4AVXVNNI(SB), NOSPLIT, $0-97
 	MOVQ   w+0(FP), AX
 	MOVQ   work+24(FP), CX
 	MOVQ   wApart+72(FP), SI
 	MOVQ   tiles+64(FP), DI
-	MOVQ   $+2048, R8
+	MOVQ   ahead+88(FP), R8
 	IMUL3Q $+1600, DI, DI
 	ADDQ   CX, DI
-	MOVB   resume+88(FP), DL
+	MOVB   resume+96(FP), DL
 	TESTB  DL, DL
 	JNZ    resume
 	MOVQ   AX, DX

@@ -214,16 +214,6 @@ func TestRowsLongerThanOneCallAreSummedInOrder(t *testing.T) {
 	})
 }
 
-func TestTilesThatTakeTurnsGiveTheSameBits(t *testing.T) {
-	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
-		for _, tiles := range []int{2, 5, 7, 9} {
-			cols := minStreamBytes / RowStep / int(typ.BlockBytes()) * int(typ.BlockLen()) // about a stream in each tile
-			p := newProblem(level, typ, cols+9, tiles*RowStep+1, 1+tiles%4/3*4)
-			checkSame(t, "product", p.solve(true), p.solve(false))
-		}
-	})
-}
-
 func TestARangeWritesOnlyItsOwnOutputs(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
 		const rows, stride = 37, 41

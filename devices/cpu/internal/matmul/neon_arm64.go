@@ -173,16 +173,16 @@ var routinesNEON = [256]*routines{
 func multiplyLimitNEON(rounds int)
 
 //go:noescape
-func directQ4_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func panelNarrowx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool)
@@ -194,16 +194,16 @@ func panelNarrowx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStri
 func expandQ4_0(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directQ4_1x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_1x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_1x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_1x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_1x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_1x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func panelNarrowShiftedx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool)
@@ -215,91 +215,91 @@ func panelNarrowShiftedx4NEON(w, x *byte, out *float32, work *byte, blocks, rows
 func expandQ4_1(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directQ5_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_0(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directQ5_1x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_1x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_1x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_1x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_1x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_1x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_1(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directQ8_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ8_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ8_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ8_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ8_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ8_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func expandQ8_0(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directIQ4_NLx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_NLx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_NLx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_NLx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_NLx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_NLx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func expandIQ4_NL(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directMXFP4x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directMXFP4x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directMXFP4x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directMXFP4x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directMXFP4x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directMXFP4x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func expandMXFP4(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directQ2_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ2_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ2_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ2_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ2_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ2_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func panelGroups16Shiftedx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool)
@@ -311,16 +311,16 @@ func panelGroups16Shiftedx4NEON(w, x *byte, out *float32, work *byte, blocks, ro
 func expandQ2_K(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directQ3_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ3_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ3_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ3_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ3_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ3_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func panelGroups16x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool)
@@ -332,16 +332,16 @@ func panelGroups16x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xSt
 func expandQ3_K(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directQ4_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ4_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ4_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func panelGroups8Shiftedx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool)
@@ -353,46 +353,46 @@ func panelGroups8Shiftedx4NEON(w, x *byte, out *float32, work *byte, blocks, row
 func expandQ4_K(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directQ5_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ5_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ5_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func expandQ5_K(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directQ6_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ6_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ6_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ6_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directQ6_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directQ6_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func expandQ6_K(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directIQ4_XSx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_XSx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_XSx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_XSx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directIQ4_XSx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directIQ4_XSx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func panelGroups8x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool)
@@ -404,31 +404,31 @@ func panelGroups8x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStr
 func expandIQ4_XS(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directUnpacked32x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked32x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked32x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked32x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked32x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked32x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func expandUnpacked32(panel, w, work *byte, blocks int)
 
 //go:noescape
-func directUnpacked256x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked256x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked256x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked256x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
-func directUnpacked256x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+func directUnpacked256x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 //go:noescape
 func expandUnpacked256(panel, w, work *byte, blocks int)

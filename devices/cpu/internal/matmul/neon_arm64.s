@@ -85,8 +85,8 @@ loop1:
 	BNE loop1
 	RET
 
-// func directQ4_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_0x1NEON(SB), NOSPLIT, $0-89
+// func directQ4_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_0x1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -97,7 +97,7 @@ TEXT ·directQ4_0x1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -245,8 +245,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_0x2NEON(SB), NOSPLIT, $0-89
+// func directQ4_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_0x2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -259,7 +259,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -476,8 +476,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_0x3NEON(SB), NOSPLIT, $0-89
+// func directQ4_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_0x3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -492,7 +492,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -778,8 +778,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_0x4NEON(SB), NOSPLIT, $0-89
+// func directQ4_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_0x4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -796,7 +796,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -1894,8 +1894,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directQ4_1x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_1x1NEON(SB), NOSPLIT, $0-89
+// func directQ4_1x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_1x1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -1906,7 +1906,7 @@ TEXT ·directQ4_1x1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -2064,8 +2064,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_1x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_1x2NEON(SB), NOSPLIT, $0-89
+// func directQ4_1x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_1x2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -2078,7 +2078,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -2307,8 +2307,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_1x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_1x3NEON(SB), NOSPLIT, $0-89
+// func directQ4_1x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_1x3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -2323,7 +2323,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -2623,8 +2623,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ4_1x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_1x4NEON(SB), NOSPLIT, $0-89
+// func directQ4_1x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_1x4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -2641,7 +2641,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -3770,8 +3770,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directQ5_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_0x1NEON(SB), NOSPLIT, $0-89
+// func directQ5_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_0x1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -3783,7 +3783,7 @@ TEXT ·directQ5_0x1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -3996,8 +3996,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_0x2NEON(SB), NOSPLIT, $0-89
+// func directQ5_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_0x2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -4011,7 +4011,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -4293,8 +4293,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_0x3NEON(SB), NOSPLIT, $0-89
+// func directQ5_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_0x3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -4310,7 +4310,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -4661,8 +4661,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_0x4NEON(SB), NOSPLIT, $0-89
+// func directQ5_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_0x4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -4680,7 +4680,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -5316,8 +5316,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directQ5_1x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_1x1NEON(SB), NOSPLIT, $0-89
+// func directQ5_1x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_1x1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -5329,7 +5329,7 @@ TEXT ·directQ5_1x1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -5552,8 +5552,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_1x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_1x2NEON(SB), NOSPLIT, $0-89
+// func directQ5_1x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_1x2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -5567,7 +5567,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -5861,8 +5861,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_1x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_1x3NEON(SB), NOSPLIT, $0-89
+// func directQ5_1x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_1x3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -5878,7 +5878,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -6243,8 +6243,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ5_1x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_1x4NEON(SB), NOSPLIT, $0-89
+// func directQ5_1x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_1x4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	MOVD w+0(FP), R0
@@ -6262,7 +6262,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -6894,8 +6894,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directQ8_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ8_0x1NEON(SB), NOSPLIT, $0-89
+// func directQ8_0x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ8_0x1NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -6905,7 +6905,7 @@ TEXT ·directQ8_0x1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -7039,8 +7039,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ8_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ8_0x2NEON(SB), NOSPLIT, $0-89
+// func directQ8_0x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ8_0x2NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -7052,7 +7052,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -7253,8 +7253,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ8_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ8_0x3NEON(SB), NOSPLIT, $0-89
+// func directQ8_0x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ8_0x3NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -7268,7 +7268,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -7536,8 +7536,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directQ8_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ8_0x4NEON(SB), NOSPLIT, $0-89
+// func directQ8_0x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ8_0x4NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -7553,7 +7553,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -7993,8 +7993,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directIQ4_NLx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_NLx1NEON(SB), NOSPLIT, $0-89
+// func directIQ4_NLx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_NLx1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -8006,7 +8006,7 @@ TEXT ·directIQ4_NLx1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -8184,8 +8184,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directIQ4_NLx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_NLx2NEON(SB), NOSPLIT, $0-89
+// func directIQ4_NLx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_NLx2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -8199,7 +8199,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -8444,8 +8444,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directIQ4_NLx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_NLx3NEON(SB), NOSPLIT, $0-89
+// func directIQ4_NLx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_NLx3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -8461,7 +8461,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -8773,8 +8773,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directIQ4_NLx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_NLx4NEON(SB), NOSPLIT, $0-89
+// func directIQ4_NLx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_NLx4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -8792,7 +8792,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -9322,8 +9322,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directMXFP4x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directMXFP4x1NEON(SB), NOSPLIT, $0-89
+// func directMXFP4x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directMXFP4x1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0c08060403020100, $0xf4f8fafcfdfeff00, V30
 	VMOVQ $0xffffff01ffffff00, $0xffffff03ffffff02, V29
@@ -9337,7 +9337,7 @@ TEXT ·directMXFP4x1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V27.B16
 	FMOVQ F27, 0(R2)
@@ -9535,8 +9535,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directMXFP4x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directMXFP4x2NEON(SB), NOSPLIT, $0-89
+// func directMXFP4x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directMXFP4x2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0c08060403020100, $0xf4f8fafcfdfeff00, V30
 	VMOVQ $0xffffff01ffffff00, $0xffffff03ffffff02, V29
@@ -9552,7 +9552,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V27.B16
 	FMOVQ F27, 0(R2)
@@ -9817,8 +9817,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directMXFP4x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directMXFP4x3NEON(SB), NOSPLIT, $0-89
+// func directMXFP4x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directMXFP4x3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0c08060403020100, $0xf4f8fafcfdfeff00, V30
 	VMOVQ $0xffffff01ffffff00, $0xffffff03ffffff02, V29
@@ -9836,7 +9836,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V27.B16
 	FMOVQ F27, 0(R2)
@@ -10168,8 +10168,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directMXFP4x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directMXFP4x4NEON(SB), NOSPLIT, $0-89
+// func directMXFP4x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directMXFP4x4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0c08060403020100, $0xf4f8fafcfdfeff00, V30
 	VMOVQ $0xffffff01ffffff00, $0xffffff03ffffff02, V29
@@ -10189,7 +10189,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V27.B16
 	FMOVQ F27, 0(R2)
@@ -10761,8 +10761,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directQ2_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ2_Kx1NEON(SB), NOSPLIT, $0-89
+// func directQ2_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ2_Kx1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0303030303030303, $0x0303030303030303, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -10774,7 +10774,7 @@ TEXT ·directQ2_Kx1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -11377,8 +11377,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ2_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ2_Kx2NEON(SB), NOSPLIT, $0-89
+// func directQ2_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ2_Kx2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0303030303030303, $0x0303030303030303, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -11392,7 +11392,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -12179,8 +12179,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ2_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ2_Kx3NEON(SB), NOSPLIT, $0-89
+// func directQ2_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ2_Kx3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0303030303030303, $0x0303030303030303, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -12196,7 +12196,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -13167,8 +13167,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ2_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ2_Kx4NEON(SB), NOSPLIT, $0-89
+// func directQ2_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ2_Kx4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0303030303030303, $0x0303030303030303, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -13186,7 +13186,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -16337,8 +16337,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directQ3_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ3_Kx1NEON(SB), NOSPLIT, $0-89
+// func directQ3_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ3_Kx1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0707070707070707, $0x0707070707070707, V31
 	VMOVQ $0x0404040404040404, $0x0404040404040404, V30
 	MOVD w+0(FP), R0
@@ -16350,7 +16350,7 @@ TEXT ·directQ3_Kx1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -16848,8 +16848,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ3_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ3_Kx2NEON(SB), NOSPLIT, $0-89
+// func directQ3_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ3_Kx2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0707070707070707, $0x0707070707070707, V31
 	VMOVQ $0x0404040404040404, $0x0404040404040404, V30
 	MOVD w+0(FP), R0
@@ -16863,7 +16863,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -17448,8 +17448,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ3_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ3_Kx3NEON(SB), NOSPLIT, $0-89
+// func directQ3_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ3_Kx3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0707070707070707, $0x0707070707070707, V31
 	VMOVQ $0x0404040404040404, $0x0404040404040404, V30
 	MOVD w+0(FP), R0
@@ -17465,7 +17465,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -18137,8 +18137,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ3_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ3_Kx4NEON(SB), NOSPLIT, $0-89
+// func directQ3_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ3_Kx4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0707070707070707, $0x0707070707070707, V31
 	VMOVQ $0x0404040404040404, $0x0404040404040404, V30
 	MOVD w+0(FP), R0
@@ -18156,7 +18156,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -20208,8 +20208,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directQ4_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_Kx1NEON(SB), NOSPLIT, $0-89
+// func directQ4_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_Kx1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -20221,7 +20221,7 @@ TEXT ·directQ4_Kx1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -20645,8 +20645,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ4_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_Kx2NEON(SB), NOSPLIT, $0-89
+// func directQ4_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_Kx2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -20660,7 +20660,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -21224,8 +21224,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ4_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_Kx3NEON(SB), NOSPLIT, $0-89
+// func directQ4_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_Kx3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -21241,7 +21241,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -21945,8 +21945,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ4_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ4_Kx4NEON(SB), NOSPLIT, $0-89
+// func directQ4_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ4_Kx4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V30
 	MOVD w+0(FP), R0
@@ -21964,7 +21964,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -24309,8 +24309,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directQ5_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_Kx1NEON(SB), NOSPLIT, $0-89
+// func directQ5_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_Kx1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V29
@@ -24323,7 +24323,7 @@ TEXT ·directQ5_Kx1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -24812,8 +24812,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ5_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_Kx2NEON(SB), NOSPLIT, $0-89
+// func directQ5_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_Kx2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V29
@@ -24828,7 +24828,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -25457,8 +25457,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ5_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_Kx3NEON(SB), NOSPLIT, $0-89
+// func directQ5_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_Kx3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V29
@@ -25475,7 +25475,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -26244,8 +26244,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ5_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ5_Kx4NEON(SB), NOSPLIT, $0-89
+// func directQ5_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ5_Kx4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0x1010101010101010, $0x1010101010101010, V30
 	VMOVQ $0x0d0905010c080400, $0x0f0b07030e0a0602, V29
@@ -26264,7 +26264,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -27618,8 +27618,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directQ6_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ6_Kx1NEON(SB), NOSPLIT, $0-89
+// func directQ6_Kx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ6_Kx1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x3f3f3f3f3f3f3f3f, $0x3f3f3f3f3f3f3f3f, V31
 	VMOVQ $0x0c0c0c0c0c0c0c0c, $0x0c0c0c0c0c0c0c0c, V30
 	VMOVQ $0x3030303030303030, $0x3030303030303030, V29
@@ -27632,7 +27632,7 @@ TEXT ·directQ6_Kx1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -28053,8 +28053,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ6_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ6_Kx2NEON(SB), NOSPLIT, $0-89
+// func directQ6_Kx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ6_Kx2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x3f3f3f3f3f3f3f3f, $0x3f3f3f3f3f3f3f3f, V31
 	VMOVQ $0x0c0c0c0c0c0c0c0c, $0x0c0c0c0c0c0c0c0c, V30
 	VMOVQ $0x3030303030303030, $0x3030303030303030, V29
@@ -28069,7 +28069,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -28576,8 +28576,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ6_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ6_Kx3NEON(SB), NOSPLIT, $0-89
+// func directQ6_Kx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ6_Kx3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x3f3f3f3f3f3f3f3f, $0x3f3f3f3f3f3f3f3f, V31
 	VMOVQ $0x0c0c0c0c0c0c0c0c, $0x0c0c0c0c0c0c0c0c, V30
 	VMOVQ $0x3030303030303030, $0x3030303030303030, V29
@@ -28594,7 +28594,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -29187,8 +29187,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directQ6_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directQ6_Kx4NEON(SB), NOSPLIT, $0-89
+// func directQ6_Kx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directQ6_Kx4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x3f3f3f3f3f3f3f3f, $0x3f3f3f3f3f3f3f3f, V31
 	VMOVQ $0x0c0c0c0c0c0c0c0c, $0x0c0c0c0c0c0c0c0c, V30
 	VMOVQ $0x3030303030303030, $0x3030303030303030, V29
@@ -29207,7 +29207,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V28.B16
 	FMOVQ F28, 0(R2)
@@ -30358,8 +30358,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directIQ4_XSx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_XSx1NEON(SB), NOSPLIT, $0-89
+// func directIQ4_XSx1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_XSx1NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -30371,7 +30371,7 @@ TEXT ·directIQ4_XSx1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -30761,8 +30761,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directIQ4_XSx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_XSx2NEON(SB), NOSPLIT, $0-89
+// func directIQ4_XSx2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_XSx2NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -30776,7 +30776,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -31242,8 +31242,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directIQ4_XSx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_XSx3NEON(SB), NOSPLIT, $0-89
+// func directIQ4_XSx3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_XSx3NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -31259,7 +31259,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -31801,8 +31801,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directIQ4_XSx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directIQ4_XSx4NEON(SB), NOSPLIT, $0-89
+// func directIQ4_XSx4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directIQ4_XSx4NEON(SB), NOSPLIT, $0-97
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V30
 	MOVD w+0(FP), R0
@@ -31820,7 +31820,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V29.B16
 	FMOVQ F29, 0(R2)
@@ -33461,8 +33461,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directUnpacked32x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked32x1NEON(SB), NOSPLIT, $0-89
+// func directUnpacked32x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked32x1NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -33472,7 +33472,7 @@ TEXT ·directUnpacked32x1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -33602,8 +33602,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directUnpacked32x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked32x2NEON(SB), NOSPLIT, $0-89
+// func directUnpacked32x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked32x2NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -33615,7 +33615,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -33812,8 +33812,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directUnpacked32x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked32x3NEON(SB), NOSPLIT, $0-89
+// func directUnpacked32x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked32x3NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -33827,7 +33827,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -34091,8 +34091,8 @@ loop3:
 	BNE loop1
 	RET
 
-// func directUnpacked32x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked32x4NEON(SB), NOSPLIT, $0-89
+// func directUnpacked32x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked32x4NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -34108,7 +34108,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -34540,8 +34540,8 @@ loop2:
 	BNE loop1
 	RET
 
-// func directUnpacked256x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked256x1NEON(SB), NOSPLIT, $0-89
+// func directUnpacked256x1NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked256x1NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -34551,7 +34551,7 @@ TEXT ·directUnpacked256x1NEON(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -34912,8 +34912,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directUnpacked256x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked256x2NEON(SB), NOSPLIT, $0-89
+// func directUnpacked256x2NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked256x2NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -34925,7 +34925,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -35370,8 +35370,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directUnpacked256x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked256x3NEON(SB), NOSPLIT, $0-89
+// func directUnpacked256x3NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked256x3NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -35385,7 +35385,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -35914,8 +35914,8 @@ loop4:
 	BNE loop1
 	RET
 
-// func directUnpacked256x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directUnpacked256x4NEON(SB), NOSPLIT, $0-89
+// func directUnpacked256x4NEON(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directUnpacked256x4NEON(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -35931,7 +35931,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)

@@ -15,6 +15,7 @@ const (
 
 // Scratch is one thread's working memory. The zero value is ready.
 type Scratch struct {
+	tuner  tuner
 	memory [unsafe.Sizeof(buffers{}) + lineBytes]byte
 	tile   []byte // a copy of the tile that is being packed
 

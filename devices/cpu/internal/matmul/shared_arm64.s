@@ -4160,8 +4160,8 @@ loop1:
 	BNE loop1
 	RET
 
-// func directF32x1(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directF32x1(SB), NOSPLIT, $0-89
+// func directF32x1(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directF32x1(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -4171,7 +4171,7 @@ TEXT ·directF32x1(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -4254,8 +4254,8 @@ test6:
 	BNE loop1
 	RET
 
-// func directF32x2(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directF32x2(SB), NOSPLIT, $0-89
+// func directF32x2(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directF32x2(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -4267,7 +4267,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -4387,8 +4387,8 @@ test6:
 	BNE loop1
 	RET
 
-// func directF32x3(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directF32x3(SB), NOSPLIT, $0-89
+// func directF32x3(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directF32x3(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -4402,7 +4402,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -4559,8 +4559,8 @@ test6:
 	BNE loop1
 	RET
 
-// func directF32x4(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directF32x4(SB), NOSPLIT, $0-89
+// func directF32x4(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directF32x4(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -4576,7 +4576,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -4793,8 +4793,8 @@ loop1:
 	BNE loop1
 	RET
 
-// func directF16x1(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directF16x1(SB), NOSPLIT, $0-89
+// func directF16x1(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directF16x1(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -4804,7 +4804,7 @@ TEXT ·directF16x1(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -4900,8 +4900,8 @@ test6:
 	BNE loop1
 	RET
 
-// func directF16x2(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directF16x2(SB), NOSPLIT, $0-89
+// func directF16x2(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directF16x2(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -4913,7 +4913,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -5046,8 +5046,8 @@ test6:
 	BNE loop1
 	RET
 
-// func directF16x3(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directF16x3(SB), NOSPLIT, $0-89
+// func directF16x3(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directF16x3(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -5061,7 +5061,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -5231,8 +5231,8 @@ test6:
 	BNE loop1
 	RET
 
-// func directF16x4(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directF16x4(SB), NOSPLIT, $0-89
+// func directF16x4(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directF16x4(SB), NOSPLIT, $0-97
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
 	MOVD out+16(FP), R2
@@ -5248,7 +5248,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V31.B16
 	FMOVQ F31, 0(R2)
@@ -5479,8 +5479,8 @@ loop1:
 	BNE loop1
 	RET
 
-// func directBF16x1(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directBF16x1(SB), NOSPLIT, $0-89
+// func directBF16x1(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directBF16x1(SB), NOSPLIT, $0-97
 	VMOVQ $0x0000000000000000, $0x0000000000000000, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -5491,7 +5491,7 @@ TEXT ·directBF16x1(SB), NOSPLIT, $0-89
 loop1:
 	MOVD R0, R4
 	MOVD x+8(FP), R5
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -5587,8 +5587,8 @@ test6:
 	BNE loop1
 	RET
 
-// func directBF16x2(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directBF16x2(SB), NOSPLIT, $0-89
+// func directBF16x2(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directBF16x2(SB), NOSPLIT, $0-97
 	VMOVQ $0x0000000000000000, $0x0000000000000000, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -5601,7 +5601,7 @@ loop1:
 	MOVD R0, R5
 	MOVD x+8(FP), R6
 	ADD R1, R6, R7
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -5734,8 +5734,8 @@ test6:
 	BNE loop1
 	RET
 
-// func directBF16x3(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directBF16x3(SB), NOSPLIT, $0-89
+// func directBF16x3(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directBF16x3(SB), NOSPLIT, $0-97
 	VMOVQ $0x0000000000000000, $0x0000000000000000, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -5750,7 +5750,7 @@ loop1:
 	MOVD x+8(FP), R7
 	ADD R1, R7, R8
 	ADD R1, R8, R9
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)
@@ -5920,8 +5920,8 @@ test6:
 	BNE loop1
 	RET
 
-// func directBF16x4(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
-TEXT ·directBF16x4(SB), NOSPLIT, $0-89
+// func directBF16x4(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
+TEXT ·directBF16x4(SB), NOSPLIT, $0-97
 	VMOVQ $0x0000000000000000, $0x0000000000000000, V31
 	MOVD w+0(FP), R0
 	MOVD outStride+56(FP), R1
@@ -5938,7 +5938,7 @@ loop1:
 	ADD R1, R8, R9
 	ADD R1, R9, R10
 	ADD R1, R10, R11
-	MOVBU resume+88(FP), R16
+	MOVBU resume+96(FP), R16
 	CBNZ R16, resume2
 	VMOVI $0, V30.B16
 	FMOVQ F30, 0(R2)

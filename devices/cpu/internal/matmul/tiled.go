@@ -6,10 +6,9 @@ import "unsafe"
 // most as many as it was made for. It writes 16 results for each tile and row,
 // adding to those already in out if resume is set. Distances are in bytes.
 //
-// One core reads faster from several distant places than from one, so direct
-// kernels take up to maxStreams tiles, in turns of a few cache lines. The tiles
-// are wApart from each other, and their results outApart.
-type directFunc func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)
+// Direct kernels take up to maxStreams tiles, in turns of a few cache lines. The tiles
+// are wApart from each other, and their results outApart. On x86, each is prefetched ahead.
+type directFunc func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)
 
 // panelFunc is like directFunc for one expanded tile. As it goes it may prefetch
 // from next on, about nextBytes for every 32 columns.
@@ -47,9 +46,6 @@ const (
 	directRows = 4
 	// directCols keeps a call short, since assembly cannot be preempted.
 	directCols = 16384
-	maxStreams = 4
-	// A stream shorter than this ends before the hardware's prefetcher pays off.
-	minStreamBytes = 16 << 10
 )
 
 // stretch is some consecutive blocks of each row.
@@ -92,27 +88,9 @@ func (p *product) stretchBlocks(streaming bool) int {
 	return roundUp((blocks+count-1)/count, step)
 }
 
-// streamTiles serves small batches, which wait for memory. It cuts the range into
-// streams, and takes the next tile of each together.
-func (p *product) streamTiles(from, to int) {
-	streams := min(max((to-from)*p.w.Stride/minStreamBytes, 1), maxStreams)
-	if p.x.Rows > 1 {
-		streams = min(streams, 2)
-	}
-	apart := roundUp((to-from+streams-1)/streams, RowStep)
-	blocks, length := p.w.Cols/p.blockLen(), p.stretchBlocks(true)
-	for row := from; row < from+apart; row += RowStep {
-		for first := 0; first < blocks; first += length {
-			weights := &p.w.Data[row*p.w.Stride+first*p.blockBytes()*RowStep]
-			s := stretch{first, min(length, blocks-first)}
-			p.multiplyDirectly(p.out[row:], p.outStride, 0, weights, s, (to-row+apart-1)/apart, apart)
-		}
-	}
-}
-
 func (p *product) wholeTiles(from, to int) {
 	if p.packed && p.x.Rows <= p.fast.directBatch {
-		p.streamTiles(from, to)
+		p.stream(from, to)
 		return
 	}
 	if p.form != p.typ && p.x.Rows <= p.fast.directBatch && to-from > RowStep {
@@ -181,16 +159,16 @@ func (p *product) multiplyStretch(out []float32, outStride int, weights *byte, s
 			}
 		}
 	}
-	p.multiplyDirectly(out, outStride, row, weights, s, 1, 0)
+	p.multiplyDirectly(scattered, out, outStride, row, weights, s, 1, 0)
 }
 
 // multiplyDirectly multiplies tiles whose first rows are apart by the activations from row on.
-func (p *product) multiplyDirectly(out []float32, outStride, row int, weights *byte, s stretch, tiles, apart int) {
+func (p *product) multiplyDirectly(how pattern, out []float32, outStride, row int, weights *byte, s stretch, tiles, apart int) {
 	x, work := p.activations(s), &p.scratch.buffers().work[0]
 	for row < p.x.Rows {
 		rows := min(directRows, p.x.Rows-row)
 		p.fast.direct[rows-1](weights, &x[row*p.x.Stride], &out[row*outStride], work,
-			s.blocks, rows, p.x.Stride, 4*outStride, tiles, apart*p.w.Stride, 4*apart, s.first > 0)
+			s.blocks, rows, p.x.Stride, 4*outStride, tiles, apart*p.w.Stride, 4*apart, how.ahead(tiles, rows), s.first > 0)
 		row += rows
 	}
 }

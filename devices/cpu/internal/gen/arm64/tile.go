@@ -14,7 +14,7 @@ type role struct {
 }
 
 var (
-	direct = role{"direct", "(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)", 1}
+	direct = role{"direct", "(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)", 1}
 	panel  = role{"panel", "(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool)", maxRows - 1}
 )
 

@@ -10,7 +10,7 @@ import (
 
 // These are documented as directFunc and panelFunc in package matmul.
 const (
-	directSignature = "func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart int, resume bool)"
+	directSignature = "func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride, tiles, wApart, outApart, ahead int, resume bool)"
 	panelSignature  = "func(w, x *byte, out *float32, work *byte, blocks, rows, xStride, outStride int, next uintptr, resume bool)"
 )
 
@@ -45,7 +45,7 @@ func (a *assembler) openFrame(rows, spareRegisters int, takesTurns bool) *frame 
 	f := &frame{assembler: a, w: a.pointer("w"), work: a.pointer("work"), spare: spareRegisters}
 	f.firstW = f.w
 	if takesTurns {
-		f.startTurns(rows)
+		f.startTurns()
 	} else {
 		a.prefetchNextOut(rows)
 		f.next, f.nextRows = a.pointer("next"), a.nextCall("xStride", rows)
@@ -64,20 +64,13 @@ func (a *assembler) openFrame(rows, spareRegisters int, takesTurns bool) *frame 
 	return f
 }
 
-// prefetchBytes is how far ahead weights are requested, in all tiles together.
-// Going further is slower than leaving it to the hardware.
+// prefetchBytes is how far ahead a kernel that expands weights requests them.
 const prefetchBytes = 1024
 
-func (f *frame) startTurns(rows int) {
+func (f *frame) startTurns() {
 	f.firstWork, f.spare = f.work, 0
 	f.w, f.work = op.Mem{Base: f.GP64()}, op.Mem{Base: f.GP64()}
-	f.apart, f.workEnd, f.ahead = f.argument("wApart"), f.argument("tiles"), f.GP64()
-	if rows <= 2 {
-		f.IMUL3Q(op.I32(-prefetchBytes/4), f.workEnd, f.ahead)
-		f.ADDQ(op.I32(prefetchBytes*5/4), f.ahead)
-	} else {
-		f.MOVQ(op.I32(2*prefetchBytes), f.ahead) // these are slow enough to need no help from the hardware
-	}
+	f.apart, f.workEnd, f.ahead = f.argument("wApart"), f.argument("tiles"), f.argument("ahead")
 	f.IMUL3Q(op.I32(tileWorkBytes), f.workEnd, f.workEnd)
 	f.ADDQ(f.firstWork.Base, f.workEnd)
 }
