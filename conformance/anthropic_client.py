@@ -76,6 +76,14 @@ def round_of_tool_calls():
     return call.input, after.content[0].text
 
 
+def continued_to_a_stop_sequence():
+    question = ask("Count to ten.")
+    question["messages"].append({"role": "assistant", "content": "1, 2, 3,"})
+    message = both(**question, stop_sequences=[", 6"])
+    assert (message.content[0].text, message.stop_reason, message.stop_sequence) == (" 4, 5", "stop_sequence", ", 6"), message
+    return message.content[0].text
+
+
 def schema():
     parsed = client.messages.parse(**ask("What is the capital of France? Answer in JSON."), output_format=Capital).parsed_output
     assert "Paris" in parsed.capital, parsed
@@ -98,5 +106,5 @@ def errors():
 
 
 print("anthropic", anthropic.__version__)
-for check in (models, same_text_as_chat_completions, round_of_tool_calls, schema, errors):
+for check in (models, same_text_as_chat_completions, round_of_tool_calls, schema, errors, continued_to_a_stop_sequence):
     print(f"{check.__name__}: {check()!r}", flush=True)

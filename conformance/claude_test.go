@@ -97,7 +97,7 @@ func TestClaudeCodeLoadsAToolAndOutlivesASearchThatNobodyCanRun(t *testing.T) {
 	if last := lastMessage(turns[2].prompt); !strings.Contains(last, excuse) && !strings.Contains(last, "only Anthropic's servers") {
 		t.Errorf("the search gave %q", last)
 	}
-	r.checkCached(turns[2:])
+	r.checkCached(turns[1:])
 }
 
 func TestClaudeCodeCompactsAConversationThatOutgrowsTheContext(t *testing.T) {

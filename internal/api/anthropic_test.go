@@ -66,6 +66,18 @@ func TestAMessageHasItsThinkingAndItsStopSequence(t *testing.T) {
 	}
 }
 
+func TestAMessagesThinkingIsTurnedOnOffAndBounded(t *testing.T) {
+	r := newRig(t, setup{Config: api.Config{Models: []api.Model{thinker(t, "hm.")}}})
+	for thinking, want := range map[string]string{
+		`"disabled"`: `["text"]`, `"adaptive"`: `["thinking"]`, `"enabled","budget_tokens":2`: `["thinking","text"]`,
+	} {
+		got := r.ok(messagesPath, messageBody(anthropicGreeting, `"max_tokens":40,"logit_bias":{"300":100},"thinking":{"type":`+thinking+`}`))
+		if got.Get("content.#.type").Raw != want {
+			t.Errorf("%s gave %s", thinking, got.text)
+		}
+	}
+}
+
 func TestMaxTokensMayBeNoneOrPastTheContext(t *testing.T) {
 	var s setup
 	s.Loading.Limits.Context = 64

@@ -151,9 +151,9 @@ func TestOnlyToolsThatCanBeCalledAreOffered(t *testing.T) {
 
 func TestADefinitionIsWrittenOnceWhereItsToolIsLoaded(t *testing.T) {
 	load := user(result(`[{"type":"tool_reference","tool_name":"g"}]`))
-	messages := parse(t, body(load+`,`+load, deferredTools+`]`)).Chat.Chat.Messages
-	if !strings.Contains(messages[0].Content, "Goes.") || strings.Contains(messages[1].Content, "Goes.") {
-		t.Errorf("got %q", transcript(messages))
+	r := parse(t, body(load+`,`+load, deferredTools+`]`)).Chat.Chat
+	if !strings.Contains(r.Messages[0].Content, "Goes.") || strings.Contains(r.Messages[1].Content, "Goes.") || r.Tools[0].Unlisted || !r.Tools[1].Unlisted {
+		t.Errorf("got %q and %+v", transcript(r.Messages), r.Tools)
 	}
 }
 

@@ -107,6 +107,19 @@ func (b *toolbox) remove(name string) {
 	}
 }
 
+// callable leaves a tool that was loaded out of the list at the top of the prompt, which
+// keeps the cache. But a template explains calls only if that list has something.
+func (b *toolbox) callable(chosen string) (tools []prompt.Tool) {
+	hasList := slices.ContainsFunc(b.tools, func(t tool) bool { return !t.deferred && !t.removed })
+	for _, t := range b.tools {
+		if !t.removed && (!t.deferred || t.loaded || b.searches || t.Name == chosen) {
+			t.Unlisted = t.deferred && t.loaded && hasList && !b.searches
+			tools = append(tools, t.Tool)
+		}
+	}
+	return tools
+}
+
 var toolModes = map[string]prompt.ToolMode{"none": prompt.ToolsNone, "any": prompt.ToolsRequired, "tool": prompt.ToolsRequired}
 
 // offer sets a request's tools and its choice among them.
@@ -118,11 +131,7 @@ func (b *toolbox) offer(choice request.Field, r *prompt.Request) {
 			r.ToolChoice.Name = o.Get("name").Required().ShortText(request.MaxNameBytes)
 		}
 	}
-	for _, t := range b.tools {
-		if !t.removed && (!t.deferred || t.loaded || b.searches || t.Name == r.ToolChoice.Name) {
-			r.Tools = append(r.Tools, t.Tool)
-		}
-	}
+	r.Tools = b.callable(r.ToolChoice.Name)
 	if r.ToolChoice.Mode == prompt.ToolsRequired && (slices.Contains(b.absent, r.ToolChoice.Name) || len(b.absent) > 0 && len(r.Tools) == 0) {
 		choice.Unsupported("it requires " + cmp.Or(r.ToolChoice.Name, b.absent[0]) + ", which only Anthropic's servers can run: offer a tool that the client runs")
 	}
