@@ -67,7 +67,7 @@ func TestAMessageHasItsThinkingAndItsStopSequence(t *testing.T) {
 }
 
 func TestAMessagesThinkingIsTurnedOnOffAndBounded(t *testing.T) {
-	r := newRig(t, setup{Config: api.Config{Models: []api.Model{thinker(t, "hm.")}}})
+	r := newRig(t, setup{Config: api.Config{Models: []api.Model{thinker(t, "hm.", "<think>", "</think>")}}})
 	for thinking, want := range map[string]string{
 		`"disabled"`: `["text"]`, `"adaptive"`: `["thinking"]`, `"enabled","budget_tokens":2`: `["thinking","text"]`,
 	} {
