@@ -138,7 +138,7 @@ func FuzzCustomInputIsTheSameHoweverItIsCut(f *testing.F) {
 	for size := range 7 {
 		f.Add(`"a\n\"é\\\u00e9\ud83d\ude00\uD83D\uDE00 "`, size)
 	}
-	f.Add(`"\ud83d"`, 0)
+	f.Add(`"\ud83d\ud83d\ude00\udc00\u0041\ud83d"`, 0)
 	f.Fuzz(func(t *testing.T, quoted string, size int) {
 		arguments := []rune(`{ "input" : ` + quoted + `}`)
 		if !json.Valid([]byte(quoted)) {

@@ -7,7 +7,10 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-var inputOpening = regexp.MustCompile(`^\s*\{\s*"input"\s*:\s*"`)
+var (
+	inputOpening = regexp.MustCompile(`^\s*\{\s*"input"\s*:\s*"`)
+	surrogate    = regexp.MustCompile(`(?i)^\\ud[89a-f]`)
+)
 
 // customInput takes a custom tool's text out of the function call that carries it, as that is written.
 type customInput struct {
@@ -27,35 +30,31 @@ func (c *customInput) add(piece string) string {
 			return ""
 		}
 	}
-	end := 0
-	for end < len(c.held) && c.held[end] != '"' {
-		size := unitBytes(c.held[end:])
-		if end+size > len(c.held) {
-			break
-		}
-		end += size
-	}
+	var end int
+	end, c.closed = decodable(c.held)
 	text := gjson.Parse(`"` + c.held[:end] + `"`).Str
 	c.held = c.held[end:]
-	c.closed = strings.HasPrefix(c.held, `"`)
 	c.text.WriteString(text)
 	return text
 }
 
-// unitBytes is how much of a JSON string must be decoded together. It may be more than there is.
-func unitBytes(text string) int {
-	const short, long = len(`\n`), len(`\u0000`)
-	switch {
-	case text[0] != '\\':
-		return 1
-	case !strings.HasPrefix(text, `\u`):
-		return short
-	case len(text) < long || !strings.EqualFold(text[2:3], "d") || !strings.Contains("89abAB", text[3:4]):
-		return long
-	case strings.HasPrefix(`\u`, text[long:min(len(text), long+short)]): // a surrogate's other half may follow
-		return 2 * long
+// decodable is how much of the inside of a JSON string does not depend on what is still to come.
+func decodable(text string) (end int, closed bool) {
+	for at := 0; at < len(text); {
+		size := 1
+		switch {
+		case text[at] == '"':
+			return at, true
+		case strings.HasPrefix(text[at:], `\u`):
+			size = len(`\u0000`)
+		case text[at] == '\\':
+			size = len(`\n`)
+		}
+		if at += size; at <= len(text) && (size == 1 || !surrogate.MatchString(text[at-size:at])) {
+			end = at
+		}
 	}
-	return long
+	return end, false
 }
 
 // end returns the text of a call that was not written in the usual way.
