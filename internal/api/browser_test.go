@@ -25,7 +25,7 @@ import (
 // otherMachine is a name for loopback that Chromium does not trust as it does 127.0.0.1.
 const otherMachine = "weft.test"
 
-// newBrowser starts a headless Chromium that can reach only loopback.
+// newBrowser starts a headless Chromium that can reach only loopback, and returns its tab.
 func newBrowser(t *testing.T) context.Context {
 	var path string
 	for _, name := range []string{"chromium", "chromium-browser", "google-chrome", "chrome"} {
@@ -38,7 +38,7 @@ func newBrowser(t *testing.T) context.Context {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*patience)
 	ctx, stopBrowser := chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(path), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.StartTimeout(patience), chromedp.WindowSize(1200, 800),
+		chromedp.ExecPath(path), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.StartTimeout(patience),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("host-resolver-rules", "MAP "+otherMachine+" 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	ctx, closeTab := chromedp.NewContext(ctx)
@@ -53,9 +53,10 @@ type tab struct {
 	ctx context.Context
 }
 
-func openTab(t *testing.T, browser context.Context, address string) tab {
-	ctx, closeTab := chromedp.NewContext(browser, chromedp.WithNewWindow(true)) // a tab behind another draws nothing
-	messages := chromedp.Console(ctx)
+// visit sends a tab to an address. Tests take turns with one tab, since a new one is costly.
+func visit(t *testing.T, ctx context.Context, address string) tab {
+	listen, stop := context.WithCancel(ctx)
+	messages := chromedp.Console(listen)
 	var listening sync.WaitGroup
 	listening.Go(func() {
 		for m, err := range messages {
@@ -67,12 +68,20 @@ func openTab(t *testing.T, browser context.Context, address string) tab {
 			}
 		}
 	})
-	t.Cleanup(func() { closeTab(); listening.Wait() })
-	b := tab{t, ctx}
-	b.do(chromedp.EmulateViewport(1200, 800), chromedp.Navigate(address))
+	t.Cleanup(func() { stop(); listening.Wait() })
+	// With the focus, a tab draws even while it is behind another.
 	_, err := chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
 	must(t, err)
+	b := tab{t, ctx}
+	b.do(chromedp.EmulateViewport(1100, 600), chromedp.Navigate(address))
 	return b
+}
+
+func (b tab) another(address string) tab {
+	ctx, closeTab := chromedp.NewContext(b.ctx, chromedp.WithNewWindow(false))
+	b.Cleanup(closeTab)
+	must(b.T, chromedp.Do(ctx))
+	return visit(b.T, ctx, address)
 }
 
 func (b tab) do(steps ...chromedp.Action[chromedp.Void]) {

@@ -58,7 +58,7 @@ func TestThePageInABrowser(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPrompter(t, r)
-			test(openTab(t, browser, p.url), p)
+			test(visit(t, browser, p.url), p)
 		})
 	}
 	t.Run("says when it cannot store", func(t *testing.T) { saysWhenItCannotStore(t, browser, newPrompter(t, r)) })
@@ -134,7 +134,7 @@ func keepsWhatTwoTabsWrote(b tab, p prompter) {
 	b.enter("#prompt", "one")
 	p.next("user:one").finish("A")
 	b.sees(".figures", "3 tokens")
-	other := openTab(b.T, b.ctx, p.url)
+	other := b.another(p.url)
 	other.click("#chat-list a")
 	other.seesOnly(messages, "one|A")
 
@@ -176,7 +176,7 @@ func stored(store string) string {
 }
 
 func saysWhenItCannotStore(t *testing.T, browser context.Context, p prompter) {
-	b := openTab(t, browser, p.url+"/healthz") // Chromium goes by the quota that it saw first
+	b := visit(t, browser, p.url+"/healthz") // Chromium goes by the quota that it saw first
 	limit := func(bytes float64) {
 		_, err := chromedp.Call(b.ctx, storage.OverrideQuotaForOrigin, storage.OverrideQuotaForOriginParams{Origin: p.url, QuotaSize: &bytes})
 		must(b.T, err)
@@ -202,7 +202,7 @@ func saysWhenItCannotStore(t *testing.T, browser context.Context, p prompter) {
 func worksOnAPhone(t *testing.T, browser context.Context) {
 	r := newRig(t, setup{key: "a-key-for-tests", Config: api.Config{Models: []api.Model{tinyModel(t, markup+strings.Repeat("long", 20), "llama")}}})
 	p := newPrompter(t, r)
-	b := openTab(t, browser, strings.Replace(p.url, "127.0.0.1", otherMachine, 1))
+	b := visit(t, browser, strings.Replace(p.url, "127.0.0.1", otherMachine, 1))
 	b.do(chromedp.EmulateViewport(360, 740, chromedp.EmulateTouch))
 	b.want("isSecureContext", "false")
 	b.sees("#login", "needs its API key")
@@ -267,7 +267,7 @@ func followsTheCluster(t *testing.T, browser context.Context) {
 	s := newSite(t, 2, cluster.Config{Parallel: split.Layers}, worker.Config{Private: true, Memory: 256 << 20})
 	offered := []api.Model{tinyModel(t, "embed", "bert"), tinyModel(t, "text", "llama"), seeingModel(t)}
 	r := newRig(t, setup{Config: api.Config{Cluster: s.Cluster, Models: offered, Loading: withImages}})
-	b := openTab(t, browser, r.url)
+	b := visit(t, browser, r.url)
 	b.want(`[...document.querySelector("#model").options].map(o => o.value)`, "text,vision")
 	b.sees("#models", "embedding model")
 	b.click("#open-settings")

@@ -57,6 +57,19 @@ func TestStatusFollowsAWorkerThatIsLostAndComesBack(t *testing.T) {
 	want(`["lost","returned"]`, "ready", `[]`)
 }
 
+func TestAModelThatWaitsForAWorkerIsRecovering(t *testing.T) {
+	s := newSite(t, 1, cluster.Config{Wait: patience}, worker.Config{Private: true})
+	r := newRig(t, setup{Config: api.Config{Cluster: s.Cluster}})
+	r.ok(textPath, greedy(2))
+	s.stopLast()
+	answer := r.stream(textPath, greedy(2, streamed))
+	eventually(t, "it is recovering", func() bool { return r.model(0, "state").Str == "recovering" })
+	s.restartLast()
+	if answer.rest("choices.0.text"); !answer.done || r.model(0, "state").Str != "ready" {
+		t.Errorf("done is %t, and the model is %s", answer.done, r.model(0, "state"))
+	}
+}
+
 func TestStatusHasNothingOfARequest(t *testing.T) {
 	r := newRig(t, setup{})
 	r.gate.broken.Store(true)

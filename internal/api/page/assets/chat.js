@@ -1,6 +1,6 @@
 // The open chat: which it is, what it shows, and what its buttons do. The address's fragment names it.
 
-import { interruptAnswers, isAnswering, startAnswer, stopAnswer } from "./answer.js";
+import { endOf, interruptAnswers, isAnswering, startAnswer, stopAnswer } from "./answer.js";
 import { copy } from "./clipboard.js";
 import { isSendKey, showComposer, showDraft, takeDraft } from "./composer.js";
 import { $, onAction, setText, speak } from "./dom.js";
@@ -58,7 +58,9 @@ function showMessages(context) {
   for (const [id, view] of before) if (!views.has(id)) view.root.remove();
   for (const step of steps) {
     const view = views.get(step.message.id);
-    view.show(step, { ...context, isLast: step === steps.at(-1) });
+    const isLast = step === steps.at(-1), inputs = [step.message, step.versions.length, endOf(step.message), context.answering, isLast, isLast && context.waitingFor];
+    if (inputs.some((input, i) => input !== view.inputs?.[i])) view.show(step, { ...context, isLast }); // so a long chat streams as smoothly as a short one
+    view.inputs = inputs;
     if (!view.root.isConnected) $("log").append(view.root); // threads differ only in their tails
   }
 }

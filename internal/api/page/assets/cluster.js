@@ -16,10 +16,10 @@ const uses = [["weights", "weight_bytes"], ["cache", "state_bytes"], ["scratch",
 export function showCluster(status) {
   const { models } = status, parts = models.flatMap(partsOf);
   morphChildren($("models"), models.map((model) => modelRow(model, status.workers.length)));
-  morphChildren($("transfers"), status.transfers.map(transfer));
 
   const firstPart = ({ name }) => (parts.findIndex((part) => part.worker === name) + 1) || parts.length + 1;
   const workers = status.workers.toSorted((a, b) => firstPart(a) - firstPart(b)), lost = lostWorkers(status, parts);
+  morphChildren($("transfers"), status.transfers.filter(({ name }) => !lost.some(({ worker }) => worker === name)).map(transfer));
   setText($("summary"), facts(`${whole(workers.length)} connected`, lost.length && `${whole(lost.length)} lost`));
   morphChildren($("nodes"), [
     el("li", "node", heading("coordinator", ""), sends(coordinator, models)),

@@ -9,7 +9,7 @@ const verbs = { joined: "joined", returned: "came back", lost: "was lost", left:
 let heardUntil; // by the server's clock
 let news = [];
 
-export const sentenceOf = (event) => `${event.worker} ${verbs[event.kind]}`;
+const sentenceOf = (event) => `${event.worker} ${verbs[event.kind]}`;
 
 export function showEvents({ events, time }) {
   $("history").hidden = !events.length;

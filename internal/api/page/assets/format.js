@@ -11,7 +11,7 @@ export const whole = (n) => Math.round(n).toLocaleString("en");
 
 export const count = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 
-export const duration = (ms) => (ms < 1000 ? `${whole(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
+export const duration = (ms) => (ms < 1000 ? `${whole(ms)}\u00a0ms` : `${(ms / 1000).toFixed(1)}\u00a0s`);
 
 // clock gives the date too, unless it is today's.
 export function clock(time) {

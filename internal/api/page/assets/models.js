@@ -1,6 +1,7 @@
 // The choice of a model to chat with, and what is said of a model's state.
 
 import { $, morphChildren, setText, showText } from "./dom.js";
+import { shortName } from "./format.js";
 import { browserPrefs } from "./prefs.js";
 
 let offered = [], outage = "connecting", outageText = "", workers = 0, wanted;
@@ -48,9 +49,11 @@ export function troubleOf(model, workerCount) {
   return model.state === "unloaded" ? model.error : "";
 }
 
+const labelOf = (id) => (offered.some((other) => other.id !== id && shortName(other.id) === shortName(id)) ? id : shortName(id));
+
 function show() {
   const select = $("model"), model = chosenModel();
-  morphChildren(select, offered.map(({ id }) => new Option(id, id)));
+  morphChildren(select, offered.map(({ id }) => new Option(labelOf(id), id)));
   if (model && select.value !== model.id) select.value = model.id;
   select.hidden = !model || outage === "locked";
   const state = outage || (model ? stateOf(model, workers) : "no chat model");

@@ -134,11 +134,10 @@ export async function deleteChat(chat) {
 
 export async function loadMessages(chat) {
   if (threads.has(chat)) return;
-  await transact("readonly", async (_, messageStore) => {
-    const stored = await result(messageStore.getAll(allOf(chat)));
-    threads.set(chat, new Map(stored.map((message) => [message.id, message])));
-    unsaved.forEach(apply);
-  });
+  let stored = []; // if they cannot be read, trouble says so, and the chat can still go on
+  await transact("readonly", async (_, messageStore) => { stored = await result(messageStore.getAll(allOf(chat))); });
+  if (!threads.has(chat)) threads.set(chat, new Map(stored.map((message) => [message.id, message])));
+  unsaved.forEach(apply);
 }
 
 otherTabs.onmessage = ({ data: changed }) => transact("readonly", async (chatStore, messageStore) => {
