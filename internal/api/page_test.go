@@ -147,6 +147,7 @@ func keepsWhatTwoTabsWrote(b tab, p prompter) {
 	first.finish("B")
 	second.finish("C")
 	b.seesOnly(messages+", #chat-list a", markup+"|one|B")
+	b.seesOnly("#send", "Send")
 	other.seesOnly(messages, "one|A|two|C")
 	b.click("[data-action=previous]")
 	b.seesOnly(messages, "one|A|two|C")
