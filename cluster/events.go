@@ -72,8 +72,8 @@ func (r *roster) noteDeparture(p *peer) {
 }
 
 func (r *roster) note(p *peer, kind EventKind, reason string) {
-	kept := r.events[max(len(r.events)-maxEvents+1, 0):]
-	r.events = append(kept, Event{Time: time.Now(), Kind: kind, Worker: p.name, Address: p.address, Reason: reason})
+	r.events = r.events[max(len(r.events)-maxEvents+1, 0):]
+	r.events = append(r.events, Event{Time: time.Now(), Kind: kind, Worker: p.name, Address: p.address, Reason: reason})
 }
 
 // forgetArrivals drops the events of the workers that were there from the start.
