@@ -198,6 +198,13 @@ func (a *automaton) step(s *state, b byte) *state {
 	return a.learn(s, b)
 }
 
+func (a *automaton) after(s *state, text string) *state {
+	for _, b := range []byte(text) {
+		s = a.step(s, b)
+	}
+	return s
+}
+
 // learn finds where b leads from s, and with it every byte that the same threads take.
 func (a *automaton) learn(s *state, b byte) *state {
 	if s == dead {

@@ -1,6 +1,9 @@
 package grammar
 
-import "slices"
+import (
+	"slices"
+	"unicode"
+)
 
 // Limits on machines. What would pass them is left to the check.
 const (
@@ -17,6 +20,19 @@ type machine struct {
 	accepts []bool
 	// shortest[n][s] is the fewest characters, of at least n, that lead from s to an end.
 	shortest [][]int32
+	plain    []int // the states that take any plain text, as far as the length allows
+}
+
+// notePlain is for a machine that refuses only some marks, none of which is plain. It takes
+// any plain text at its start, and after a character that is in no mark.
+func (m *machine) notePlain() {
+	m.plain = []int{0}
+	for _, e := range m.edges[0] {
+		var a automaton
+		if a.after(a.start(e.char), string(unicode.MaxRune)).complete {
+			m.plain = append(m.plain, int(e.to))
+		}
+	}
 }
 
 type edge struct {
@@ -161,6 +177,9 @@ func (a *automaton) gatherMachine(f *frame) {
 	count, state := f.n/len(m.edges), f.n%len(m.edges)
 	if m.accepts[state] && count >= e.min {
 		a.gather(f.next)
+	}
+	if e.max-count >= maxPlainRunes && slices.Contains(m.plain, state) {
+		a.found.plain = maxPlainRunes
 	}
 	if count++; e.max == Unbounded {
 		count = min(count, e.min)

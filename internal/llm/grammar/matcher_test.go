@@ -27,6 +27,11 @@ func TestMasksEqualTryingEveryToken(t *testing.T) {
 	for _, c := range examples {
 		exprs = append(exprs, mustCompile(t, c.schema))
 	}
+	tags := Tags{Open: func(key *Expr) *Expr { return Sequence(key, Text("=")) }, End: "<x>", Close: func(*Expr) *Expr { return empty }}
+	inTags := SchemaOptions{Arguments: true, Notation: &Notation{Strings: []Tags{tags}, Value: tags, Between: minus}}
+	for _, text := range []string{`{"type":"string"}`, `{"type":"string","minLength":2,"maxLength":70}`} {
+		exprs = append(exprs, mustSchema(t, `{"required":["a","b"],"properties":{"a":`+text+`,"b":{"const":1}}}`, inTags).Expr)
+	}
 	random := rand.New(rand.NewPCG(1, 1))
 	for _, e := range exprs {
 		g := New(testVocabulary, e)

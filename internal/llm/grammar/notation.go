@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"fmt"
 	"regexp"
 	"regexp/syntax"
 	"slices"
@@ -221,24 +222,31 @@ var anySingleQuoted = Repeat(Choice(speller{}.raw(allRunes.without('\'', '\'').w
 
 // rawString is a string as it is, and then end.
 func (c *compiler) rawString(set ruleSet, end, avoid string) *Expr {
+	tests, excluded, length := c.stringRules(set)
+	key := fmt.Sprintf("raw %q %q %s", end, avoid, stringKey(tests, excluded, length))
+	if c.scalars[key] != nil {
+		return c.scalars[key]
+	}
 	scan, marks := Scan{Anywhere: map[string]*Expr{end: empty}}, regexp.QuoteMeta(end)
 	if avoid != "" {
 		scan.Anywhere[avoid], marks = nothing, marks+"|"+regexp.QuoteMeta(avoid)
-	}
-	if tests, excluded, length := c.stringRules(set); tests != nil || excluded != nil || length != anySpan {
-		if e := c.spelled(append(tests, patternTest{pattern: mustPattern(marks), negated: true}), excluded, length, c.speller.raw); e != nil {
-			return Sequence(e, Text(end))
-		}
 	}
 	// Where tags have lines of their own, models leave no blank line for an empty string.
 	if short, ok := strings.CutPrefix(end, "\n"); ok {
 		scan.First = map[string]*Expr{short: empty}
 	}
-	key := "raw " + marks
-	if c.scalars[key] == nil {
-		c.scalars[key] = scan.Expr()
+	e := scan.Expr()
+	if tests != nil || excluded != nil || length != anySpan {
+		if inside := c.spelled(append(tests, patternTest{pattern: mustPattern(marks), negated: true}), excluded, length, c.speller.raw); inside != nil {
+			if e = Sequence(inside, Text(end)); tests == nil && excluded == nil && inside.machine != nil && scan.plainBefore() > 0 {
+				inside.machine.notePlain()
+			}
+		}
 	}
-	return c.scalars[key]
+	if c.spend(5) {
+		c.scalars[key] = e
+	}
+	return e
 }
 
 // spelled is the strings that pass some tests, or nil if those are left to the check.

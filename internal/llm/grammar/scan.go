@@ -20,8 +20,7 @@ type Scan struct {
 type scanner struct {
 	Scan
 	first, anywhere []string // sorted
-	// No plain text finishes a mark of which fewer than this many bytes have come.
-	plainBefore int
+	plainBefore     int
 
 	mu     sync.Mutex
 	states map[progress]*Expr
@@ -36,11 +35,19 @@ type progress struct {
 // Expr returns the texts of s. It keeps the maps.
 func (s Scan) Expr() *Expr {
 	sc := &scanner{Scan: s, first: slices.Sorted(maps.Keys(s.First)), anywhere: slices.Sorted(maps.Keys(s.Anywhere)), states: map[progress]*Expr{}}
-	sc.plainBefore = Unbounded
-	for _, mark := range slices.Concat(sc.first, sc.anywhere) {
-		sc.plainBefore = min(sc.plainBefore, strings.LastIndexFunc(mark, isNotPlain)+1)
-	}
+	sc.plainBefore = s.plainBefore()
 	return sc.state(progress{whole: len(s.First) > 0})
+}
+
+// plainBefore is how many bytes of a mark must have come for plain text to finish it.
+func (s Scan) plainBefore() int {
+	least := Unbounded
+	for _, marks := range []map[string]*Expr{s.First, s.Anywhere} {
+		for mark := range marks {
+			least = min(least, strings.LastIndexFunc(mark, isNotPlain)+1)
+		}
+	}
+	return least
 }
 
 func (s *scanner) state(at progress) *Expr {
@@ -98,10 +105,7 @@ func Lazy(build func() *Expr) *Expr { return &Expr{kind: lazyKind, lazy: sync.On
 func After(prefix string, e *Expr) *Expr {
 	return Lazy(func() *Expr {
 		var a automaton
-		s := a.start(e)
-		for _, b := range []byte(prefix) {
-			s = a.step(s, b)
-		}
+		s := a.after(a.start(e), prefix)
 		rest := &Expr{kind: resumeKind, threads: s.threads}
 		if s.complete {
 			return Optional(rest)

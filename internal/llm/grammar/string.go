@@ -33,10 +33,7 @@ func (c *compiler) jsonString(set ruleSet) *Expr {
 	case tests == nil && excluded == nil && length == anySpan:
 		return anyString
 	}
-	key := fmt.Sprintf("%v %q", length, excluded)
-	for _, test := range tests {
-		key += fmt.Sprint(" ", test.id, test.negated, test.yields)
-	}
+	key := stringKey(tests, excluded, length)
 	e := c.scalars[key]
 	if e == nil {
 		if e = quoted(c.chars(tests, excluded, length)); c.spend(5) {
@@ -44,6 +41,14 @@ func (c *compiler) jsonString(set ruleSet) *Expr {
 		}
 	}
 	return e
+}
+
+func stringKey(tests []patternTest, excluded []string, length span) string {
+	key := fmt.Sprintf("%v %q", length, excluded)
+	for _, test := range tests {
+		key += fmt.Sprint(" ", test.id, test.negated, test.yields)
+	}
+	return key
 }
 
 // chars is the inside of a string. If it cannot hold all that is asked, it holds one pattern, or the length.

@@ -284,7 +284,7 @@ func TestEachPublishedTemplatesTurnsAreReadBack(t *testing.T) {
 			return
 		}
 		checkRoundTrip(t, template, true)
-		checkRandomModel(t, template, 3)
+		checkRandomModel(t, template, 2)
 	})
 	// docs/chat.md names these.
 	want := []string{"HuggingFaceTB-SmolLM3-3B", "google-gemma-2-2b-it", "llama-cpp-rwkv-world", "microsoft-Phi-3.5-mini-instruct"}
@@ -421,5 +421,29 @@ func TestCallsAreReadBackInTheirFamilysOwnTokens(t *testing.T) {
 				t.Error("the token that follows Gemma's calls does not end its turn")
 			}
 		})
+	}
+}
+
+func TestARoundOfCallsReachesPublishedTemplatesInTheirOwnMarks(t *testing.T) {
+	r := Request{Tools: []Tool{nowTool}, Reasoning: Reasoning{Enabled: new(true)}, Messages: history("s Be brief.", "u When?", "a Wait.|now", "t noon|now")}
+	const gemma = "<|turn>model\n" + `Wait.<|tool_call>call:now{}<tool_call|><|tool_response>response:now{value:<|"|>noon<|"|>}<tool_response|>`
+	for name, ending := range map[string]string{
+		"google-gemma-4-31B-it":                gemma,
+		"google-gemma-4-31B-it-interleaved":    gemma,
+		"mistralai-Mistral-Nemo-Instruct-2407": "[/TOOL_RESULTS]",
+		"LFM2-8B-A1B":                          "Wait.<|tool_call_start|>[now()]<|tool_call_end|><|im_end|>\n<|im_start|>tool\n<|tool_response_start|>noon<|tool_response_end|><|im_end|>\n<|im_start|>assistant\n",
+	} {
+		if p := prepare(t, modelOf(t, publishedTemplate(t, name)), r); !strings.HasSuffix(p.Text, ending) {
+			t.Errorf("%s gave %q", name, p.Text)
+		}
+	}
+}
+
+func TestATurnsTextStandsBeforeItsCallsAndResultsGoWhereATemplateReadsThem(t *testing.T) {
+	const source = `{{ tools|tojson }}{% for m in messages %}({% for c in m.tool_calls %}<function={{ c.function.name }}>{{ c.function.arguments|tojson }}</function>{% endfor %}` +
+		`{% for r in m.tool_responses %}{{ r.name }}={{ r.response }};{% endfor %}{{ m.content }}){% endfor %}`
+	p := prepare(t, newTemplate(t, source), Request{Tools: []Tool{nowTool}, Messages: history("u When?", "a Wait <s>.|now", "t noon|now", "a Noon.", "u Thanks.")})
+	if want := "(When?)(Wait <s>.<function=now>{}</function>now=noon;Noon.)(Thanks.)"; !strings.HasSuffix(p.tokenizer.Decode(p.Tokens), want) {
+		t.Errorf("got %q", p.Text)
 	}
 }

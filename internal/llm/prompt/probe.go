@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/weft/weft/internal/llm/reply"
 )
@@ -27,6 +28,8 @@ type habits struct {
 	// Generic also makes the results of calls the user's, for a template that knows nothing of tools.
 	Generic bool
 
+	TextAfterCalls   bool // the template would put a turn's text after its calls, and so after their results
+	ResultsInCalls   bool // the template reads results in the tool_responses of the message with the calls
 	ArgumentsAsText  bool // a call's arguments are a string of JSON
 	EscapeStrings    bool // the template puts an argument in single quotes as it is
 	ToolsAsFunctions bool // the template reads the tools as JSON in the variable functions
@@ -48,6 +51,7 @@ var genericHabits = habits{Calls: reply.Hermes, ListTools: true, Generic: true, 
 const (
 	emptyObjectSchema = `{"type": "object", "properties": {}}`
 	sampleQuestion    = "sample-question"
+	sampleResult      = "sample-result"
 	sampleDescription = "sample-description"
 )
 
@@ -56,21 +60,30 @@ type prober struct {
 	*Template
 	ctx context.Context
 	err error
+	// stalled is set once the template has run out of time, which it is not given again.
+	stalled bool
 }
 
 // trial is a made-up chat: a question and perhaps an answer.
 type trial struct {
 	habits
 	answer    *Message
+	result    bool // of its first call follows the answer
 	tools     bool
 	variables variables
 }
 
 // render returns all that the template writes, or nothing if it refuses.
 func (p *prober) render(t trial) string {
+	if p.stalled {
+		return ""
+	}
 	r := Request{Messages: []Message{{Role: User, Content: sampleQuestion}}, Variables: t.variables}
 	if t.answer != nil {
 		r.Messages = append(r.Messages, *t.answer)
+	}
+	if t.result {
+		r.Messages = append(r.Messages, Message{Role: ToolResult, ToolCallID: t.answer.ToolCalls[0].ID, Content: sampleResult})
 	}
 	for _, call := range reply.SampleCalls {
 		if t.tools {
@@ -79,7 +92,9 @@ func (p *prober) render(t trial) string {
 	}
 	j := p.newJob(r)
 	j.Verbatim, j.Habits, j.NoOpening = true, t.habits, t.answer != nil
+	start := time.Now()
 	out, err := j.render(p.ctx, true)
+	p.stalled = err != nil && time.Since(start) >= p.limits.Time
 	if _, refused := errors.AsType[*RequestError](err); !refused && p.err == nil {
 		p.err = err
 	}
@@ -135,6 +150,7 @@ func (p *prober) learnTools() habits {
 		h.ListTools = !h.ToolsAsFunctions
 	}
 	if p.learnCalls(&h) {
+		p.learnTurns(&h)
 		return h
 	}
 	if h.Calls, h.WriteCalls = reply.CallsBySign(p.source); h.WriteCalls {
@@ -162,13 +178,22 @@ func (p *prober) learnCalls(h *habits) bool {
 			continue
 		}
 		h.Calls, h.ArgumentsAsText = calls, way.ArgumentsAsText
-		if a := calls.Arguments; a != nil && a.Python && a.Strings == nil {
-			t.answer.ToolCalls[0].Arguments = `{"alpha": "it's"}`
-			h.EscapeStrings = strings.Contains(p.turn(t), "'it's'")
-		}
 		return true
 	}
 	return false
+}
+
+// learnTurns finds what a template that writes calls does with the rest of their turn.
+func (p *prober) learnTurns(h *habits) {
+	t := trial{habits: *h, tools: !h.ListTools, answer: sampleCalls(1), result: true}
+	t.answer.Content, t.answer.ToolCalls[0].Arguments = reply.SampleAnswer, `{"alpha": "it's"}`
+	text := p.turn(t)
+	_, afterCall, _ := strings.Cut(text, reply.SampleCalls[0].Name)
+	h.TextAfterCalls, h.EscapeStrings = strings.Contains(afterCall, reply.SampleAnswer), strings.Contains(text, "'it's'")
+	if t.ResultsInCalls = true; strings.Contains(p.source, "tool_responses") {
+		other := p.turn(t)
+		h.ResultsInCalls = other != text && strings.Contains(other, sampleResult)
+	}
 }
 
 func (p *prober) learnReasoning(can *abilities) {

@@ -121,7 +121,7 @@ func (r run) whole() (rendering, error) {
 		return err == nil && o.isWholeIn(out.Text)
 	}
 	fewest := true
-	for _, f := range []folds{0, reordering, reordering | callsAsText, asTranscript | callsAsText} {
+	for _, f := range []folds{0, reordering, reordering &^ closeWithUser, reordering | callsAsText, asTranscript | callsAsText} {
 		if !keeps(f) {
 			continue
 		}
@@ -174,7 +174,10 @@ func (r run) execute(turns []turn, tools []Tool, f folds) (rendering, error) {
 		return rendering{}, fmt.Errorf("it wrote more than %d MiB", r.Limits.Output>>20)
 	}
 	if r.Habits.ListTools {
-		text = strings.Replace(text, exampleMark, exampleCall(r.Habits.Calls), 1)
+		text = strings.Replace(text, r.masks.text(exampleMark), exampleCall(r.Habits.Calls), 1)
+	}
+	if r.Habits.TextAfterCalls {
+		text = r.placeCarriedText(text)
 	}
 	text, guarded := r.masks.undo(r.markMarkers(text))
 	return rendering{Text: text, Guarded: guarded}, err

@@ -71,7 +71,7 @@ var tagFrames = []Frame{
 
 const (
 	jsonHead  Mark = `«{"name": "$name", "arguments": ¦{"name":"$name","arguments":»`
-	jsonTail  Mark = `«, "id": "$id"¦»}`
+	jsonTail  Mark = `«¦, "id": "$id"»}`
 	llamaHead Mark = `«{«¦"type": "function", »"name": "$name", "«parameters¦arguments»": ¦{«¦"type":"function",»"name":"$name","«parameters¦arguments»":»`
 
 	harmonyChannel Mark = "<|channel|>«commentary¦analysis»"

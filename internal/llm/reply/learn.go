@@ -33,8 +33,7 @@ var taggedReasoning = regexp.MustCompile(`((` + tag + `)\s*)` + SampleReasoning 
 func LearnFrame(source, renderings string, hasToken func(string) bool) (frame Frame, known bool) {
 	shown := func(f Frame) bool { return strings.Contains(renderings, f.Sign) || strings.Contains(source, f.Sign) }
 	if i := slices.IndexFunc(frames, shown); i >= 0 {
-		opening := frames[i].Reasoning.Open
-		return frames[i], shown(Frame{Sign: string(opening)})
+		return frames[i], shown(Frame{Sign: string(frames[i].Reasoning.Close)})
 	}
 	// Unless the answer follows it, a tag may be that of a call or of the turn's end.
 	if parts := taggedReasoning.FindStringSubmatch(renderings); parts != nil && (parts[5] != "" || parts[4][1] == '/') {
@@ -73,15 +72,12 @@ func LearnCalls(answered, called string) (best Calls, ok bool) {
 		}
 	}
 	// Calls without a mark of their own may be the inside of some that have one.
-	if derived, ok := deriveCalls(answered, called, samples); ok && (longest == 0 || best.First != "" && best.Open.write(nil) != derived.Open.write(nil) && best.isBare()) {
-		if derived.reads(called, samples) > longest {
-			return derived, true
-		}
+	derived, ok := deriveCalls(answered, called, samples)
+	if ok && (longest == 0 || best.Loose && derived.Anywhere != "") && derived.reads(called, samples) > longest {
+		return derived, true
 	}
 	return best, longest > 0
 }
-
-func (c Calls) isBare() bool { return c.Loose || c.Arguments == pythonic }
 
 // reads returns the length of the calls in text, or 0 unless they are just the samples.
 func (c Calls) reads(text string, samples []Written) (length int) {
@@ -177,7 +173,7 @@ func deriveArguments(first, second string) (a *Members, head, afterFirst, afterL
 	}
 	// Between two arguments stand the closing tag of one and the opening tag of the next.
 	start := strings.LastIndex(one[3], "<")
-	if start <= 0 || !strings.HasSuffix(one[1], one[3][start:]) || one[2] == "" || !strings.Contains(grammar.KeyEnds, one[2][:1]) {
+	if start <= 0 || !strings.HasSuffix(one[1], one[3][start:]) || strings.IndexAny(one[2], grammar.KeyEnds) != 0 {
 		return nil, "", "", ""
 	}
 	opening, closing := one[3][start:], strings.TrimRight(one[3][:start], spaces)

@@ -38,7 +38,7 @@ func (p *Parser) literal(next state) state {
 		case '{':
 			return p.container("}", p.entry, next)
 		}
-		rest := strings.TrimLeft(p.held, idBytes+numberBytes)
+		rest := strings.TrimLeft(p.held, idBytes+"+.")
 		word := p.held[:len(p.held)-len(rest)]
 		switch {
 		case rest == "" && !p.ended:

@@ -2,24 +2,17 @@ package reply
 
 import (
 	"encoding/json"
-	"flag"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"unicode/utf8"
 
-	"pgregory.net/rapid"
-
 	"github.com/weft/weft/internal/llm/grammar"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
-
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1") // the command line can override it
-	m.Run()
-}
 
 // family returns the known calls that have a mark.
 func family(mark string) Calls {
@@ -67,7 +60,7 @@ var (
 )
 
 // pushAll gives a parser each piece as one token, and returns what each brought, and then the flush.
-func pushAll(t rapid.TB, l *Layout, pieces ...string) (deltas [][]Delta) {
+func pushAll(t *testing.T, l *Layout, pieces ...string) (deltas [][]Delta) {
 	v := tokenizer.Vocab{Model: "llama", NoSpacePrefix: true, BOS: tokenizer.None, Tokens: append([]string{"</s>"}, pieces...)}
 	for _, piece := range v.Tokens {
 		kind := tokenizer.Normal
@@ -88,7 +81,7 @@ func pushAll(t rapid.TB, l *Layout, pieces ...string) (deltas [][]Delta) {
 }
 
 // summary joins deltas of one kind, as in "R:thought|A:answer|C0:f|J0:{}".
-func summary(t rapid.TB, deltas ...[]Delta) string {
+func summary(t *testing.T, deltas ...[]Delta) string {
 	var parts []string
 	last := Call
 	for _, d := range slices.Concat(deltas...) {
@@ -213,6 +206,14 @@ var layouts = sync.OnceValue(func() (all []*Layout) {
 	return all
 })
 
+var grammars = sync.OnceValue(func() map[*Layout]*grammar.Grammar {
+	all := map[*Layout]*grammar.Grammar{}
+	for _, l := range layouts() {
+		all[l] = grammar.New(nil, l.Expr())
+	}
+	return all
+})
+
 var someCalls = []Written{{"1", "f", `{"s": "é", "n": 1, "either": null}`}, {"2", "g", `{}`}}
 
 // fragments are a layout's marks, and what may stand between them.
@@ -235,13 +236,13 @@ func parse(l *Layout, pieces ...string) (deltas [][]Delta) {
 }
 
 // checkCuts compares a text in the given pieces with the same in one piece, and the parser with the grammar.
-func checkCuts(t rapid.TB, l *Layout, pieces []string) {
+func checkCuts(t *testing.T, l *Layout, pieces []string) {
 	text := strings.Join(pieces, "")
 	whole := parse(l, text)
 	if got, want := summary(t, parse(l, pieces...)...), summary(t, whole...); got != want {
 		t.Fatalf("%q gave %q, and in one piece %q", pieces, got, want)
 	}
-	m := grammar.New(nil, l.Expr()).NewMatcher()
+	m := grammars()[l].NewMatcher()
 	for _, b := range []byte(text) {
 		if !m.Skip(string([]byte{b})) {
 			return
@@ -249,10 +250,12 @@ func checkCuts(t rapid.TB, l *Layout, pieces []string) {
 	}
 	arguments := map[int]string{}
 	for _, d := range slices.Concat(whole...) {
-		if d.Kind == Call {
+		switch d.Kind {
+		case Call:
 			arguments[d.Index] = ""
-		} else if d.Kind == Arguments {
+		case Arguments:
 			arguments[d.Index] += d.Text
+		default:
 		}
 	}
 	for _, text := range arguments {
@@ -263,11 +266,15 @@ func checkCuts(t rapid.TB, l *Layout, pieces []string) {
 }
 
 func TestTheResultDoesNotDependOnTheCuts(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
 	for _, l := range layouts() {
-		parts := rapid.SliceOfN(rapid.SampledFrom(fragments(l)), 1, 12)
-		for seed := range 30 {
-			text := string([]rune(strings.Join(parts.Example(seed), "")))
-			checkCuts(t, l, strings.Split(text, ""))
+		parts := fragments(l)
+		for range 30 {
+			text := ""
+			for range 1 + random.IntN(12) {
+				text += parts[random.IntN(len(parts))]
+			}
+			checkCuts(t, l, strings.Split(string([]rune(text)), ""))
 		}
 	}
 }
@@ -277,7 +284,7 @@ func TestWhatWeftWritesItReads(t *testing.T) {
 		l, want := NewLayout(offering(Think, calls)), `C0:f|J0:{"s": "é", "n": 1, "either": null}|C1:g|J1:{}`
 		written := someCalls
 		if calls.Single {
-			written, want = written[:1], want[:strings.Index(want, "|C1")]
+			written, want = written[:1], strings.TrimSuffix(want, "|C1:g|J1:{}")
 		}
 		if got := summary(t, parse(l, calls.Write(written))...); got != want {
 			t.Errorf("%q gave %q", calls.Write(written), got)
