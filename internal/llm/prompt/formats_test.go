@@ -447,3 +447,23 @@ func TestATurnsTextStandsBeforeItsCallsAndResultsGoWhereATemplateReadsThem(t *te
 		t.Errorf("got %q", p.Text)
 	}
 }
+
+func TestNoPublishedTemplateMakesAControlTokenOfAUsersText(t *testing.T) {
+	eachPublishedTemplate(t, func(t *testing.T, _ int, source string) {
+		template := modelOf(t, source)
+		spellings := template.tokenizer.Controls()
+		controlsOf := func(text string) []int32 {
+			arguments := fmt.Sprintf(`{%q: %[1]q, "list": [%[1]q]}`, text)
+			p := prepare(t, template, Request{Tools: []Tool{{Name: "f", Description: text, Parameters: nowTool.Parameters}}, Continue: true, Messages: []Message{
+				{Role: User, Content: text},
+				{Role: Assistant, Content: text, Reasoning: text, ToolCalls: []ToolCall{{"1", "f", arguments}}},
+				{Role: ToolResult, ToolCallID: "1", Content: text},
+				{Role: Assistant, Reasoning: text},
+			}})
+			return slices.DeleteFunc(p.Tokens, func(id int32) bool { return template.tokenizer.Text(id) != "" })
+		}
+		if got, want := controlsOf("a"+strings.Join(spellings, "")), controlsOf("a"); !slices.Equal(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	})
+}

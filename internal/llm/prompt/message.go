@@ -74,10 +74,10 @@ func (r run) responses(calls []ToolCall, results []turn) jinja.Value {
 func (r run) message(t turn) jinja.Value {
 	mask := r.masks.text
 	d, reasoning := dict("role", string(t.Role), "name", mask(t.Name), "tool_call_id", mask(t.ToolCallID)), mask(t.Reasoning)
-	content, fields := r.content(t), []string{"reasoning_content", "thinking"}
+	content, fields := r.content(t), []string{"reasoning_content"}
 	switch field := r.Habits.Reasoning; {
 	case field == inAllFields:
-		fields = append(fields, "reasoning", "thought", "tool_plan")
+		fields = append(fields, "reasoning", "thinking", "thought", "tool_plan")
 	case field == inParts && reasoning != "":
 		content = jinja.NewList(append([]jinja.Value{dict("type", "thinking", "thinking", reasoning)}, parts(content, "text")...))
 	case field == inBlocks && t.Role == Assistant:

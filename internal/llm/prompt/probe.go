@@ -40,7 +40,7 @@ type habits struct {
 type reasoningField int
 
 const (
-	inUsualFields reasoningField = iota
+	inReasoningContent reasoningField = iota
 	inAllFields
 	inParts  // of its content, as Mistral's templates read it
 	inBlocks // of its content, as Apertus's does
