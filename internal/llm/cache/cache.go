@@ -19,6 +19,7 @@ type Layout struct {
 	Pages   int // of graph.PageSize positions, for the layers that see everything
 	Windows []Window
 	Slots   int // copies of the recurrent state; 0 if there is none
+	Tensors []Tensor
 	// Bidirectional state depends on later tokens too. A text must then be computed
 	// in one run, and nothing of it serves another.
 	Bidirectional bool

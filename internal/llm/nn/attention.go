@@ -54,8 +54,9 @@ func (s Scope) Attend(a Attention, q, k, v *graph.Tensor) *graph.Tensor {
 	if width(k)%block != 0 || valueSize%block != 0 {
 		s.Fail(fmt.Errorf("a %s cache needs a head size that %d divides, and the model's is %d: leave out --kv-type", typ, block, width(k)))
 	}
-	state := s.Builder.KVCache(s.prefix+"cache", typ, width(k), valueSize, k.Shape()[1].Max(), s.pageTable(a.Window).pages)
-	s.declared[s.prefix+"cache"] = state
+	table := s.pageTable(a.Window)
+	state := s.Builder.KVCache(s.prefix+"cache", typ, width(k), valueSize, k.Shape()[1].Max(), table.pages)
+	s.declared[s.prefix+"cache"], s.pools[s.prefix+"cache"] = state, table.pool
 	return s.attend(a, q, s.Name("k", k), v, state)
 }
 
@@ -77,6 +78,7 @@ func (s Scope) attend(a Attention, q, k, v, state *graph.Tensor) *graph.Tensor {
 type pageTable struct {
 	input *graph.Tensor
 	pages int64
+	pool  cache.Pool
 }
 
 // pageTable is that of the layers with the given window. They get pages of their own,
@@ -90,5 +92,9 @@ func (p *pass) pageTable(window int64) pageTable {
 		p.state.Windows = append(p.state.Windows, w)
 	}
 	pages, sequences := p.Builder.Param("pages", int64(cache.PagesFor(l.Context))), p.Builder.Param("sequences", int64(l.Sequences))
-	return pageTable{p.input(name, pages, sequences), int64(w.Pages)}
+	pool := cache.PagePool
+	if name != inputPages {
+		pool = cache.WindowPool(slices.Index(p.state.Windows, w))
+	}
+	return pageTable{p.input(name, pages, sequences), int64(w.Pages), pool}
 }

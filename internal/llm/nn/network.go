@@ -81,5 +81,15 @@ func Build(c Config, weights Weights, limits Limits, forward func(Scope) *graph.
 		return nil, fmt.Errorf("the tensors do not fit the model's configuration: %w", err)
 	}
 	n.State = p.state
+	for _, node := range n.Graph.Nodes() {
+		if node.Op() != graph.OpState {
+			continue
+		}
+		pool, known := p.pools[node.Name()]
+		if !known {
+			return nil, fmt.Errorf("%s is neither pages nor slots, so the cache cannot keep it", node)
+		}
+		n.State.Tensors = append(n.State.Tensors, cache.Tensor{Name: node.Name(), Pool: pool, BlockBytes: node.MaxBytes() / int64(n.State.Blocks(pool))})
+	}
 	return n, nil
 }

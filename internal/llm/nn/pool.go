@@ -53,6 +53,7 @@ func (s Scope) mean(x *graph.Tensor) *graph.Tensor {
 	// the batch, so the mean does not depend on the other texts.
 	values := Heads(x, width(x)/size)
 	zeros, table := values.Scale(0, 0), s.pageTable(0)
+	s.pools["pool.cache"] = table.pool
 	return JoinHeads(s.Builder.Attention(graph.Attention{
 		Queries: zeros, Keys: zeros, Values: values, Scale: 1,
 		Cache:     s.Builder.Cache("pool.cache", graph.F16, size, width(x)/size, table.pages),

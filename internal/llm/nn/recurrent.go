@@ -9,6 +9,7 @@ import (
 // slot, and returns it with the inputs that say which slots the rows use.
 func (s Scope) recurrentState(name string, shape ...int64) (state, loads, stores *graph.Tensor) {
 	s.state.Slots = cache.SlotsFor(s.Limits.Sequences, s.Limits.Drafts)
+	s.pools[s.prefix+name+".state"] = cache.SlotPool
 	var dims []graph.Dim
 	for _, length := range append(shape, int64(s.state.Slots)) {
 		dims = append(dims, graph.Dim(length))

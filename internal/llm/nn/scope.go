@@ -22,6 +22,7 @@ type pass struct {
 	declared          map[string]*graph.Tensor
 	constants         map[string][]constant
 	state             cache.Layout
+	pools             map[string]cache.Pool // of each state tensor
 	err               error
 }
 
@@ -37,6 +38,7 @@ func newPass(c Config, weights Weights, limits Limits) *pass {
 		inputs:    map[string]*graph.Tensor{},
 		declared:  map[string]*graph.Tensor{},
 		constants: map[string][]constant{},
+		pools:     map[string]cache.Pool{},
 		state:     cache.Layout{Pages: limits.Pages(), Bidirectional: c.Bidirectional},
 	}
 }

@@ -13,6 +13,7 @@ func (s Scope) paging(name string, t graph.Type, size, ratio, window int64) grap
 		s.Fail(fmt.Errorf("a %s cache needs a head size that %d divides, and the model's is %d: leave out --kv-type", t, t.BlockLen(), size))
 	}
 	table := s.pageTable(window)
+	s.pools[s.prefix+name] = table.pool
 	return graph.Paging{
 		Cache:     s.Builder.EntryCache(s.prefix+name, t, size, ratio, table.pages),
 		Positions: s.Positions, Sequences: s.sequences, Pages: table.input,
