@@ -7,6 +7,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -25,7 +26,11 @@ import (
 // What the gateway takes on. docs/ggml.md states each.
 const (
 	maxClients = 16
-	maxBuffers = 4096 // of one client
+	// maxConnections counts those that wait for a place too.
+	maxConnections = 2 * maxClients
+	// defaultIdleAfter is how long a client must be silent before it may lose its place.
+	defaultIdleAfter = 5 * time.Minute
+	maxBuffers       = 4096 // of one client
 	// maxPrograms is how many prepared graphs a client keeps on each device.
 	maxPrograms = 4
 	// maxHeld is how many bytes of a client's buffers may wait in the gateway.
@@ -46,6 +51,8 @@ type Gateway struct {
 	// Version is the one that it announces. A client cannot ask for another.
 	Version *wire.Version
 	Logger  *slog.Logger
+
+	idleAfter time.Duration // 0 is the default
 }
 
 // Serve takes clients until ctx ends or the listener fails. It closes the
@@ -57,7 +64,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 	defer stop()
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	places := make(chan struct{}, maxClients)
+	places, connections := newPlaces(cmp.Or(g.idleAfter, defaultIdleAfter)), make(chan struct{}, maxConnections)
 	for {
 		conn, err := listener.Accept()
 		if ctx.Err() != nil && err != nil {
@@ -66,19 +73,21 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 			return err
 		}
 		select {
-		case places <- struct{}{}:
+		case connections <- struct{}{}:
 			clients.Go(func() {
-				defer func() { <-places }()
-				g.serveClient(serving, conn)
+				defer func() { <-connections }()
+				g.serveClient(serving, conn, places)
 			})
 		default:
-			g.Logger.Warn("refused a client: too many are connected, so close one or start a second gateway", "client", conn.RemoteAddr(), "limit", maxClients)
+			g.Logger.Warn("refused a client: "+errFull.Error(), "client", conn.RemoteAddr(), "limit", maxClients)
 			conn.Close()
 		}
 	}
 }
 
-func (g *Gateway) serveClient(ctx context.Context, conn net.Conn) {
+func (g *Gateway) serveClient(ctx context.Context, accepted net.Conn, places *places) {
+	conn := &guest{Conn: accepted, left: make(chan struct{})}
+	defer places.leave(conn)
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	log := g.Logger.With("client", conn.RemoteAddr())
@@ -88,9 +97,13 @@ func (g *Gateway) serveClient(ctx context.Context, conn net.Conn) {
 			log.Error("ended a connection after a fault in weft: please report it", "fault", fault, "stack", string(debug.Stack()))
 		}
 	}()
-	switch err := g.converse(ctx, conn, log); {
+	switch err := g.converse(ctx, conn, places, log); {
+	case conn.evicted.Load():
+		log.Warn("ended an idle connection, since a new client needed its place", "limit", maxClients)
 	case ctx.Err() != nil || err == io.EOF: //nolint:errorlint // wrapped, it is a request cut short
 		log.Debug("a client left")
+	case errors.Is(err, errFull):
+		log.Warn("refused a client: "+errFull.Error(), "limit", maxClients)
 	case errors.Is(err, errOtherVersion):
 		log.Warn("a client hung up on hearing the gateway's version, so it speaks another: "+versionAdvice,
 			"gateway", g.Version.String(), "supported", wire.Supported())
@@ -108,18 +121,31 @@ const versionAdvice = "use a client built on a supported release of ggml, and gi
 
 var errOtherVersion = errors.New("the client left after the greeting")
 
-func (g *Gateway) converse(ctx context.Context, conn net.Conn, log *slog.Logger) error {
+func (g *Gateway) converse(ctx context.Context, conn *guest, places *places, log *slog.Logger) error {
+	seated := places.take(ctx, conn)
+	if !seated && places.idlest() == nil {
+		return errFull
+	}
 	_ = conn.SetDeadline(time.Now().Add(greetingTimeout)) // fails only on a closed connection
 	client, err := wire.Accept(conn, g.Version)
 	if err != nil {
 		return err
 	}
-	_ = conn.SetDeadline(time.Time{})
+	if seated { // else it keeps the deadline, since no newcomer could end it
+		_ = conn.SetDeadline(time.Time{})
+	}
 	command, err := client.Next()
+	_ = conn.SetDeadline(time.Time{})
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
 		return errOtherVersion
 	} else if err != nil {
 		return err
+	}
+	// Only now, so that neither a port scan nor a client of another version ends anyone's connection.
+	if !seated {
+		if err := places.seize(ctx, conn); err != nil {
+			return err
+		}
 	}
 	remotes, err := g.Cluster.Remotes(ctx)
 	if err != nil {
@@ -129,6 +155,7 @@ func (g *Gateway) converse(ctx context.Context, conn net.Conn, log *slog.Logger)
 	defer s.close()
 	for err == nil {
 		if err = s.serve(command); err == nil {
+			conn.holdsBuffers.Store(len(s.buffers) > 0)
 			command, err = client.Next()
 		}
 	}

@@ -255,7 +255,7 @@ func TestAFaultEndsOnlyItsConnection(t *testing.T) {
 	l := &lab{t: t}
 	near, far := net.Pipe()
 	g := &Gateway{Version: wire.V4, Logger: slog.New(slog.NewTextHandler(l, nil))}
-	g.serveClient(t.Context(), faultyConn{near})
+	g.serveClient(t.Context(), faultyConn{near}, newPlaces(defaultIdleAfter))
 	l.awaitLog(`fault="a fault"`)
 	if _, err := far.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the client reads %v, want the end", err)

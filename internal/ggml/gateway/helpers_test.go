@@ -84,7 +84,9 @@ func (d lacking) Info() devices.Info {
 }
 
 // newLab gives the second worker a device without ggml's own operations.
-func newLab(t *testing.T, v *wire.Version) *lab {
+func newLab(t *testing.T, v *wire.Version) *lab { return newImpatientLab(t, v, 0) }
+
+func newImpatientLab(t *testing.T, v *wire.Version, idleAfter time.Duration) *lab {
 	l := &lab{t: t}
 	var addresses []string
 	for i, ops := range [][]graph.Op{nil, {graph.OpMaskedAttention, graph.OpClamp}} {
@@ -108,7 +110,7 @@ func newLab(t *testing.T, v *wire.Version) *lab {
 	l.address = listener.Addr().String()
 	ctx, stop := context.WithCancel(context.Background())
 	served := make(chan error)
-	g := &Gateway{Cluster: c, Version: v, Logger: slog.New(slog.NewTextHandler(l, nil))}
+	g := &Gateway{Cluster: c, Version: v, Logger: slog.New(slog.NewTextHandler(l, nil)), idleAfter: idleAfter}
 	go func() { served <- g.Serve(ctx, listener) }()
 	t.Cleanup(func() {
 		stop()
