@@ -47,16 +47,18 @@ func unavailable(id string, err error) error {
 	return request.NewError(http.StatusServiceUnavailable, "model_unavailable", fmt.Sprintf("%s cannot be loaded: %v", id, err))
 }
 
-// load puts a model on the cluster.
-func (s *server) load(ctx context.Context, open runner.Opener) (*runner.Runner, error) {
+// fetch opens a model and downloads any draft model, so that loading it waits for no download.
+func (s *server) fetch(ctx context.Context, open runner.Opener) (*runner.Runner, error) {
 	r, err := s.open(ctx, open)
+	if err != nil || s.Loading.DraftModel == nil || r.Network.Limits.Drafts == 0 {
+		return r, err
+	}
+	draft, err := s.Loading.DraftModel(ctx)
 	if err != nil {
-		return nil, err
-	}
-	if err := r.Load(ctx, s.Cluster); err != nil {
 		r.Close()
-		return nil, err
+		return nil, fmt.Errorf("--draft-model: %w", err)
 	}
+	_ = draft.Close() // it was only read
 	return r, nil
 }
 

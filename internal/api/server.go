@@ -133,10 +133,14 @@ func newServer(cfg Config) *server {
 	s.patterns, s.headers = patternsOf(cfg.Models), make([]header, len(cfg.Models))
 	var sources []pool.Source[*runner.Runner]
 	for at, m := range cfg.Models {
-		sources = append(sources, pool.Source[*runner.Runner]{Name: m.ID, Load: func(ctx context.Context) (*runner.Runner, error) {
-			defer s.headers[at].forget() // the files may have changed
-			return s.load(ctx, m.Open)
-		}})
+		sources = append(sources, pool.Source[*runner.Runner]{
+			Name: m.ID,
+			Open: func(ctx context.Context) (*runner.Runner, error) {
+				defer s.headers[at].forget() // the files may have changed
+				return s.fetch(ctx, m.Open)
+			},
+			Load: func(ctx context.Context, r *runner.Runner) error { return r.Load(ctx, s.Cluster) },
+		})
 	}
 	s.pool = pool.New(sources, pool.Options{Idle: cfg.IdleUnload, MaxUsers: s.capacity(), Logger: cfg.Logger})
 	s.metrics = newMetrics(s.pool)

@@ -8,9 +8,9 @@ import (
 	"github.com/weft/weft/split"
 )
 
-// live takes a model from its load to its unloading. outages is the pool's count when it was asked for.
-func (p *Pool[T]) live(e *entry[T], outages int) {
-	if !p.load(e, outages) {
+// live takes a model from its load to its unloading.
+func (p *Pool[T]) live(e *entry[T]) {
+	if !p.load(e) {
 		return
 	}
 	p.outlastUse(e)
@@ -22,11 +22,17 @@ func (p *Pool[T]) live(e *entry[T], outages int) {
 	p.announce()
 }
 
-func (p *Pool[T]) load(e *entry[T], outages int) bool {
-	p.turn <- struct{}{}
-	defer func() { <-p.turn }()
+func (p *Pool[T]) load(e *entry[T]) bool {
 	start := time.Now()
-	instance, err := p.loadUnlessOutage(e, outages)
+	instance, err := e.Open(p.ctx)
+	if err == nil {
+		p.mu.Lock()
+		outages := p.outages
+		p.mu.Unlock()
+		p.turn <- struct{}{}
+		defer func() { <-p.turn }()
+		instance, err = p.loadUnlessOutage(e, instance, outages)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if e.failure = err; err == nil {
@@ -53,11 +59,12 @@ func (p *Pool[T]) load(e *entry[T], outages int) bool {
 
 // loadUnlessOutage fails a load that queued behind a vain wait for workers, so that
 // its requests do not wait a second time. The caller holds the turn.
-func (p *Pool[T]) loadUnlessOutage(e *entry[T], outages int) (T, error) {
+func (p *Pool[T]) loadUnlessOutage(e *entry[T], instance T, outages int) (T, error) {
 	if p.outages != outages {
+		instance.Close()
 		return *new(T), p.outage
 	}
-	instance, err := p.loadMakingRoom(e)
+	instance, err := p.loadMakingRoom(e, instance)
 	if errors.Is(err, cluster.ErrNoWorkers) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -66,16 +73,23 @@ func (p *Pool[T]) loadUnlessOutage(e *entry[T], outages int) (T, error) {
 	return instance, err
 }
 
-func (p *Pool[T]) loadMakingRoom(e *entry[T]) (T, error) {
+func (p *Pool[T]) loadMakingRoom(e *entry[T], instance T) (T, error) {
 	for {
 		held := p.held()
-		instance, err := e.Load(p.ctx)
+		err := e.Load(p.ctx, instance)
+		if err == nil {
+			return instance, nil
+		}
+		instance.Close()
 		short, ok := errors.AsType[*split.FitError](err)
 		// Nothing is unloaded for a model that would not fit an empty cluster.
 		if !ok || held == 0 || short.Need > short.Free()+held || p.ctx.Err() != nil {
-			return instance, err
+			return *new(T), err
 		}
 		p.makeRoom(e, held)
+		if instance, err = e.Open(p.ctx); err != nil {
+			return *new(T), err
+		}
 	}
 }
 

@@ -29,11 +29,14 @@ type Instance interface {
 	Close()
 }
 
-// Source is a model that can be loaded. An error that wraps a *split.FitError
-// makes the pool unload others and try again.
+// Source is a model that can be loaded.
 type Source[T Instance] struct {
 	Name string
-	Load func(ctx context.Context) (T, error)
+	// Open gets the model's files, however long that takes, and holds up no other model.
+	Open func(ctx context.Context) (T, error)
+	// Load puts it on the cluster. After an error the pool closes it. One that wraps a
+	// *split.FitError makes the pool unload others, open it again and retry.
+	Load func(ctx context.Context, instance T) error
 }
 
 // Options are the same for every model.
@@ -142,8 +145,7 @@ func (p *Pool[T]) Acquire(ctx context.Context, index int) (*Lease[T], error) {
 		}
 		if e.state == Unloaded {
 			e.state = Loading
-			outages := p.outages
-			p.tasks.Go(func() { p.live(e, outages) })
+			p.tasks.Go(func() { p.live(e) })
 		}
 		p.await(ctx.Done(), nil)
 	}

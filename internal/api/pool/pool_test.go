@@ -22,17 +22,20 @@ const loadTime = time.Second
 type world struct {
 	*testing.T
 	*Pool[*fake]
-	mu     sync.Mutex
-	free   int64
-	broken error
-	down   error // known without a check
+	mu       sync.Mutex
+	free     int64
+	opened   int
+	download [4]time.Duration
+	broken   error
+	down     error // known without a check
 }
 
 const a, b, c, d = 0, 1, 2, 3
 
 type fake struct {
 	*world
-	size int64
+	size   int64
+	loaded bool
 }
 
 func (f *fake) Bytes() int64 { return f.size }
@@ -48,21 +51,23 @@ func (f *fake) Err() error { return f.down }
 func (f *fake) Close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.free += f.size
+	if f.opened--; f.loaded {
+		f.free += f.size
+	}
 }
 
-func (f *fake) load(context.Context) (*fake, error) {
+func load(_ context.Context, f *fake) error {
 	time.Sleep(loadTime)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.broken != nil {
-		return nil, f.broken
+		return f.broken
 	}
 	if f.size > f.free {
-		return nil, &split.FitError{Need: f.size, Devices: []split.Device{{Info: devices.Info{FreeMemory: f.free}}}}
+		return &split.FitError{Need: f.size, Devices: []split.Device{{Info: devices.Info{FreeMemory: f.free}}}}
 	}
-	f.free -= f.size
-	return f, nil
+	f.free, f.loaded = f.free-f.size, true
+	return nil
 }
 
 func inWorld(t *testing.T, idle time.Duration, test func(w *world)) {
@@ -70,12 +75,19 @@ func inWorld(t *testing.T, idle time.Duration, test func(w *world)) {
 		w := &world{T: t, free: 10}
 		var sources []Source[*fake]
 		for i, size := range []int64{4, 4, 5, 11} {
-			sources = append(sources, Source[*fake]{Name: "abcd"[i : i+1], Load: (&fake{w, size}).load})
+			open := func(context.Context) (*fake, error) {
+				time.Sleep(w.download[i])
+				w.mu.Lock()
+				defer w.mu.Unlock()
+				w.opened++
+				return &fake{world: w, size: size}, nil
+			}
+			sources = append(sources, Source[*fake]{Name: "abcd"[i : i+1], Open: open, Load: load})
 		}
 		w.Pool = New(sources, Options{Idle: idle, MaxUsers: 3, Logger: slog.New(slog.DiscardHandler)})
 		test(w)
-		if w.Close(); w.free != 10 {
-			t.Errorf("%d bytes are free at the end", w.free)
+		if w.Close(); w.free != 10 || w.opened != 0 {
+			t.Errorf("%d bytes are free at the end, and %d models open", w.free, w.opened)
 		}
 	})
 }
@@ -271,5 +283,23 @@ func TestLoadsShareOneWaitForWorkers(t *testing.T) {
 		requests.Wait()
 		w.broken = nil
 		w.use(c)
+	})
+}
+
+func TestADownloadHoldsUpNoOtherLoadAndOutlastsAnOutage(t *testing.T) {
+	inWorld(t, 0, func(w *world) {
+		w.download[a] = time.Hour
+		var slow sync.WaitGroup
+		slow.Go(func() { w.use(a) })
+		synctest.Wait()
+		w.breakWith(cluster.ErrNoWorkers)
+		if _, err := w.Acquire(w.Context(), b); !errors.Is(err, cluster.ErrNoWorkers) {
+			w.Errorf("got %v", err)
+		}
+		w.breakWith(nil)
+		w.use(b)
+		w.want("a loading, b ready")
+		slow.Wait()
+		w.want("a ready, b ready")
 	})
 }

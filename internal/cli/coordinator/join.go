@@ -19,6 +19,8 @@ type connection struct {
 	bars *bars
 	// moreMemory is the step by which this cluster gets more.
 	moreMemory string
+	// unloads is set if models that hold memory now will make room for another.
+	unloads bool
 }
 
 // moreMemory knows that local workers divide one machine, so more of them add nothing.

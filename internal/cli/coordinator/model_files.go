@@ -151,6 +151,9 @@ func checkFit(ctx context.Context, c *connection, weightBytes int64) error {
 	short := &split.FitError{Need: weightBytes}
 	for _, w := range workers {
 		for _, d := range w.Devices {
+			if c.unloads {
+				d.FreeMemory = d.Memory
+			}
 			short.Devices = append(short.Devices, split.Device{Info: d.Info, Worker: w.Name})
 		}
 	}

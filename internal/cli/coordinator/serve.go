@@ -51,6 +51,7 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 		return err
 	}
 	defer c.close()
+	c.unloads = true
 	c.bars.retire() // the log would draw over them
 	cfg := api.Config{
 		Cluster: c.Cluster, Loading: loading, Queue: s.Queue, IdleUnload: s.IdleUnload, Grace: s.ShutdownTimeout,
