@@ -95,6 +95,7 @@ func (h *host) startWorkerWith(env []string, flags ...string) *process {
 
 // start runs "worker" or "coordinator" until it ends or the test does.
 func (h *host) start(env []string, program string, args ...string) *process {
+	env = append([]string{"HOME=" + h.cacheDir}, env...)
 	return startProcess(h, env, append([]string{filepath.Join(shared, "bin", program)}, args...))
 }
 
