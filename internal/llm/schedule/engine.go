@@ -87,7 +87,7 @@ func (e *Engine) Stats() Stats {
 // They are the requests of ctx's user, and share no state with another user's.
 func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Stream, error) {
 	for _, r := range requests {
-		if err := r.check(e.network); err != nil {
+		if err := r.Check(e.network); err != nil {
 			return nil, err
 		}
 	}

@@ -174,7 +174,7 @@ func TestTextDoesNotWaitForAnothersImage(t *testing.T) {
 func TestImagesOutOfPlaceAreRefused(t *testing.T) {
 	g, network := new(gallery), tiny(t, nn.Limits{Context: 256, Images: &nn.Images{}}).network
 	for want, images := range map[string][]Image{"no place": {g.image("a", 5), g.image("b", 74)}, "ends with an image": {g.image("a", 100)}} {
-		if err := (Request{Prompt: prompt(170), Images: images}).check(network); err == nil || !strings.Contains(err.Error(), want) {
+		if err := (Request{Prompt: prompt(170), Images: images}).Check(network); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

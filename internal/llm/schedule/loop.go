@@ -101,6 +101,9 @@ func (l *loop) startRun() bool {
 
 // publish tells clients their tokens. A request's place is free before its client hears that it has ended.
 func (l *loop) publish() {
+	for _, s := range slices.Concat(l.scheduler.running, l.scheduler.waiting) {
+		s.stream.computed.Store(int64(s.state.Len()))
+	}
 	reports := l.scheduler.takeReports()
 	l.mu.Lock()
 	l.stats = l.scheduler.currentStats()

@@ -28,8 +28,10 @@ const (
 
 // Request is one sequence's work.
 type Request struct {
-	Task      Task
-	Prompt    []int32
+	Task   Task
+	Prompt []int32
+	// Answered is the start of the answer, which another engine gave. Constraint has accepted it.
+	Answered  []int32
 	ScoreFrom int
 	Images    []Image // in order
 	// TokenTypes tells the two texts of a pair apart, for Embed. If it is nil, all are 0.
@@ -52,7 +54,8 @@ type Constraint interface {
 	Accept(id int32) error
 }
 
-func (r Request) check(network *nn.Network) error {
+// Check says why a network cannot take the request, or returns nil.
+func (r Request) Check(network *nn.Network) error {
 	switch {
 	case r.MaxTokens < 0:
 		return fmt.Errorf("max-tokens is %d, and cannot be negative", r.MaxTokens)

@@ -176,7 +176,7 @@ func (r *rig) harness(depth int) *harness {
 func (d *harness) submit(r Request) *sequence { return d.submitIn(new(group), r) }
 
 func (d *harness) submitIn(g *group, r Request) *sequence {
-	check(d.rig.t, r.check(d.rig.network))
+	check(d.rig.t, r.Check(d.rig.network))
 	s := newSequence(r, g)
 	d.add(s)
 	return s

@@ -51,11 +51,12 @@ type Result struct {
 
 // Stream is a request's answer. The engine never waits for its reader.
 type Stream struct {
-	ctx     context.Context
-	news    chan struct{}
-	leave   func()      // frees the request's place
-	unwatch func() bool // reports true to the one caller who must do that
-	stopped atomic.Bool
+	ctx      context.Context
+	news     chan struct{}
+	leave    func()      // frees the request's place
+	unwatch  func() bool // reports true to the one caller who must do that
+	stopped  atomic.Bool
+	computed atomic.Int64
 
 	mu     sync.Mutex
 	unread []sample.Token
@@ -97,6 +98,10 @@ func (s *Stream) Result() (Result, error) {
 	defer s.mu.Unlock()
 	return s.result, s.err
 }
+
+// Computed is how many of the request's tokens have their state on the workers, or on
+// its way there. It is 0 while the request waits for a slot.
+func (s *Stream) Computed() int { return int(s.computed.Load()) }
 
 // Wait drops the remaining tokens, and returns the result.
 func (s *Stream) Wait() (Result, error) {

@@ -8,15 +8,21 @@ import "sync"
 // therefore pass the limit for a while: n users hold at most 1 + 1/2 + ... + 1/n times
 // as much, if a share is at least 1. It is safe for concurrent use.
 type Quota struct {
-	limit int64
-
 	mu    sync.Mutex
+	limit int64
 	held  map[ID]int64
 	total int64
 }
 
 // NewQuota returns one of which nothing is taken.
 func NewQuota(limit int64) *Quota { return &Quota{limit: limit, held: map[ID]int64{}} }
+
+// SetLimit changes the amount. What users hold stays theirs.
+func (q *Quota) SetLimit(limit int64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.limit = limit
+}
 
 // Take reports whether the user may have n more. If so, Release must follow.
 func (q *Quota) Take(id ID, n int64) bool {
