@@ -39,13 +39,16 @@ func evenOutMakes(table []Device) []float64 {
 	for i, d := range table {
 		bandwidth[i] = d.Bandwidth
 		for _, other := range table {
-			sameMake := d.Description != "" && d.Description == other.Description && d.Tier == other.Tier && d.Threads == other.Threads
-			if sameMake && d.Bandwidth >= alikeIfSameMake*other.Bandwidth {
+			if sameMake(d, other) && d.Bandwidth >= alikeIfSameMake*other.Bandwidth {
 				bandwidth[i] = max(bandwidth[i], other.Bandwidth)
 			}
 		}
 	}
 	return bandwidth
+}
+
+func sameMake(a, b Device) bool {
+	return a.Description != "" && a.Description == b.Description && a.Tier == b.Tier && a.Threads == b.Threads
 }
 
 func boolToInt(b bool) int {
