@@ -51,6 +51,7 @@ func TestEffortReachesATemplateAsItSpellsIt(t *testing.T) {
 		{switched, Reasoning{Effort: "medium"}, "<think>", 8192},
 		{switched, Reasoning{Effort: "high", Enabled: new(false)}, "</think>", 0},
 		{opensThinking, Reasoning{Enabled: new(false)}, "<think></think>", 0},
+		{`({{ messages[0].content }})<think>`, Reasoning{Budget: 3}, "<think>", 3},
 		{`({{ messages[0].content }})`, Reasoning{Effort: "none"}, "", 0},
 		{`({{ messages[0].content }})`, Reasoning{Effort: "low"}, "", 0},
 	} {

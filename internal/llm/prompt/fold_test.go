@@ -255,3 +255,11 @@ func TestARequestWithToolsGetsTheToolUseTemplate(t *testing.T) {
 		}
 	}
 }
+
+func TestALaterSystemMessageDoesNotRepeatTheTools(t *testing.T) {
+	source := strings.Replace(ownTemplates["JSON"], "{{ m.content }}", "{{ m.content }}{{ tools|tojson if m.role == 'system' and not loop.first }}", 1)
+	got, err := promptText(t, newTemplate(t, source), Request{Tools: []Tool{nowTool}, Messages: history("s 1", "u 2", "a 3", "s 4", "u 5")})
+	if err != nil || strings.Count(got, nowTool.Description) != 1 || !strings.Contains(got, "user:4") {
+		t.Errorf("got %q, %v", got, err)
+	}
+}

@@ -88,7 +88,7 @@ func (t *Template) Prepare(ctx context.Context, r Request) (*Prompt, error) {
 			return nil, badRequest("messages", "the message to continue is not the start of JSON that fits the response's schema, with its keys in the schema's order: mend it or leave it out")
 		}
 	}
-	if tokens := can.dials.budget(r.Reasoning); tokens > 0 && f.MayThink {
+	if tokens := can.dials.budget(r.Reasoning); tokens > 0 && (f.MayThink || f.Start == reply.InReasoning) {
 		p.bound = reasoningBound{tokens, t.tokenizer.Encode(can.frame.Leave, tokenizer.Options{ParseSpecial: true})}
 	}
 	return p, nil

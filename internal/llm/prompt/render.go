@@ -118,7 +118,7 @@ func (r run) whole() (rendering, error) {
 	keeps := func(f folds) bool {
 		out, err := r.execute(short, o.tools, f)
 		failure = cmp.Or(failure, err)
-		return err == nil && o.isWholeIn(out.Text)
+		return err == nil && o.isWholeIn(out.Text) && !r.repeatsTools(o, short, f, out.Text)
 	}
 	fewest := true
 	for _, f := range []folds{0, reordering, reordering &^ closeWithUser, reordering | callsAsText, asTranscript | callsAsText} {
@@ -136,6 +136,15 @@ func (r run) whole() (rendering, error) {
 		failure, fewest = cmp.Or(failure, err), false
 	}
 	return rendering{}, cmp.Or(failure, errors.New("it leaves the messages or the tools out of the prompt"))
+}
+
+// repeatsTools reports whether the template has listed the tools again for a later system message.
+func (r run) repeatsTools(o *outline, turns []turn, f folds, text string) bool {
+	if len(o.tools) == 0 || f&laterSystemAsUser != 0 || strings.Count(text, o.tools[0].Description) < 2 {
+		return false
+	}
+	other, err := r.execute(turns, o.tools, f|laterSystemAsUser)
+	return err == nil && strings.Count(other.Text, o.tools[0].Description) < strings.Count(text, o.tools[0].Description)
 }
 
 // trim takes each fold that is not needed out of a set that works, the most drastic first.
