@@ -40,7 +40,8 @@ func TestKillingTheCoordinatorLeavesNoLocalWorker(t *testing.T) {
 	if _, err := bufio.NewReader(stdout).ReadString('\n'); err != nil {
 		t.Fatal(err)
 	}
-	workers := slices.DeleteFunc(living(mark), func(pid int) bool { return pid == chat.Process.Pid })
+	others := append(living("_WEFT_RENDER_CHAT=1"), chat.Process.Pid) // the template's process must end too
+	workers := slices.DeleteFunc(living(mark), func(pid int) bool { return slices.Contains(others, pid) })
 	if len(workers) != 3 {
 		t.Fatalf("the workers are %v", workers)
 	}

@@ -57,21 +57,21 @@ func (c *conversation) ask(ctx context.Context, text string) (runner.Prompt, err
 		return runner.Prompt{Tokens: tokens, Continuation: true}, c.checkFit(tokens)
 	}
 	for turns := append(slices.Clone(c.turns), prompt.Message{Role: prompt.User, Content: text, Images: c.images}); ; turns = turns[2:] {
-		prompt, err := c.model.Encode(ctx, slices.Concat(c.system, turns))
+		p, err := c.model.Prepare(ctx, prompt.Request{Messages: slices.Concat(c.system, turns)})
 		if err != nil {
-			return prompt, err
+			return p, err
 		}
-		if answerRoom := c.context / 8; len(turns) > 1 && len(prompt.Tokens) > c.context-answerRoom {
+		if answerRoom := c.context / 8; len(turns) > 1 && len(p.Tokens) > c.context-answerRoom {
 			continue
 		}
-		if err := c.checkFit(prompt.Tokens); err != nil {
-			return prompt, err
+		if err := c.checkFit(p.Tokens); err != nil {
+			return p, err
 		}
 		if dropped := len(c.turns) + 1 - len(turns); dropped > 0 {
 			fmt.Fprintf(os.Stderr, "The context is nearly full, so the %d oldest messages are forgotten.\n", dropped)
 		}
 		c.asked = turns
-		return prompt, nil
+		return p, nil
 	}
 }
 
@@ -90,9 +90,9 @@ func (c *conversation) advice() string {
 	return "shorten the prompt"
 }
 
-func (c *conversation) record(answer string) {
+func (c *conversation) record(answer, reasoning string) {
 	if c.template != nil {
-		c.turns = slices.Concat(c.asked, []prompt.Message{{Role: prompt.Assistant, Content: answer}})
+		c.turns = slices.Concat(c.asked, []prompt.Message{{Role: prompt.Assistant, Content: answer, Reasoning: reasoning}})
 		c.images = nil
 	}
 }

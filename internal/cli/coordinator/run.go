@@ -16,6 +16,7 @@ import (
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/llm/picture"
 	"github.com/weft/weft/internal/llm/prompt"
+	"github.com/weft/weft/internal/llm/reply"
 	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/sample"
 	"github.com/weft/weft/internal/llm/schedule"
@@ -24,6 +25,7 @@ import (
 // answer is what `run --json` prints.
 type answer struct {
 	Text         string              `json:"text"`
+	Reasoning    string              `json:"reasoning,omitempty"`
 	Tokens       []int32             `json:"tokens"`
 	PromptTokens []int32             `json:"prompt_tokens"`
 	Stop         schedule.StopReason `json:"stop"`
@@ -206,12 +208,34 @@ func scan(ctx context.Context, lines *bufio.Scanner) (bool, error) {
 
 // completion is an answer as far as it came.
 type completion struct {
-	Text   string
-	Tokens []int32
+	Text, Reasoning strings.Builder
+	Tokens          []int32
 	schedule.Result
 }
 
-func (r *terminal) generate(ctx context.Context, prompt runner.Prompt) (c completion, err error) {
+// add shows the answer on out and the reasoning on log, so that a pipe gets only the answer.
+func (c *completion) add(e runner.Event, out, log func(string) error) error {
+	c.Result = e.Result
+	for _, token := range e.Tokens {
+		c.Tokens = append(c.Tokens, token.ID)
+	}
+	for _, d := range e.Deltas {
+		part, show := &c.Text, out
+		if d.Kind == reply.Reasoning {
+			part, show = &c.Reasoning, log
+		} else if c.Text.Len() == 0 && c.Reasoning.Len() > 0 {
+			_ = log("\n\n") // it only sets the two apart
+		}
+		part.WriteString(d.Text)
+		if err := show(d.Text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *terminal) generate(ctx context.Context, prompt runner.Prompt) (*completion, error) {
+	c := new(completion)
 	g, err := r.Generate(ctx, runner.Request{
 		Prompts: []runner.Prompt{prompt}, Sampling: samplingOf(r.settings), MaxTokens: r.settings.MaxTokens,
 	})
@@ -219,37 +243,28 @@ func (r *terminal) generate(ctx context.Context, prompt runner.Prompt) (c comple
 		return c, err
 	}
 	defer g.Close()
-	var text strings.Builder
-	show := streamTo(os.Stdout)
-	err = g.Each(func(e runner.Event) error {
-		from := text.Len()
-		for _, d := range e.Deltas {
-			text.WriteString(d.Text)
-		}
-		for _, token := range e.Tokens {
-			c.Tokens = append(c.Tokens, token.ID)
-		}
-		if c.Text, c.Result = text.String(), e.Result; r.settings.JSON {
-			return nil
-		}
-		return show(c.Text[from:])
-	})
-	return c, err
+	out, log := streamTo(os.Stdout), streamTo(os.Stderr)
+	if r.settings.JSON {
+		out = func(string) error { return nil }
+		log = out
+	}
+	return c, g.Each(func(e runner.Event) error { return c.add(e, out, log) })
 }
 
 func (r *terminal) answer(ctx context.Context, prompt runner.Prompt) error {
 	result, err := r.generate(ctx, prompt)
-	if !r.settings.JSON && (err == nil || result.Text != "") {
+	if !r.settings.JSON && (err == nil || result.Text.Len() > 0) {
 		fmt.Println()
 	}
 	if err != nil {
 		return r.Advise(err)
 	}
-	r.talk.record(result.Text)
+	r.talk.record(result.Text.String(), result.Reasoning.String())
 	if r.settings.JSON {
 		stats := r.Program.Stats()
 		return cli.PrintJSON(answer{
-			Text: result.Text, Tokens: append([]int32{}, result.Tokens...), PromptTokens: prompt.Tokens, Stop: result.Stop,
+			Text: result.Text.String(), Reasoning: result.Reasoning.String(),
+			Tokens: append([]int32{}, result.Tokens...), PromptTokens: prompt.Tokens, Stop: result.Stop,
 			Splits: summarize(r.Program.Plan()), Recoveries: stats.Recoveries, SentBytes: stats.SentBytes,
 			Context: r.Network.Limits.Context, Drafted: result.Drafted, Accepted: result.Accepted, rates: ratesOf(r.loadTime, result.Timings),
 		})

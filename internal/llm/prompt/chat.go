@@ -89,26 +89,6 @@ func (t *Template) RenderRequest(ctx context.Context, r Request) (string, error)
 	return out.Text, err
 }
 
-// Encode returns the tokens that ask the model to answer messages. The
-// template's own control tokens are parsed; any spelled in a message stay text.
-// It leaves no process behind, which suits a chat at a terminal.
-func (t *Template) Encode(messages []Message) ([]int32, error) {
-	p, err := t.EncodeRequest(context.Background(), Request{Messages: messages})
-	if err != nil {
-		return nil, err
-	}
-	return p.Tokens, nil
-}
-
-// EncodeRequest is Encode for messages that may have images. The prompt has only its Tokens and Images.
-func (t *Template) EncodeRequest(ctx context.Context, r Request) (*Prompt, error) {
-	out, err := t.render(ctx, r, genericHabits, false)
-	if err != nil {
-		return nil, err
-	}
-	return t.tokenize(out, r.Images)
-}
-
 func (t *Template) newJob(r Request) job {
 	tok := t.tokenizer
 	return job{
@@ -119,7 +99,7 @@ func (t *Template) newJob(r Request) job {
 }
 
 // render returns a prompt that has every text of the request.
-func (t *Template) render(ctx context.Context, r Request, h habits, keepWarm bool) (rendering, error) {
+func (t *Template) render(ctx context.Context, r Request, h habits) (rendering, error) {
 	if err := r.check(); err != nil {
 		return rendering{}, err
 	}
@@ -133,7 +113,7 @@ func (t *Template) render(ctx context.Context, r Request, h habits, keepWarm boo
 			return rendering{}, err
 		}
 	}
-	out, err := j.render(ctx, keepWarm && size < maxWarmBytes)
+	out, err := j.render(ctx, size < maxWarmBytes)
 	if out.images = j.Images; err != nil || r.Context == 0 {
 		return out, err
 	}

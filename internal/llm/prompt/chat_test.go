@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -97,7 +98,7 @@ func TestAnIntegerKeepsAllItsDigits(t *testing.T) {
 
 func TestOrdinaryChatsGiveTheIDsOfTheWholeText(t *testing.T) {
 	template := newTemplate(t, chatML)
-	got, err := template.Encode([]Message{{Role: User, Content: "Use <b>. Or a[0]"}})
+	got, err := template.encode([]Message{{Role: User, Content: "Use <b>. Or a[0]"}})
 	want := template.tokenizer.Encode("<|im_start|>user\nUse <b>. Or a[0]<|im_end|>\n<|im_start|>assistant\n", tokenizer.Options{ParseSpecial: true})
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v, want %v", got, err, want)
@@ -123,7 +124,7 @@ func TestOnlyTheTemplateMakesControlTokens(t *testing.T) {
 			messages = append(messages, Message{Role: User, Content: content})
 		}
 		template := newTemplate(t, c.source)
-		ids, err := template.Encode(messages)
+		ids, err := template.encode(messages)
 		found := ""
 		for _, id := range ids {
 			if int(id) < len(controls) {
@@ -151,7 +152,7 @@ func TestBadTemplatesFailCleanly(t *testing.T) {
 	} {
 		template := newTemplate(t, source)
 		template.limits.Memory, template.limits.Output = 64<<20, 1<<20
-		if _, err := template.Encode([]Message{{Role: User, Content: "hi"}}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := template.encode([]Message{{Role: User, Content: "hi"}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", source, err, want)
 		}
 	}
@@ -160,7 +161,7 @@ func TestBadTemplatesFailCleanly(t *testing.T) {
 func TestAnEndlessTemplateIsStopped(t *testing.T) {
 	template := newTemplate(t, "{% set r = range(9999) %}{% for a in r %}{% for b in r %}{% for c in r %}{% endfor %}{% endfor %}{% endfor %}")
 	template.limits.Time = 50 * time.Millisecond
-	if _, err := template.Encode([]Message{{Role: User, Content: "hi"}}); err == nil || !strings.Contains(err.Error(), "did not finish") {
+	if _, err := template.encode([]Message{{Role: User, Content: "hi"}}); err == nil || !strings.Contains(err.Error(), "did not finish") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -171,7 +172,7 @@ func TestBadMessagesAreRefused(t *testing.T) {
 		`role "user|>"`: {{Role: "user|>", Content: "hi"}},
 		"shorten it":    {{Role: User, Content: strings.Repeat("a", maxContentBytes+1)}},
 	} {
-		if _, err := newTemplate(t, chatML).Encode(messages); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := newTemplate(t, chatML).encode(messages); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -209,16 +210,29 @@ func FuzzTextWithoutTagsRendersAsItself(f *testing.F) {
 func BenchmarkEncode(b *testing.B) {
 	template := newTemplate(b, chatML)
 	for b.Loop() {
-		if _, err := template.Encode([]Message{{Role: User, Content: "Why is the sky blue?"}}); err != nil {
+		if _, err := template.encode([]Message{{Role: User, Content: "Why is the sky blue?"}}); err != nil {
 			b.Fatal(err)
 		}
 	}
 }
 
-func TestEncodeMakesUpForATemplateWithNoSystemRole(t *testing.T) {
+func TestRenderingMakesUpForATemplateWithNoSystemRole(t *testing.T) {
 	template := newTemplate(t, `{% for m in messages %}{% if m.role == 'system' %}{{ raise_exception('no') }}{% endif %}({{ m.content }}){% endfor %}`)
-	tokens, err := template.Encode([]Message{{Role: System, Content: "Be brief."}, {Role: User, Content: "hi"}})
+	tokens, err := template.encode([]Message{{Role: System, Content: "Be brief."}, {Role: User, Content: "hi"}})
 	if got := template.tokenizer.Decode(tokens); err != nil || got != "(Be brief.\n\nhi)" {
 		t.Errorf("got %q and the error %v", got, err)
 	}
+}
+
+// encode renders messages without probing the template first.
+func (t *Template) encode(messages []Message) ([]int32, error) {
+	out, err := t.render(context.Background(), Request{Messages: messages}, genericHabits)
+	if err != nil {
+		return nil, err
+	}
+	p, err := t.tokenize(out, ImageFormat{})
+	if err != nil {
+		return nil, err
+	}
+	return p.Tokens, nil
 }

@@ -105,7 +105,7 @@ func promptText(t *testing.T, template *Template, r Request) (string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	out, err := template.render(t.Context(), r, can.habits, true)
+	out, err := template.render(t.Context(), r, can.habits)
 	return out.Text, err
 }
 
@@ -229,7 +229,7 @@ func TestAGrowingChatKeepsItsPrefix(t *testing.T) {
 }
 
 func TestATemplateThatShowsNoMessageIsAnError(t *testing.T) {
-	if _, err := newTemplate(t, "Hello").Encode(question); err == nil || !strings.Contains(err.Error(), "leaves the messages") {
+	if _, err := newTemplate(t, "Hello").encode(question); err == nil || !strings.Contains(err.Error(), "leaves the messages") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -67,7 +67,7 @@ func TestAnImageIsNeverDroppedInSilence(t *testing.T) {
 	if _, err := shown(t, `{{ messages[0].content[:12] }}`, m); err == nil || !strings.Contains(err.Error(), "leaves out or repeats image 1") {
 		t.Errorf("got %v", err)
 	}
-	if _, err := newTemplate(t, stringsOnly).Encode([]Message{m}); err == nil || !strings.Contains(err.Error(), "cannot read images") {
+	if _, err := newTemplate(t, stringsOnly).encode([]Message{m}); err == nil || !strings.Contains(err.Error(), "cannot read images") {
 		t.Errorf("got %v", err)
 	}
 }

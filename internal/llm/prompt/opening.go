@@ -34,7 +34,7 @@ func (t *Template) open(ctx context.Context, r Request, can abilities) (opening,
 	if r.Continue {
 		r.Messages, r.Continue = r.Messages[:len(r.Messages)-1], false
 	}
-	out, err := t.render(ctx, r, can.habits, true)
+	out, err := t.render(ctx, r, can.habits)
 	o := opening{rendering: out, place: can.frame.PlaceAfter(out.Text)}
 	if thought != "" {
 		if o.place != reply.InReasoning {
@@ -69,7 +69,7 @@ func (t *Template) continueAnswer(ctx context.Context, r Request, can abilities)
 	begin, thought, closing := last.splitThought()
 	o := opening{place: reply.InAnswer, continued: true, answer: last.Content[len(begin)+len(thought)+len(closing):]}
 	last.Content += end + " "
-	out, err := t.render(ctx, r, can.habits, true)
+	out, err := t.render(ctx, r, can.habits)
 	if err != nil {
 		return o, err
 	}

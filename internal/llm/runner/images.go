@@ -32,20 +32,6 @@ func (r *Runner) Prepare(ctx context.Context, request prompt.Request) (Prompt, e
 	return p, err
 }
 
-// Encode is Prepare for a chat at a terminal, whose answer is plain text; see [prompt.Template.EncodeRequest].
-func (r *Runner) Encode(ctx context.Context, messages []prompt.Message) (Prompt, error) {
-	request := prompt.Request{Messages: messages}
-	images, err := r.openImages(user.From(ctx), &request)
-	if err != nil {
-		return Prompt{}, err
-	}
-	encoded, err := r.Template.EncodeRequest(ctx, request)
-	if err != nil {
-		return Prompt{}, err
-	}
-	return r.withImages(ctx, encoded, images)
-}
-
 // promptImage is one of a request's images.
 type promptImage struct {
 	number int // from 1
