@@ -23,12 +23,12 @@ func matrixOf(value float32) []byte {
 	return graph.Floats(slices.Repeat([]float32{value}, side*side)).Bytes
 }
 
-// twoLayers multiplies by the same matrix twice, as two weights.
-func twoLayers(source graph.Source) *graph.Builder {
+// twoLayers multiplies by two weights, which one source may supply.
+func twoLayers(sources ...graph.Source) *graph.Builder {
 	b := graph.NewBuilder()
 	x := b.Input("x", graph.F32, side)
 	for i := range 2 {
-		x = b.MatMul(b.Weight("w"+strconv.Itoa(i), source, graph.F32, side, side), x).ReLU()
+		x = b.MatMul(b.Weight("w"+strconv.Itoa(i), sources[i%len(sources)], graph.F32, side, side), x).ReLU()
 	}
 	b.Output("y", x)
 	return b
@@ -45,8 +45,9 @@ func firstOutput(t *testing.T, p *cluster.Program) (float32, error) {
 func TestARecoveryNeverMixesInChangedWeights(t *testing.T) {
 	for _, parallel := range []split.Parallel{split.Layers, split.Tensor} {
 		for _, changed := range []bool{false, true} {
-			workers, matrix := startWorkers(t, 2, 1), matrixOf(1)
-			p := compile(t, joinWith(t, cluster.Config{Spread: true, Parallel: parallel}, workers...), twoLayers(bytes.NewReader(matrix)))
+			// The weights differ, or the survivor would have both already.
+			workers, matrix := startWorkers(t, 2, 1), matrixOf(0.25)
+			p := compile(t, joinWith(t, cluster.Config{Spread: true, Parallel: parallel}, workers...), twoLayers(bytes.NewReader(matrixOf(4)), bytes.NewReader(matrix)))
 			if plan := p.Plan(); plan.Parallel != parallel || len(plan.Parts) != 2 {
 				t.Fatalf("the plan is by %v in %d parts", plan.Parallel, len(plan.Parts))
 			}
@@ -83,6 +84,7 @@ func TestAWrongRememberedHashIsTakenAgain(t *testing.T) {
 		if got, err := firstOutput(t, p); err != nil || got != value*value {
 			t.Errorf("got %v, %v, want %v", got, err, value*value)
 		}
+		_ = p.Close() // a worker that still had the weight would lend it, as its cache would
 	}
 }
 

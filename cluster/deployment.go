@@ -77,14 +77,14 @@ func (p *Program) deploy(ctx context.Context, plan *split.Plan, table deviceTabl
 
 // lay makes a participant of each worker, with its parts and routes.
 func (d *deployment) lay(table deviceTable, held *holdings) error {
-	epoch := protocol.NewToken()
+	epoch, layout := protocol.NewToken(), layoutOf(d.graph, d.plan)
 	rankOf := map[int]int{split.Caller: protocol.Coordinator}
 	for i, part := range d.plan.Parts {
 		worker := table.peers[part.Device.Worker]
 		rankOf[i] = slices.IndexFunc(d.participants, func(s *participant) bool { return s.peer == worker })
 		if rankOf[i] < 0 {
 			rankOf[i] = len(d.participants)
-			d.participants = append(d.participants, &participant{peer: worker, prepare: protocol.Prepare{Epoch: epoch, Rank: rankOf[i], Routes: map[string][]int{}}})
+			d.participants = append(d.participants, &participant{peer: worker, prepare: protocol.Prepare{Epoch: epoch, Layout: layout, Rank: rankOf[i], Routes: map[string][]int{}}})
 		}
 		spec, err := encodePart(part, worker, held)
 		if err != nil {

@@ -36,11 +36,10 @@ func (c *Cluster) Predict(ctx context.Context, g *graph.Graph) (*split.Plan, err
 		return nil, err
 	}
 	c.measure(ctx, g, table)
-	return split.New(g, table.devices, c.options(nil))
+	return c.planWithOthers(ctx, g, table, nil, func(opts split.Options) (*split.Plan, error) { return split.New(g, table.devices, opts) })
 }
 
-// plan plans g over table. Measuring takes time, so it is done only where the
-// figures could change the choice.
+// plan plans g over table.
 func (c *Cluster) plan(ctx context.Context, g *graph.Graph, table deviceTable, keep *split.Plan) (*split.Plan, error) {
 	if len(table.devices) == 0 {
 		advice := "start one again at the address that it had"
@@ -49,7 +48,11 @@ func (c *Cluster) plan(ctx context.Context, g *graph.Graph, table deviceTable, k
 		}
 		return nil, fmt.Errorf("%w: %s", ErrNoWorkers, advice)
 	}
-	opts := c.options(keep)
+	return c.planWithOthers(ctx, g, table, keep, func(opts split.Options) (*split.Plan, error) { return c.choose(ctx, g, table, opts) })
+}
+
+// choose measures only where the figures could change the plan, since that takes time.
+func (c *Cluster) choose(ctx context.Context, g *graph.Graph, table deviceTable, opts split.Options) (*split.Plan, error) {
 	if opts.Parallel == split.Auto && len(table.devices) > 1 {
 		if hoped, err := split.New(g, table.atBest(), opts); err == nil && hoped.Parallel == split.Tensor {
 			c.measure(ctx, g, table)
@@ -68,6 +71,7 @@ func (c *Cluster) options(keep *split.Plan) split.Options {
 type deviceTable struct {
 	devices []split.Device
 	peers   map[string]*peer
+	program *Program // whose holdings are counted as free, or nil
 }
 
 // survey asks every worker that is staying for its devices.

@@ -48,6 +48,7 @@ type Program struct {
 // until the program is closed, since a lost worker's share is sent again. If their
 // bytes have changed by then, runs fail with [graph.ErrSourceChanged].
 func (c *Cluster) Compile(ctx context.Context, g *graph.Graph) (*Program, error) {
+	defer c.TakeTurn(ctx, g)()
 	p, err := c.compile(ctx, g)
 	if errors.Is(err, errWrongHash) { // it may have been remembered, and is now forgotten
 		return c.compile(ctx, g)

@@ -171,9 +171,7 @@ func (p *Program) replan(ctx context.Context) (*split.Plan, deviceTable, error) 
 	if err != nil {
 		return nil, table, err
 	}
-	for i, d := range table.devices {
-		table.devices[i].FreeMemory += p.holdings.bytesOn(table.peers[d.Worker], d.Name)
-	}
+	p.creditHoldings(&table)
 	if old := p.current.Load(); old != nil {
 		old.creditScratch(table)
 	}

@@ -42,6 +42,7 @@ func (s *sharing) assemble() (*Plan, error) {
 		}
 	}
 	a.answer()
+	a.plan.fractions, a.plan.teamSize = s.fractions, s.teams[0].size
 	for rank := range a.parts {
 		a.plan.seats = append(a.plan.seats, s.members[rank].String())
 		if l := &a.parts[rank]; l.Builder != nil {

@@ -64,6 +64,9 @@ type Options struct {
 	// Keep is an earlier plan of the same graph. Weights and state on devices
 	// that are still in the table stay there, if the rest then fits.
 	Keep *Plan
+	// Follow has the layouts of other coordinators' plans with the same weights. The
+	// plan is cut like the first that fits and agrees with the other options.
+	Follow []*Layout
 }
 
 // Plan says what each device runs and what passes between them.
@@ -86,6 +89,10 @@ type Plan struct {
 	opts  Options        // that it was planned with, but for Keep
 	homes map[int]string // a device's full name, by the index of a node that uses weights or state
 	seats []string       // of a plan by tensors: the devices' full names, in the order of their shares
+
+	// Of a plan by tensors: see Layout.
+	fractions []float64
+	teamSize  int
 }
 
 // Split is a run of nodes on one device that waits only at its start. Splits on
@@ -106,10 +113,23 @@ type Part struct {
 	WeightBytes, StateBytes int64
 	// ScratchBytes allows for the largest run's activations, and the device's Reserve.
 	ScratchBytes int64
+	// SharedBytes is the part of WeightBytes that another coordinator holds on the device
+	// already, and OtherBytes all that its plan of the graph uses there. Package cluster
+	// sets them, and counts SharedBytes in Device.FreeMemory.
+	SharedBytes, OtherBytes int64
 }
 
 // Bytes is the memory that the part needs.
 func (p Part) Bytes() int64 { return p.WeightBytes + p.StateBytes + p.ScratchBytes }
+
+// SharesWeights reports whether most of p's weights are another coordinator's too.
+func (p *Plan) SharesWeights() bool {
+	var shared, all int64
+	for _, part := range p.Parts {
+		shared, all = shared+part.SharedBytes, all+part.WeightBytes
+	}
+	return 2*shared > all
+}
 
 // Caller stands for whoever runs the graph, at either end of a [Transfer].
 const Caller = -1
@@ -133,7 +153,7 @@ func New(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 	}
 	if err == nil {
 		p.table, p.opts = slices.Clone(table), opts
-		p.opts.Keep = nil
+		p.opts.Keep, p.opts.Follow = nil, nil
 	}
 	return p, err
 }
@@ -151,9 +171,24 @@ func (p *Plan) Beside(g *graph.Graph) (*Plan, error) {
 	return New(g, table, p.opts)
 }
 
+// CreditShared has [Plan.Beside] count as free the weights that other, a plan of the
+// graph to go beside p, shares with another coordinator.
+func (p *Plan) CreditShared(other *Plan) {
+	for i, d := range p.table {
+		for _, part := range other.Parts {
+			if part.Device.String() == d.String() {
+				p.table[i].FreeMemory += part.SharedBytes
+			}
+		}
+	}
+}
+
 func planAsAsked(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 	if len(table) == 0 {
 		return nil, errors.New("there are no devices to run on: start a worker")
+	}
+	if plan := follow(g, table, opts); plan != nil {
+		return plan, nil
 	}
 	switch opts.Parallel {
 	case Auto:

@@ -33,14 +33,7 @@ type sharing struct {
 // newSharing gives the graph to members, in teams of at most teamSize, by their speed
 // and as far as their memory allows. Each must have some room.
 func newSharing(a *analysis, members []Device, teamSize int) (*sharing, error) {
-	s := &sharing{analysis: a, members: members}
-	for left, first := (len(members)+teamSize-1)/teamSize, 0; left > 0; left-- {
-		t := team{first, (len(members) - first + left - 1) / left}
-		s.teams, first = append(s.teams, t), first+t.size
-		for _, d := range members[t.first:first] {
-			s.working = append(s.working, contended(d, members[t.first:first]))
-		}
-	}
+	s := formTeams(a, members, teamSize)
 	speeds, limits := steadySpeeds(members), make([]float64, len(members))
 	for rank, d := range members {
 		limits[rank] = float64(a.room(d)) / float64(a.resident)
@@ -65,6 +58,19 @@ func newSharing(a *analysis, members []Device, teamSize int) (*sharing, error) {
 		}
 	}
 	return nil, &FitError{Need: a.resident + int64(len(members))*(a.scratch+members[0].Reserve), Devices: members}
+}
+
+// formTeams returns a sharing that lacks only its fractions.
+func formTeams(a *analysis, members []Device, teamSize int) *sharing {
+	s := &sharing{analysis: a, members: members}
+	for left, first := (len(members)+teamSize-1)/teamSize, 0; left > 0; left-- {
+		t := team{first, (len(members) - first + left - 1) / left}
+		s.teams, first = append(s.teams, t), first+t.size
+		for _, d := range members[t.first:first] {
+			s.working = append(s.working, contended(d, members[t.first:first]))
+		}
+	}
+	return s
 }
 
 // steadySpeeds rounds speeds to steps, so that noise seldom moves a share and

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weft/weft/devices"
 )
@@ -11,6 +12,7 @@ import (
 type buffer struct {
 	device *Device
 	data   []byte
+	sealed atomic.Bool
 
 	// form is held for reading while bytes are copied in or out, and for writing
 	// while regions change. Repacking needs the device's turn first.
@@ -44,15 +46,25 @@ func (d *Device) Alloc(size int64) (devices.Buffer, error) {
 func (b *buffer) Size() int64 { return int64(len(b.data)) }
 
 func (b *buffer) ReadAt(p []byte, offset int64) (int, error) {
-	return b.access(offset, len(p), func(plain []byte) int { return copy(p, plain) })
+	return b.access(offset, len(p), func(at extent) (int, error) {
+		if b.sealed.Load() {
+			return b.readSealed(p, at), nil
+		}
+		return b.usePlain(at, func(plain []byte) int { return copy(p, plain) })
+	})
 }
 
 func (b *buffer) WriteAt(p []byte, offset int64) (int, error) {
-	return b.access(offset, len(p), func(plain []byte) int { return copy(plain, p) })
+	return b.access(offset, len(p), func(at extent) (int, error) {
+		if b.sealed.Load() {
+			return 0, devices.ErrSealed
+		}
+		return b.usePlain(at, func(plain []byte) int { return copy(plain, p) })
+	})
 }
 
-// access calls use with a range of the buffer in its plain form.
-func (b *buffer) access(offset int64, size int, use func(plain []byte) int) (int, error) {
+// access checks a range, and keeps the buffer's memory while use has it.
+func (b *buffer) access(offset int64, size int, use func(at extent) (int, error)) (int, error) {
 	if err := b.pin(); err != nil {
 		return 0, err
 	}
@@ -60,7 +72,11 @@ func (b *buffer) access(offset int64, size int, use func(plain []byte) int) (int
 	if offset < 0 || offset > b.Size()-int64(size) {
 		return 0, fmt.Errorf("%d bytes at offset %d leave the buffer of %d", size, offset, b.Size())
 	}
-	at := extent{int(offset), int(offset) + size}
+	return use(extent{int(offset), int(offset) + size})
+}
+
+// usePlain calls use with a range of the buffer in its plain form.
+func (b *buffer) usePlain(at extent, use func(plain []byte) int) (int, error) {
 	b.form.RLock()
 	if !b.packedIn(at) {
 		defer b.form.RUnlock()

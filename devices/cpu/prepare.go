@@ -73,7 +73,7 @@ func (c *compiler) compile(placed map[string]devices.Placement) (err error) {
 		return err
 	}
 	c.table, c.work = c.shared[:c.tableSize], c.shared[c.tableSize:]
-	c.size = int64(len(c.arena) + len(c.shared))
+	c.size += int64(len(c.arena) + len(c.shared))
 	return nil
 }
 
@@ -109,6 +109,9 @@ func (c *compiler) place(n *graph.Node, at devices.Placement, r reads) error {
 	if !ok || b.device != c.device {
 		return errors.New("its buffer belongs to another device")
 	}
+	if n.Op() == graph.OpState && b.sealed.Load() {
+		return devices.ErrSealed
+	}
 	if err := c.attach(b); err != nil {
 		return err
 	}
@@ -120,7 +123,15 @@ func (c *compiler) place(n *graph.Node, at devices.Placement, r reads) error {
 	if err := c.keepTurn(); err != nil {
 		return err
 	}
-	region := b.claim(u, u.matrix && r.multiplied)
+	pack := u.matrix && r.multiplied
+	if b.clashes(u, pack) {
+		var err error
+		if b, err = c.copyOf(b, u.extent); err != nil {
+			return err
+		}
+		u.extent = extent{0, len(b.data)}
+	}
+	region := b.claim(u, pack)
 	c.regions = append(c.regions, region)
 	c.regionOf[n.Index()], c.memoryOf[n.Index()] = region, b.data[u.start:u.end]
 	return nil

@@ -36,6 +36,7 @@ type program struct {
 	size    int64
 	regions []*region
 	buffers []*buffer
+	copies  []*buffer     // of sealed weights that another program has in another form
 	idle    chan struct{} // holds a token unless the program is in use
 
 	// Guarded by device.mu.
@@ -205,6 +206,9 @@ func (p *program) Free() {
 	for _, r := range p.regions {
 		r.drop()
 	}
+	for _, b := range p.copies {
+		b.Free()
+	}
 	p.device.mu.Lock()
 	defer p.device.mu.Unlock()
 	for _, b := range p.buffers {
@@ -214,5 +218,5 @@ func (p *program) Free() {
 	p.device.release(p.arena)
 	p.device.release(p.shared)
 	p.freed = true
-	p.arena, p.shared, p.steps, p.regions, p.buffers = nil, nil, nil, nil, nil
+	p.arena, p.shared, p.steps, p.regions, p.buffers, p.copies = nil, nil, nil, nil, nil, nil
 }

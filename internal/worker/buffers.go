@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"context"
 	"fmt"
 	"io"
 
@@ -15,27 +16,27 @@ type buffer struct {
 	devices.Buffer
 	device *device
 	size   int64
+	sealed *sealedWeight // if set, other handles may lead to the same memory
 }
 
-func (l *lease) serveAlloc(s *rpc.Stream, r *protocol.Alloc) error {
+func (l *lease) serveAlloc(ctx context.Context, s *rpc.Stream, r *protocol.Alloc) error {
 	l.mu.Lock()
 	err := l.checkRoom(r.Handle)
 	l.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	b, err := l.worker.alloc(r.Device, r.Size)
+	var b *buffer
+	if r.Weight != nil {
+		b, err = l.worker.loadWeight(ctx, s, r)
+	} else {
+		b, err = l.worker.alloc(r.Device, r.Size)
+	}
 	if err != nil {
 		return err
 	}
 	// The handle comes last, so that nothing computes with a weight unchecked.
-	if r.Weight != nil {
-		err = l.worker.fill(s, b, r.Weight)
-	}
-	if err == nil {
-		err = l.adopt(r.Handle, b)
-	}
-	if err != nil {
+	if err := l.adopt(r.Handle, b); err != nil {
 		l.worker.release(b)
 		return err
 	}
@@ -45,14 +46,19 @@ func (l *lease) serveAlloc(s *rpc.Stream, r *protocol.Alloc) error {
 	return err
 }
 
-func (w *Worker) alloc(deviceName string, size int64) (*buffer, error) {
+// admitBuffer returns the device for a new buffer, unless none may be made.
+func (w *Worker) admitBuffer(deviceName string, size int64) (*device, error) {
 	if size < 1 || size > graph.MaxTensorBytes {
 		return nil, fmt.Errorf("a buffer of %d bytes: it must have from 1 to %d", size, graph.MaxTensorBytes)
 	}
 	if w.draining.Load() {
 		return nil, protocol.ErrDraining
 	}
-	d, err := w.device(deviceName)
+	return w.device(deviceName)
+}
+
+func (w *Worker) alloc(deviceName string, size int64) (*buffer, error) {
+	d, err := w.admitBuffer(deviceName, size)
 	if err != nil {
 		return nil, err
 	}
@@ -70,6 +76,11 @@ func (w *Worker) alloc(deviceName string, size int64) (*buffer, error) {
 }
 
 func (w *Worker) release(b *buffer) {
+	if b.sealed != nil {
+		if b = b.device.giveBack(b.sealed); b == nil {
+			return
+		}
+	}
 	b.Free()
 	b.device.refund(b.size)
 	w.counters.buffers.Add(-1)
@@ -140,7 +151,7 @@ func (l *lease) serveRead(s *rpc.Stream, r *protocol.Range) error {
 }
 
 func (l *lease) serveWrite(s *rpc.Stream, r *protocol.Range) error {
-	b, err := l.bufferRange(r)
+	b, err := l.writableRange(r)
 	if err != nil {
 		return err
 	}

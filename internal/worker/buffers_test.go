@@ -85,7 +85,7 @@ func TestABufferIsDroppedIfItsClientHasStoppedListening(t *testing.T) {
 	s.Abort()
 	l := must(w.enterLease(c.lease))
 	defer l.requests.Done()
-	if err := l.serveAlloc(s, &protocol.Alloc{Handle: 1, Device: "cpu", Size: 8}); err == nil || w.cpu.held.Load() != 0 {
+	if err := l.serveAlloc(t.Context(), s, &protocol.Alloc{Handle: 1, Device: "cpu", Size: 8}); err == nil || w.cpu.held.Load() != 0 {
 		t.Errorf("got %v, with %+v", err, w.Stats())
 	}
 }

@@ -36,6 +36,7 @@ type device struct {
 	mu       sync.Mutex
 	hardware devices.Device // nil while lost
 	used     int64
+	weights  map[weightKey]*sealedWeight
 }
 
 // opening tells one opening of a device from the next, even where the device's
@@ -51,6 +52,7 @@ func (w *Worker) openDevices(ctx context.Context) error {
 		info := hardware.Info()
 		d := &device{name: info.Name, open: open, log: w.log, hardware: &opening{hardware}, limit: w.cfg.Memory, chosen: w.cfg.Memory > 0}
 		d.rates, d.figures = map[speedProbe]float64{}, store.NewFigures(w.cfg.CacheDir)
+		d.weights = map[weightKey]*sealedWeight{}
 		if !d.chosen {
 			d.limit = int64(usableShare*float64(info.Memory)) / int64(max(w.cfg.Sharers, 1))
 		}

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -20,6 +22,8 @@ type lease struct {
 	token    protocol.Token
 	ctx      context.Context // ends with the lease
 	requests sync.WaitGroup
+	began    time.Time
+	heard    atomic.Pointer[time.Time] // the latest heartbeat
 
 	mu      sync.Mutex
 	buffers map[protocol.Handle]*buffer
@@ -31,7 +35,8 @@ func (w *Worker) serveLease(ctx context.Context, s *rpc.Stream) error {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
 	group, ctx := errgroup.WithContext(ctx)
-	l := &lease{worker: w, token: protocol.NewToken(), ctx: ctx, buffers: map[protocol.Handle]*buffer{}}
+	l := &lease{worker: w, token: protocol.NewToken(), ctx: ctx, buffers: map[protocol.Handle]*buffer{}, began: time.Now()}
+	l.heard.Store(&l.began)
 	if err := w.admit(l); err != nil {
 		return err
 	}
@@ -66,6 +71,7 @@ func (l *lease) answerBeats(s *rpc.Stream, watchdog *protocol.Watchdog) error {
 			return err
 		}
 		watchdog.Heard()
+		l.heard.Store(new(time.Now()))
 	}
 }
 
@@ -85,7 +91,10 @@ func (w *Worker) dismiss(l *lease) {
 	delete(w.leases, l.token)
 	w.mu.Unlock()
 	l.requests.Wait()
-	l.free(slices.Collect(maps.Keys(l.buffers))...)
+	l.mu.Lock()
+	handles := slices.Collect(maps.Keys(l.buffers))
+	l.mu.Unlock()
+	l.free(handles...)
 }
 
 // enterLease counts a request against a lease. The caller calls requests.Done.

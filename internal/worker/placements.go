@@ -30,6 +30,9 @@ func (l *lease) placements(d *device, g *graph.Graph, byName map[string]protocol
 			return nil, fmt.Errorf("tensor %.256q: %w", name, err)
 		}
 		if n := g.Lookup(name); n != nil && n.Resident() {
+			if n.Op() == graph.OpState && b.sealed != nil {
+				return nil, fmt.Errorf("%s: %w: state needs memory of its own", n, devices.ErrSealed)
+			}
 			placed[name] = devices.Placement{Buffer: b.Buffer, Offset: at.Offset}
 			tenants[b] = append(tenants[b], tenant{n, at.Offset})
 		}

@@ -15,6 +15,8 @@ import (
 // plan is this worker's rank in a coordinator's plan.
 type plan struct {
 	worker *Worker
+	lease  *lease
+	layout *protocol.Layout // may be nil
 	rank   int
 	routes map[string][]int
 	parts  []*part
@@ -41,7 +43,7 @@ type part struct {
 
 // servePlan holds a plan until its stream ends.
 func (l *lease) servePlan(ctx context.Context, s *rpc.Stream, r *protocol.Prepare) error {
-	p := &plan{worker: l.worker, rank: r.Rank, routes: r.Routes, coordinator: protocol.NewOutbox(s), links: map[int]*protocol.Outbox{}}
+	p := &plan{worker: l.worker, lease: l, layout: r.Layout, rank: r.Rank, routes: r.Routes, coordinator: protocol.NewOutbox(s), links: map[int]*protocol.Outbox{}}
 	p.ctx, p.end = context.WithCancelCause(ctx)
 	defer p.end(nil)
 	if err := l.worker.checkPlan(r); err != nil {
@@ -155,6 +157,9 @@ func (w *Worker) checkPlan(r *protocol.Prepare) error {
 	}
 	if r.Rank < 0 || r.Rank >= maxRanks {
 		return fmt.Errorf("rank %d is beyond the limit of %d workers", r.Rank, maxRanks)
+	}
+	if r.Layout != nil && len(r.Layout.Data) > protocol.MaxLayoutBytes {
+		return fmt.Errorf("a layout of %d bytes is beyond the limit of %d", len(r.Layout.Data), protocol.MaxLayoutBytes)
 	}
 	for name, ranks := range r.Routes {
 		for _, rank := range ranks {

@@ -9,7 +9,7 @@ import (
 )
 
 func (l *lease) servePut(s *rpc.Stream, r *protocol.Put) error {
-	b, err := l.bufferRange(&r.Range)
+	b, err := l.writableRange(&r.Range)
 	if err != nil {
 		return err
 	}

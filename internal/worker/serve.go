@@ -101,7 +101,7 @@ func (l *lease) serve(ctx context.Context, s *rpc.Stream, r *protocol.Request) e
 	case r.Strain != nil:
 		return l.worker.serveStrain(ctx, s, r.Strain)
 	case r.Alloc != nil:
-		return l.serveAlloc(s, r.Alloc)
+		return l.serveAlloc(ctx, s, r.Alloc)
 	case r.Read != nil:
 		return l.serveRead(s, r.Read)
 	case r.Write != nil:
@@ -111,6 +111,10 @@ func (l *lease) serve(ctx context.Context, s *rpc.Stream, r *protocol.Request) e
 	case r.Free != nil:
 		l.free(r.Free.Handles...)
 		return respond(s, protocol.Response{})
+	case r.Shared != nil:
+		return respond(s, protocol.Response{Shared: l.heldByOthers(ctx, *r.Shared)})
+	case r.Turn != nil:
+		return l.serveTurn(ctx, s, *r.Turn)
 	case r.Prepare != nil:
 		return l.servePlan(ctx, s, r.Prepare)
 	}

@@ -8,6 +8,7 @@ type counters struct {
 	connections, buffers              atomic.Int64
 	runs, failedRuns                  atomic.Int64
 	fromFiles, fromCache, fromNetwork atomic.Int64
+	fromMemory                        atomic.Int64
 	cacheFailures                     atomic.Int64
 }
 
@@ -15,13 +16,15 @@ type counters struct {
 type Stats struct {
 	Draining                             bool
 	Connections, Clients, Plans, Buffers int64
-	// UsedBytes is the memory that clients hold, on all devices.
+	// UsedBytes is the memory that clients hold, on all devices. A shared weight counts once.
 	UsedBytes int64
 
 	Runs, FailedRuns int64
 	// The bytes of weights, by where they were found.
 	FromFiles, FromCache, FromNetwork int64
-	CacheFailures                     int64
+	// FromMemory is the bytes of weights that were on the device already, and were shared.
+	FromMemory    int64
+	CacheFailures int64
 }
 
 // Stats returns the current figures.
@@ -31,6 +34,7 @@ func (w *Worker) Stats() Stats {
 		Draining: w.draining.Load(), Connections: c.connections.Load(), Buffers: c.buffers.Load(),
 		Runs: c.runs.Load(), FailedRuns: c.failedRuns.Load(), CacheFailures: c.cacheFailures.Load(),
 		FromFiles: c.fromFiles.Load(), FromCache: c.fromCache.Load(), FromNetwork: c.fromNetwork.Load(),
+		FromMemory: c.fromMemory.Load(),
 	}
 	for _, d := range w.devices {
 		d.mu.Lock()

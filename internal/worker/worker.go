@@ -68,6 +68,7 @@ type Worker struct {
 	mu     sync.Mutex
 	leases map[protocol.Token]*lease
 	plans  map[protocol.Token]*plan
+	turns  map[protocol.GraphKey]*loadTurn
 }
 
 var validName = regexp.MustCompile(`^[\pL\pN][\pL\pN_.:-]{0,62}$`)
@@ -85,7 +86,7 @@ func Start(ctx context.Context, cfg Config) (_ *Worker, err error) {
 	cfg.LeaseTimeout = cmp.Or(cfg.LeaseTimeout, DefaultLeaseTimeout)
 	w := &Worker{
 		cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), instance: protocol.NewToken(),
-		leases: map[protocol.Token]*lease{}, plans: map[protocol.Token]*plan{},
+		leases: map[protocol.Token]*lease{}, plans: map[protocol.Token]*plan{}, turns: map[protocol.GraphKey]*loadTurn{},
 	}
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	w.close = sync.OnceValue(w.shutDown)

@@ -74,6 +74,7 @@ func (r *Runner) Fit(ctx context.Context, c Planner) error {
 	if r.fitted {
 		return nil
 	}
+	c = r.besideOthers(ctx, c)
 	if err := r.checkEncoderFits(ctx, c); err != nil {
 		return err
 	}

@@ -112,6 +112,7 @@ func (r *Runner) Load(ctx context.Context, c *cluster.Cluster) error {
 	group, loading := errgroup.WithContext(ctx)
 	group.Go(r.ReadTokenizer)
 	group.Go(func() (err error) {
+		defer c.TakeTurn(loading, r.Network.Graph)()
 		if err := r.Fit(loading, c); err != nil {
 			return err
 		}

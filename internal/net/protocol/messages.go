@@ -14,7 +14,7 @@ import (
 
 // Version must be equal at both ends. Request.Version and Response.Error keep
 // their encoding in every version, so that a mismatch can always be told.
-const Version = 1
+const Version = 2
 
 // Limits and times that both ends know.
 const (
@@ -60,6 +60,12 @@ type Request struct {
 	Put      *Put      `msgpack:"put,omitempty"`
 	Free     *Free     `msgpack:"free,omitempty"`
 	Prepare  *Prepare  `msgpack:"prepare,omitempty"`
+
+	// Shared asks what other clients hold, with their layouts of one graph.
+	Shared *GraphKey `msgpack:"shared,omitempty"`
+	// Turn is answered once no other client has the turn to load that graph. This
+	// client then has it until the stream ends.
+	Turn *GraphKey `msgpack:"turn,omitempty"`
 }
 
 // Response answers a request, or a later step of one.
@@ -76,6 +82,7 @@ type Response struct {
 
 	Port   *Port   `msgpack:"port,omitempty"`
 	Probed *Probed `msgpack:"probed,omitempty"`
+	Shared *Shared `msgpack:"shared,omitempty"`
 }
 
 // Hello starts a lease, which owns all that its client makes on the worker, over
@@ -142,7 +149,8 @@ type Device struct {
 
 // Alloc makes a buffer of zeros, or of a weight's bytes. In that case, if the
 // response's Have is less than Size, the client sends the rest and a second
-// response follows.
+// response follows. A weight's buffer cannot be written to, and handles to equal
+// weights share its memory, whichever clients have them.
 type Alloc struct {
 	Handle Handle  `msgpack:"handle"`
 	Device string  `msgpack:"device"`
@@ -190,6 +198,7 @@ type Prepare struct {
 	Parts []Part `msgpack:"parts"`
 	// Routes gives, for each output of the parts, the ranks that take it.
 	Routes map[string][]int `msgpack:"routes"`
+	Layout *Layout          `msgpack:"layout,omitempty"`
 }
 
 // Coordinator is the rank of the plan's client.
