@@ -78,7 +78,7 @@ type Worker struct {
 	Listen       string        `flag:"listen" help:"the UDP \x60ADDR\x60 to listen on (default :7420 with a key, else 127.0.0.1:7420)"`
 	Advertise    string        `flag:"advertise" help:"the \x60ADDR\x60 at which others reach this worker, if that is not its own"`
 	Name         string        `flag:"name" help:"the worker's \x60NAME\x60 (default the host's)"`
-	CacheSize    config.Size   `flag:"cache-size" default:"50GiB" help:"the most \x60SIZE\x60 of weights to keep on disk; 0 keeps none"`
+	CacheSize    *config.Size  `flag:"cache-size" help:"the most \x60SIZE\x60 of weights to keep on disk; 0 keeps none (default by the disk's free space)"`
 	ModelsDir    string        `flag:"models-dir" path:"true" help:"a \x60DIR\x60 with this machine's own copies of model files"`
 	DrainTimeout time.Duration `flag:"drain-timeout" default:"60s" help:"how long to go on after SIGTERM, while clients move their work"`
 }

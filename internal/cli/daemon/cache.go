@@ -36,7 +36,7 @@ type cacheListing struct {
 }
 
 func listCache(_ context.Context, s *listSettings, _ []string) error {
-	cache, err := openCache(s.Cache, 0)
+	cache, err := openCache(s.Cache, nil)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func listCache(_ context.Context, s *listSettings, _ []string) error {
 }
 
 func pruneCache(_ context.Context, s *cli.Prune, _ []string) error {
-	cache, err := openCache(s.Cache, 0)
+	cache, err := openCache(s.Cache, nil)
 	if err != nil {
 		return err
 	}

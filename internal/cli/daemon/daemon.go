@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weft/weft/config"
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/cli/doctor"
 	"github.com/weft/weft/internal/worker"
@@ -103,15 +104,19 @@ func workerConfig(s *cli.Worker, log *slog.Logger) (cfg worker.Config, err error
 		return cfg, err
 	}
 	// A worker is still of use without a cache.
-	if cfg.Cache, err = openCache(s.Cache, int64(s.CacheSize)); err != nil {
+	if cfg.Cache, err = openCache(s.Cache, s.CacheSize); err != nil {
 		log.Warn("weights will not be cached", "reason", err)
 	}
 	return cfg, nil
 }
 
-func openCache(s cli.Cache, capBytes int64) (*store.Store, error) {
+// openCache sizes the cache by its disk if size is nil.
+func openCache(s cli.Cache, size *config.Size) (*store.Store, error) {
 	if s.Dir() == "" {
 		return nil, errors.New("this user has no cache folder: name one with --cache-dir")
 	}
-	return store.Open(s.Dir(), capBytes)
+	if size == nil {
+		return store.OpenByDisk(s.Dir())
+	}
+	return store.Open(s.Dir(), int64(*size))
 }

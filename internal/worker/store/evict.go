@@ -2,17 +2,22 @@ package store
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize"
 )
 
 // measuresPerCap is how often a process measures the folder while it adds a
 // cap's worth of weights. Measuring for each weight would slow a cold load.
 const measuresPerCap = 64
+
+var errNoSpace = errors.New("the cache has no space left")
 
 // Entry is one file in the cache.
 type Entry struct {
@@ -57,26 +62,80 @@ func (s *Store) Prune(keepBytes int64) (freed int64, err error) {
 	return evict(entries, totalBytes(entries)-keepBytes)
 }
 
-// reserve makes room for n bytes, and calls create to claim it.
-func (s *Store) reserve(n int64, create func() error) error {
+// reserve makes room for a weight, and calls create to claim it.
+func (s *Store) reserve(w weight, create func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if n > s.room {
-		entries, err := s.List()
-		if err != nil {
+	s.inUse.add(w.hash, time.Now())
+	n := storedBytes(w.size)
+	if n > s.room || s.diskIsShort(n) {
+		if err := s.makeRoom(n); err != nil {
 			return err
 		}
-		step, free := s.capBytes/measuresPerCap, s.capBytes-totalBytes(entries)
-		if free < n {
-			freed, err := evict(entries, max(n, step)-free)
-			if free += freed; free < n {
-				return err
-			}
-		}
-		s.room = min(free, n+step)
 	}
 	s.room -= n
 	return create()
+}
+
+// diskIsShort reports whether others have taken room that the last measurement found.
+func (s *Store) diskIsShort(n int64) bool {
+	if s.disk == nil {
+		return false
+	}
+	d, err := s.disk()
+	return err != nil || d.free-n < d.spare()
+}
+
+// makeRoom measures the folder, and evicts until n more bytes fit. It evicts
+// nothing for a weight that would not fit even then.
+func (s *Store) makeRoom(n int64) error {
+	s.room = 0
+	entries, err := s.List()
+	if err != nil {
+		return err
+	}
+	capBytes, err := s.capWith(entries)
+	if err != nil {
+		return err
+	}
+	step, free := capBytes/measuresPerCap, capBytes-totalBytes(entries)
+	if free < n {
+		idle := slices.DeleteFunc(entries, s.isBusy)
+		if free+totalBytes(idle) < n {
+			return fmt.Errorf("%w within its %s: free some of the disk, or set --cache-size", errNoSpace, humanize.IBytes(uint64(capBytes)))
+		}
+		freed, err := evict(idle, max(n, step)-free)
+		if free += freed; free < n {
+			return err
+		}
+	}
+	s.room = min(free, n+step)
+	return nil
+}
+
+// capWith returns the cap of the cache while it holds entries.
+func (s *Store) capWith(entries []Entry) (int64, error) {
+	if s.disk == nil {
+		return s.capBytes, nil
+	}
+	d, err := s.disk()
+	var cached int64
+	for _, entry := range entries {
+		if !entry.Partial { // which has its full length before it takes that room
+			cached += entry.Bytes
+		}
+	}
+	return d.capFor(cached), err
+}
+
+// isBusy reports whether a load in progress needs entry. A broken-off file may
+// go, or it could take the very room that its own rest needs.
+func (s *Store) isBusy(entry Entry) bool {
+	if entry.Partial {
+		_, growing := s.growing.Load(entry.path)
+		return growing
+	}
+	return s.inUse.hashes[entry.Hash]
 }
 
 // evict removes entries from the end until it has freed want bytes.

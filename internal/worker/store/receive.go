@@ -70,15 +70,16 @@ type partial struct {
 	weight
 	store   *Store
 	file    *os.File
+	out     io.WriteCloser // to file
 	written int64
 }
 
 func (s *Store) newPartial(w weight) *partial {
 	p := &partial{weight: w, store: s}
-	if s == nil || w.size <= 0 || w.size > s.capBytes || storedBytes(w.size) > s.capBytes {
+	if s == nil || w.size <= 0 || s.capBytes == 0 && s.disk == nil {
 		return p
 	}
-	if err := s.reserve(storedBytes(w.size), p.create); err != nil {
+	if err := s.reserve(w, p.create); err != nil {
 		p.fail(err)
 	}
 	return p
@@ -94,15 +95,21 @@ func (p *partial) create() (err error) {
 	if err != nil {
 		return err
 	}
+	p.out = writerFor(p.file, p.size)
+	p.store.growing.Store(p.file.Name(), nil)
 	return p.file.Truncate(storedBytes(p.size))
 }
 
 func (p *partial) write(chunk []byte, offset int64) {
+	if p.file != nil && offset < p.written { // the start is being replayed from another file
+		p.discard()
+		*p = *p.store.newPartial(p.weight)
+	}
 	if p.file == nil {
 		return
 	}
 	record := binary.LittleEndian.AppendUint32(chunk, p.checksum(chunk, offset))
-	if _, err := p.file.WriteAt(record, storedBytes(offset)); err != nil {
+	if _, err := p.out.Write(record); err != nil {
 		p.fail(err)
 	}
 	p.written = offset + int64(len(chunk))
@@ -119,13 +126,13 @@ func (p *partial) commit() {
 	if p.file == nil {
 		return
 	}
-	err := p.file.Close()
+	err := errors.Join(p.flush(), p.file.Close())
 	if err == nil {
 		err = os.Rename(p.file.Name(), p.store.wholePath(p.hash))
 	}
 	switch {
 	case err == nil:
-		p.file = nil
+		p.end()
 		p.store.removePartials(p.hash, "")
 	case errors.Is(err, fs.ErrNotExist): // evicted, or another writer finished first
 		p.discard()
@@ -139,10 +146,11 @@ func (p *partial) suspend() {
 	if p.file == nil {
 		return
 	}
-	if p.written == 0 || p.file.Truncate(storedBytes(p.written)) != nil || p.file.Close() != nil {
+	if p.written == 0 || p.flush() != nil || p.file.Truncate(storedBytes(p.written)) != nil || p.file.Close() != nil {
 		p.discard()
+		return
 	}
-	p.file = nil
+	p.end()
 }
 
 func (p *partial) fail(err error) {
@@ -152,8 +160,20 @@ func (p *partial) fail(err error) {
 
 func (p *partial) discard() {
 	if p.file != nil {
-		_ = p.file.Close()
+		_, _ = p.flush(), p.file.Close()
 		_ = os.Remove(p.file.Name())
-		p.file = nil
+		p.end()
 	}
+}
+
+// flush returns once all that was written is in the file.
+func (p *partial) flush() error {
+	out := p.out
+	p.out = plainWriter{p.file}
+	return out.Close()
+}
+
+func (p *partial) end() {
+	p.store.growing.Delete(p.file.Name())
+	p.file = nil
 }

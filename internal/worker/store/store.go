@@ -8,6 +8,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -20,13 +21,18 @@ import (
 // layoutVersion is the folder that holds this layout. Another layout takes another.
 const layoutVersion = "v1"
 
+var errNotCached = errors.New("the cache has no sound copy of the weight")
+
 // Store is a cache folder. It is safe for concurrent use. A nil Store holds
 // nothing, and still verifies what it receives.
 type Store struct {
 	wholeDir, partialDir string
 	capBytes             int64
+	disk                 func() (disk, error) // if set, it gives the cap
+	growing              sync.Map             // the paths of the partial files that are being written
 
 	mu      sync.Mutex
+	inUse   inUse
 	room    int64 // what may be added before the folder is measured again
 	failure error
 }
@@ -38,6 +44,19 @@ func Open(dir string, capBytes int64) (*Store, error) {
 	s := &Store{wholeDir: filepath.Join(root, "weights"), partialDir: filepath.Join(root, "partial"), capBytes: capBytes}
 	if err := s.makeDirs(); err != nil {
 		return nil, fmt.Errorf("the weight cache cannot be in %s: %w", dir, err)
+	}
+	return s, nil
+}
+
+// OpenByDisk is Open with a cap that follows the free space of the folder's disk.
+func OpenByDisk(dir string) (*Store, error) {
+	s, err := Open(dir, 0)
+	if err != nil {
+		return nil, err
+	}
+	s.disk = func() (disk, error) {
+		_ = s.makeDirs() // in case someone has deleted the cache
+		return diskOf(s.wholeDir)
 	}
 	return s, nil
 }
@@ -59,6 +78,7 @@ func (s *Store) Load(hash Hash, size int64, dst io.WriterAt) (have int64, err er
 	w := weight{hash, size}
 	deliver := func(chunk []byte, offset int64) error { return writeAt(dst, chunk, offset) }
 	if info, err := os.Stat(s.wholePath(hash)); err == nil {
+		s.noteUse(hash)
 		sound, err := w.readWhole(s.wholePath(hash), deliver)
 		if err != nil {
 			return 0, err
@@ -82,6 +102,27 @@ func (s *Store) Load(hash Hash, size int64, dst io.WriterAt) (have int64, err er
 		have = max(have, good)
 	}
 	return have, nil
+}
+
+// Send writes a cached weight's bytes from offset from, which is zero or what
+// another cache's Load returned, to dst. It fails at the first damaged chunk.
+func (s *Store) Send(hash Hash, size, from int64, dst io.Writer) error {
+	if s == nil || from < 0 || from >= size || from%chunkBytes != 0 {
+		return errNotCached
+	}
+	file, err := os.Open(s.wholePath(hash))
+	if err != nil {
+		return errNotCached
+	}
+	defer file.Close()
+	good, err := weight{hash, size}.readSpan(file, from, size, func(chunk []byte, _ int64) error {
+		_, err := dst.Write(chunk)
+		return err
+	})
+	if err == nil && good < size {
+		err = errNotCached
+	}
+	return err
 }
 
 // TakeFailure returns and clears the latest reason why a weight was not kept,

@@ -223,11 +223,13 @@ func TestTheLeastRecentlyUsedGoesFirst(t *testing.T) {
 	const size = 1000
 	s := open(t, t.TempDir(), 3*storedBytes(size))
 	a, b, c, d := newSample(1, size), newSample(2, size), newSample(3, size), newSample(4, size)
+	done := s.Keep(nil)
 	for i, w := range []sample{a, b, c} {
 		w.fetch(t, s)
 		then := time.Now().Add(time.Duration(i-9) * time.Hour)
 		must(t, os.Chtimes(s.wholePath(w.hash), then, then))
 	}
+	done()
 	newSample(5, 4*size).expectSent(t, s, 4*size, 4*size) // too large to keep, and evicts nothing
 	a.expectSent(t, s, 0)
 	d.expectSent(t, s, size)
@@ -254,7 +256,9 @@ func TestStoresShareAFolderUnderEviction(t *testing.T) {
 		s, rng := open(t, dir, capBytes), rand.New(rand.NewPCG(seed, 0))
 		workers.Go(func() {
 			for range 50 {
+				done := s.Keep(nil)
 				samples[rng.IntN(len(samples))].fetch(t, s)
+				done()
 			}
 		})
 	}
