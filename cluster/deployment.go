@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -23,7 +24,8 @@ type deployment struct {
 	relayed      []Relay
 	participants []*participant
 	transfers    map[string]split.Transfer
-	results      map[string]int // each output's position, by the name of its transfer
+	fingerprint  atomic.Pointer[[32]byte] // once it has been asked for
+	results      map[string]int           // each output's position, by the name of its transfer
 
 	ctx     context.Context // ends when the deployment cannot go on
 	fail    context.CancelCauseFunc

@@ -106,6 +106,10 @@ func (l *lease) serve(ctx context.Context, s *rpc.Stream, r *protocol.Request) e
 		return l.serveRead(s, r.Read)
 	case r.Write != nil:
 		return l.serveWrite(s, r.Write)
+	case len(r.Reads) > 0:
+		return serveEach(s, r.Reads, l.serveRead)
+	case len(r.Writes) > 0:
+		return serveEach(s, r.Writes, l.serveWrite)
 	case r.Put != nil:
 		return l.servePut(s, r.Put)
 	case r.Free != nil:

@@ -38,7 +38,7 @@ func NewToken() (t Token) {
 // Handle names a buffer within one lease. The coordinator chooses it.
 type Handle uint64
 
-// Request opens a stream. Exactly one of its pointers is set.
+// Request opens a stream. Exactly one of its pointers and lists is set.
 type Request struct {
 	Version int   `msgpack:"version"`
 	Lease   Token `msgpack:"lease"`
@@ -66,6 +66,10 @@ type Request struct {
 	// Turn is answered once no other client has the turn to load that graph. This
 	// client then has it until the stream ends.
 	Turn *GraphKey `msgpack:"turn,omitempty"`
+
+	// Reads and Writes are a Read or a Write of each range in turn, with a response for each.
+	Reads  []Range `msgpack:"reads,omitempty"`
+	Writes []Range `msgpack:"writes,omitempty"`
 }
 
 // Response answers a request, or a later step of one.
