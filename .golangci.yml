@@ -116,7 +116,7 @@ linters:
             - github.com/weft/weft/internal/worker/store
           deny: [{ pkg: github.com/weft/weft, desc: the engine knows no front end }]
         model-files:
-          files: ["**/internal/llm/tokenizer/**", "**/internal/llm/grammar/**", "**/internal/llm/picture/**", "**/internal/llm/mmproj/**", "**/internal/llm/hub/**", "**/internal/llm/modelfile/**", "**/internal/llm/cache/**", "**/internal/llm/user/**", "!$test"]
+          files: ["**/internal/llm/tokenizer/**", "**/internal/llm/grammar/**", "**/internal/llm/picture/**", "**/internal/llm/mmproj/**", "**/internal/llm/hub/**", "**/internal/llm/modelfile/**", "**/internal/llm/cache/**", "**/internal/llm/spill/**", "**/internal/llm/user/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/weft/weft/graph$
@@ -165,6 +165,7 @@ linters:
             - github.com/weft/weft/internal/llm/cache
             - github.com/weft/weft/internal/llm/nn
             - github.com/weft/weft/internal/llm/sample
+            - github.com/weft/weft/internal/llm/spill
             - github.com/weft/weft/internal/llm/user
           deny: [{ pkg: github.com/weft/weft, desc: the scheduler knows no family and no text }]
         runner:

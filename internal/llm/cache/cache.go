@@ -1,6 +1,6 @@
 // Package cache decides where each sequence's state lies in a network's state
 // tensors, and keeps what ended sequences leave, so that a prefix is computed once.
-// It holds indices only: the state itself never leaves the workers.
+// It holds indices only: the state itself is on the workers.
 //
 // There are three kinds of state. Pages of attention can be cut back to any
 // position. A windowed layer has pages too, and gives them up as they leave its

@@ -11,11 +11,13 @@ type pool struct {
 }
 
 type block struct {
-	pool  *pool
-	index int32
-	users int
-	keep  bool          // a sequence is likely to resume from it
-	place *list.Element // in the pool's lists, while it is idle
+	pool   *pool
+	index  int32
+	users  int
+	keep   bool          // a sequence is likely to resume from it
+	place  *list.Element // in the pool's lists, while it is idle
+	gone   bool          // it has been evicted, and its index may be another block's
+	unread int           // pieces that have it and are not settled
 	// evicted tells the prefix tree that the block is gone. A block that the tree
 	// does not know has none, and is freed as soon as it has no users.
 	evicted func()
@@ -65,6 +67,7 @@ func (b *block) release() {
 // evict frees a block that has no users.
 func (b *block) evict() {
 	b.unlist()
+	b.gone = true
 	b.pool.free = append(b.pool.free, b.index)
 	if b.evicted != nil {
 		b.evicted()

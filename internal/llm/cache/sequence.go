@@ -140,6 +140,7 @@ func (s *Sequence) record(tokens []int32) {
 	for _, id := range tokens {
 		n := s.path[s.length/graph.PageSize]
 		n.tokens = append(n.tokens, id)
+		n.writes++
 		s.length++
 	}
 }

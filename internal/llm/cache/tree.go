@@ -15,6 +15,7 @@ type node struct {
 	tokens   []int32
 	parent   *node
 	children []*node
+	writes   int // counts the tokens that were ever added
 
 	page      *block
 	windows   []*block       // by window; nil once evicted
@@ -23,14 +24,25 @@ type node struct {
 
 // grow adds an empty node after parent. A page must be available.
 func (c *Cache) grow(parent *node, owner user.ID) *node {
+	n := c.growPage(parent, owner)
+	for i := range c.windows {
+		c.growWindow(n, i)
+	}
+	return n
+}
+
+// growPage is grow without the windows.
+func (c *Cache) growPage(parent *node, owner user.ID) *node {
 	n := &node{owner: owner, parent: parent, page: c.pages.take(), windows: make([]*block, len(c.windows))}
 	n.page.evicted = n.detach
-	for i, pool := range c.windows {
-		n.windows[i] = pool.take()
-		n.windows[i].evicted = func() { n.windows[i] = nil }
-	}
 	parent.children = append(parent.children, n)
 	return n
+}
+
+func (c *Cache) growWindow(n *node, i int) *block {
+	n.windows[i] = c.windows[i].take()
+	n.windows[i].evicted = func() { n.windows[i] = nil }
+	return n.windows[i]
 }
 
 // detach frees the rest of a node whose page is gone.

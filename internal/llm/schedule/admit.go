@@ -17,10 +17,10 @@ func (c *scheduler) spare() int {
 }
 
 // makeRoom sends requests back to the queue until the others' tokens
-// fit. It reports false if that must wait for the runs in flight.
+// fit. It reports false if that must wait for the runs in flight, or for the pages of a restore that was given up.
 func (c *scheduler) makeRoom() bool {
 	for c.spare() < 0 {
-		if c.inFlight > 0 {
+		if c.inFlight > 0 || c.spill.restoring != nil && c.spill.restoring.abandoned.Load() {
 			return false
 		}
 		c.preempt(c.victimForRoom())

@@ -12,6 +12,7 @@ import (
 func (c *scheduler) complete(r *run, outputs []graph.Data, err error, now time.Time) {
 	c.now = now
 	c.inFlight--
+	c.spill.runCompleted()
 	if c.stale > 0 {
 		c.stale--
 		return

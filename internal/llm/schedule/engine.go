@@ -19,6 +19,7 @@ type Options struct {
 	IsEnd func(id int32) bool
 	// Drafter makes the nn.Limits.Drafts draft tokens. If it is nil, they come from a sequence's own text.
 	Drafter Drafter
+	Spill   Spill
 }
 
 // Drafter proposes how a text goes on. The model checks every token, so a wrong one costs only time.
@@ -31,10 +32,12 @@ type Drafter interface {
 // Stats is an engine's load, and its work so far.
 type Stats struct {
 	Running, Waiting int
-	Pages, PagesUsed int // of graph.PageSize positions; those kept only for reuse are not used
+	Pages, PagesUsed int  // of graph.PageSize positions; those kept only for reuse are not used
+	Saving           bool // some state is on its way to the store
 
 	PromptTokens    int64 // computed, replays included
 	CachedTokens    int64 // of prompts, and not computed
+	RestoredTokens  int64 // that came back from the store
 	GeneratedTokens int64
 	Drafted         int64
 	Accepted        int64
@@ -66,8 +69,9 @@ func NewEngine(program Program, network *nn.Network, opts Options) *Engine {
 	return e
 }
 
-// Close fails the requests in progress. The program stays open.
+// Close fails the requests in progress, once those that ended have been saved. The program stays open.
 func (e *Engine) Close() {
+	e.finishSaving()
 	e.stop(ErrClosed)
 	e.tasks.Wait()
 }

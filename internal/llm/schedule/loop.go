@@ -19,6 +19,7 @@ type loop struct {
 	pipeline  pipeline
 	drafter   Drafter
 	scheduler *scheduler
+	spiller   *spiller // nil if there is no store
 	started   chan startedRun
 	// events are calls of the scheduler, which other goroutines leave to the loop's.
 	events chan func()
@@ -37,6 +38,7 @@ func startLoop(e *Engine, p pipeline, opts Options) {
 		Engine: e, pipeline: p, drafter: opts.Drafter, scheduler: newScheduler(e.network, opts.IsEnd, opts.Drafter != nil),
 		started: make(chan startedRun, maxDepth+1), events: make(chan func(), maxDepth+1),
 	}
+	l.useStore(opts.Spill)
 	e.tasks.Go(l.run)
 	e.tasks.Go(l.await)
 }
@@ -53,6 +55,7 @@ func (l *loop) run() {
 		for _, job := range l.scheduler.takeEncodeJobs() {
 			l.tasks.Go(func() { l.encode(job) })
 		}
+		l.startSpillJobs()
 		l.publish()
 		select {
 		case event := <-l.events:

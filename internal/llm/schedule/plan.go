@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weft/weft/internal/llm/cache"
 	"github.com/weft/weft/internal/llm/nn"
 )
 
@@ -34,12 +35,12 @@ const (
 
 // plan returns the next run for a pipeline of depth stages, or nil if there is none yet.
 func (c *scheduler) plan(depth int, now time.Time) *run {
-	if c.now = now; c.stale > 0 {
+	if c.now = now; c.stale > 0 || c.restoringInVain() {
 		return nil
 	}
 	// Resuming comes first, since it can take pages that were counted as spare.
 	for _, s := range c.running {
-		if s.prefilling() {
+		if s.prefilling() && s.spill.restore == nil {
 			s.resume()
 		}
 	}
@@ -47,6 +48,7 @@ func (c *scheduler) plan(depth int, now time.Time) *run {
 		return nil
 	}
 	c.admit()
+	c.startRestore()
 	decoding := 0
 	for _, s := range c.running {
 		if s.decoding() {
@@ -93,15 +95,20 @@ func (c *scheduler) addAnswers(r *run, most int, mayDraft bool) {
 	}
 }
 
-// readyPrompts lists the prompts that wait neither for another's pages nor for the encoder.
+// readyPrompts lists the prompts that do not wait for another's pages, the store or the encoder.
 func (c *scheduler) readyPrompts() (prompts []*sequence) {
 	for _, s := range c.running {
 		if s.prefilling() && !slices.ContainsFunc(prompts, func(leader *sequence) bool { return !c.network.State.Bidirectional && s.follows(leader) }) {
 			prompts = append(prompts, s)
-			c.encodeAhead(s)
 		}
 	}
-	return slices.DeleteFunc(prompts, (*sequence).waitsForEncoder)
+	return slices.DeleteFunc(prompts, func(s *sequence) bool {
+		if c.waitsForStore(s) {
+			return true
+		}
+		c.encodeAhead(s)
+		return s.waitsForEncoder() || c.waitsForSave(s, min(s.lacks(), cache.PagesFor(c.limits.Batch)+1))
+	})
 }
 
 // prefillBudget is the prompt tokens that a run still has room for.

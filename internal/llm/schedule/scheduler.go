@@ -18,6 +18,7 @@ const maxReplays = 16
 // scheduler decides which requests hold slots and state, and what each run computes.
 // Its events are add, end, drafted, encoded and complete. After any of them, plan returns the
 // runs to start, and takeReports, takeDraftJobs and takeEncodeJobs what else is to be done.
+// Saving and restoring prefixes have events and jobs of their own.
 type scheduler struct {
 	network *nn.Network
 	limits  nn.Limits
@@ -42,6 +43,7 @@ type scheduler struct {
 	replays int // losses since the last progress
 	costs   costs
 	stats   Stats
+	spill   spilling
 
 	reports    []report
 	draftJobs  []draftJob
@@ -73,7 +75,7 @@ func (c *scheduler) takeReports() []report {
 func (c *scheduler) currentStats() Stats {
 	stats := c.stats
 	stats.Running, stats.Pages = len(c.running), c.limits.Pages()
-	stats.PagesUsed = stats.Pages - c.cache.Available()
+	stats.PagesUsed, stats.Saving = stats.Pages-c.cache.Available(), c.spill.saving()
 	return stats
 }
 
@@ -111,6 +113,7 @@ func (c *scheduler) unseat(s *sequence) {
 		c.running = without(c.running, s)
 		s.group.running--
 	}
+	c.saveState(s)
 	s.release()
 }
 

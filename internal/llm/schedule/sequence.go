@@ -34,6 +34,7 @@ type sequence struct {
 	overtaken int // times that it has made way for a shorter prompt
 	draft     draft
 	images    images
+	spill     spillProgress
 }
 
 func newSequence(r Request, g *group) *sequence {
@@ -60,7 +61,12 @@ func (s *sequence) prefilling() bool { return !s.decoding() && s.uncomputed() > 
 func (s *sequence) work() int { return len(s.tokens) - s.result.Cached }
 
 // lacks is how many more pages its tokens need.
-func (s *sequence) lacks() int { return max(s.state.Lacks(len(s.tokens)), 0) }
+func (s *sequence) lacks() int {
+	if s.spill.restore != nil {
+		return cache.PagesFor(len(s.tokens)) - s.spill.restore.Pages()
+	}
+	return max(s.state.Lacks(len(s.tokens)), 0)
+}
 
 // firstPick is the first position whose prediction it still needs.
 func (s *sequence) firstPick() int {
@@ -94,6 +100,7 @@ func (s *sequence) follows(leader *sequence) bool {
 // release gives up its state, which is resumed or computed again later.
 func (s *sequence) release() {
 	s.state.Release()
+	s.leaveStore()
 	s.dropOutputs(len(s.Images))
 	if s.inFlight = false; s.answered() == 0 {
 		s.result.Cached = 0
