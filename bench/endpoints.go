@@ -60,7 +60,8 @@ func (r rig) serveWeft(ctx context.Context, running *servers, a arrangement) (e 
 	log.Printf("%s: planned by %s on %v", a.name, plan.Parallel, plan.Devices)
 	e.predicted = plan.Predicted
 	e.endpoint, err = startEndpoint(ctx, running, a.name, func(address string) *exec.Cmd {
-		own := []string{"serve", "--listen", address, "--draft", "0", "--slots", strconv.Itoa(max(a.slots, 1))}
+		// Prefixes stay in RAM, or one server would resume from what another computed.
+		own := []string{"serve", "--listen", address, "--draft", "0", "--prefix-cache", "512MiB", "--slots", strconv.Itoa(max(a.slots, 1))}
 		return pinned(ctx, r.cores, r.coordinator(), slices.Concat(own, shared, a.flags)...)
 	})
 	return e, err

@@ -31,6 +31,7 @@ var scenarios = []scenario{
 	{"clients", func(ctx context.Context, r rig) ([]comparison, error) { return manyClients(ctx, r, r.sharing(2)) }},
 	{"clients-apart", func(ctx context.Context, r rig) ([]comparison, error) { return manyClients(ctx, r, r.apart(2)) }},
 	{"second-turn", secondTurn},
+	{"evicted-chat", evictedChat},
 	{"short-request", shortRequest},
 	{"soak", soak},
 }

@@ -8,12 +8,15 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/cache"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/schedule"
+	"github.com/weft/weft/internal/llm/spill"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/split"
 )
@@ -138,5 +141,31 @@ func TestTheFingerprintFollowsWhatChangesBits(t *testing.T) {
 		if got == want {
 			t.Errorf("the fingerprint is the same with other %s", name)
 		}
+	}
+}
+
+func TestAChatResumesFromTheStoreAfterEvictionAndAfterALoss(t *testing.T) {
+	for _, name := range []string{"llama", "qwen35moe"} {
+		t.Run(name, func(t *testing.T) {
+			network, workers := networkOfSpec(t, synth.Tiny(name), nn.Limits{Context: 320, Batch: 64}), startWorkers(t, 2, 1)
+			p := compileNetwork(t, join(t, workers...), network)
+			engine := schedule.NewEngine(p, network, schedule.Options{Spill: schedule.Spill{Store: must(spill.Open(spill.Options{Size: 1 << 30, RAM: 1 << 30})), State: p}})
+			defer engine.Close()
+			ask := func(token int32) schedule.Result {
+				result := must(engine.Compute(t.Context(), schedule.Request{Task: schedule.Logits, Prompt: slices.Repeat([]int32{token, 9, 8}, 100)}))[0]
+				for engine.Stats().Saving {
+					time.Sleep(time.Millisecond)
+				}
+				return result
+			}
+			want := ask(50).Values
+			for _, before := range []func(){func() {}, workers[1].stop} {
+				ask(51)
+				before()
+				if got := ask(50); got.Cached != 256 || !slices.Equal(got.Values, want) {
+					t.Errorf("%d tokens were cached, and the logits are the same: %t", got.Cached, slices.Equal(got.Values, want))
+				}
+			}
+		})
 	}
 }

@@ -1,6 +1,10 @@
 package cli
 
-import "time"
+import (
+	"time"
+
+	"github.com/weft/weft/config"
+)
 
 // Serve is the settings of `coordinator serve`.
 type Serve struct {
@@ -26,6 +30,8 @@ type Serve struct {
 	Slots           int           `flag:"slots" default:"16" help:"how many requests a model generates for at once"`
 	Queue           int           `flag:"queue" default:"128" help:"how many more may wait; the rest get a 429"`
 	KVTokens        int           `flag:"kv-tokens" help:"the size of the attention cache that the slots share (default 4 contexts, or what fits)"`
+	PrefixCache     config.Size   `flag:"prefix-cache" default:"8GiB" help:"the most \x60SIZE\x60 of evicted prefixes to keep, in RAM and then on disk; 0 keeps none"`
+	PrefixCacheRAM  config.Size   `flag:"prefix-cache-ram" default:"512MiB" help:"the \x60SIZE\x60 of those that is in RAM"`
 	IdleUnload      time.Duration `flag:"idle-unload" default:"30m" help:"unload a model after this long without a request; 0 is never"`
 	ShutdownTimeout time.Duration `flag:"shutdown-timeout" default:"20s" help:"how long requests in progress may go on after SIGTERM"`
 }

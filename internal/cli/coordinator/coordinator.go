@@ -18,6 +18,7 @@ func Main() int {
 			Example: `  coordinator run --local 2 "Why is the sky blue?"`,
 		}, run),
 		serveCommand(),
+		prefixesCommand(),
 		gatewayCommand(),
 		cli.Group("graph", "Work with graph files", cli.Command(&cobra.Command{
 			Use: "run FILE", Args: cobra.ExactArgs(1),

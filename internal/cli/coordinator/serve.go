@@ -53,6 +53,9 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 	defer c.close()
 	c.unloads = true
 	c.bars.retire() // the log would draw over them
+	if loading.Prefixes = openPrefixes(s); loading.Prefixes != nil {
+		defer loading.Prefixes.Close()
+	}
 	cfg := api.Config{
 		Cluster: c.Cluster, Loading: loading, Queue: s.Queue, IdleUnload: s.IdleUnload, Grace: s.ShutdownTimeout,
 		Keys: ring, Hosts: hostsOf(s), Transfers: c.bars.transfers, Logger: s.Logger(true),

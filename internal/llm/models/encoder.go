@@ -195,6 +195,9 @@ func (e *Encoder) Close() error { return e.file.Close() }
 // Layout says how an image of a size, within the limits of package picture, stands in a prompt.
 func (e *Encoder) Layout(size image.Point) Layout { return e.tower.layout(size) }
 
+// Preprocessing spells the settings that turn an image into the encoder's inputs.
+func (e *Encoder) Preprocessing() string { return fmt.Sprint(e.tower) }
+
 // Canvas scales an image to the size from which its tiles are cut.
 func (e *Encoder) Canvas(l Layout, m *picture.RGB) *picture.RGB {
 	for _, size := range l.sizes {

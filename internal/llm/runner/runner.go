@@ -22,6 +22,7 @@ import (
 	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/sample"
 	"github.com/weft/weft/internal/llm/schedule"
+	"github.com/weft/weft/internal/llm/spill"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
@@ -41,6 +42,8 @@ type Options struct {
 	Images bool
 	// DraftModel, if set, makes the draft tokens.
 	DraftModel Opener
+	// Prefixes, if set, keeps what the cache may drop.
+	Prefixes *spill.Store
 	// MoreMemory is the advice on how to get more, for the error when the model does not fit.
 	MoreMemory string
 	Logger     *slog.Logger // may be nil
@@ -169,6 +172,7 @@ func (r *Runner) Start(ctx context.Context, program schedule.Program) error {
 		}
 		opts.Drafter = drafter.engine
 	}
+	opts.Spill = r.spillOf(program)
 	r.engine = schedule.NewEngine(program, r.Network, opts)
 	r.closers = append(r.closers, r.engine.Close)
 	return nil
