@@ -33,6 +33,7 @@ var scenarios = []scenario{
 	{"second-turn", secondTurn},
 	{"evicted-chat", evictedChat},
 	{"short-request", shortRequest},
+	{"second-server", secondServer},
 	{"soak", soak},
 }
 
