@@ -45,6 +45,7 @@ func (r rig) serveWeft(ctx context.Context, running *servers, a arrangement) (e 
 	if a.parallel != "auto" {
 		shared = append(shared, "--spread")
 	}
+	shared = append(shared, "--slots", strconv.Itoa(max(a.slots, 1)))
 	out, err := output(pinned(ctx, r.cores, r.coordinator(), append([]string{"plan", "--json"}, shared...)...))
 	if err != nil {
 		return e, err
@@ -61,7 +62,7 @@ func (r rig) serveWeft(ctx context.Context, running *servers, a arrangement) (e 
 	e.predicted = plan.Predicted
 	e.endpoint, err = startEndpoint(ctx, running, a.name, func(address string) *exec.Cmd {
 		// Prefixes stay in RAM, or one server would resume from what another computed.
-		own := []string{"serve", "--listen", address, "--draft", "0", "--prefix-cache", "512MiB", "--slots", strconv.Itoa(max(a.slots, 1))}
+		own := []string{"serve", "--listen", address, "--draft", "0", "--prefix-cache", "512MiB"}
 		return pinned(ctx, r.cores, r.coordinator(), slices.Concat(own, shared, a.flags)...)
 	})
 	return e, err

@@ -30,6 +30,7 @@ var scenarios = []scenario{
 	{"unequal-workers", unequalWorkers},
 	{"clients", func(ctx context.Context, r rig) ([]comparison, error) { return manyClients(ctx, r, r.sharing(2)) }},
 	{"clients-apart", func(ctx context.Context, r rig) ([]comparison, error) { return manyClients(ctx, r, r.apart(2)) }},
+	{"copies", copies},
 	{"second-turn", secondTurn},
 	{"evicted-chat", evictedChat},
 	{"short-request", shortRequest},

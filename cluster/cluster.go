@@ -38,6 +38,7 @@ type Cluster struct {
 
 	// placing is held from reading free memory until a plan has taken its share.
 	placing turn
+	copies  copyRegistry
 }
 
 // Local starts n worker processes on this machine and spreads over all of them.

@@ -25,6 +25,8 @@ type Config struct {
 	Spread bool
 	// Parallel is the way to share a graph among workers.
 	Parallel split.Parallel
+	// Streams is how many clients a graph may serve at once; see [split.Options].
+	Streams int
 	// Pins place tensors by name, in every graph.
 	Pins []split.Pin
 
@@ -65,4 +67,6 @@ type LocalWorkers struct {
 type Progress struct {
 	Worker      string
 	Done, Total int64
+	// Failed marks the last report of a load that stopped short.
+	Failed bool
 }

@@ -22,7 +22,7 @@ func (p *Program) watchLeavers(d *deployment) {
 	case <-d.ctx.Done():
 		return
 	}
-	for told := false; d.ctx.Err() == nil; told = true {
+	for told := false; d.ctx.Err() == nil && !p.cluster.copies.retire(p, context.Cause(d.leaving)); told = true {
 		err := p.handOver(d)
 		if _, planless := errors.AsType[*planError](err); !planless {
 			return

@@ -81,6 +81,7 @@ func (l *loader) loadAll(ctx context.Context, list []need) error {
 	}
 	close(queue)
 	l.advance(0)
+	defer l.reportFailure()
 	var group errgroup.Group
 	for range min(bulkConnections(), 1+len(list)/streamsPerConnection) {
 		group.Go(func() error { return l.drain(ctx, queue) })
@@ -204,6 +205,15 @@ func (m *meteredSource) Read(p []byte) (int, error) {
 	m.loader.program.sent.Add(int64(n))
 	m.loader.advance(int64(n))
 	return n, err
+}
+
+// reportFailure tells of a load that has ended before all its weights arrived.
+func (l *loader) reportFailure() {
+	l.reporting.Lock()
+	defer l.reporting.Unlock()
+	if report := l.program.cluster.cfg.Progress; report != nil && l.done < l.total {
+		report(Progress{Worker: l.peer.name, Done: l.done, Total: l.total, Failed: true})
+	}
 }
 
 func (l *loader) advance(bytes int64) {

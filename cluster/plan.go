@@ -16,10 +16,10 @@ import (
 // Plan returns the plan that Compile would make now, and loads nothing. If no
 // worker is left, it waits for one as Compile does.
 func (c *Cluster) Plan(ctx context.Context, g *graph.Graph) (*split.Plan, error) {
-	table, err := c.survey(ctx)
+	table, err := c.surveyWithoutCopies(ctx, nil)
 	for deadline := c.waitDeadline(); err == nil && len(table.devices) == 0 && time.Now().Before(deadline); {
 		if err = sleep(ctx, rosterRefresh); err == nil {
-			table, err = c.survey(ctx)
+			table, err = c.surveyWithoutCopies(ctx, nil)
 		}
 	}
 	if err != nil {
@@ -31,7 +31,7 @@ func (c *Cluster) Plan(ctx context.Context, g *graph.Graph) (*split.Plan, error)
 // Predict is Plan after measuring the workers and their links, so that the plan's
 // Seconds rests on all that can be known. That may take a few seconds.
 func (c *Cluster) Predict(ctx context.Context, g *graph.Graph) (*split.Plan, error) {
-	table, err := c.survey(ctx)
+	table, err := c.surveyWithoutCopies(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -64,14 +64,15 @@ func (c *Cluster) choose(ctx context.Context, g *graph.Graph, table deviceTable,
 }
 
 func (c *Cluster) options(keep *split.Plan) split.Options {
-	return split.Options{Parallel: c.cfg.Parallel, Spread: c.cfg.Spread, Pins: c.cfg.Pins, Keep: keep}
+	return split.Options{Parallel: c.cfg.Parallel, Spread: c.cfg.Spread, Streams: c.cfg.Streams, Pins: c.cfg.Pins, Keep: keep}
 }
 
 // deviceTable is the devices that a plan may use, and their workers by name.
 type deviceTable struct {
 	devices []split.Device
 	peers   map[string]*peer
-	program *Program // whose holdings are counted as free, or nil
+	lent    map[string]int64 // the part of each device's free memory that spare copies hold
+	program *Program         // whose holdings are counted as free, or nil
 }
 
 // survey asks every worker that is staying for its devices.

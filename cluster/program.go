@@ -57,11 +57,16 @@ func (c *Cluster) Compile(ctx context.Context, g *graph.Graph) (*Program, error)
 }
 
 func (c *Cluster) compile(ctx context.Context, g *graph.Graph) (*Program, error) {
+	return c.compileBy(g, func(p *Program) error { return p.deployDespiteLosses(ctx, nil) })
+}
+
+// compileBy returns a new program, which deploy has loaded while holding its turn.
+func (c *Cluster) compileBy(g *graph.Graph, deploy func(*Program) error) (*Program, error) {
 	p := &Program{cluster: c, graph: g, turn: newTurn(), holdings: newHoldings(), hashes: newWeightHashes(c.memo)}
 	p.stateful = slices.ContainsFunc(g.Nodes(), func(n *graph.Node) bool { return n.Op() == graph.OpState })
 	p.ctx, p.stop = context.WithCancelCause(c.ctx)
 	p.turn <- struct{}{}
-	err := p.deployDespiteLosses(ctx, nil)
+	err := deploy(p)
 	p.turn.give()
 	if err != nil {
 		_ = p.Close() // the first error is the one to tell
@@ -109,6 +114,7 @@ func (p *Program) Close() error {
 	p.holdings.release(func(holding) bool { return true })
 	p.turn.give()
 	p.tasks.Wait()
+	p.cluster.copies.forget(p)
 	return nil
 }
 

@@ -38,7 +38,9 @@ func (p *Program) recover(ctx context.Context, failed *deployment, cause error) 
 	latest := p.current.Load() == failed
 	if latest && failed.ctx.Err() != nil {
 		failed.close()
-		cause = failed.diagnose(ctx)
+		if cause = failed.diagnose(ctx); p.cluster.copies.retire(p, cause) {
+			return ErrRetired
+		}
 		if err := p.deployDespiteLosses(ctx, cause); err != nil {
 			if ctx.Err() == nil {
 				p.failure.Store(&err)
@@ -114,6 +116,7 @@ func (p *Program) makeWay(ctx context.Context, cause error, attempts int) error 
 	p.cluster.log.Info("another client took the memory that was planned on", "reason", cause)
 	p.holdings.release(func(holding) bool { return true })
 	p.latest = nil
+	p.cluster.evictAllCopies()
 	return sleep(ctx, rand.N(time.Duration(attempts+1)*rosterRefresh))
 }
 
@@ -167,7 +170,7 @@ func (p *Program) planAndLoad(ctx context.Context) error {
 // replan plans over the workers that are staying, counting what the program
 // holds on them as free, and keeping weights where they are.
 func (p *Program) replan(ctx context.Context) (*split.Plan, deviceTable, error) {
-	table, err := p.cluster.survey(ctx)
+	table, err := p.cluster.surveyWithoutCopies(ctx, p)
 	if err != nil {
 		return nil, table, err
 	}
@@ -186,6 +189,7 @@ func (p *Program) replan(ctx context.Context) (*split.Plan, deviceTable, error) 
 func (p *Program) install(ctx context.Context, plan *split.Plan, table deviceTable) error {
 	p.latest = plan
 	p.cluster.log.Debug("loading a plan", "parallel", plan.Parallel, "workers", workersOf(plan))
+	p.cluster.evictCopies(plan, table)
 	if err := p.load(ctx, plan, table); err != nil {
 		return err
 	}

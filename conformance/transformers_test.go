@@ -103,7 +103,7 @@ func TestLogitsAgreeWithTransformers(t *testing.T) {
 			t.Error("three workers by layers give other bits than one")
 		}
 		shared := open(t, ref.Folder, limits, threeWorkers(t, split.Tensor))
-		if compareLogits(t, shared, ref); shared.Program.Plan().Parallel != split.Tensor {
+		if compareLogits(t, shared, ref); shared.Program().Plan().Parallel != split.Tensor {
 			t.Error("its tensors were not shared")
 		}
 		if c.Convert {

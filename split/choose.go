@@ -47,10 +47,11 @@ func choose(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 	if s == nil || err == nil && (s.seconds == 0 || worthwhile*s.seconds > layered.Seconds) {
 		return layered, err
 	}
-	if plan, err := s.assemble(); err == nil {
-		return plan, nil
+	shared, failure := s.assemble()
+	if failure != nil || err == nil && opts.Streams > 1 && worthwhile*servingSeconds(g, table, opts, shared) > servingSeconds(g, table, opts, layered) {
+		return layered, err
 	}
-	return layered, err
+	return shared, nil
 }
 
 // fastestSharing tries the fastest devices in teams of each size, as many teams

@@ -10,7 +10,7 @@ type Parallel int
 
 // The ways.
 const (
-	// Auto is whichever of the others is predicted to finish a small run sooner.
+	// Auto is whichever of the others is predicted to finish a small run sooner; but see Options.Streams.
 	Auto Parallel = iota
 	// Layers gives each weight whole to one device. Results are those of one device.
 	Layers

@@ -59,6 +59,9 @@ type Options struct {
 	Parallel Parallel
 	// Spread uses every worker, not the fewest that fit.
 	Spread bool
+	// Streams is how many clients the graph may serve at once. If it is over 1, Auto weighs
+	// them and long prompts too, and not only one stream.
+	Streams int
 	// Pins override the graph's own. The first that matches a name wins.
 	Pins []Pin
 	// Keep is an earlier plan of the same graph. Weights and state on devices
@@ -159,7 +162,10 @@ func New(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 }
 
 // Beside plans another graph in the same way, in the memory that p leaves.
-func (p *Plan) Beside(g *graph.Graph) (*Plan, error) {
+func (p *Plan) Beside(g *graph.Graph) (*Plan, error) { return New(g, p.tableLeft(), p.opts) }
+
+// tableLeft is the table that p was planned over, without the memory that p takes.
+func (p *Plan) tableLeft() []Device {
 	table := slices.Clone(p.table)
 	for i, d := range table {
 		for _, part := range p.Parts {
@@ -168,7 +174,7 @@ func (p *Plan) Beside(g *graph.Graph) (*Plan, error) {
 			}
 		}
 	}
-	return New(g, table, p.opts)
+	return table
 }
 
 // CreditShared has [Plan.Beside] count as free the weights that other, a plan of the

@@ -38,7 +38,7 @@ func (s *server) factsFrom(m *runner.Runner) facts {
 		trainedContext: int(m.Model.Config.Context), dimensions: m.Network.Dimensions, readsImages: m.NoImages == nil,
 		layers: m.Model.Config.Layers, width: m.Model.Config.Width,
 	}
-	if m.Program == nil {
+	if m.Program() == nil {
 		f.context = min(f.trainedContext, cmp.Or(s.Loading.Limits.Context, s.Loading.Limits.CacheTokens, f.trainedContext))
 	}
 	byType := map[graph.Type]int64{}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/split"
 )
 
@@ -20,6 +21,7 @@ type layout struct {
 type part struct {
 	Worker string `json:"worker"`
 	Device string `json:"device"`
+	Copy   int    `json:"copy"` // an index into its model's copies
 	// Layers has the first and the last of each run of layers that have weights here.
 	Layers       [][2]int `json:"layers"`
 	WeightBytes  int64    `json:"weight_bytes"`
@@ -36,6 +38,31 @@ type link struct {
 	Bytes int64  `json:"bytes_per_token"`
 	// Relayed is set if it goes through the coordinator, because the one cannot reach the other.
 	Relayed bool `json:"relayed"`
+}
+
+// layoutOfCopies puts the layouts of a model's copies together.
+func layoutOfCopies(copies []runner.Copy) layout {
+	all := layout{Links: []link{}}
+	for i, c := range copies {
+		own := layoutOf(c.Program)
+		for _, p := range own.Parts {
+			p.Copy = i
+			all.Parts = append(all.Parts, p)
+		}
+		all.Links = append(all.Links, own.Links...)
+	}
+	return all
+}
+
+// bytesOf is the memory that a model holds on the workers, with all its copies.
+func bytesOf(model *runner.Runner) int64 {
+	total := model.Bytes()
+	for _, c := range model.Copies()[1:] {
+		for _, p := range c.Program.Plan().Parts {
+			total += p.Bytes()
+		}
+	}
+	return total
 }
 
 // layoutOf follows the plan in use. One that has ended has no links, but the

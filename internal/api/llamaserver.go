@@ -163,7 +163,7 @@ func (s *server) props(w http.ResponseWriter, r *http.Request) error {
 	p := llamaserver.Props{
 		// Clients show the path as the model's name, and the real one is not theirs to know.
 		TotalSlots: s.Loading.Limits.Sequences, ModelAlias: id, ModelPath: id, ChatTemplate: tok.ChatTemplate(), ToolTemplate: tok.ToolTemplate(),
-		BOS: tok.Token(tok.BOS()), EOS: tok.Token(tok.EOS()), BuildInfo: "weft " + protocol.Release(), IsSleeping: m.Program == nil,
+		BOS: tok.Token(tok.BOS()), EOS: tok.Token(tok.EOS()), BuildInfo: "weft " + protocol.Release(), IsSleeping: m.Program() == nil,
 	}
 	p.Defaults.Context, p.Modalities.Vision = f.context, f.readsImages
 	p.Defaults.Params = llamaserver.Params{

@@ -87,9 +87,10 @@ func (c modelCollector) Describe(out chan<- *prometheus.Desc) { prometheus.Descr
 func (c modelCollector) Collect(out chan<- prometheus.Metric) {
 	for _, m := range c.models.Status() {
 		var stats schedule.Stats
-		var loaded, bytes, recoveries int64
+		var loaded, copies, bytes, recoveries int64
 		if m.Loaded {
-			stats, loaded, bytes, recoveries = m.Instance.Stats(), 1, m.Instance.Bytes(), m.Instance.Program.Stats().Recoveries
+			stats, loaded, bytes, recoveries = m.Instance.Stats(), 1, bytesOf(m.Instance), m.Instance.Recoveries()
+			copies = int64(len(m.Instance.Copies()))
 		}
 		const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
 		for _, f := range []struct {
@@ -99,7 +100,8 @@ func (c modelCollector) Collect(out chan<- prometheus.Metric) {
 			help  string
 		}{
 			{"model_loaded", gauge, loaded, "Whether the model is on the workers."},
-			{"model_bytes", gauge, bytes, "The memory that it holds there."},
+			{"model_copies", gauge, copies, "Its copies there."},
+			{"model_bytes", gauge, bytes, "The memory that they hold."},
 			{"model_loads_total", counter, m.Loads, "Times that it was loaded."},
 			{"sequences_running", gauge, int64(stats.Running), "Slots in use."},
 			{"sequences_waiting", gauge, int64(stats.Waiting + m.Waiting), "Those in the queue, or waiting for a load."},

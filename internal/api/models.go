@@ -69,6 +69,6 @@ func (s *server) open(ctx context.Context, open runner.Opener) (*runner.Runner, 
 		return nil, err
 	}
 	opts := s.Loading
-	opts.Limits.Steer, opts.Queue, opts.Logger = true, s.Queue, s.Logger
+	opts.Limits.Steer, opts.Copies, opts.Queue, opts.Logger = true, true, s.Queue, s.Logger
 	return runner.New(files, opts)
 }

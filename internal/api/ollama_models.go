@@ -55,8 +55,8 @@ func (s *server) ollamaLoaded(w http.ResponseWriter, _ *http.Request) error {
 		}
 		f := s.factsFrom(status.Instance)
 		m := s.ollamaModel(status.Name, f)
-		m.Size, m.Loaded = status.Instance.Bytes(), &ollama.Loaded{ExpiresAt: status.Expires.UTC(), ContextLength: f.context}
-		for _, part := range status.Instance.Program.Plan().Parts {
+		m.Size, m.Loaded = bytesOf(status.Instance), &ollama.Loaded{ExpiresAt: status.Expires.UTC(), ContextLength: f.context}
+		for _, part := range status.Instance.Program().Plan().Parts {
 			if part.Device.Kind != "cpu" {
 				m.SizeVRAM += part.Bytes()
 			}

@@ -46,9 +46,10 @@ type modelStatus struct {
 	ReadsImages  bool   `json:"reads_images"`
 
 	// These are known while it is loaded.
-	Layers      int64 `json:"layers,omitempty"`
-	Context     int   `json:"context,omitempty"`
-	CacheTokens int   `json:"cache_tokens,omitempty"`
+	Layers      int64        `json:"layers,omitempty"`
+	Context     int          `json:"context,omitempty"`
+	CacheTokens int          `json:"cache_tokens,omitempty"` // of each copy
+	Copies      []copyStatus `json:"copies,omitempty"`
 	layout
 	EncoderParts []part `json:"encoder_parts,omitempty"` // of a model that reads images
 
@@ -57,6 +58,12 @@ type modelStatus struct {
 	PromptTokens    int64 `json:"computed_prompt_tokens"`
 	GeneratedTokens int64 `json:"generated_tokens"`
 	Recoveries      int64 `json:"recoveries"`
+}
+
+// copyStatus is the sequences in one copy of a model.
+type copyStatus struct {
+	Active  int `json:"active"`
+	Waiting int `json:"waiting"`
 }
 
 func (s *server) status(w http.ResponseWriter, r *http.Request) error {
@@ -74,9 +81,10 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) error {
 		if f, err := s.factsOf(r.Context(), at); err == nil { // else its load will say what is wrong
 			d.Kind, d.Architecture, d.ReadsImages = f.kind.name, f.architecture, f.readsImages
 		}
-		if now.Models = append(now.Models, d); (d.State == pool.Loading || d.State == recovering) && s.Transfers != nil {
-			now.Transfers = append(now.Transfers[:0], s.Transfers()...)
-		}
+		now.Models = append(now.Models, d)
+	}
+	if s.Transfers != nil {
+		now.Transfers = append(now.Transfers, s.Transfers()...)
 	}
 	for _, worker := range workers {
 		for _, d := range worker.Devices {
@@ -95,9 +103,12 @@ func describeModel(m pool.Status[*runner.Runner], leaving bool) modelStatus {
 	if !m.Loaded {
 		return d
 	}
-	model, stats := m.Instance, m.Instance.Stats()
-	d.Layers, d.Context, d.layout = model.Model.Config.Layers, model.Network.Limits.Context, layoutOf(model.Program)
-	d.PromptTokens, d.GeneratedTokens, d.Recoveries = stats.PromptTokens, stats.GeneratedTokens, model.Program.Stats().Recoveries
+	model, stats, copies := m.Instance, m.Instance.Stats(), m.Instance.Copies()
+	for _, c := range copies {
+		d.Copies = append(d.Copies, copyStatus{c.Running, c.Waiting})
+	}
+	d.Layers, d.Context, d.layout = model.Model.Config.Layers, model.Network.Limits.Context, layoutOfCopies(copies)
+	d.PromptTokens, d.GeneratedTokens, d.Recoveries = stats.PromptTokens, stats.GeneratedTokens, model.Recoveries()
 	if model.EncoderProgram != nil {
 		d.EncoderParts = layoutOf(model.EncoderProgram).Parts
 	}
@@ -107,7 +118,7 @@ func describeModel(m pool.Status[*runner.Runner], leaving bool) modelStatus {
 		d.Active, d.CacheTokens = stats.Running, model.Network.Limits.CacheTokens
 		d.Waiting += stats.Waiting
 	}
-	if down, lost := model.Program.Interrupted(); down && m.State == pool.Ready {
+	if down, lost := copies[0].Program.Interrupted(); down && len(copies) == 1 && m.State == pool.Ready {
 		if d.State = interrupted; m.Leases > 0 || leaving && len(lost) == 0 {
 			d.State = recovering
 		}

@@ -171,6 +171,7 @@ type Plan struct {
 	Model
 	Vision
 	NoImages bool   `flag:"no-images" help:"leave out the model's image encoder"`
+	Slots    int    `flag:"slots" flagonly:"true" help:"plan as serve does with \x60N\x60 slots, and list its copies (default as run does)"`
 	Graph    string `flag:"graph" flagonly:"true" help:"plan this graph \x60FILE\x60, and not a model"`
 	DOT      bool   `flag:"dot" flagonly:"true" help:"print the graph and its splits for Graphviz"`
 }

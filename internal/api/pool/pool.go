@@ -22,6 +22,8 @@ var (
 type Instance interface {
 	// Bytes is the memory that Close gives back to the cluster.
 	Bytes() int64
+	// ExtraSlots is how many leases it takes for now, beyond Options.MaxUsers.
+	ExtraSlots() int
 	// Check returns an error if the model can no longer compute.
 	Check(ctx context.Context) error
 	// Err returns at once, with any failure that is known without a check.
@@ -122,7 +124,11 @@ func (p *Pool[T]) Acquire(ctx context.Context, index int) (*Lease[T], error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	e, h := p.entries[index], p.holderOf(ctx)
-	switch {
+	limit := p.options.MaxUsers
+	if e.state == Ready {
+		limit += e.instance.ExtraSlots()
+	}
+	switch e.places.SetLimit(int64(limit)); {
 	case p.ctx.Err() != nil:
 		return nil, ErrClosed
 	case !e.places.Take(h.user, 1):

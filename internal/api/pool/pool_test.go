@@ -46,6 +46,8 @@ func (f *fake) Check(context.Context) error {
 	return f.broken
 }
 
+func (*fake) ExtraSlots() int { return 0 }
+
 func (f *fake) Err() error { return f.down }
 
 func (f *fake) Close() {

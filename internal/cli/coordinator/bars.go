@@ -14,6 +14,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
 
+	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/internal/api"
 	"github.com/weft/weft/internal/cli"
 )
@@ -53,6 +54,22 @@ func (b *bars) set(name string, done, total int64) {
 			mpb.AppendDecorators(decor.CountersKibiByte("% .1f / % .1f")))
 	}
 	b.active[name].SetCurrent(done)
+}
+
+// load shows a worker's weights on their way.
+func (b *bars) load(p cluster.Progress) {
+	if p.Failed {
+		b.drop(p.Worker)
+	} else {
+		b.set(p.Worker, p.Done, p.Total)
+	}
+}
+
+// drop forgets a transfer that has ended, however far it came.
+func (b *bars) drop(name string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.unfinished, name)
 }
 
 // say prints a line above the bars.
@@ -98,7 +115,6 @@ func (b *bars) line(name string, done, total int64) {
 func (b *bars) finish() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	clear(b.unfinished)
 	if b.display == nil {
 		return
 	}

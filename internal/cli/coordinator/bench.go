@@ -51,9 +51,9 @@ func bench(ctx context.Context, s *cli.Bench, _ []string) error {
 	}
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	result := modelBench{rates: ratesOf(loadTime, timings), Splits: summarize(l.Program.Plan()), SentBytes: l.Program.Stats().SentBytes, HeapPeak: memory.HeapSys}
-	result.Parallel = l.Program.Plan().Parallel
-	for _, part := range l.Program.Plan().Parts {
+	result := modelBench{rates: ratesOf(loadTime, timings), Splits: summarize(l.Program().Plan()), SentBytes: l.Program().Stats().SentBytes, HeapPeak: memory.HeapSys}
+	result.Parallel = l.Program().Plan().Parallel
+	for _, part := range l.Program().Plan().Parts {
 		result.WeightBytes += part.WeightBytes
 		result.StateBytes += part.StateBytes
 	}

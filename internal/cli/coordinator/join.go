@@ -35,10 +35,15 @@ func moreMemory(s cli.Cluster) string {
 }
 
 func join(ctx context.Context, s cli.Cluster, out cli.Output) (*connection, error) {
+	return joinFor(ctx, s, out, 1)
+}
+
+// joinFor is join for models that are each to serve so many streams at once.
+func joinFor(ctx context.Context, s cli.Cluster, out cli.Output, streams int) (*connection, error) {
 	bars := new(bars)
 	cfg := cluster.Config{
-		Spread: s.Spread, Timeout: s.WorkerTimeout, Wait: s.Wait, CacheDir: s.Dir(), Logger: out.Logger(false),
-		Progress: func(p cluster.Progress) { bars.set(p.Worker, p.Done, p.Total) },
+		Spread: s.Spread, Streams: streams, Timeout: s.WorkerTimeout, Wait: s.Wait, CacheDir: s.Dir(), Logger: out.Logger(false),
+		Progress: bars.load,
 	}
 	if err := cfg.Parallel.UnmarshalText([]byte(cmp.Or(s.Parallel, "auto"))); err != nil {
 		return nil, fmt.Errorf("--parallel: %w", err)

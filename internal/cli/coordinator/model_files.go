@@ -111,7 +111,9 @@ func (s modelFiles) download(ctx context.Context, name string, inspect inspectio
 	if c != nil {
 		progress = c.bars
 	}
+	label := "downloading " + name
 	defer progress.finish()
+	defer progress.drop(label)
 	client.Notify = progress.say
 	remote, err := client.Resolve(ctx, name)
 	if err != nil {
@@ -125,7 +127,7 @@ func (s modelFiles) download(ctx context.Context, name string, inspect inspectio
 			return "", err
 		}
 	}
-	return client.Download(ctx, remote, func(done, total int64) { progress.set("downloading "+name, done, total) })
+	return client.Download(ctx, remote, func(done, total int64) { progress.set(label, done, total) })
 }
 
 // vet refuses a model, from its preview at path, that cannot run or does not fit.

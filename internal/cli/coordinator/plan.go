@@ -45,6 +45,8 @@ type planSummary struct {
 	Splits  []splitSummary   `json:"splits"`
 	Devices []partSummary    `json:"devices"`
 	Gathers map[graph.Op]int `json:"gathers,omitempty"`
+	// Copies is the further ones that serve would load while clients wait.
+	Copies []planSummary `json:"copies,omitempty"`
 	// Encoder is the plan of a model's image encoder. NoImages is why it cannot have one that is there.
 	Encoder  *planSummary `json:"encoder,omitempty"`
 	NoImages string       `json:"no_images,omitempty"`
@@ -95,6 +97,9 @@ func nameOf(n *graph.Node) string {
 	return name
 }
 
+// defaultDrafts is the default of --draft, whose rows take some of a server's memory.
+const defaultDrafts = 7
+
 func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 	if s.Graph != "" {
 		return planGraph(ctx, s)
@@ -106,7 +111,13 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 	if !s.NoImages {
 		files.vision = &s.Vision
 	}
-	l, err := files.prepare(ctx, s.Cluster, s.Output, optionsOf(s.Cluster, s.Loading, cli.Speculation{}))
+	opts := optionsOf(s.Cluster, s.Loading, cli.Speculation{})
+	if s.Slots < 0 || s.Slots > maxSlots {
+		return fmt.Errorf("--slots is %d, and must be from 1 to %d", s.Slots, maxSlots)
+	} else if s.Slots > 0 {
+		opts.Limits.Sequences, opts.Limits.Drafts, opts.Limits.Steer = s.Slots, defaultDrafts, true
+	}
+	l, err := files.prepare(ctx, s.Cluster, s.Output, opts)
 	if err != nil {
 		return err
 	}
@@ -118,6 +129,11 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 	summary := summarizePlan(p)
 	summary.Context, summary.Rate = l.Network.Limits.Context, predictedRate(p)
 	encoder, err := l.PlanEncoder(p)
+	if s.Slots > 0 {
+		for _, another := range split.Copies(l.Network.Graph, p, encoder)[1:] {
+			summary.Copies = append(summary.Copies, summarizePlan(another))
+		}
+	}
 	if why := cmp.Or(err, l.NoImages); why == nil {
 		summary.Encoder = new(summarizePlan(encoder))
 	} else if !s.NoImages && !errors.Is(why, models.ErrNoEncoder) {
@@ -163,6 +179,12 @@ func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph, summary planSummary) 
 	}
 	if err := summary.printTables(); err != nil || s.Graph != "" {
 		return err
+	}
+	for i, another := range summary.Copies {
+		fmt.Printf("\ncopy %d, while clients wait:\n", i+2)
+		if err := another.printTables(); err != nil {
+			return err
+		}
 	}
 	if summary.Encoder != nil {
 		fmt.Print("\nimage encoder:\n")

@@ -261,11 +261,11 @@ func (r *terminal) answer(ctx context.Context, prompt runner.Prompt) error {
 	}
 	r.talk.record(result.Text.String(), result.Reasoning.String())
 	if r.settings.JSON {
-		stats := r.Program.Stats()
+		stats := r.Program().Stats()
 		return cli.PrintJSON(answer{
 			Text: result.Text.String(), Reasoning: result.Reasoning.String(),
 			Tokens: append([]int32{}, result.Tokens...), PromptTokens: prompt.Tokens, Stop: result.Stop,
-			Splits: summarize(r.Program.Plan()), Recoveries: stats.Recoveries, SentBytes: stats.SentBytes,
+			Splits: summarize(r.Program().Plan()), Recoveries: stats.Recoveries, SentBytes: stats.SentBytes,
 			Context: r.Network.Limits.Context, Drafted: result.Drafted, Accepted: result.Accepted, rates: ratesOf(r.loadTime, result.Timings),
 		})
 	}

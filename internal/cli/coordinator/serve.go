@@ -46,7 +46,7 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 		return err
 	}
 	defer listener.Close()
-	c, err := join(ctx, s.Cluster, s.Output)
+	c, err := joinFor(ctx, s.Cluster, s.Output, s.Slots)
 	if err != nil {
 		return err
 	}
@@ -64,10 +64,7 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 	for i, o := range offers {
 		ids = append(ids, o.id)
 		files := settingsOf(s, offers, i)
-		open := func(ctx context.Context) (*models.Model, error) {
-			c.bars.finish() // forgets what a load that failed left
-			return files.open(ctx, c)
-		}
+		open := func(ctx context.Context) (*models.Model, error) { return files.open(ctx, c) }
 		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Patterns: o.patterns, Open: open, OpenLocal: files.openLocal})
 	}
 	cfg.Logger.Info("ready", "url", "http://"+listener.Addr().String(), "models", ids, "key", ring != nil)

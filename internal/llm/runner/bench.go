@@ -46,7 +46,7 @@ func (r *Runner) Bench(ctx context.Context, promptTokens, decodeTokens, depth in
 
 // finish generates so many tokens, and drops them.
 func (r *Runner) finish(ctx context.Context, prompt []int32, tokens int) (schedule.Result, error) {
-	results, err := r.engine.Compute(ctx, schedule.Request{Prompt: prompt, MaxTokens: tokens, IgnoreEnd: true})
+	results, err := r.copies.compute(ctx, schedule.Request{Prompt: prompt, MaxTokens: tokens, IgnoreEnd: true})
 	if err != nil {
 		return schedule.Result{}, err
 	}

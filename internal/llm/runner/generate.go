@@ -119,7 +119,7 @@ func (r *Runner) Generate(ctx context.Context, request Request) (*Generation, er
 	}
 	g := &Generation{Ready: make(chan struct{}, 1), request: request, running: len(sequences)}
 	ctx, g.cancel = context.WithCancel(ctx)
-	streams, err := r.engine.Submit(ctx, sequences...)
+	streams, err := r.copies.submit(ctx, sequences...)
 	if err != nil {
 		g.cancel()
 		return nil, err

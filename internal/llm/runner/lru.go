@@ -48,3 +48,11 @@ func (c *lru[V]) add(hash cache.Hash, value V, size int) {
 		delete(c.byHash, oldest)
 	}
 }
+
+// has is get that counts as no use.
+func (c *lru[V]) has(hash cache.Hash) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, ok := c.byHash[hash]
+	return ok
+}

@@ -35,9 +35,9 @@ func (m *Meter) addPrompt(tokens []int32, result schedule.Result) {
 	m.Cached.Add(int64(result.Cached))
 }
 
-// compute is the engine's Compute, with the prompts counted.
+// compute waits for the results of requests, and counts their prompts.
 func (r *Runner) compute(ctx context.Context, requests ...schedule.Request) ([]schedule.Result, error) {
-	results, err := r.engine.Compute(ctx, requests...)
+	results, err := r.copies.compute(ctx, requests...)
 	for i, result := range results {
 		meterOf(ctx).addPrompt(requests[i].Prompt, result)
 	}

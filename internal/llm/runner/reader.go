@@ -41,7 +41,7 @@ func newReader(tok *tokenizer.Tokenizer, p Prompt, request Request) *reader {
 }
 
 // read posts events until the answer ends, proves not to fit its schemas, or fails to be computed.
-func (r *reader) read(stream *schedule.Stream, post func(Event)) (invalid, err error) {
+func (r *reader) read(stream *stream, post func(Event)) (invalid, err error) {
 	defer stream.Stop()
 	for !r.stopped() {
 		token, ok := stream.Next()

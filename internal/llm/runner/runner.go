@@ -38,6 +38,8 @@ type Options struct {
 	ClipContext bool
 	// Queue is how many requests may wait for a slot.
 	Queue int
+	// Copies lets a model on a cluster load more copies of itself while clients wait.
+	Copies bool
 	// Images loads the model's image encoder too, if it has one.
 	Images bool
 	// DraftModel, if set, makes the draft tokens.
@@ -64,14 +66,15 @@ type Runner struct {
 	// NoImages is why the model cannot read images, or nil. Loading may set it.
 	NoImages error
 
-	// Program is nil unless the model was loaded on a cluster, and EncoderProgram unless its image encoder was.
-	Program, EncoderProgram *cluster.Program
+	// EncoderProgram is nil unless the model's image encoder was loaded on a cluster. All copies share it.
+	EncoderProgram *cluster.Program
 
 	opts       Options
 	defaults   sample.Options
 	fitted     bool
 	pairPrompt *pairPrompt
-	engine     *schedule.Engine
+	drafter    schedule.Drafter // nil unless there is a draft model
+	copies     *copies
 	encoder    *encoder
 	closers    []func() // in the order of what they undo
 }
@@ -112,6 +115,7 @@ func (r *Runner) readTokenizer() (err error) {
 
 // Load puts the model on a cluster.
 func (r *Runner) Load(ctx context.Context, c *cluster.Cluster) error {
+	var program *cluster.Program
 	group, loading := errgroup.WithContext(ctx)
 	group.Go(r.ReadTokenizer)
 	group.Go(func() (err error) {
@@ -119,16 +123,22 @@ func (r *Runner) Load(ctx context.Context, c *cluster.Cluster) error {
 		if err := r.Fit(loading, c); err != nil {
 			return err
 		}
-		if r.Program, err = c.Compile(loading, r.Network.Graph); err != nil {
+		if program, err = c.Compile(loading, r.Network.Graph); err != nil {
 			return r.Advise(err)
 		}
-		r.closers = append(r.closers, func() { _ = r.Program.Close() })
+		r.closers = append(r.closers, func() { _ = program.Close() })
 		return r.loadEncoder(loading, c)
 	})
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return r.Start(ctx, r.Program)
+	if err := r.Start(ctx, program); err != nil {
+		return err
+	}
+	if r.opts.Copies {
+		r.startScaling()
+	}
+	return nil
 }
 
 // LoadHere puts the model on this process's CPU, with the smallest context unless one was given.
@@ -153,7 +163,7 @@ func (r *Runner) LoadHere(ctx context.Context) error {
 // embedQueue lets several requests of many texts wait at once, since each text is a sequence.
 const embedQueue = 1 << 16
 
-// Start serves requests with a program of r.Network's graph, which it does not close.
+// Start serves requests with a program of r.Network's graph. It closes only a cluster's.
 func (r *Runner) Start(ctx context.Context, program schedule.Program) error {
 	if err := r.ReadTokenizer(); err != nil {
 		return err
@@ -161,21 +171,27 @@ func (r *Runner) Start(ctx context.Context, program schedule.Program) error {
 	if err := r.readPairPrompt(ctx); err != nil {
 		return err
 	}
-	opts := schedule.Options{Queue: r.opts.Queue, IsEnd: r.Tokenizer.IsEnd}
+	queue := r.opts.Queue
 	if r.Network.Embeds() {
-		opts.Queue = embedQueue
+		queue = embedQueue
 	}
 	if r.opts.DraftModel != nil && r.Network.Limits.Drafts > 0 {
 		drafter, err := r.loadDrafter(ctx)
 		if err != nil {
 			return fmt.Errorf("--draft-model: %w", err)
 		}
-		opts.Drafter = drafter.engine
+		r.drafter = drafter.copies.snapshot()[0].engine
 	}
-	opts.Spill = r.spillOf(program)
-	r.engine = schedule.NewEngine(program, r.Network, opts)
-	r.closers = append(r.closers, r.engine.Close)
+	onCluster, _ := program.(*cluster.Program)
+	r.copies = newCopies(r.Network, queue)
+	r.copies.add(onCluster, r.newEngine(program))
+	r.closers = append(r.closers, r.copies.close)
 	return nil
+}
+
+// newEngine starts the scheduler of one copy. The queue's limit is for all copies together, and not the engine's.
+func (r *Runner) newEngine(program schedule.Program) *schedule.Engine {
+	return schedule.NewEngine(program, r.Network, schedule.Options{Queue: 1 << 30, IsEnd: r.Tokenizer.IsEnd, Drafter: r.drafter, Spill: r.spillOf(program)})
 }
 
 // Close fails the requests in progress, and frees the model's memory and files.
@@ -186,20 +202,28 @@ func (r *Runner) Close() {
 	r.closers = nil
 }
 
-// Check computes one token, to tell a model that is broken from a request that was.
+// Check tells a model that is broken from a request that was. A broken copy retires, unless it is the last.
 func (r *Runner) Check(ctx context.Context) error {
+	for _, c := range r.copies.snapshot() {
+		if err := r.probe(ctx, c.engine); err != nil && (ctx.Err() != nil || c.program == nil || !c.program.Retire()) {
+			return err
+		}
+	}
+	return nil
+}
+
+// probe computes one token.
+func (r *Runner) probe(ctx context.Context, engine *schedule.Engine) error {
 	request := schedule.Request{Prompt: []int32{0}, MaxTokens: 1}
 	if r.Network.Embeds() {
 		request.Task = schedule.Embed
 	}
-	if _, err := r.engine.Compute(ctx, request); !errors.Is(err, schedule.ErrBusy) {
-		return err
-	}
-	return nil // if it is broken, those requests will say so
+	_, err := engine.Compute(ctx, request)
+	return err
 }
 
 // Err is why a model on a cluster could not recover from the loss of a worker, or nil.
-func (r *Runner) Err() error { return r.Program.Err() }
+func (r *Runner) Err() error { return r.Program().Err() }
 
 // Unavailable reports whether a request failed because its model must be loaded
 // again, which a later request does: its workers are gone, or its files have changed.
@@ -207,9 +231,10 @@ func Unavailable(err error) bool {
 	return errors.Is(err, cluster.ErrTooFewWorkers) || errors.Is(err, graph.ErrSourceChanged)
 }
 
-// Bytes is the memory that a model on a cluster holds on the workers.
+// Bytes is the memory that a model on a cluster holds on the workers, but for its further
+// copies. Those give way to any other model, so their memory is as good as free.
 func (r *Runner) Bytes() (total int64) {
-	for _, program := range []*cluster.Program{r.Program, r.EncoderProgram} {
+	for _, program := range []*cluster.Program{r.Program(), r.EncoderProgram} {
 		if program != nil {
 			for _, part := range program.Plan().Parts {
 				total += part.Bytes()
@@ -218,6 +243,3 @@ func (r *Runner) Bytes() (total int64) {
 	}
 	return total
 }
-
-// Stats is the model's load, and its work since it was loaded.
-func (r *Runner) Stats() schedule.Stats { return r.engine.Stats() }

@@ -30,9 +30,13 @@ export function showCluster(status) {
 }
 
 const partsOf = (model) => [
-  ...model.parts.map((part) => ({ ...part, title: shortName(model.id), of: model.layers })),
+  ...model.parts.map((part) => ({ ...part, title: titleOf(model, part), of: model.layers })),
   ...(model.encoder_parts ?? []).map((part) => ({ ...part, title: `The image encoder of ${shortName(model.id)}`, layers: [] })),
 ];
+
+const titleOf = ({ id, copies }, part) => (copies?.length > 1 ? `Copy ${part.copy + 1} of ${shortName(id)}` : shortName(id));
+
+const copiesOf = ({ copies }) => copies?.length > 1 && `${whole(copies.length)} copies (${copies.map(({ active }) => whole(active)).join(" + ")} active)`;
 
 function lostWorkers({ events, workers, time }, parts) {
   const latest = new Map(events.map((event) => [event.worker, event]));
@@ -48,7 +52,7 @@ function modelRow(model, workerCount) {
   const trouble = troubleOf(model, workerCount);
   return el("li", "", heading(model.id, "", stateOf(model, workerCount)),
     el("p", "muted", facts(kinds[model.kind], model.reads_images && "reads images", model.architecture, model.layers && count(model.layers, "layer"),
-      model.context && `context of ${whole(model.context)}`, model.recoveries && `recovered ${count(model.recoveries, "time")}`)),
+      model.context && `context of ${whole(model.context)}`, copiesOf(model), model.recoveries && `recovered ${count(model.recoveries, "time")}`)),
     trouble && el("p", "error", trouble));
 }
 
