@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"io"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -18,8 +18,12 @@ import (
 	"github.com/weft/weft/split"
 )
 
-// streamsPerConnection keeps a connection full while tensors are hashed and asked for.
-const streamsPerConnection = 3
+const (
+	// streamsPerConnection keeps a connection full while tensors are hashed and asked for.
+	streamsPerConnection = 3
+	// minLargeBytes is the smallest weight that can keep a connection full alone.
+	minLargeBytes = 32 << 20
+)
 
 // bulkConnections is how many connections carry one worker's weights. QUIC costs
 // processor time by the byte, and each connection runs on one core.
@@ -65,33 +69,49 @@ type loader struct {
 	peer        *peer
 	reporting   *sync.Mutex // guards done, and the callback for all loaders
 	done, total int64
+	queue       *loadQueue
+	began       time.Time
 	// failed stops all loaders between tensors. Those on their way are finished,
 	// so that the next plan keeps them and finds each worker's memory settled.
 	failed *atomic.Bool
 }
 
 func (l *loader) loadAll(ctx context.Context, list []need) error {
-	// The largest go first, so that none is left to finish alone.
-	slices.SortStableFunc(list, func(a, b need) int { return cmp.Compare(b.size, a.size) })
-	queue := make(chan need, len(list))
 	for _, n := range list {
-		if queue <- n; !n.state {
-			l.total += n.size
-		}
+		l.total += n.weightBytes()
 	}
-	close(queue)
+	if l.total == 0 {
+		return l.transferAll(ctx, list, nil)
+	}
 	l.advance(0)
 	defer l.reportFailure()
+	cached, holders, err := l.findSources(ctx, list)
+	if err == nil {
+		err = l.peer.keeping(ctx, cached, func() error { return l.transferAll(ctx, list, holders) })
+	}
+	if err != nil {
+		l.failed.Store(true)
+	}
+	return err
+}
+
+func (l *loader) transferAll(ctx context.Context, list []need, holders map[string][]*peer) error {
+	var sources []*peer
+	l.queue, sources = newLoadQueue(list, holders)
+	l.began = time.Now()
 	var group errgroup.Group
+	for _, source := range sources {
+		group.Go(func() error { return l.drain(ctx, source) })
+	}
 	for range min(bulkConnections(), 1+len(list)/streamsPerConnection) {
-		group.Go(func() error { return l.drain(ctx, queue) })
+		group.Go(func() error { return l.drain(ctx, nil) })
 	}
 	return group.Wait()
 }
 
 // drain loads from the queue over a connection of its own, which leaves the
-// heartbeats' connection clear.
-func (l *loader) drain(ctx context.Context, queue <-chan need) error {
+// heartbeats' connection clear. Unless source is nil, it has the worker fetch from there.
+func (l *loader) drain(ctx context.Context, source *peer) error {
 	ctx, cancel := within(ctx, l.peer.ctx)
 	defer cancel()
 	conn, err := rpc.Dial(ctx, l.peer.address, l.program.cluster.cfg.Key)
@@ -100,31 +120,43 @@ func (l *loader) drain(ctx context.Context, queue <-chan need) error {
 		return l.peer.blame(ctx, err)
 	}
 	defer conn.Close()
+	// A weight that is a large part of the load has the connection to itself. With one
+	// stream's share of the speed, it would still be going when all the rest had come.
+	large := max(l.total/int64(bulkConnections()*streamsPerConnection), minLargeBytes)
+	if err := l.stream(ctx, conn, source, large); err != nil {
+		return err
+	}
 	var group errgroup.Group
 	for range streamsPerConnection {
-		group.Go(func() error {
-			for n := range queue {
-				if l.failed.Load() {
-					break
-				}
-				if err := l.loadOne(ctx, conn, n); err != nil {
-					l.failed.Store(true)
-					return err
-				}
-			}
-			return nil
-		})
+		group.Go(func() error { return l.stream(ctx, conn, source, 0) })
 	}
 	return group.Wait()
 }
 
-func (l *loader) loadOne(ctx context.Context, conn *rpc.Conn, n need) (err error) {
-	n.handle = protocol.Handle(l.peer.handles.Add(1))
+// stream loads from the queue, one at a time, while the next has at least least bytes.
+func (l *loader) stream(ctx context.Context, conn *rpc.Conn, source *peer, least int64) error {
+	for !l.failed.Load() {
+		t, ok := l.queue.take(source, least)
+		if !ok {
+			break
+		}
+		if err := l.loadOne(ctx, conn, t); err != nil {
+			l.failed.Store(true)
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *loader) loadOne(ctx context.Context, conn *rpc.Conn, t transfer) (err error) {
+	t.handle = protocol.Handle(l.peer.handles.Add(1))
+	n := t.need
+	var sent int64
 	if n.state {
 		err = l.loadState(ctx, n)
-	} else if err = l.loadWeight(ctx, conn, n); errors.Is(err, protocol.ErrResend) {
+	} else if sent, err = l.loadWeight(ctx, conn, t); errors.Is(err, protocol.ErrResend) {
 		if err = l.program.hashes.check(n.node); err == nil {
-			err = l.loadWeight(ctx, conn, n)
+			sent, err = l.loadWeight(ctx, conn, transfer{need: n})
 		}
 	}
 	if err != nil {
@@ -133,6 +165,7 @@ func (l *loader) loadOne(ctx context.Context, conn *rpc.Conn, n need) (err error
 		return err
 	}
 	l.program.holdings.add(n.holding)
+	l.queue.finish(t, sent, time.Since(l.began))
 	if !n.state {
 		l.program.cluster.log.Debug("a weight is loaded", "worker", l.peer.name, "name", n.name, "bytes", n.size)
 	}
@@ -147,37 +180,62 @@ func (l *loader) loadState(ctx context.Context, n need) error {
 	return err
 }
 
-func (l *loader) loadWeight(ctx context.Context, conn *rpc.Conn, n need) error {
+// loadWeight returns the bytes that the coordinator had to send.
+func (l *loader) loadWeight(ctx context.Context, conn *rpc.Conn, t transfer) (sent int64, err error) {
+	n := t.need
 	source := sourceOf(n.node)
 	if source == nil {
-		return fmt.Errorf("%s has no source for its bytes", n.node)
+		return 0, fmt.Errorf("%s has no source for its bytes", n.node)
 	}
 	hash, err := l.program.hashes.of(n.node)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	weight := locate(source)
-	weight.Hash = hash
+	if weight.Hash = hash; t.source != nil {
+		weight.From = t.source.linkAddress()
+	}
 	rest := &meteredSource{loader: l}
 	request := protocol.Request{Alloc: &protocol.Alloc{Handle: n.handle, Device: n.device, Size: n.size, Weight: &weight}}
 	err = l.peer.exchange(ctx, conn, request, func(s *rpc.Stream) error {
-		response, err := protocol.Await(s)
-		if err != nil {
+		have, err := l.awaitHave(s, t)
+		if err != nil || have == n.size {
 			return err
 		}
-		if l.advance(response.Have); response.Have == n.size {
-			return nil
+		if sent = n.size - have; t.source != nil {
+			l.queue.drop(t.source)
 		}
-		rest.Reader = io.NewSectionReader(source, response.Have, n.size-response.Have)
-		if err = sendThenAwait(s, rest, n.size-response.Have); rest.err == nil {
+		rest.Reader = io.NewSectionReader(source, have, sent)
+		if err = sendThenAwait(s, rest, sent); rest.err == nil {
 			return err
 		}
 		return nil // the fault is at this end, so the worker is not to blame
 	})
 	if rest.err != nil {
-		return fmt.Errorf("reading %s: %w", n.node, rest.err)
+		return 0, fmt.Errorf("reading %s: %w", n.node, rest.err)
 	}
-	return err
+	return sent, err
+}
+
+// awaitHave returns how much of a weight the worker has found by itself, and
+// meanwhile stops a fetch that lags.
+func (l *loader) awaitHave(s *rpc.Stream, t transfer) (int64, error) {
+	for counted := int64(0); ; {
+		response, err := protocol.Await(s)
+		if err != nil {
+			return 0, err
+		}
+		f := response.Fetching
+		if f == nil {
+			l.advance(response.Have - counted)
+			return response.Have, nil
+		}
+		l.advance(f.Bytes - counted)
+		counted = f.Bytes
+		if err := rpc.Send(s, &protocol.Verdict{Stop: l.queue.lags(t.size, *f)}); err != nil {
+			return 0, err
+		}
+	}
 }
 
 // sendThenAwait sends bytes and awaits the response. A worker that refuses them

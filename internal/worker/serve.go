@@ -70,6 +70,8 @@ func (w *Worker) serveStream(ctx context.Context, s *rpc.Stream) error {
 		return w.serveLease(ctx, s)
 	case r.Feed != nil:
 		return w.serveFeed(s, r.Feed)
+	case r.Fetch != nil:
+		return w.serveFetch(s, r.Fetch)
 	case r.Inspect != nil:
 		return w.serveInspect(s)
 	case r.Probe != nil:
@@ -100,6 +102,10 @@ func (l *lease) serve(ctx context.Context, s *rpc.Stream, r *protocol.Request) e
 		return respond(s, protocol.Response{Devices: l.worker.describe(ctx, *r.Describe)})
 	case r.Strain != nil:
 		return l.worker.serveStrain(ctx, s, r.Strain)
+	case r.Inventory != nil:
+		return l.worker.serveInventory(s, r.Inventory)
+	case r.Keep != nil:
+		return l.worker.serveKeep(s, r.Keep)
 	case r.Alloc != nil:
 		return l.serveAlloc(ctx, s, r.Alloc)
 	case r.Read != nil:

@@ -5,10 +5,10 @@ import (
 )
 
 type counters struct {
-	connections, buffers              atomic.Int64
+	connections, buffers, fetches     atomic.Int64
 	runs, failedRuns                  atomic.Int64
 	fromFiles, fromCache, fromNetwork atomic.Int64
-	fromMemory                        atomic.Int64
+	fromMemory, fromPeers             atomic.Int64
 	cacheFailures                     atomic.Int64
 }
 
@@ -22,6 +22,7 @@ type Stats struct {
 	Runs, FailedRuns int64
 	// The bytes of weights, by where they were found.
 	FromFiles, FromCache, FromNetwork int64
+	FromPeers                         int64 // other workers' caches
 	// FromMemory is the bytes of weights that were on the device already, and were shared.
 	FromMemory    int64
 	CacheFailures int64
@@ -34,7 +35,7 @@ func (w *Worker) Stats() Stats {
 		Draining: w.draining.Load(), Connections: c.connections.Load(), Buffers: c.buffers.Load(),
 		Runs: c.runs.Load(), FailedRuns: c.failedRuns.Load(), CacheFailures: c.cacheFailures.Load(),
 		FromFiles: c.fromFiles.Load(), FromCache: c.fromCache.Load(), FromNetwork: c.fromNetwork.Load(),
-		FromMemory: c.fromMemory.Load(),
+		FromMemory: c.fromMemory.Load(), FromPeers: c.fromPeers.Load(),
 	}
 	for _, d := range w.devices {
 		d.mu.Lock()

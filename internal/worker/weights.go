@@ -15,7 +15,7 @@ import (
 )
 
 // fill gives b a weight's bytes: from this machine's copy of the file, else the
-// cache, else the client. Every way checks them.
+// cache, else a worker that the client names, else the client. Every way checks them.
 func (w *Worker) fill(s *rpc.Stream, b *buffer, weight *protocol.Weight) error {
 	hash := store.Hash(weight.Hash)
 	for _, file := range w.ownCopies(weight.Path) {
@@ -26,21 +26,30 @@ func (w *Worker) fill(s *rpc.Stream, b *buffer, weight *protocol.Weight) error {
 	}
 	have, err := w.cfg.Cache.Load(hash, b.size, b)
 	w.counters.fromCache.Add(have)
+	if err == nil && have < b.size && weight.From != "" {
+		have, err = w.fetch(s, b, weight, have)
+	}
 	if err != nil || have == b.size {
 		return err
 	}
 	if err := respond(s, protocol.Response{Have: have}); err != nil {
 		return err
 	}
-	err = w.cfg.Cache.Receive(hash, b.size, have, s, b)
-	if failure := w.cfg.Cache.TakeFailure(); failure != nil && w.counters.cacheFailures.Add(1) == 1 {
-		w.log.Warn("weights are not being cached, so the next load will be slower", "error", failure)
-	}
+	err = w.receive(hash, have, s, b)
 	switch {
 	case errors.Is(err, store.ErrMismatch), errors.Is(err, store.ErrResumeLost):
 		return fmt.Errorf("%w: %w", protocol.ErrResend, err)
 	case err == nil:
 		w.counters.fromNetwork.Add(b.size - have)
+	}
+	return err
+}
+
+// receive completes b, and its copy in the cache, with the bytes from have on.
+func (w *Worker) receive(hash store.Hash, have int64, src io.Reader, b *buffer) error {
+	err := w.cfg.Cache.Receive(hash, b.size, have, src, b)
+	if failure := w.cfg.Cache.TakeFailure(); failure != nil && w.counters.cacheFailures.Add(1) == 1 {
+		w.log.Warn("weights are not being cached, so the next load will be slower", "error", failure)
 	}
 	return err
 }

@@ -47,6 +47,7 @@ type Request struct {
 	Hello  *Hello    `msgpack:"hello,omitempty"`
 	Feed   *Feed     `msgpack:"feed,omitempty"`
 	Gossip *struct{} `msgpack:"gossip,omitempty"` // the stream then belongs to memberlist
+	Fetch  *Fetch    `msgpack:"fetch,omitempty"`
 	// These need none either, and are for diagnosis.
 	Inspect *struct{} `msgpack:"inspect,omitempty"` // answered with Welcome, Status, Devices and Port
 	Probe   *Probe    `msgpack:"probe,omitempty"`
@@ -60,6 +61,9 @@ type Request struct {
 	Put      *Put      `msgpack:"put,omitempty"`
 	Free     *Free     `msgpack:"free,omitempty"`
 	Prepare  *Prepare  `msgpack:"prepare,omitempty"`
+
+	Inventory *Inventory `msgpack:"inventory,omitempty"` // answered with Cached
+	Keep      *Keep      `msgpack:"keep,omitempty"`
 
 	// Shared asks what other clients hold, with their layouts of one graph.
 	Shared *GraphKey `msgpack:"shared,omitempty"`
@@ -81,6 +85,9 @@ type Response struct {
 	Devices []Device `msgpack:"devices,omitempty"`
 	// Have answers an Alloc with a Weight: the worker found this many bytes itself.
 	Have int64 `msgpack:"have,omitempty"`
+	// Fetching comes in its place while the worker is asking another.
+	Fetching *Fetching `msgpack:"fetching,omitempty"`
+	Cached   []Cached  `msgpack:"cached,omitempty"`
 	// Relayed answers Links: the ranks that the worker could not reach.
 	Relayed []int `msgpack:"relayed,omitempty"`
 
@@ -170,6 +177,8 @@ type Weight struct {
 	// If Run is not 0, the bytes lie in the file in runs that begin Stride apart.
 	Run    int64 `msgpack:"run,omitempty"`
 	Stride int64 `msgpack:"stride,omitempty"`
+	// From is the address of a worker to fetch the bytes from before the client sends them.
+	From string `msgpack:"from,omitempty"`
 }
 
 // Range is a part of a buffer.

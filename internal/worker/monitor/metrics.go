@@ -65,7 +65,7 @@ func collectWorker(out scrape, w *worker.Worker) {
 	out.counter("runs_total", "Runs of a plan.", stats.Runs, nil)
 	out.counter("run_failures_total", "Runs that failed.", stats.FailedRuns, nil)
 	out.counter("cache_failures_total", "Weights that could not be cached.", stats.CacheFailures, nil)
-	for source, bytes := range map[string]int64{"file": stats.FromFiles, "cache": stats.FromCache, "network": stats.FromNetwork, "shared": stats.FromMemory} {
+	for source, bytes := range map[string]int64{"file": stats.FromFiles, "cache": stats.FromCache, "network": stats.FromNetwork, "peer": stats.FromPeers, "shared": stats.FromMemory} {
 		out.counter("weights_loaded_bytes_total", "Weights loaded, by where they were found.", bytes, prometheus.Labels{"source": source})
 	}
 }
