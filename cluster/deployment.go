@@ -197,7 +197,7 @@ func openParticipant(ctx context.Context, s *participant) (err error) {
 
 func (d *deployment) linker(c *Cluster) func(context.Context, *participant) error {
 	// A dead worker should be found by its heartbeats before its links give up.
-	links := protocol.Links{Patience: c.cfg.Timeout + 2*protocol.BeatInterval}
+	links := protocol.Links{Patience: c.cfg.Timeout + 2*protocol.BeatInterval, Others: c.roster.addresses()}
 	for _, s := range d.participants {
 		links.Addresses = append(links.Addresses, s.peer.linkAddress())
 	}

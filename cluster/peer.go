@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/weft/weft/devices"
+	"github.com/weft/weft/internal/net/link"
 	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 	"github.com/weft/weft/split"
@@ -19,7 +22,7 @@ import (
 type peer struct {
 	cluster *Cluster
 	name    string // unique in the roster
-	address string // as dialled
+	address string // the fastest from here
 	welcome protocol.Welcome
 	conn    *rpc.Conn
 	beats   *rpc.Stream
@@ -29,10 +32,11 @@ type peer struct {
 	draining context.Context // ends when the worker asks to leave
 	drain    context.CancelFunc
 
-	members atomic.Pointer[[]string]
-	handles atomic.Uint64
-	links   linkRecord
-	link    atomic.Pointer[split.Link] // to other workers, once measured
+	members   atomic.Pointer[[]string]
+	addresses atomic.Pointer[protocol.Addresses] // of the members, this one among them
+	handles   atomic.Uint64
+	links     linkRecord
+	link      atomic.Pointer[split.Link] // to other workers, once measured
 }
 
 // lossError says that a plan has lost something that another plan can do without.
@@ -57,11 +61,34 @@ func isLoss(err error) bool {
 	return lost
 }
 
-// connect dials a worker and takes a lease. The caller must run keep, or close.
+// connect takes a lease on a worker, at the fastest of its addresses. The caller
+// must run keep, or close.
 func (c *Cluster) connect(ctx context.Context, address string, patience time.Duration) (*peer, error) {
+	to := link.To(address, c.roster.addresses())
+	p, err := c.greet(ctx, to, patience)
+	if err != nil {
+		return nil, err
+	}
+	// Only the worker knows which addresses it has now. None is faster than loopback.
+	others := p.knownAddresses()[p.welcome.Address]
+	if dialled, _ := netip.ParseAddrPort(p.address); slices.Equal(others, to.Others) || dialled.Addr().IsLoopback() {
+		return p, nil
+	}
+	p.end(nil)
+	p.conn.Close()
+	if len(to.Others) == 0 {
+		address = p.address // a name may stand for several workers
+	}
+	return c.greet(ctx, link.Target{Address: address, Name: p.welcome.Address, Others: others}, patience)
+}
+
+func (c *Cluster) greet(ctx context.Context, to link.Target, patience time.Duration) (*peer, error) {
+	if len(to.Others) > 0 {
+		patience += link.RaceTime
+	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	conn, err := rpc.Dial(ctx, address, c.cfg.Key)
+	conn, err := to.Fastest(ctx, c.cfg.Key)
 	if err != nil {
 		return nil, err
 	}
@@ -101,8 +128,41 @@ func (p *peer) note(status *protocol.Status) {
 		p.drain()
 	}
 	if status.Members != nil {
+		p.addresses.Store(&status.Addresses)
 		p.members.Store(&status.Members)
 	}
+}
+
+func (p *peer) knownAddresses() protocol.Addresses {
+	if known := p.addresses.Load(); known != nil {
+		return *known
+	}
+	return nil
+}
+
+// addressesOf gathers what workers know of each other's addresses. Each has the
+// last word on its own.
+func addressesOf(peers ...*peer) protocol.Addresses {
+	all := protocol.Addresses{}
+	for _, p := range peers {
+		maps.Copy(all, p.knownAddresses())
+	}
+	for _, p := range peers {
+		if all[p.welcome.Address] = p.knownAddresses()[p.welcome.Address]; all[p.welcome.Address] == nil {
+			delete(all, p.welcome.Address)
+		}
+	}
+	return all
+}
+
+// addresses is what the workers know, or knew before they were lost.
+func (r *roster) addresses() protocol.Addresses {
+	current := addressesOf(r.living()...)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	all := addressesOf(slices.Collect(maps.Values(r.aliases))...)
+	maps.Copy(all, current)
+	return all
 }
 
 // keep exchanges heartbeats until the worker is lost or the cluster closes.

@@ -61,7 +61,7 @@ func (l *lease) answerBeats(s *rpc.Stream, watchdog *protocol.Watchdog) error {
 	for beat := (protocol.Beat{WantMembers: true}); ; welcome = nil {
 		status := &protocol.Status{Draining: w.draining.Load()}
 		if beat.WantMembers && w.members != nil {
-			status.Members = w.members.Members()
+			status.Members, status.Addresses = w.members.Members(), w.members.Addresses()
 		}
 		if err := respond(s, protocol.Response{Welcome: welcome, Status: status}); err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weft/weft/internal/net/link"
 	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
@@ -37,7 +38,7 @@ func (p *plan) connect(s *rpc.Stream, epoch protocol.Token) error {
 			return fmt.Errorf("the plan has no rank %d", rank)
 		}
 		dials.Go(func() {
-			out, err := p.link(links.Addresses[rank], epoch, links.Patience)
+			out, err := p.link(link.To(links.Addresses[rank], links.Others), epoch, links.Patience)
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
@@ -60,13 +61,13 @@ func (p *plan) destinations() (ranks []int) {
 }
 
 // link opens a link that lasts as long as the plan, or breaks the plan.
-func (p *plan) link(address string, epoch protocol.Token, patience time.Duration) (*protocol.Outbox, error) {
-	if address == "" {
+func (p *plan) link(to link.Target, epoch protocol.Token, patience time.Duration) (*protocol.Outbox, error) {
+	if to.Address == "" {
 		return nil, errors.New("this worker's links have kept breaking")
 	}
 	ctx, cancel := context.WithTimeout(p.ctx, patience)
 	defer cancel()
-	conn, err := rpc.Dial(ctx, address, p.worker.cfg.Key)
+	conn, err := to.Fastest(ctx, p.worker.cfg.Key)
 	if err != nil {
 		return nil, err
 	}
@@ -79,9 +80,18 @@ func (p *plan) link(address string, epoch protocol.Token, patience time.Duration
 		conn.Close()
 		return nil, errors.Join(err, ctx.Err())
 	}
+	p.worker.log.Debug("linked to a worker", "worker", to.Name, "at", conn.RemoteAddr())
 	out := protocol.NewOutbox(s)
 	p.tasks.Go(func() { p.tend(conn, s, out, patience) })
 	return out, nil
+}
+
+// addresses is those of the members that have several.
+func (w *Worker) addresses() protocol.Addresses {
+	if w.members == nil {
+		return nil
+	}
+	return w.members.Addresses()
 }
 
 // tend listens for a link's pulse until that stops or the plan ends, and then

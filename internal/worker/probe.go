@@ -32,7 +32,7 @@ func (w *Worker) serveInspect(s *rpc.Stream) error {
 	}
 	status := &protocol.Status{Draining: w.draining.Load()}
 	if w.members != nil {
-		status.Members = w.members.Members()
+		status.Members, status.Addresses = w.members.Members(), w.members.Addresses()
 	}
 	return respond(s, protocol.Response{
 		Welcome: &protocol.Welcome{Instance: w.instance, Name: w.cfg.Name, Address: w.address.String(), Release: protocol.Release()},
@@ -51,7 +51,7 @@ func (w *Worker) serveProbe(ctx context.Context, s *rpc.Stream, r *protocol.Prob
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	result := link.Probe(ctx, *r, w.cfg.Key)
+	result := link.Probe(ctx, link.To(r.Target, w.addresses()), r.Brief, w.cfg.Key)
 	<-probing
 	return respond(s, protocol.Response{Probed: &result})
 }

@@ -76,6 +76,8 @@ func (w *Worker) serveStream(ctx context.Context, s *rpc.Stream) error {
 		return w.serveInspect(s)
 	case r.Probe != nil:
 		return w.serveProbe(ctx, s, r.Probe)
+	case r.Race != nil:
+		return link.ServeRace(s, r.Race, w.address.String())
 	case r.Echo != nil:
 		return link.Echo(s, r.Echo)
 	case r.Gossip != nil && w.members != nil:

@@ -121,7 +121,7 @@ func (w *Worker) startGossip(ctx context.Context) (err error) {
 		w.address = found[0]
 	}
 	if !w.cfg.Private {
-		w.members, err = member.New(member.Config{Listener: w.listener, Key: w.cfg.Key, Advertise: w.address, Seeds: w.cfg.Join, Logger: w.log})
+		w.members, err = member.New(member.Config{Listener: w.listener, Key: w.cfg.Key, Advertise: w.address, Seeds: w.cfg.Join, Logger: w.log, AllNetworks: w.cfg.Advertise == ""})
 	}
 	return err
 }

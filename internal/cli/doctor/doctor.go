@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -39,10 +40,11 @@ type Worker struct {
 	ReceiveBuffer int    `json:"receive_buffer_bytes"`
 	SendBuffer    int    `json:"send_buffer_bytes"`
 
-	instance protocol.Token
-	port     protocol.Port
-	members  []string // by its gossip; nil if it is private
-	devices  int
+	instance  protocol.Token
+	port      protocol.Port
+	members   []string // by its gossip; nil if it is private
+	addresses protocol.Addresses
+	devices   int
 }
 
 // Link is one direction between two machines. With an Error, it has no figures.
@@ -68,17 +70,19 @@ type examination struct {
 	key       rpc.Key
 	workers   []Worker
 	absentees []absentee
+	addresses protocol.Addresses
 	links     []Link
 }
 
 // Examine tests the workers at seeds, every member that they know of, and each
 // ordered pair. It fails only if ctx ends.
 func Examine(ctx context.Context, seeds []string, key rpc.Key) (Report, error) {
-	e := &examination{key: key, workers: []Worker{}, links: []Link{}}
+	e := &examination{key: key, workers: []Worker{}, links: []Link{}, addresses: protocol.Addresses{}}
 	e.gather(ctx, seeds)
 	// One at a time, since links share cables and processors.
 	for _, to := range e.workers {
-		e.links = append(e.links, newLink(Coordinator, to.Name, link.Measure(ctx, to.Address, key)))
+		target := link.Target{Address: to.Address, Name: to.Advertised, Others: to.addresses[to.Advertised]}
+		e.links = append(e.links, newLink(Coordinator, to.Name, link.Probe(ctx, target, false, key)))
 	}
 	for _, from := range e.workers {
 		for _, to := range e.workers {
@@ -103,6 +107,7 @@ func (e *examination) gather(ctx context.Context, seeds []string) {
 		next = nil
 		for _, w := range e.workers {
 			tried[w.Address] = true
+			maps.Copy(e.addresses, w.addresses)
 			// Another machine's loopback address would lead to this machine.
 			next = append(next, slices.DeleteFunc(slices.Clone(w.members), func(m string) bool { return isLoopback(m) && !isLoopback(w.Address) })...)
 		}
@@ -132,7 +137,7 @@ func (e *examination) inspectAll(ctx context.Context, addresses []string, listed
 }
 
 func (e *examination) inspect(ctx context.Context, address string) (Worker, error) {
-	r, answered, err := e.call(ctx, address, protocol.Request{Inspect: &struct{}{}}, link.Timeout)
+	r, answered, err := e.call(ctx, link.To(address, e.addresses), protocol.Request{Inspect: &struct{}{}}, link.Timeout)
 	if err != nil {
 		return Worker{}, err
 	}
@@ -142,7 +147,7 @@ func (e *examination) inspect(ctx context.Context, address string) (Worker, erro
 	w := Worker{
 		Name: r.Welcome.Name, Address: answered, Advertised: r.Welcome.Address, Release: r.Welcome.Release,
 		Draining: r.Status.Draining, ReceiveBuffer: r.Port.ReceiveBuffer, SendBuffer: r.Port.SendBuffer,
-		instance: r.Welcome.Instance, port: *r.Port, members: r.Status.Members, devices: len(r.Devices),
+		instance: r.Welcome.Instance, port: *r.Port, members: r.Status.Members, addresses: r.Status.Addresses, devices: len(r.Devices),
 	}
 	for _, d := range r.Devices {
 		if d.Info.Kind == "cpu" {
@@ -161,7 +166,7 @@ func (e *examination) probe(ctx context.Context, from, to Worker) Link {
 		return untested("not a member")
 	}
 	// The worker may wait as long for its turn as it then measures.
-	r, _, err := e.call(ctx, from.Address, protocol.Request{Probe: &protocol.Probe{Target: to.Advertised}}, 3*link.Timeout)
+	r, _, err := e.call(ctx, link.Target{Address: from.Address}, protocol.Request{Probe: &protocol.Probe{Target: to.Advertised}}, 3*link.Timeout)
 	if err != nil {
 		return untested(err.Error())
 	} else if r.Probed == nil {
@@ -179,8 +184,8 @@ func newLink(from, to string, p protocol.Probed) Link {
 
 // call makes one request on a connection of its own, and tells which of the
 // address's hosts answered.
-func (e *examination) call(ctx context.Context, address string, request protocol.Request, patience time.Duration) (protocol.Response, string, error) {
-	conn, err := link.Dial(ctx, address, e.key)
+func (e *examination) call(ctx context.Context, to link.Target, request protocol.Request, patience time.Duration) (protocol.Response, string, error) {
+	conn, err := link.Dial(ctx, to, e.key)
 	if err != nil {
 		return protocol.Response{}, "", err
 	}

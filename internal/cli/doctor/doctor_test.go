@@ -78,7 +78,7 @@ func TestAWorkerProbesOnlyMembersOfItsCluster(t *testing.T) {
 	e := &examination{key: testKey}
 	byName := strings.Replace(member, "127.0.0.1", "localhost", 1)
 	for _, c := range [][2]string{{member, private}, {member, byName}, {member, ""}, {private, byName}} {
-		_, _, err := e.call(t.Context(), c[0], protocol.Request{Probe: &protocol.Probe{Target: c[1]}}, time.Minute)
+		_, _, err := e.call(t.Context(), link.Target{Address: c[0]}, protocol.Request{Probe: &protocol.Probe{Target: c[1]}}, time.Minute)
 		if err == nil || !strings.Contains(err.Error(), "is not a member") {
 			t.Errorf("%s was asked to probe %q: %v", c[0], c[1], err)
 		}
@@ -86,7 +86,7 @@ func TestAWorkerProbesOnlyMembersOfItsCluster(t *testing.T) {
 }
 
 func TestAWorkerStopsReadingAnEndlessProbe(t *testing.T) {
-	conn, err := link.Dial(t.Context(), start(t, worker.Config{Name: "attic", Private: true}), testKey)
+	conn, err := link.Dial(t.Context(), link.Target{Address: start(t, worker.Config{Name: "attic", Private: true})}, testKey)
 	must(t, err)
 	defer conn.Close()
 	s, release, err := protocol.Open(t.Context(), conn, protocol.Request{Echo: &protocol.Echo{}})

@@ -32,16 +32,11 @@ const (
 	briefBytes    = 8 << 10
 )
 
-// Measure times a new connection to the worker at address.
-func Measure(ctx context.Context, address string, key rpc.Key) protocol.Probed {
-	return Probe(ctx, protocol.Probe{Target: address}, key)
-}
-
-// Probe is Measure, in full or in brief.
-func Probe(ctx context.Context, probe protocol.Probe, key rpc.Key) protocol.Probed {
+// Probe times a new connection at a worker's fastest address, in full or in brief.
+func Probe(ctx context.Context, to Target, brief bool, key rpc.Key) protocol.Probed {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	result, err := measure(ctx, probe, key)
+	result, err := measure(ctx, to, brief, key)
 	switch {
 	case err == nil:
 		return result
@@ -51,20 +46,20 @@ func Probe(ctx context.Context, probe protocol.Probe, key rpc.Key) protocol.Prob
 	return protocol.Probed{Failure: err.Error()}
 }
 
-// Dial connects within DialTimeout.
-func Dial(ctx context.Context, address string, key rpc.Key) (*rpc.Conn, error) {
+// Dial connects at a worker's fastest address, within DialTimeout.
+func Dial(ctx context.Context, to Target, key rpc.Key) (*rpc.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, DialTimeout)
 	defer cancel()
-	return rpc.Dial(ctx, address, key)
+	return to.Fastest(ctx, key)
 }
 
-func measure(ctx context.Context, probe protocol.Probe, key rpc.Key) (result protocol.Probed, err error) {
-	conn, err := Dial(ctx, probe.Target, key)
+func measure(ctx context.Context, to Target, brief bool, key rpc.Key) (result protocol.Probed, err error) {
+	conn, err := Dial(ctx, to, key)
 	if err != nil {
 		return result, err
 	}
 	defer conn.Close()
-	s, release, err := protocol.Open(ctx, conn, protocol.Request{Echo: &protocol.Echo{Brief: probe.Brief}})
+	s, release, err := protocol.Open(ctx, conn, protocol.Request{Echo: &protocol.Echo{Brief: brief}})
 	if err != nil {
 		return result, err
 	}
@@ -76,7 +71,7 @@ func measure(ctx context.Context, probe protocol.Probe, key rpc.Key) (result pro
 	if err != nil {
 		return result, err
 	}
-	if result.RoundTrip = short[pings/2]; !probe.Brief {
+	if result.RoundTrip = short[pings/2]; !brief {
 		result.Bandwidth, err = bandwidth(s)
 		return result, err
 	}
@@ -120,7 +115,7 @@ func bandwidth(s *rpc.Stream) (float64, error) {
 	return float64(sent) / time.Since(start).Seconds(), err
 }
 
-// Echo is the worker's half of Measure.
+// Echo is the worker's half of Probe.
 func Echo(s *rpc.Stream, r *protocol.Echo) error {
 	_ = s.SetDeadline(time.Now().Add(Timeout)) // fails only on a stream that is over
 	if err := rpc.Send(s, &protocol.Response{}); err != nil {

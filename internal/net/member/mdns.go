@@ -45,23 +45,47 @@ func (l *List) Discover(ctx context.Context) error {
 	if !bound.IsUnspecified() {
 		own = bound.Unmap()
 	}
+	zone := newZone(l.cfg.Key)
+	var networks sync.WaitGroup
+	defer networks.Wait()
+	if err := l.discoverOn(ctx, &networks, zone, l.cfg.Advertise, own); err != nil {
+		return err
+	}
+	for _, address := range l.ownAddresses()[1:] {
+		if !address.Addr().Is4() {
+			continue
+		}
+		if err := l.discoverOn(ctx, &networks, zone, address, address.Addr()); err != nil {
+			l.cfg.Logger.Debug("mDNS does not work on one network", "address", address, "reason", err)
+		}
+	}
+	l.welcome(ctx, zone.askers)
+	return nil
+}
+
+// discoverOn listens on the network of own and, with no seeds, asks there to be
+// contacted at address, until ctx ends.
+func (l *List) discoverOn(ctx context.Context, tasks *sync.WaitGroup, zone *zone, address netip.AddrPort, own netip.Addr) error {
 	network, err := interfaceOf(own)
 	if err != nil {
 		return err
 	}
-	zone := newZone(l.cfg.Key)
+	if address != l.cfg.Advertise && network.Flags&net.FlagMulticast == 0 {
+		return errors.New("it has no multicast")
+	}
 	server, err := mdns.NewServer(&mdns.Config{Zone: zone, Iface: network, Logger: slog.NewLogLogger(l.cfg.Logger.Handler(), slog.LevelDebug)})
 	if err != nil {
 		return err
 	}
-	var asker sync.WaitGroup
-	if len(l.cfg.Seeds) == 0 {
-		l.cfg.Logger.Info("looking for the cluster by mDNS", "interface", network.Name)
-		asker.Go(func() { l.keepAsking(ctx, zone.question(l.cfg.Advertise), own, network) })
-	}
-	l.welcome(ctx, zone.askers)
-	asker.Wait()
-	return server.Shutdown()
+	tasks.Go(func() {
+		if len(l.cfg.Seeds) == 0 {
+			l.cfg.Logger.Info("looking for the cluster by mDNS", "interface", network.Name)
+			l.keepAsking(ctx, zone.question(address), own, network)
+		}
+		<-ctx.Done()
+		_ = server.Shutdown() // it only closes sockets
+	})
+	return nil
 }
 
 func interfaceOf(ip netip.Addr) (*net.Interface, error) {

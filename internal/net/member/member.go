@@ -1,7 +1,8 @@
 // Package member keeps a worker's list of the other workers, by gossip.
 //
-// A member is named by its address and nothing else: coordinators ask each
-// worker for its name and devices, and find losses by their own heartbeats.
+// A member is named by one of its addresses, and gossips the others and nothing
+// else: coordinators ask each worker for its name and devices, and find losses by
+// their own heartbeats.
 package member
 
 import (
@@ -14,6 +15,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/memberlist"
@@ -36,6 +38,8 @@ type Config struct {
 	Advertise netip.AddrPort
 	Seeds     []string // addresses of other members, by name or number
 	Logger    *slog.Logger
+	// AllNetworks advertises every address that the port is open on, after Advertise.
+	AllNetworks bool
 }
 
 // List is one member's view of the cluster.
@@ -45,26 +49,30 @@ type List struct {
 	transport *transport
 	stop      context.CancelFunc
 	rejoiner  sync.WaitGroup
+	meta      atomic.Pointer[[]byte] // this member's addresses, as gossiped
 
-	mu       sync.Mutex
-	alive    map[string]bool
-	vanished map[string]time.Time
-	behind   map[string]bool // members that know of fewer than this one does
+	mu        sync.Mutex
+	alive     map[string]bool
+	vanished  map[string]time.Time
+	addresses protocol.Addresses
+	behind    map[string]bool // members that know of fewer than this one does
 }
 
 // New starts gossiping, alone until [List.Join].
 func New(cfg Config) (*List, error) {
 	l := &List{
-		cfg: cfg, transport: newTransport(cfg), stop: func() {},
+		cfg: cfg, stop: func() {}, addresses: protocol.Addresses{},
 		alive: map[string]bool{}, vanished: map[string]time.Time{}, behind: map[string]bool{},
 	}
+	l.transport = newTransport(cfg, l.Addresses)
+	l.meta.Store(new(encodeAddresses(l.ownAddresses())))
 	c := memberlist.DefaultLANConfig()
 	c.Name = cfg.Advertise.String()
 	c.Transport = l.transport
 	c.SecretKey = cfg.Listener.Derive("gossip")
 	c.UDPBufferSize = 1100 // with encryption and headers, within a 1280-byte MTU
 	c.TCPTimeout = joinTimeout
-	c.Events, c.Ping = (*events)(l), (*events)(l)
+	c.Events, c.Ping, c.Delegate = (*events)(l), (*events)(l), (*metadata)(l)
 	c.Logger = slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelDebug)
 	var err error
 	if l.list, err = memberlist.Create(c); err != nil {
@@ -87,7 +95,7 @@ func (l *List) Join(ctx context.Context) error {
 	}
 	ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	l.rejoiner.Go(func() {
-		_ = protocol.Every(ctx, rejoinInterval, func() error { l.rejoin(ctx); return nil })
+		_ = protocol.Every(ctx, rejoinInterval, func() error { l.readvertise(); l.rejoin(ctx); return nil })
 	})
 	return nil
 }
@@ -95,6 +103,7 @@ func (l *List) Join(ctx context.Context) error {
 func (l *List) rejoin(ctx context.Context) {
 	l.mu.Lock()
 	maps.DeleteFunc(l.vanished, func(_ string, since time.Time) bool { return time.Since(since) > forgetAfter })
+	maps.DeleteFunc(l.addresses, func(name string, _ []string) bool { return !l.alive[name] && l.vanished[name].IsZero() })
 	missing := slices.AppendSeq(slices.Clone(l.cfg.Seeds), maps.Keys(l.vanished))
 	behind := slices.Collect(maps.Keys(l.behind))
 	clear(l.behind)
@@ -121,13 +130,12 @@ func (l *List) Contact(ctx context.Context, address string) error {
 	if err != nil {
 		return err
 	}
-	members := l.Members()
 	errs := make([]error, len(targets))
 	var tries sync.WaitGroup
 	for i, target := range targets {
 		if target == l.cfg.Advertise {
 			errs[i] = errors.New("it is this worker's own address")
-		} else if !slices.Contains(members, target.String()) {
+		} else if !l.isMember(target.String()) {
 			tries.Go(func() { errs[i] = l.exchange(ctx, target.String()) })
 		}
 	}
@@ -173,6 +181,7 @@ func (l *List) Close() error {
 type events List
 
 func (e *events) NotifyJoin(n *memberlist.Node) {
+	e.NotifyUpdate(n)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.alive[n.Name] = true
@@ -192,7 +201,13 @@ func (e *events) NotifyLeave(n *memberlist.Node) {
 	}
 }
 
-func (e *events) NotifyUpdate(*memberlist.Node) {}
+func (e *events) NotifyUpdate(n *memberlist.Node) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.addresses[n.Name] = decodeAddresses(n.Meta); e.addresses[n.Name] == nil {
+		delete(e.addresses, n.Name)
+	}
+}
 
 // AckPayload answers a probe with the length of this member's list. A worker that
 // restarts before it is missed, and has no seed, would else be told of nobody.

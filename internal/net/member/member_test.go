@@ -146,7 +146,7 @@ func TestPacketsAreAnsweredOnlyUnderTheKey(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			cfg := portFor(t, rpc.Key{})
-			heard := &hearing{transport: newTransport(cfg)}
+			heard := &hearing{transport: newTransport(cfg, func() protocol.Addresses { return nil })}
 			c := memberlist.DefaultLANConfig()
 			c.Transport, c.SecretKey, c.Logger = heard, sender.secret, slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
 			list, err := memberlist.Create(c)

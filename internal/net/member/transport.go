@@ -9,14 +9,17 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"github.com/weft/weft/internal/net/link"
 	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
 
 // transport carries memberlist over the worker's one port: its packets beside
-// QUIC's, and its streams inside QUIC.
+// QUIC's, and its streams inside QUIC. Packets go to the address that a member goes
+// by. If they fail, memberlist probes by a stream, which tries all its addresses.
 type transport struct {
 	cfg     Config
+	known   func() protocol.Addresses
 	packets chan *memberlist.Packet
 	streams chan net.Conn
 	ctx     context.Context
@@ -24,8 +27,8 @@ type transport struct {
 	tasks   sync.WaitGroup
 }
 
-func newTransport(cfg Config) *transport {
-	t := &transport{cfg: cfg, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
+func newTransport(cfg Config, known func() protocol.Addresses) *transport {
+	t := &transport{cfg: cfg, known: known, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
 	t.ctx, t.stop = context.WithCancel(context.Background())
 	t.tasks.Go(t.readPackets)
 	return t
@@ -72,7 +75,7 @@ func (t *transport) DialTimeout(address string, timeout time.Duration) (net.Conn
 // dial opens a connection for one stream. The exchange on it is always ended by
 // an answer, so closing the connection loses nothing.
 func (t *transport) dial(ctx context.Context, address string) (net.Conn, error) {
-	conn, err := rpc.Dial(ctx, address, t.cfg.Key)
+	conn, err := link.To(address, t.known()).Any(ctx, t.cfg.Key)
 	if err != nil {
 		return nil, err
 	}

@@ -48,6 +48,7 @@ type Request struct {
 	Feed   *Feed     `msgpack:"feed,omitempty"`
 	Gossip *struct{} `msgpack:"gossip,omitempty"` // the stream then belongs to memberlist
 	Fetch  *Fetch    `msgpack:"fetch,omitempty"`
+	Race   *Race     `msgpack:"race,omitempty"`
 	// These need none either, and are for diagnosis.
 	Inspect *struct{} `msgpack:"inspect,omitempty"` // answered with Welcome, Status, Devices and Port
 	Probe   *Probe    `msgpack:"probe,omitempty"`
@@ -120,8 +121,9 @@ type Beat struct {
 
 // Status answers Hello and each Beat.
 type Status struct {
-	Draining bool     `msgpack:"draining,omitempty"`
-	Members  []string `msgpack:"members,omitempty"` // addresses
+	Draining  bool      `msgpack:"draining,omitempty"`
+	Members   []string  `msgpack:"members,omitempty"`   // addresses
+	Addresses Addresses `msgpack:"addresses,omitempty"` // comes with Members
 }
 
 // Describe asks for the worker's devices as they are now.
@@ -236,7 +238,8 @@ type Placement struct {
 // Links has a worker connect to the ranks that its routes name.
 type Links struct {
 	// Addresses is by rank. The coordinator relays to one that does not answer.
-	Addresses []string `msgpack:"addresses"`
+	Addresses []string  `msgpack:"addresses"`
+	Others    Addresses `msgpack:"others,omitempty"`
 	// Patience is how long a link may be silent.
 	Patience time.Duration `msgpack:"patience"`
 }
