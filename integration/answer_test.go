@@ -114,6 +114,13 @@ func expected(t *testing.T) answer {
 
 // coordinator starts a command on the desk that joins w1.
 func (l *lab) coordinator(args ...string) *process {
+	p := l.chat(args...)
+	_ = p.stdin.Close() // or `run` would wait for the rest of its prompt
+	return p
+}
+
+// chat is coordinator with its input left open.
+func (l *lab) chat(args ...string) *process {
 	return l.desk.start(nil, "coordinator", append(args, "--join", "w1", "--key-file", keyFile, "--cache-dir", l.desk.cacheDir, "--log-level", "debug")...)
 }
 

@@ -63,7 +63,7 @@ func TestAnIdleChatWhosePlanHasFailedLetsAWorkerLeave(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, 3).startWorkers("--drain-timeout", "1h")
 	expected(t)
-	p := l.coordinator(append(runFlags(), "--json", "--spread")...)
+	p := l.chat(append(runFlags(), "--json", "--spread")...)
 	p.await(live)
 	kill(l.workers[1])
 	drain(l.workers[2])

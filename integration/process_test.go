@@ -81,9 +81,6 @@ func startProcess(h *host, env, args []string) *process {
 	p.stdin, err = p.cmd.StdinPipe()
 	must(t, err)
 	must(t, p.cmd.Start())
-	if !slices.Contains(args, "chat") { // `run` would wait for the rest of its prompt
-		must(t, p.stdin.Close())
-	}
 	go func() {
 		p.err = p.cmd.Wait()
 		close(p.exited)
