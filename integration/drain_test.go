@@ -18,7 +18,7 @@ func TestADrainedWorkerHandsItsStateOverWithNoReplay(t *testing.T) {
 				leaver = chain[position]
 				drain(leaver)
 				p.await(replanning)
-			})
+			}, "--draft", "0") // a draft that is accepted saves a run
 			leaver.worker.output()
 			p.recoveredIn(phase)
 			if runs, want := len(p.matching(runStarted)), expected(t).runs(); runs != want {

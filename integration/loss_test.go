@@ -162,7 +162,7 @@ func TestTooFewSurvivorsEndInAClearErrorAfterTheWait(t *testing.T) {
 				}
 			}, "--wait", "2s")
 			p.await(waiting)
-			p.failure("was lost", "cannot take over", " a worker")
+			p.failure("was lost", "cannot take over", map[int]string{1: "add a worker", 2: "start one again"}[lost])
 		})
 	}
 }
