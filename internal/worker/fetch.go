@@ -68,7 +68,7 @@ func (w *Worker) pull(ctx context.Context, b *buffer, weight *protocol.Weight, h
 	if !w.isFellow(weight.From) {
 		return fmt.Errorf("%.60q is not a member of this worker's cluster", weight.From)
 	}
-	conn, err := rpc.Dial(ctx, weight.From, w.cfg.Key)
+	conn, err := w.dial(ctx, weight.From)
 	if err != nil {
 		return err
 	}

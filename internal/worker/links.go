@@ -86,6 +86,14 @@ func (p *plan) link(to link.Target, epoch protocol.Token, patience time.Duration
 	return out, nil
 }
 
+// dial connects to another worker at the fastest of its addresses.
+func (w *Worker) dial(ctx context.Context, address string) (*rpc.Conn, error) {
+	if w.members == nil {
+		return rpc.Dial(ctx, address, w.cfg.Key)
+	}
+	return w.members.Dial(ctx, address)
+}
+
 // addresses is those of the members that have several.
 func (w *Worker) addresses() protocol.Addresses {
 	if w.members == nil {

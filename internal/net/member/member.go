@@ -55,13 +55,14 @@ type List struct {
 	alive     map[string]bool
 	vanished  map[string]time.Time
 	addresses protocol.Addresses
+	choices   map[string]choice
 	behind    map[string]bool // members that know of fewer than this one does
 }
 
 // New starts gossiping, alone until [List.Join].
 func New(cfg Config) (*List, error) {
 	l := &List{
-		cfg: cfg, stop: func() {}, addresses: protocol.Addresses{},
+		cfg: cfg, stop: func() {}, addresses: protocol.Addresses{}, choices: map[string]choice{},
 		alive: map[string]bool{}, vanished: map[string]time.Time{}, behind: map[string]bool{},
 	}
 	l.transport = newTransport(cfg, l.Addresses)
@@ -104,6 +105,7 @@ func (l *List) rejoin(ctx context.Context) {
 	l.mu.Lock()
 	maps.DeleteFunc(l.vanished, func(_ string, since time.Time) bool { return time.Since(since) > forgetAfter })
 	maps.DeleteFunc(l.addresses, func(name string, _ []string) bool { return !l.alive[name] && l.vanished[name].IsZero() })
+	maps.DeleteFunc(l.choices, func(_ string, c choice) bool { return time.Since(c.made) > choiceLasts })
 	missing := slices.AppendSeq(slices.Clone(l.cfg.Seeds), maps.Keys(l.vanished))
 	behind := slices.Collect(maps.Keys(l.behind))
 	clear(l.behind)
