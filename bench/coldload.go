@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"path/filepath"
 )
 
@@ -56,6 +57,10 @@ func (r rig) loadRate(ctx context.Context) (rate float64, err error) {
 	defer running.stop(&err)
 	seed, err := r.startWorkers(ctx, &running, 1)
 	if err != nil {
+		return 0, err
+	}
+	// The reference reads no disk, so the file is brought into the page cache first.
+	if _, err := output(exec.CommandContext(ctx, "cksum", r.model)); err != nil {
 		return 0, err
 	}
 	if err := touchMemory(r.touch); err != nil {
