@@ -158,12 +158,12 @@ func (q *loadQueue) drop(source *peer) {
 }
 
 // lags reports whether a fetch of size bytes has stopped, or would end well after
-// the coordinator could have sent everything that is left.
+// the coordinator could have sent everything that is left. One that is about to end goes on.
 func (q *loadQueue) lags(size int64, f protocol.Fetching) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	const margin = 2
 	theirs := float64(size-f.Bytes) / (float64(f.Bytes) / f.Elapsed.Seconds())
 	ours := float64(q.left) / cmp.Or(q.sent.rate(), assumedRate)
-	return f.Idle > fetchSilence || f.Elapsed > fetchGrace && theirs > margin*ours
+	return f.Idle > fetchSilence || f.Elapsed > fetchGrace && theirs > max(margin*ours, fetchSilence.Seconds())
 }
