@@ -10,11 +10,11 @@ import (
 // evictedChat times the first token of both turns of a long chat. Between them another
 // chat takes the whole cache. Nothing stays in the server's RAM, so the state comes from disk.
 func evictedChat(ctx context.Context, r rig) (_ []comparison, err error) {
-	const tokens, answerTokens = 1900, 8
+	const tokens, answerTokens = 3900, 8
 	var running servers
 	defer running.stop(&err)
 	e, err := r.serveWeft(ctx, &running, arrangement{
-		name: "weft", hosts: r.sharing(2), parallel: "layers", context: 2048,
+		name: "weft", hosts: r.sharing(2), parallel: "layers", context: 4096,
 		flags: []string{"--prefix-cache", "4GiB", "--prefix-cache-ram", "0"},
 	})
 	if err != nil {
