@@ -16,10 +16,10 @@ import (
 	"time"
 )
 
-// The pause may be this long, plus this many times the survivors' prefill.
+// The pause may be this long, plus this share of the prefill.
 const (
 	pauseSlack  = 3 * time.Second
-	pauseFactor = 1.2
+	pauseFactor = 0.1
 )
 
 const (

@@ -21,8 +21,10 @@ var scenarios = []scenario{
 	{"warm-start", warmStart},
 	{"cold-load", coldLoad},
 	{"recovery", func(ctx context.Context, r rig) ([]comparison, error) { return recovery(ctx, r, 256, r.rounds) }},
-	// One round, since each takes three long prefills.
-	{"recovery-4096", func(ctx context.Context, r rig) ([]comparison, error) { return recovery(ctx, r, 4096, 1) }},
+	{"recovery-8192", longRecovery},
+	{"recovery-8192-recurrent", onRecurrentModel(longRecovery)},
+	{"mirror-cost", mirrorCost},
+	{"mirror-cost-recurrent", onRecurrentModel(mirrorCost)},
 	{"long-context", longContext},
 	{"pipelined-prefill", pipelinedPrefill},
 	{"tensor-parallel", tensorParallel},

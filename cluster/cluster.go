@@ -39,6 +39,7 @@ type Cluster struct {
 	// placing is held from reading free memory until a plan has taken its share.
 	placing turn
 	copies  copyRegistry
+	mirrors mirrorSet
 }
 
 // Local starts n worker processes on this machine and spreads over all of them.

@@ -40,6 +40,10 @@ type Config struct {
 	// as long if no worker is left at all.
 	Wait time.Duration
 
+	// NoMirror keeps no copy of state on other workers, so that all of it is lost with
+	// any of them. Local workers keep none either. See [Program.Mirror].
+	NoMirror bool
+
 	// CacheDir is where the hashes of weight files and measured speeds are
 	// remembered, so that a warm start reads no weights. If empty they are not.
 	CacheDir string

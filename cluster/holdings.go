@@ -94,19 +94,27 @@ func isOnLeaver(h holding) bool { return h.peer.draining.Err() != nil }
 
 // release frees the buffers that match, and forgets those of lost workers.
 func (hs *holdings) release(match func(holding) bool) {
-	handles := map[*peer][]protocol.Handle{}
+	var released []holding
 	hs.mu.Lock()
 	maps.DeleteFunc(hs.all, func(_ home, h holding) bool {
 		if !match(h) && h.peer.ctx.Err() == nil {
 			return false
 		}
-		handles[h.peer] = append(handles[h.peer], h.handle)
+		released = append(released, h)
 		if hs.states[h.name] == h {
 			delete(hs.states, h.name)
 		}
 		return true
 	})
 	hs.mu.Unlock()
+	free(released)
+}
+
+func free(buffers []holding) {
+	handles := map[*peer][]protocol.Handle{}
+	for _, h := range buffers {
+		handles[h.peer] = append(handles[h.peer], h.handle)
+	}
 	var calls sync.WaitGroup
 	for p, list := range handles {
 		// This fails only with the lease, which frees them as well.

@@ -91,6 +91,7 @@ func (c *Cluster) survey(ctx context.Context) (deviceTable, error) {
 		}
 		table.peers[p.name] = p
 		for _, d := range responses[i].Devices {
+			d.Info.FreeMemory += c.mirrors.bytesOn(p, d.Info.Name) // see evictMirrors
 			table.devices = append(table.devices, split.Device{
 				Info: d.Info, Worker: p.name, Bandwidth: d.Bandwidth, Operations: d.Operations, Reserve: reserve(d.Info),
 				Host: split.Host{ID: p.welcome.Host, Cores: p.welcome.Cores}, CallerLink: p.callerLink(),

@@ -28,6 +28,7 @@ type Program struct {
 	tasks sync.WaitGroup
 
 	current    atomic.Pointer[deployment]
+	mirror     atomic.Pointer[Mirror] // nil unless the state is mirrored
 	failure    atomic.Pointer[error]
 	recoveries atomic.Int64
 	sent       atomic.Int64
@@ -131,6 +132,8 @@ type Run struct {
 	inputs  Inputs
 	params  []int64
 	timed   bool
+	mirror  *Mirror // that it was started by, if any
+	writes  []Block
 	attempt *attempt
 	err     error
 }
@@ -145,7 +148,15 @@ func (p *Program) Start(ctx context.Context, inputs Inputs) *Run { return p.star
 
 func (p *Program) start(ctx context.Context, inputs Inputs, timed bool) *Run {
 	r := &Run{program: p, ctx: ctx, inputs: inputs, timed: timed}
-	if r.params, r.err = p.graph.Bind(inputs); r.err == nil {
+	if p.mirror.Load() != nil {
+		r.err = errNotThroughMirror
+		return r
+	}
+	return r.begin()
+}
+
+func (r *Run) begin() *Run {
+	if r.params, r.err = r.program.graph.Bind(r.inputs); r.err == nil {
 		r.launch()
 	}
 	return r
@@ -161,7 +172,7 @@ func (r *Run) launch() {
 		return
 	}
 	d := p.current.Load()
-	if p.blank {
+	if p.stateLost() {
 		r.attempt = d.failedAttempt(graph.ErrStateLost)
 		return
 	}
@@ -171,8 +182,22 @@ func (r *Run) launch() {
 	r.attempt, r.err = d.launch(r.ctx, r.inputs, r.params, r.timed)
 }
 
+// stateLost reports whether state has been lost that the caller may still count on. The caller holds the turn.
+func (p *Program) stateLost() bool {
+	m := p.mirror.Load()
+	return p.blank || m != nil && m.ledger.hasLosses()
+}
+
 // Wait returns the run's outputs in order. It must be called once.
 func (r *Run) Wait() ([]graph.Data, error) {
+	outputs, err := r.wait()
+	if r.mirror != nil {
+		r.mirror.ledger.endRun(r.writes, err != nil)
+	}
+	return outputs, err
+}
+
+func (r *Run) wait() ([]graph.Data, error) {
 	for losses := 0; r.err == nil; losses++ {
 		outputs, err := r.attempt.wait(r.ctx)
 		if !recoverable(err) || losses == maxLossesInARow {

@@ -84,7 +84,9 @@ func (p *Program) deployDespiteLosses(ctx context.Context, loss error) error {
 		p.countRecovery(loss)
 	}
 	for attempts := 0; ; attempts++ {
-		p.holdings.release(isState)
+		if p.mirror.Load() == nil {
+			p.holdings.release(isState)
+		}
 		err := p.deployOnce(ctx, loss)
 		switch _, planless := errors.AsType[*planError](err); {
 		case planless || attempts == maxLossesInARow:
@@ -190,6 +192,10 @@ func (p *Program) install(ctx context.Context, plan *split.Plan, table deviceTab
 	p.latest = plan
 	p.cluster.log.Debug("loading a plan", "parallel", plan.Parallel, "workers", workersOf(plan))
 	p.cluster.evictCopies(plan, table)
+	if err := p.restoreState(ctx, plan, table); err != nil {
+		return err
+	}
+	p.cluster.evictMirrors(plan, table)
 	if err := p.load(ctx, plan, table); err != nil {
 		return err
 	}
@@ -197,12 +203,20 @@ func (p *Program) install(ctx context.Context, plan *split.Plan, table deviceTab
 	if err != nil {
 		return err
 	}
+	p.goLive(d)
+	return nil
+}
+
+// goLive makes d the deployment in use. The caller holds the turn, and has closed any other.
+func (p *Program) goLive(d *deployment) {
 	p.current.Store(d)
 	p.waitedOut = false
 	p.failure.Store(nil)
 	p.cluster.log.Debug("the plan is live")
 	p.tasks.Go(func() { p.watchLeavers(d) })
-	return nil
+	if m := p.mirror.Load(); m != nil {
+		m.follow(d)
+	}
 }
 
 func workersOf(plan *split.Plan) (names []string) {

@@ -2,10 +2,12 @@ package cluster
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"io"
 	"maps"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -45,9 +47,14 @@ func (p *Program) accessState(ctx context.Context, ranges []graph.StateRange, da
 	if err != nil {
 		return err
 	}
+	done := sync.OnceFunc(d.tasks.Done)
+	defer done()
 	extents, err := shares.locate(ranges, data, write)
 	if err != nil {
 		return err
+	}
+	if m := p.mirror.Load(); m != nil && write {
+		defer m.writing(ranges)()
 	}
 	var group errgroup.Group
 	for worker, list := range extents {
@@ -69,6 +76,7 @@ func (p *Program) accessState(ctx context.Context, ranges []graph.StateRange, da
 	if err := group.Wait(); err != nil {
 		return err
 	}
+	done() // closing d waits for that, with the turn
 	// A move that has begun may have copied the state already. It holds the turn until d has ended.
 	if err := p.turn.take(ctx); err != nil {
 		return err
@@ -77,20 +85,28 @@ func (p *Program) accessState(ctx context.Context, ranges []graph.StateRange, da
 	return context.Cause(d.ctx)
 }
 
-// settledState waits for the runs in flight, and returns where the state is.
-func (p *Program) settledState(ctx context.Context) (*deployment, stateShares, error) {
+// settledState waits for the runs in flight, and returns where the state is. Unless it fails,
+// the caller must call the deployment's tasks.Done: state outlives a deployment, and an access must not.
+func (p *Program) settledState(ctx context.Context) (_ *deployment, _ stateShares, err error) {
 	if err := p.turn.take(ctx); err != nil {
 		return nil, nil, err
 	}
-	d, blank := p.current.Load(), p.blank
+	d := p.current.Load()
+	if err := context.Cause(d.ctx); err != nil || p.stateLost() {
+		p.turn.give()
+		return nil, nil, cmp.Or(err, graph.ErrStateLost)
+	}
+	d.tasks.Add(1)
+	defer func() {
+		if err != nil {
+			d.tasks.Done()
+		}
+	}()
 	shares := p.sharesOf(d)
 	d.mu.Lock()
 	earlier := slices.Collect(maps.Values(d.attempts))
 	d.mu.Unlock()
 	p.turn.give()
-	if blank {
-		return nil, nil, graph.ErrStateLost
-	}
 	for _, f := range earlier {
 		select {
 		case <-f.done:

@@ -19,6 +19,16 @@ func (t turn) take(ctx context.Context) error {
 	}
 }
 
+// tryTake takes the turn only if nobody has it.
+func (t turn) tryTake() bool {
+	select {
+	case t <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
 func (t turn) give() { <-t }
 
 // within returns a context that ends with ctx or with bound, with that one's cause.

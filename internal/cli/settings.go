@@ -101,6 +101,7 @@ type Cluster struct {
 	Place         []string      `flag:"place" whole:"true" help:"pin tensors by name, as \x60PATTERN=DEVICE\x60; may repeat"`
 	WorkerTimeout time.Duration `flag:"worker-timeout" default:"1.5s" help:"how long a worker may be silent before it counts as lost"`
 	Wait          time.Duration `flag:"wait" default:"30s" help:"how long to wait for a worker when the survivors cannot hold the model"`
+	NoMirror      bool          `flag:"no-mirror" help:"keep no copy of the cache on other workers, so that a loss computes every text again"`
 }
 
 // DefaultModel is small enough to try weft with.

@@ -72,6 +72,8 @@ func (w *Worker) serveStream(ctx context.Context, s *rpc.Stream) error {
 		return w.serveFeed(s, r.Feed)
 	case r.Fetch != nil:
 		return w.serveFetch(s, r.Fetch)
+	case r.Borrow != nil:
+		return w.serveBorrow(s, r.Borrow)
 	case r.Inspect != nil:
 		return w.serveInspect(s)
 	case r.Probe != nil:
@@ -118,6 +120,10 @@ func (l *lease) serve(ctx context.Context, s *rpc.Stream, r *protocol.Request) e
 		return serveEach(s, r.Reads, l.serveRead)
 	case len(r.Writes) > 0:
 		return serveEach(s, r.Writes, l.serveWrite)
+	case r.Lend != nil:
+		return l.serveLend(ctx, s, r.Lend)
+	case r.Pull != nil:
+		return l.servePull(ctx, s, r.Pull)
 	case r.Put != nil:
 		return l.servePut(s, r.Put)
 	case r.Free != nil:

@@ -58,6 +58,7 @@ type Worker struct {
 	members  *member.List // nil if private
 	devices  []*device
 	counters counters
+	loans    loans
 
 	ctx      context.Context
 	stop     context.CancelFunc

@@ -42,7 +42,7 @@ func join(ctx context.Context, s cli.Cluster, out cli.Output) (*connection, erro
 func joinFor(ctx context.Context, s cli.Cluster, out cli.Output, streams int) (*connection, error) {
 	bars := new(bars)
 	cfg := cluster.Config{
-		Spread: s.Spread, Streams: streams, Timeout: s.WorkerTimeout, Wait: s.Wait, CacheDir: s.Dir(), Logger: out.Logger(false),
+		Spread: s.Spread, Streams: streams, Timeout: s.WorkerTimeout, Wait: s.Wait, NoMirror: s.NoMirror, CacheDir: s.Dir(), Logger: out.Logger(false),
 		Progress: bars.load,
 	}
 	if err := cfg.Parallel.UnmarshalText([]byte(cmp.Or(s.Parallel, "auto"))); err != nil {

@@ -45,6 +45,7 @@ type planSummary struct {
 	Splits  []splitSummary   `json:"splits"`
 	Devices []partSummary    `json:"devices"`
 	Gathers map[graph.Op]int `json:"gathers,omitempty"`
+	Mirrors []mirrorSummary  `json:"mirrors,omitempty"`
 	// Copies is the further ones that serve would load while clients wait.
 	Copies []planSummary `json:"copies,omitempty"`
 	// Encoder is the plan of a model's image encoder. NoImages is why it cannot have one that is there.
@@ -139,6 +140,11 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 	} else if !s.NoImages && !errors.Is(why, models.ErrNoEncoder) {
 		summary.NoImages = why.Error()
 	}
+	if !l.Network.Embeds() {
+		if summary.Mirrors, err = planMirrors(ctx, l.Cluster, p, encoder); err != nil {
+			return err
+		}
+	}
 	return printPlan(s, p, l.Network.Graph, summary)
 }
 
@@ -180,6 +186,7 @@ func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph, summary planSummary) 
 	if err := summary.printTables(); err != nil || s.Graph != "" {
 		return err
 	}
+	printMirrors(summary.Mirrors)
 	for i, another := range summary.Copies {
 		fmt.Printf("\ncopy %d, while clients wait:\n", i+2)
 		if err := another.printTables(); err != nil {

@@ -40,9 +40,9 @@ func WindowPages(size, sequences, batch int) int {
 	return sequences*(PagesFor(size)+3) + PagesFor(batch) + keptPrefixes/2*(PagesFor(size)+1)
 }
 
-// SlotsFor is enough recurrent states: one for each sequence, one for each draft
-// token, which may have to be undone, and some for snapshots.
-func SlotsFor(sequences, drafts int) int { return sequences + drafts + keptPrefixes }
+// SlotsFor is enough recurrent states: one for each sequence and one for its restore point,
+// one for each draft token, which may have to be undone, and some for other snapshots.
+func SlotsFor(sequences, drafts int) int { return 2*sequences + drafts + keptPrefixes }
 
 // Cache is not safe for concurrent use.
 type Cache struct {
@@ -53,6 +53,7 @@ type Cache struct {
 	slots   *pool
 	// retiring blocks are still read or written by the run that is being planned.
 	retiring []*block
+	mirrored bool // sequences keep restore points
 }
 
 // New returns an empty cache.

@@ -21,6 +21,7 @@ type Sequence struct {
 	state       *block   // the recurrent state after length tokens; nil at the start
 	draftStates []*block // the state after each draft token
 	checkpoints []int
+	restore     restorePoints
 }
 
 // NewSequence returns one that holds nothing.
@@ -127,11 +128,13 @@ func (s *Sequence) Reserve(tokens []int32, drafts int) Placement {
 		p.Pages[i] = n.page.index
 	}
 	s.record(tokens)
+	s.guardWindows()
 	for i := range c.windows {
 		p.Windows = append(p.Windows, s.slideWindow(i, used))
 	}
 	if c.layout.Slots > 0 {
 		p.Loads, p.Stores = s.placeStates(len(tokens), drafts)
+		s.guardSnapshots(p.Position, p.Stores)
 	}
 	return p
 }
@@ -197,6 +200,7 @@ func (s *Sequence) placeStates(tokens, drafts int) (loads, stores []int32) {
 // Commit accepts the leading draft tokens of the last Reserve, and undoes the others.
 func (s *Sequence) Commit(accepted []int32) {
 	s.record(accepted)
+	s.snapshotDraft(len(accepted))
 	for i, b := range s.draftStates {
 		if i == len(accepted)-1 {
 			s.state, b = b, s.state
@@ -208,6 +212,8 @@ func (s *Sequence) Commit(accepted []int32) {
 
 // Release leaves the sequence's state to the cache, and makes it empty.
 func (s *Sequence) Release() {
+	s.unguardBefore(math.MaxInt)
+	s.restore = restorePoints{}
 	if s.Commit(nil); s.ownsState() {
 		n, after := s.locate(s.length)
 		n.addSnapshot(after, s.state)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/user"
@@ -20,6 +21,8 @@ type Options struct {
 	// Drafter makes the nn.Limits.Drafts draft tokens. If it is nil, they come from a sequence's own text.
 	Drafter Drafter
 	Spill   Spill
+
+	mirrorInterval time.Duration // 0 is defaultMirrorInterval
 }
 
 // Drafter proposes how a text goes on. The model checks every token, so a wrong one costs only time.
@@ -34,6 +37,7 @@ type Stats struct {
 	Running, Waiting int
 	Pages, PagesUsed int  // of graph.PageSize positions; those kept only for reuse are not used
 	Saving           bool // some state is on its way to the store
+	Unmirrored       int  // pages and snapshots that a mirror has yet to copy, as of a moment ago
 
 	PromptTokens    int64 // computed, replays included
 	CachedTokens    int64 // of prompts, and not computed
@@ -65,7 +69,7 @@ func NewEngine(program Program, network *nn.Network, opts Options) *Engine {
 	e := &Engine{network: network, places: user.NewQuota(int64(network.Limits.Sequences + opts.Queue)), news: make(chan struct{}, 1)}
 	e.ctx, e.stop = context.WithCancelCause(context.Background())
 	e.stats.Pages = network.Limits.Pages()
-	startLoop(e, pipelineOf(program), opts)
+	startLoop(e, pipelineOf(program), mirrorOf(e.ctx, program, network), opts)
 	return e
 }
 

@@ -16,11 +16,13 @@ const maxDepth = 15
 // loop joins the scheduler, which only decides, to the clients, the program, the drafter and the image encoder.
 type loop struct {
 	*Engine
-	pipeline  pipeline
-	drafter   Drafter
-	scheduler *scheduler
-	spiller   *spiller // nil if there is no store
-	started   chan startedRun
+	pipeline       pipeline
+	mirror         mirror // may be nil
+	mirrorInterval time.Duration
+	drafter        Drafter
+	scheduler      *scheduler
+	spiller        *spiller // nil if there is no store
+	started        chan startedRun
 	// events are calls of the scheduler, which other goroutines leave to the loop's.
 	events chan func()
 }
@@ -30,12 +32,13 @@ type startedRun struct {
 	wait pending
 }
 
-func startLoop(e *Engine, p pipeline, opts Options) {
+func startLoop(e *Engine, p pipeline, m mirror, opts Options) {
 	if opts.IsEnd == nil {
 		opts.IsEnd = func(int32) bool { return false }
 	}
 	l := &loop{
-		Engine: e, pipeline: p, drafter: opts.Drafter, scheduler: newScheduler(e.network, opts.IsEnd, opts.Drafter != nil),
+		Engine: e, pipeline: p, mirror: m, mirrorInterval: cmp.Or(opts.mirrorInterval, defaultMirrorInterval),
+		drafter: opts.Drafter, scheduler: newScheduler(e.network, opts.IsEnd, opts.Drafter != nil),
 		started: make(chan startedRun, maxDepth+1), events: make(chan func(), maxDepth+1),
 	}
 	l.useStore(opts.Spill)
@@ -45,8 +48,13 @@ func startLoop(e *Engine, p pipeline, opts Options) {
 
 func (l *loop) run() {
 	defer close(l.started)
-	for l.ctx.Err() == nil {
+	var mirrorDue <-chan time.Time
+	for changed := l.mirror != nil && l.scheduler.tellMirror(l.mirror); l.ctx.Err() == nil; {
+		l.scheduler.salvage(l.mirror)
 		l.receive()
+		if changed && l.mirror != nil && mirrorDue == nil {
+			mirrorDue = time.After(l.mirrorInterval)
+		}
 		for l.startRun() {
 		}
 		for _, job := range l.scheduler.takeDraftJobs() {
@@ -57,7 +65,10 @@ func (l *loop) run() {
 		}
 		l.startSpillJobs()
 		l.publish()
+		changed = true
 		select {
+		case <-mirrorDue:
+			mirrorDue, changed = nil, l.scheduler.tellMirror(l.mirror)
 		case event := <-l.events:
 			event()
 		case <-l.news:
@@ -98,7 +109,11 @@ func (l *loop) startRun() bool {
 		return false
 	}
 	l.publish() // starting waits for any recovery, and clients should not
-	l.started <- startedRun{r, l.pipeline.start(l.ctx, r.batch.Inputs(l.network))}
+	if inputs := r.batch.Inputs(l.network); l.mirror != nil {
+		l.started <- startedRun{r, l.mirror.start(l.ctx, inputs, r.batch.Writes())}
+	} else {
+		l.started <- startedRun{r, l.pipeline.start(l.ctx, inputs)}
+	}
 	return true
 }
 

@@ -39,11 +39,15 @@ type scheduler struct {
 	inFlight int
 	// stale is how many of those started before the cache was lost. They count for
 	// nothing, and none may start until they complete, lest one swallow the news of a second loss.
-	stale   int
-	replays int // losses since the last progress
-	costs   costs
-	stats   Stats
-	spill   spilling
+	stale int
+	// damaged is the cache from before a failure, until salvage has seen to it. Only a
+	// loss that the program has got over leaves it salvageable.
+	damaged     *cache.Cache
+	salvageable bool
+	replays     int // losses since the last progress
+	costs       costs
+	stats       Stats
+	spill       spilling
 
 	reports    []report
 	draftJobs  []draftJob
@@ -127,15 +131,21 @@ func (c *scheduler) fail(sequences []*sequence, err error) {
 	}
 }
 
-// lose starts again with an empty cache after a run has failed. Requests go on
-// only if the cause was a loss that the program has got over.
-func (c *scheduler) lose(err error) {
-	c.cache, c.costs, c.stale = cache.New(c.network.State), costs{}, c.inFlight
+func (c *scheduler) replaceCache(next *cache.Cache) {
+	c.cache = next
 	for _, s := range slices.Concat(c.running, c.waiting) {
 		s.release()
 		c.startAfresh(s)
 	}
-	if c.replays++; !errors.Is(err, graph.ErrStateLost) || c.replays > maxReplays {
+}
+
+// lose starts again with an empty cache after a run has failed, unless salvage follows.
+// Requests go on only if the cause was a loss that the program has got over.
+func (c *scheduler) lose(err error) {
+	c.damaged, c.salvageable = c.cache, errors.Is(err, graph.ErrStateLost)
+	c.costs, c.stale = costs{}, c.inFlight
+	c.replaceCache(cache.New(c.network.State))
+	if c.replays++; !c.salvageable || c.replays > maxReplays {
 		c.replays = 0
 		c.fail(c.running, err)
 	}

@@ -46,6 +46,7 @@ type Request struct {
 	// These need no lease.
 	Hello  *Hello    `msgpack:"hello,omitempty"`
 	Feed   *Feed     `msgpack:"feed,omitempty"`
+	Borrow *Borrow   `msgpack:"borrow,omitempty"`
 	Gossip *struct{} `msgpack:"gossip,omitempty"` // the stream then belongs to memberlist
 	Fetch  *Fetch    `msgpack:"fetch,omitempty"`
 	Race   *Race     `msgpack:"race,omitempty"`
@@ -75,6 +76,9 @@ type Request struct {
 	// Reads and Writes are a Read or a Write of each range in turn, with a response for each.
 	Reads  []Range `msgpack:"reads,omitempty"`
 	Writes []Range `msgpack:"writes,omitempty"`
+
+	Lend *Lend `msgpack:"lend,omitempty"`
+	Pull *Pull `msgpack:"pull,omitempty"`
 }
 
 // Response answers a request, or a later step of one.
@@ -91,6 +95,8 @@ type Response struct {
 	Cached   []Cached  `msgpack:"cached,omitempty"`
 	// Relayed answers Links: the ranks that the worker could not reach.
 	Relayed []int `msgpack:"relayed,omitempty"`
+	// Via answers a Pull: the fastest address of the lender.
+	Via string `msgpack:"via,omitempty"`
 
 	Port   *Port   `msgpack:"port,omitempty"`
 	Probed *Probed `msgpack:"probed,omitempty"`
