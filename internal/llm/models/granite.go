@@ -43,9 +43,9 @@ func init() {
 }
 
 func graniteKeys(_ Shape, k Keys) {
-	k.Float("embedding_scale", 3)
-	k.Float("attention.scale", 0.1)
-	k.Float("residual_scale", 0.6)
+	k.Float("embedding_scale", 1.25)
+	k.Float("attention.scale", 0.3)
+	k.Float("residual_scale", 0.9)
 	k.Float("logit_scale", 1.5)
 }
 
