@@ -110,6 +110,7 @@ linters:
             - github.com/weft/weft/devices$
             - github.com/weft/weft/split$
             - github.com/weft/weft/rpc$
+            - github.com/weft/weft/internal/format/packed
             - github.com/weft/weft/internal/net/
             - github.com/weft/weft/internal/shard$
             - github.com/weft/weft/internal/worker/local
