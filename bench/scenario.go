@@ -25,6 +25,7 @@ var scenarios = []scenario{
 	{"recovery-8192-recurrent", onRecurrentModel(longRecovery)},
 	{"mirror-cost", mirrorCost},
 	{"mirror-cost-recurrent", onRecurrentModel(mirrorCost)},
+	{"joining-worker", joiningWorker},
 	{"long-context", longContext},
 	{"pipelined-prefill", pipelinedPrefill},
 	{"tensor-parallel", tensorParallel},

@@ -95,16 +95,25 @@ func (d *deployment) cancel(run uint64) {
 	}
 }
 
-// settle waits until no run is in flight. The caller keeps new ones from starting.
-func (d *deployment) settle() error {
-	for range cap(d.slots) {
+// settle waits until no run is in flight, and lets none start until resume is called,
+// which is needed after an error too. The caller holds the program's turn.
+func (d *deployment) settle(ctx context.Context) (resume func(), err error) {
+	taken := 0
+	resume = func() {
+		for range taken {
+			<-d.slots
+		}
+	}
+	for ; taken < cap(d.slots); taken++ {
 		select {
 		case d.slots <- struct{}{}:
 		case <-d.ctx.Done():
-			return context.Cause(d.ctx)
+			return resume, context.Cause(d.ctx)
+		case <-ctx.Done():
+			return resume, context.Cause(ctx)
 		}
 	}
-	return nil
+	return resume, nil
 }
 
 func (d *deployment) deliver(parcel protocol.Parcel, data []byte) error {

@@ -37,9 +37,10 @@ type Cluster struct {
 	tasks sync.WaitGroup
 
 	// placing is held from reading free memory until a plan has taken its share.
-	placing turn
-	copies  copyRegistry
-	mirrors mirrorSet
+	placing      *placingTurn
+	firstLayouts firstLayouts
+	copies       copyRegistry
+	mirrors      mirrorSet
 }
 
 // Local starts n worker processes on this machine and spreads over all of them.
@@ -57,7 +58,7 @@ func Join(ctx context.Context, cfg Config) (_ *Cluster, err error) {
 	if cfg.Timeout = cmp.Or(cfg.Timeout, DefaultTimeout); cfg.Timeout < 2*protocol.BeatInterval {
 		return nil, fmt.Errorf("a timeout of %s is too short: it must be %s or more", cfg.Timeout, 2*protocol.BeatInterval)
 	}
-	c := &Cluster{cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), memo: store.NewMemo(cfg.CacheDir), placing: newTurn()}
+	c := &Cluster{cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), memo: store.NewMemo(cfg.CacheDir), placing: newPlacingTurn()}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	c.roster = newRoster(c)
 	defer func() {

@@ -39,6 +39,9 @@ type Config struct {
 	// run looks for workers and fails at once, until one finds enough. Compile waits
 	// as long if no worker is left at all.
 	Wait time.Duration
+	// RebalanceAfter is how long a worker that joins or returns must stay, before a
+	// program moves layers to it. 0 is [DefaultRebalanceAfter], and less is never.
+	RebalanceAfter time.Duration
 
 	// NoMirror keeps no copy of state on other workers, so that all of it is lost with
 	// any of them. Local workers keep none either. See [Program.Mirror].

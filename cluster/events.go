@@ -19,6 +19,8 @@ const (
 	WorkerReturned EventKind = "returned" // it has the name of one that was lost or left
 	WorkerLost     EventKind = "lost"
 	WorkerLeft     EventKind = "left" // it had asked to
+	// WorkerTookShare says that a program has moved layers to a worker that joined or returned.
+	WorkerTookShare EventKind = "took_share"
 )
 
 // Event is a change in the set of workers.
@@ -27,7 +29,7 @@ type Event struct {
 	Kind    EventKind `json:"kind"`
 	Worker  string    `json:"worker"`
 	Address string    `json:"address"`
-	Reason  string    `json:"reason,omitempty"` // of a loss
+	Reason  string    `json:"reason,omitempty"` // of a loss or a move
 }
 
 // Events returns the latest 100 changes since [Join] returned, oldest first.
@@ -68,6 +70,16 @@ func (r *roster) noteDeparture(p *peer) {
 		r.note(p, WorkerLeft, "")
 	default:
 		r.note(p, WorkerLost, loss.cause.Error())
+	}
+}
+
+func (r *roster) noteShares(table deviceTable, workers []string, reason string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, name := range workers {
+		if p := table.peers[name]; slices.Contains(r.peers, p) { // else its loss is the latest news of it
+			r.note(p, WorkerTookShare, reason)
+		}
 	}
 }
 

@@ -1,15 +1,10 @@
 package cluster
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"slices"
 
-	"github.com/weft/weft/internal/net/protocol"
-	"github.com/weft/weft/rpc"
 	"github.com/weft/weft/split"
 )
 
@@ -62,7 +57,7 @@ func (p *Program) handOver(old *deployment) error {
 	if err != nil {
 		return err
 	}
-	if err := old.settle(); err != nil {
+	if _, err := old.settle(old.ctx); err != nil {
 		return err
 	}
 	p.countRecovery(context.Cause(old.leaving))
@@ -84,40 +79,5 @@ func (p *Program) canCarryState(plan *split.Plan, table deviceTable) bool {
 	return !slices.ContainsFunc(needs(plan, table), func(n need) bool {
 		from, held := p.holdings.stateOf(n.node)
 		return n.state && (!held || from.layout != n.layout)
-	})
-}
-
-// copyState copies a buffer to a new one of zeros. It leaves out the stretches
-// that are zeros, so that the unused part of a cache stays untouched.
-func copyState(ctx context.Context, from, to holding) error {
-	const stretch = 256 << 10
-	zeros, chunk := make([]byte, stretch), make([]byte, stretch)
-	request := protocol.Request{Read: &protocol.Range{Handle: from.handle, Size: from.size}}
-	var writeErr error
-	err := from.peer.exchange(ctx, from.peer.conn, request, func(s *rpc.Stream) error {
-		if _, err := protocol.Await(s); err != nil {
-			return err
-		}
-		for offset := int64(0); offset < from.size && writeErr == nil; offset += stretch {
-			data := chunk[:min(stretch, from.size-offset)]
-			if _, err := io.ReadFull(s, data); err != nil {
-				return err
-			}
-			if !bytes.Equal(data, zeros[:len(data)]) {
-				writeErr = to.write(ctx, offset, data)
-			}
-		}
-		return nil
-	})
-	if err = errors.Join(err, writeErr); err != nil {
-		return fmt.Errorf("moving state %q: %w", from.name, err)
-	}
-	return nil
-}
-
-func (h holding) write(ctx context.Context, offset int64, data []byte) error {
-	request := protocol.Request{Write: &protocol.Range{Handle: h.handle, Offset: offset, Size: int64(len(data))}}
-	return h.peer.exchange(ctx, h.peer.conn, request, func(s *rpc.Stream) error {
-		return sendThenAwait(s, bytes.NewReader(data), int64(len(data)))
 	})
 }

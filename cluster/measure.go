@@ -16,6 +16,9 @@ import (
 	"github.com/weft/weft/split"
 )
 
+// gigabit is the bytes a second of a link that cannot be timed.
+const gigabit = 110e6
+
 // measure fills in what the cost model needs. A figure that cannot be had stays
 // out: if that is because its worker is lost, loading will find so.
 func (c *Cluster) measure(ctx context.Context, g *graph.Graph, table deviceTable) {
@@ -144,7 +147,6 @@ func (p *peer) measureLink(ctx context.Context, to *peer) {
 		return
 	}
 	// Tensors would be relayed, or gossip has yet to tell the one of the other.
-	const gigabit = 110e6
 	p.link.Store(&split.Link{Latency: p.callerLink().Latency + to.callerLink().Latency, Bandwidth: gigabit})
 }
 

@@ -36,7 +36,7 @@ func (c *Cluster) Predict(ctx context.Context, g *graph.Graph) (*split.Plan, err
 		return nil, err
 	}
 	c.measure(ctx, g, table)
-	return c.planWithOthers(ctx, g, table, nil, func(opts split.Options) (*split.Plan, error) { return split.New(g, table.devices, opts) })
+	return c.planWithOthers(ctx, g, table, nil, func(opts split.Options) (*split.Plan, error) { return c.planSteadily(g, table, opts, opts) })
 }
 
 // plan plans g over table.
@@ -53,6 +53,7 @@ func (c *Cluster) plan(ctx context.Context, g *graph.Graph, table deviceTable, k
 
 // choose measures only where the figures could change the plan, since that takes time.
 func (c *Cluster) choose(ctx context.Context, g *graph.Graph, table deviceTable, opts split.Options) (*split.Plan, error) {
+	asked := opts
 	if opts.Parallel == split.Auto && len(table.devices) > 1 {
 		if hoped, err := split.New(g, table.atBest(), opts); err == nil && hoped.Parallel == split.Tensor {
 			c.measure(ctx, g, table)
@@ -60,7 +61,7 @@ func (c *Cluster) choose(ctx context.Context, g *graph.Graph, table deviceTable,
 			opts.Parallel = split.Layers
 		}
 	}
-	return split.New(g, table.devices, opts)
+	return c.planSteadily(g, table, asked, opts)
 }
 
 func (c *Cluster) options(keep *split.Plan) split.Options {

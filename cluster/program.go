@@ -32,6 +32,9 @@ type Program struct {
 	failure    atomic.Pointer[error]
 	recoveries atomic.Int64
 	sent       atomic.Int64
+	moves      atomic.Int64
+	move       atomic.Pointer[move] // nil unless one is in progress
+	traffic    trafficLog
 
 	// turn is held to start a run or to replace the deployment, and guards the rest.
 	turn     turn
@@ -66,6 +69,7 @@ func (c *Cluster) compileBy(g *graph.Graph, deploy func(*Program) error) (*Progr
 	p := &Program{cluster: c, graph: g, turn: newTurn(), holdings: newHoldings(), hashes: newWeightHashes(c.memo)}
 	p.stateful = slices.ContainsFunc(g.Nodes(), func(n *graph.Node) bool { return n.Op() == graph.OpState })
 	p.ctx, p.stop = context.WithCancelCause(c.ctx)
+	founders := c.roster.living()
 	p.turn <- struct{}{}
 	err := deploy(p)
 	p.turn.give()
@@ -73,6 +77,7 @@ func (c *Cluster) compileBy(g *graph.Graph, deploy func(*Program) error) (*Progr
 		_ = p.Close() // the first error is the one to tell
 		return nil, err
 	}
+	p.startRebalancing(founders)
 	return p, nil
 }
 
@@ -95,13 +100,15 @@ func (p *Program) Err() error {
 type Stats struct {
 	// Recoveries counts the times that it moved off a worker that was lost or leaving.
 	Recoveries int64
+	// Moves counts the times that it moved to a better plan, for a worker that joined or returned.
+	Moves int64
 	// SentBytes is the weights that crossed the network, because no cache had them.
 	SentBytes int64
 }
 
 // Stats returns the figures so far.
 func (p *Program) Stats() Stats {
-	return Stats{Recoveries: p.recoveries.Load(), SentBytes: p.sent.Load()}
+	return Stats{Recoveries: p.recoveries.Load(), Moves: p.moves.Load(), SentBytes: p.sent.Load()}
 }
 
 // Close fails any runs in progress and frees the program's memory on the workers.
@@ -180,6 +187,7 @@ func (r *Run) launch() {
 		log.Debug("a run starts", "params", r.params)
 	}
 	r.attempt, r.err = d.launch(r.ctx, r.inputs, r.params, r.timed)
+	p.traffic.note(r.params, len(d.slots))
 }
 
 // stateLost reports whether state has been lost that the caller may still count on. The caller holds the turn.

@@ -63,6 +63,7 @@ func TestThePageInABrowser(t *testing.T) {
 	}
 	t.Run("says when it cannot store", func(t *testing.T) { saysWhenItCannotStore(t, browser, newPrompter(t, r)) })
 	t.Run("works on a phone, over plain HTTP, with a key", func(t *testing.T) { worksOnAPhone(t, browser) })
+	t.Run("shows a move", func(t *testing.T) { showsAMove(t, browser) })
 	t.Run("chats with real models and follows their workers", func(t *testing.T) { followsTheCluster(t, browser) })
 }
 

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -58,6 +59,9 @@ type modelStatus struct {
 	PromptTokens    int64 `json:"computed_prompt_tokens"`
 	GeneratedTokens int64 `json:"generated_tokens"`
 	Recoveries      int64 `json:"recoveries"`
+	Moves           int64 `json:"moves"`
+
+	Move *cluster.Move `json:"move,omitempty"` // while one is in progress
 }
 
 // copyStatus is the sequences in one copy of a model.
@@ -106,6 +110,7 @@ func describeModel(m pool.Status[*runner.Runner], leaving bool) modelStatus {
 	model, stats, copies := m.Instance, m.Instance.Stats(), m.Instance.Copies()
 	for _, c := range copies {
 		d.Copies = append(d.Copies, copyStatus{c.Running, c.Waiting})
+		d.Move, d.Moves = cmp.Or(d.Move, c.Program.Moving()), d.Moves+c.Program.Stats().Moves
 	}
 	d.Layers, d.Context, d.layout = model.Model.Config.Layers, model.Network.Limits.Context, layoutOfCopies(copies)
 	d.PromptTokens, d.GeneratedTokens, d.Recoveries = stats.PromptTokens, stats.GeneratedTokens, model.Recoveries()

@@ -95,13 +95,14 @@ type Cluster struct {
 	Membership
 	Resources
 	Cache
-	Local         int           `flag:"local" help:"start \x60N\x60 workers on this machine, and use all of them"`
-	Spread        bool          `flag:"spread" help:"use every worker, not the fewest that fit"`
-	Parallel      string        `flag:"parallel" default:"auto" help:"the \x60WAY\x60 to share a model among workers: auto, layers or tensor"`
-	Place         []string      `flag:"place" whole:"true" help:"pin tensors by name, as \x60PATTERN=DEVICE\x60; may repeat"`
-	WorkerTimeout time.Duration `flag:"worker-timeout" default:"1.5s" help:"how long a worker may be silent before it counts as lost"`
-	Wait          time.Duration `flag:"wait" default:"30s" help:"how long to wait for a worker when the survivors cannot hold the model"`
-	NoMirror      bool          `flag:"no-mirror" help:"keep no copy of the cache on other workers, so that a loss computes every text again"`
+	Local          int           `flag:"local" help:"start \x60N\x60 workers on this machine, and use all of them"`
+	Spread         bool          `flag:"spread" help:"use every worker, not the fewest that fit"`
+	Parallel       string        `flag:"parallel" default:"auto" help:"the \x60WAY\x60 to share a model among workers: auto, layers or tensor"`
+	Place          []string      `flag:"place" whole:"true" help:"pin tensors by name, as \x60PATTERN=DEVICE\x60; may repeat"`
+	WorkerTimeout  time.Duration `flag:"worker-timeout" default:"1.5s" help:"how long a worker may be silent before it counts as lost"`
+	Wait           time.Duration `flag:"wait" default:"30s" help:"how long to wait for a worker when the survivors cannot hold the model"`
+	RebalanceAfter time.Duration `flag:"rebalance-after" default:"10s" help:"how long a worker that joins must stay before layers move to it; 0 is never"`
+	NoMirror       bool          `flag:"no-mirror" help:"keep no copy of the cache on other workers, so that a loss computes every text again"`
 }
 
 // DefaultModel is small enough to try weft with.

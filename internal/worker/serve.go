@@ -124,6 +124,8 @@ func (l *lease) serve(ctx context.Context, s *rpc.Stream, r *protocol.Request) e
 		return l.serveLend(ctx, s, r.Lend)
 	case r.Pull != nil:
 		return l.servePull(ctx, s, r.Pull)
+	case r.Digests != nil:
+		return l.serveDigests(ctx, s, r.Digests)
 	case r.Put != nil:
 		return l.servePut(s, r.Put)
 	case r.Free != nil:

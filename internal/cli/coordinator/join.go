@@ -45,6 +45,7 @@ func joinFor(ctx context.Context, s cli.Cluster, out cli.Output, streams int) (*
 		Spread: s.Spread, Streams: streams, Timeout: s.WorkerTimeout, Wait: s.Wait, NoMirror: s.NoMirror, CacheDir: s.Dir(), Logger: out.Logger(false),
 		Progress: bars.load,
 	}
+	cfg.RebalanceAfter = cmp.Or(s.RebalanceAfter, -1)
 	if err := cfg.Parallel.UnmarshalText([]byte(cmp.Or(s.Parallel, "auto"))); err != nil {
 		return nil, fmt.Errorf("--parallel: %w", err)
 	}

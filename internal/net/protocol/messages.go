@@ -58,8 +58,9 @@ type Request struct {
 	Describe *Describe `msgpack:"describe,omitempty"`
 	Strain   *Strain   `msgpack:"strain,omitempty"`
 	Alloc    *Alloc    `msgpack:"alloc,omitempty"`
-	Read     *Range    `msgpack:"read,omitempty"`  // the bytes follow the response
-	Write    *Range    `msgpack:"write,omitempty"` // the bytes follow the request
+	Read     *Range    `msgpack:"read,omitempty"`    // the bytes follow the response
+	Write    *Range    `msgpack:"write,omitempty"`   // the bytes follow the request
+	Digests  *Range    `msgpack:"digests,omitempty"` // see DigestChunk
 	Put      *Put      `msgpack:"put,omitempty"`
 	Free     *Free     `msgpack:"free,omitempty"`
 	Prepare  *Prepare  `msgpack:"prepare,omitempty"`

@@ -52,9 +52,13 @@ function modelRow(model, workerCount) {
   const trouble = troubleOf(model, workerCount);
   return el("li", "", heading(model.id, "", stateOf(model, workerCount)),
     el("p", "muted", facts(kinds[model.kind], model.reads_images && "reads images", model.architecture, model.layers && count(model.layers, "layer"),
-      model.context && `context of ${whole(model.context)}`, copiesOf(model), model.recoveries && `recovered ${count(model.recoveries, "time")}`)),
-    trouble && el("p", "error", trouble));
+      model.context && `context of ${whole(model.context)}`, copiesOf(model), model.moves && `rebalanced ${count(model.moves, "time")}`,
+      model.recoveries && `recovered ${count(model.recoveries, "time")}`)),
+    model.move && moveRow(model.move), trouble && el("p", "error", trouble));
 }
+
+const moveRow = ({ workers, reason }) =>
+  el("p", "muted move", `Moving layers to ${new Intl.ListFormat("en").format(workers)}, since ${reason}. Answers go on meanwhile.`);
 
 const lostRow = (event) => el("li", "node lost", heading(event.worker, event.address, "lost"), el("p", "muted", `Lost at ${clock(event.time)}: ${event.reason}`));
 

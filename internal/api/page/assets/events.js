@@ -4,7 +4,7 @@ import { $, el, morphChildren, setText } from "./dom.js";
 import { clock } from "./format.js";
 
 const listed = 10, told = 3;
-const verbs = { joined: "joined", returned: "came back", lost: "was lost", left: "was shut down" };
+const verbs = { joined: "joined", returned: "came back", lost: "was lost", left: "was shut down", took_share: "took a share of a model" };
 
 let heardUntil; // by the server's clock
 let news = [];
