@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -45,10 +46,9 @@ func copies(ctx context.Context, r rig) (_ []comparison, err error) {
 	}
 	ours := crowd(both.name, both)
 	if err := await(ctx, func() error { // the clients' waiting is what loads the copy
-		if _, err := ours.measure(); err != nil {
-			return err
-		}
-		return both.hasCopies(ctx, 2)
+		missing := both.hasCopies(ctx, 2) // asked first, so that the copy has had a whole round before it is timed
+		_, err := ours.measure()
+		return cmp.Or(err, missing)
 	}); err != nil {
 		return nil, err
 	}
