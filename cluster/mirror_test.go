@@ -181,7 +181,7 @@ func blockOfValue(value float32) []byte {
 func (s *shelf) holdSecondRead() (reached <-chan struct{}, letGo func()) {
 	arrived, release := make(chan struct{}), make(chan struct{})
 	var reads atomic.Int64
-	s.onRead.Store(new(func() error {
+	s.onRead.Store(new(func() error { //nolint:unparam // another hook fails
 		if reads.Add(1) == 2 {
 			close(arrived)
 			<-release

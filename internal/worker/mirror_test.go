@@ -5,14 +5,12 @@ import (
 	"testing"
 
 	"github.com/weft/weft/internal/net/protocol"
-	"github.com/weft/weft/rpc"
 )
 
-func (c *client) lend(ranges ...protocol.Range) (protocol.Token, *rpc.Stream) {
+func (c *client) lend(ranges ...protocol.Range) protocol.Token {
 	token := protocol.NewToken()
-	s := c.open(protocol.Request{Lend: &protocol.Lend{Token: token, Ranges: ranges}})
-	check(await(s))
-	return token, s
+	check(await(c.open(protocol.Request{Lend: &protocol.Lend{Token: token, Ranges: ranges}})))
+	return token
 }
 
 func (c *client) pull(from testWorker, token protocol.Token, ranges ...protocol.Range) error {
@@ -26,14 +24,14 @@ func TestAWorkerPullsWhatAnotherHasLentOnceAndNoMore(t *testing.T) {
 	check(to.alloc(7, 8))
 	check(from.call(protocol.Request{Write: &protocol.Range{Handle: 1, Size: 8}}, []byte("abcdefgh")...))
 
-	token, _ := from.lend(protocol.Range{Handle: 1, Offset: 6, Size: 2}, protocol.Range{Handle: 1, Size: 1})
+	token := from.lend(protocol.Range{Handle: 1, Offset: 6, Size: 2}, protocol.Range{Handle: 1, Size: 1})
 	check(to.pull(source, token, protocol.Range{Handle: 7, Offset: 1, Size: 3}))
 	if got := must(to.read(7, 0, 5)); !bytes.Equal(got, []byte("\x00gha\x00")) {
 		t.Errorf("got %q", got)
 	}
 	wantError(t, to.pull(source, token, protocol.Range{Handle: 7, Size: 3}), "nothing is lent")
 
-	token, _ = from.lend(protocol.Range{Handle: 1, Size: 2})
+	token = from.lend(protocol.Range{Handle: 1, Size: 2})
 	wantError(t, to.pull(source, token, protocol.Range{Handle: 7, Size: 3}), "unexpected EOF")
 }
 
@@ -42,7 +40,7 @@ func TestALoanEndsWithItsLease(t *testing.T) {
 	from, to := source.client(t), target.client(t)
 	check(from.alloc(1, 8))
 	check(to.alloc(1, 8))
-	token, _ := from.lend(protocol.Range{Handle: 1, Size: 8})
+	token := from.lend(protocol.Range{Handle: 1, Size: 8})
 	from.close()
 	eventually(t, source.holdsNothing)
 	wantError(t, to.pull(source, token, protocol.Range{Handle: 1, Size: 8}), "nothing is lent")
