@@ -18,10 +18,7 @@ const linked = `msg="linked to a worker"`
 // as its address.
 func (l *lab) plug(prefix string, hosts ...*host) {
 	l.t.Helper()
-	_, ok := l.driver.(*namespaces)
-	if !ok {
-		l.t.Skip("a second network needs -driver namespaces")
-	}
+	l.namespaces()
 	bridge := hold(l.t, l.t.TempDir(), "ip link add br0 up type bridge mcast_snooping 0")
 	for _, h := range hosts {
 		h.tool("ip link add eth1 up type veth peer name to-%s netns %s", h.name, bridge)

@@ -112,6 +112,27 @@ type tally struct {
 	counts map[string]int
 }
 
+// newTally logs its counts when the test ends.
+func newTally(t *testing.T) *tally {
+	counts := &tally{counts: map[string]int{}}
+	t.Cleanup(func() {
+		t.Logf("seed %d", *chaosSeed)
+		for _, what := range slices.Sorted(maps.Keys(counts.counts)) {
+			t.Logf("%5d %s", counts.counts[what], what)
+		}
+	})
+	return counts
+}
+
+// require fails the test if one of these never happened.
+func (t *tally) require(test *testing.T, things ...string) {
+	for _, what := range things {
+		if t.counts[what] == 0 {
+			test.Errorf("there were no %s", what)
+		}
+	}
+}
+
 func (t *tally) add(what string, n int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -122,13 +143,7 @@ func (t *tally) add(what string, n int) {
 // lands also depends on the machine's timing.
 func TestChaos(t *testing.T) {
 	t.Parallel()
-	counts := &tally{counts: map[string]int{}}
-	t.Cleanup(func() {
-		t.Logf("seed %d", *chaosSeed)
-		for _, what := range slices.Sorted(maps.Keys(counts.counts)) {
-			t.Logf("%5d %s", counts.counts[what], what)
-		}
-	})
+	counts := newTally(t)
 	for done := 0; done < *faultCount; done += faultsPerAnswer {
 		t.Run(fmt.Sprint(done/faultsPerAnswer), func(t *testing.T) {
 			t.Parallel()
@@ -218,7 +233,7 @@ func (x *chaos) soundWorkers() (count int) {
 func (x *chaos) judge() {
 	p := x.answering
 	if p.wait() != nil && x.soundWorkers() < 2 {
-		p.failure("cannot take over", " a worker")
+		p.failure("cannot take over", "worker")
 		x.tally.add("answers that ended in a clear error, with too few workers left", 1)
 		return
 	}

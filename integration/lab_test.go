@@ -28,6 +28,8 @@ type lab struct {
 	// desk is for coordinators. The workers' hosts are named w1, w2 and so on.
 	desk    *host
 	workers []*host
+	// logDir, if set, takes the programs' logs, where there are too many for the test's own.
+	logDir string
 }
 
 // host is one machine.

@@ -3,21 +3,30 @@
 package integration
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // namespaces makes each host, and the bridge between them, a set of Linux
 // namespaces. They have no names and only processes hold them, so nothing
 // outlasts the tests, however those end.
-type namespaces struct{ holders map[*host]string }
+type namespaces struct {
+	bridge  string
+	holders map[*host]string
+}
 
 func checkNamespaces() error {
 	for _, tool := range []string{"ip", "tc", "nft", "unshare", "nsenter"} {
@@ -40,7 +49,7 @@ func newNamespaces(l *lab) *namespaces {
 	}
 	must(t, os.WriteFile(filepath.Join(dir, "hosts"), []byte(names), 0o644))
 	bridge := hold(t, dir, "ip link add br0 up type bridge mcast_snooping 0")
-	n := &namespaces{holders: map[*host]string{}}
+	n := &namespaces{bridge: bridge, holders: map[*host]string{}}
 	for _, h := range l.hosts() {
 		n.holders[h] = hold(t, dir, fmt.Sprintf(`
 			echo %[1]s > /proc/sys/kernel/hostname
@@ -86,3 +95,39 @@ func (n *namespaces) command(h *host, _ string, env, args []string) *exec.Cmd {
 }
 
 func (*namespaces) signal(p *process, sig syscall.Signal) error { return p.cmd.Process.Signal(sig) }
+
+// namespaces skips a test that needs what only this driver can do.
+func (l *lab) namespaces() *namespaces {
+	n, ok := l.driver.(*namespaces)
+	if !ok {
+		l.t.Skip("this needs -driver namespaces")
+	}
+	return n
+}
+
+// setPort changes the bridge's end of a host's cable.
+func (n *namespaces) setPort(h *host, settings ...string) {
+	must(h.lab.t, execute(exec.Command("nsenter", append([]string{"--target", n.bridge, "--net", "ip", "link", "set", "to-" + h.name}, settings...)...)))
+}
+
+// dial makes a TCP connection from within a host.
+func (n *namespaces) dial(ctx context.Context, h *host, address string) (net.Conn, error) {
+	runtime.LockOSThread()
+	home, err := os.Open("/proc/thread-self/ns/net")
+	away, awayErr := os.Open("/proc/" + n.holders[h] + "/ns/net")
+	defer home.Close()
+	defer away.Close()
+	if err = errors.Join(err, awayErr); err == nil {
+		err = unix.Setns(int(away.Fd()), unix.CLONE_NEWNET)
+	}
+	if err != nil {
+		runtime.UnlockOSThread()
+		return nil, err
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	// The thread must live on if it can, since the programs that it has started die with it.
+	if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
+		runtime.UnlockOSThread()
+	}
+	return conn, err
+}

@@ -5,7 +5,9 @@ package integration
 import (
 	"bytes"
 	"io"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -65,6 +67,10 @@ func (s *transcript) snapshot() []string {
 	return slices.Clip(s.lines)
 }
 
+func (s *transcript) contains(text string) bool {
+	return slices.ContainsFunc(s.snapshot(), func(line string) bool { return strings.Contains(line, text) })
+}
+
 func (s *transcript) String() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -94,7 +100,9 @@ func startProcess(h *host, env, args []string) *process {
 		if crash := p.matching(`^(panic|fatal error):`); len(crash) > 0 {
 			t.Errorf("a program on %s crashed: %s", h.name, crash[0])
 		}
-		if t.Failed() {
+		if dir := h.lab.logDir; dir != "" {
+			must(t, os.WriteFile(filepath.Join(dir, h.name+"-"+p.id+".log"), []byte(p.stderr.String()), 0o644))
+		} else if t.Failed() {
 			t.Logf("%s: %s\n%s", h.name, strings.Join(args, " "), abridged(p.stderr.snapshot()))
 		}
 	})
