@@ -37,7 +37,7 @@ func serveGateway(ctx context.Context, s *cli.Gateway, _ []string) error {
 		return fmt.Errorf("%w: choose another address with --listen", err)
 	}
 	defer listener.Close()
-	c, err := join(ctx, s.Cluster, s.Output)
+	c, err := joinFor(ctx, s.Cluster, s.Logger(true), 1)
 	if err != nil {
 		return err
 	}

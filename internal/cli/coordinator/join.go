@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 
 	"github.com/weft/weft/cluster"
@@ -35,14 +36,14 @@ func moreMemory(s cli.Cluster) string {
 }
 
 func join(ctx context.Context, s cli.Cluster, out cli.Output) (*connection, error) {
-	return joinFor(ctx, s, out, 1)
+	return joinFor(ctx, s, out.Logger(false), 1)
 }
 
 // joinFor is join for models that are each to serve so many streams at once.
-func joinFor(ctx context.Context, s cli.Cluster, out cli.Output, streams int) (*connection, error) {
+func joinFor(ctx context.Context, s cli.Cluster, log *slog.Logger, streams int) (*connection, error) {
 	bars := new(bars)
 	cfg := cluster.Config{
-		Spread: s.Spread, Streams: streams, Timeout: s.WorkerTimeout, Wait: s.Wait, NoMirror: s.NoMirror, CacheDir: s.Dir(), Logger: out.Logger(false),
+		Spread: s.Spread, Streams: streams, Timeout: s.WorkerTimeout, Wait: s.Wait, NoMirror: s.NoMirror, CacheDir: s.Dir(), Logger: log,
 		Progress: bars.load,
 	}
 	cfg.RebalanceAfter = cmp.Or(s.RebalanceAfter, -1)

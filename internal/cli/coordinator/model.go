@@ -35,7 +35,7 @@ func prepare(ctx context.Context, cs cli.Cluster, ms cli.Model, out cli.Output, 
 
 func (s modelFiles) prepare(ctx context.Context, cs cli.Cluster, out cli.Output, opts runner.Options) (*session, error) {
 	opts.Images = s.vision != nil
-	c, err := joinFor(ctx, cs, out, opts.Limits.Sequences)
+	c, err := joinFor(ctx, cs, out.Logger(false), opts.Limits.Sequences)
 	if err != nil {
 		return nil, err
 	}

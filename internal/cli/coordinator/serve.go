@@ -46,7 +46,7 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 		return err
 	}
 	defer listener.Close()
-	c, err := joinFor(ctx, s.Cluster, s.Output, s.Slots)
+	c, err := joinFor(ctx, s.Cluster, s.Logger(true), s.Slots)
 	if err != nil {
 		return err
 	}
