@@ -116,14 +116,6 @@ func (p *Program) RetireIfLost() {
 // Retired reports whether the program has left its work to its copies.
 func (p *Program) Retired() bool { return errors.Is(context.Cause(p.ctx), ErrRetired) }
 
-// hasCopies reports whether p would retire after a loss.
-func (p *Program) hasCopies() bool {
-	r := &p.cluster.copies
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.hasHeir(p)
-}
-
 // copyRegistry has the programs that are copies or have had some, oldest first, until they are closed.
 type copyRegistry struct {
 	mu      sync.Mutex

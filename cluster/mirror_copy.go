@@ -43,18 +43,12 @@ func bytesOf(spans []span) (total int64) {
 type copier struct {
 	cluster *Cluster
 	mu      sync.Mutex
-	routes  map[workerPair]copyRoute
-}
-
-// copyRoute is the way that worked last. The zero value tries all of the lender's addresses.
-type copyRoute struct {
-	address string
-	relayed bool
+	relayed map[workerPair]bool
 }
 
 type workerPair struct{ from, to *peer }
 
-func newCopier(c *Cluster) *copier { return &copier{cluster: c, routes: map[workerPair]copyRoute{}} }
+func newCopier(c *Cluster) *copier { return &copier{cluster: c, relayed: map[workerPair]bool{}} }
 
 // copy returns only when no worker that is alive is still writing, even if ctx has ended:
 // a write that landed later could spoil a block that had been copied anew, or computed.
@@ -82,31 +76,27 @@ func (c *copier) copyBetween(ctx context.Context, pair workerPair, spans []span)
 	ctx, cancel := within(ctx, pair.from.ctx)
 	defer cancel()
 	c.mu.Lock()
-	route := c.routes[pair]
+	relayed := c.relayed[pair]
 	c.mu.Unlock()
-	if route.relayed {
-		return relaySpans(ctx, spans)
-	}
-	via, direct := c.pull(ctx, pair, route.address, spans)
-	if direct != nil {
-		if err := relaySpans(ctx, spans); err != nil {
-			return err
+	var direct error
+	if !relayed {
+		if direct = c.pull(ctx, pair, spans); direct == nil {
+			return nil
 		}
-		c.cluster.log.Debug("state has passed through here", "from", pair.from.name, "to", pair.to.name, "reason", direct)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.routes[pair] = copyRoute{address: via, relayed: direct != nil && route.address == ""}
-	return nil
+	err := relaySpans(ctx, spans)
+	if err == nil && !relayed {
+		c.cluster.log.Debug("state passes through here", "from", pair.from.name, "to", pair.to.name, "reason", direct)
+		c.mu.Lock()
+		c.relayed[pair] = true
+		c.mu.Unlock()
+	}
+	return err
 }
 
-// pull copies from the given address or, with none, from the fastest, which it returns.
-func (c *copier) pull(ctx context.Context, pair workerPair, address string, spans []span) (via string, err error) {
+func (c *copier) pull(ctx context.Context, pair workerPair, spans []span) error {
 	lend := protocol.Lend{Token: protocol.NewToken()}
-	pull := protocol.Pull{Token: lend.Token, Address: address, Patience: c.cluster.cfg.Timeout}
-	if address == "" {
-		pull.Address, pull.Others = pair.from.linkAddress(), c.cluster.roster.addresses()
-	}
+	pull := protocol.Pull{Token: lend.Token, Address: pair.from.linkAddress(), Patience: c.cluster.cfg.Timeout}
 	for _, s := range spans {
 		lend.Ranges = append(lend.Ranges, protocol.Range{Handle: s.from.handle, Offset: s.offset, Size: s.size})
 		pull.Ranges = append(pull.Ranges, protocol.Range{Handle: s.to.handle, Offset: s.offset, Size: s.size})
@@ -117,14 +107,13 @@ func (c *copier) pull(ctx context.Context, pair workerPair, address string, span
 		if err == nil {
 			pulled = pair.to.exchange(context.WithoutCancel(ctx), pair.to.conn, protocol.Request{Pull: &pull}, func(s *rpc.Stream) error {
 				defer context.AfterFunc(ctx, func() { _ = s.CloseWrite() })()
-				response, err := protocol.Await(s)
-				via = response.Via
+				_, err := protocol.Await(s)
 				return err
 			})
 		}
 		return err
 	})
-	return via, cmp.Or(lent, pulled)
+	return cmp.Or(lent, pulled)
 }
 
 func relaySpans(ctx context.Context, spans []span) error {

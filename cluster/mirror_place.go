@@ -121,10 +121,6 @@ func (m *Mirror) reserve(ctx context.Context, d *deployment) bool {
 	if d.ctx.Err() != nil { // the replicas are needed as they are, to restore from
 		return false
 	}
-	if m.program.hasCopies() { // after a loss its work goes on in another
-		m.drop(func(*replica) bool { return true })
-		return true
-	}
 	m.drop(func(r *replica) bool { return !r.suits(sources[r.name]) })
 	var table deviceTable
 	for _, part := range d.plan.Parts {

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft/weft/internal/net/link"
 	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
@@ -108,26 +107,25 @@ func (l *lease) servePull(ctx context.Context, s *rpc.Stream, r *protocol.Pull) 
 	defer cancel()
 	var watcher sync.WaitGroup
 	watcher.Go(func() { awaitEnd(s); cancel() })
-	via, err := l.worker.borrow(ctx, r, buffers)
+	err = l.worker.borrow(ctx, r, buffers)
 	_ = s.SetReadDeadline(time.Now())
 	if watcher.Wait(); err != nil {
 		return fmt.Errorf("copying from %.100s: %w", r.Address, err)
 	}
-	return respond(s, protocol.Response{Via: via})
+	return respond(s, protocol.Response{})
 }
 
-// borrow fills the buffers' ranges, and returns the address that it used.
-func (w *Worker) borrow(ctx context.Context, r *protocol.Pull, buffers []*buffer) (string, error) {
+func (w *Worker) borrow(ctx context.Context, r *protocol.Pull, buffers []*buffer) error {
 	dialing, cancel := context.WithTimeout(ctx, r.Patience)
 	defer cancel()
-	conn, err := link.To(r.Address, r.Others).Fastest(dialing, w.cfg.Key)
+	conn, err := w.dial(dialing, r.Address)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer conn.Close()
 	s, release, err := protocol.Open(ctx, conn, protocol.Request{Borrow: &protocol.Borrow{Token: r.Token}})
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer release()
 	lender := patientReader{s, r.Patience}
@@ -135,7 +133,7 @@ func (w *Worker) borrow(ctx context.Context, r *protocol.Pull, buffers []*buffer
 	for i := 0; i < len(buffers) && err == nil; i++ {
 		err = protocol.Copy(io.NewOffsetWriter(buffers[i], r.Ranges[i].Offset), lender, r.Ranges[i].Size)
 	}
-	return conn.RemoteAddr().String(), err
+	return err
 }
 
 // patientReader fails once a stream has been silent for too long.

@@ -213,6 +213,7 @@ func (cs *copies) stats() (stats schedule.Stats, recoveries int64) {
 		}
 		if !c.retired() {
 			stats.Running, stats.Pages, stats.PagesUsed = stats.Running+own.Running, stats.Pages+own.Pages, stats.PagesUsed+own.PagesUsed
+			stats.Unmirrored += own.Unmirrored
 		}
 	}
 	stats.Running = min(stats.Running, len(cs.streams))

@@ -96,8 +96,6 @@ type Response struct {
 	Cached   []Cached  `msgpack:"cached,omitempty"`
 	// Relayed answers Links: the ranks that the worker could not reach.
 	Relayed []int `msgpack:"relayed,omitempty"`
-	// Via answers a Pull: the fastest address of the lender.
-	Via string `msgpack:"via,omitempty"`
 
 	Port   *Port   `msgpack:"port,omitempty"`
 	Probed *Probed `msgpack:"probed,omitempty"`

@@ -20,10 +20,9 @@ type Borrow struct {
 // Pull has a worker fill some ranges with what another has lent. It gives up when the
 // client closes its end of the stream. After the response it writes no more, error or not.
 type Pull struct {
-	Address string    `msgpack:"address"`
-	Others  Addresses `msgpack:"others,omitempty"`
-	Token   Token     `msgpack:"token"`
-	Ranges  []Range   `msgpack:"ranges"`
+	Address string  `msgpack:"address"`
+	Token   Token   `msgpack:"token"`
+	Ranges  []Range `msgpack:"ranges"`
 	// Patience is how long the lender may be silent.
 	Patience time.Duration `msgpack:"patience"`
 }
