@@ -213,14 +213,33 @@ func (m *Mirror) bytesOn(worker *peer, device string) (total int64) {
 	return total
 }
 
-// MirrorBytes is the memory that the program's mirror holds on the workers now.
-func (p *Program) MirrorBytes() (total int64) {
-	if m := p.mirror.Load(); m != nil {
-		for _, r := range m.allReplicas() {
-			total += r.size
-		}
+// MirrorShare is the memory that a mirror holds on one device.
+type MirrorShare struct {
+	Worker string `json:"worker"`
+	Device string `json:"device"`
+	Bytes  int64  `json:"bytes"`
+}
+
+// MirrorShares returns what the program's mirror holds now, by worker and device.
+func (p *Program) MirrorShares() (shares []MirrorShare) {
+	m := p.mirror.Load()
+	if m == nil {
+		return nil
 	}
-	return total
+	for _, r := range m.allReplicas() {
+		if r.peer.ctx.Err() != nil {
+			continue
+		}
+		share := MirrorShare{Worker: r.peer.name, Device: r.device}
+		at, found := slices.BinarySearchFunc(shares, share, func(a, b MirrorShare) int {
+			return cmp.Or(cmp.Compare(a.Worker, b.Worker), cmp.Compare(a.Device, b.Device))
+		})
+		if !found {
+			shares = slices.Insert(shares, at, share)
+		}
+		shares[at].Bytes += r.size
+	}
+	return shares
 }
 
 // mirrorSet is the mirrors of a cluster's programs. Plans count their memory as free.

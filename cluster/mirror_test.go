@@ -261,12 +261,12 @@ func TestAllStateIsLostWithAWorkerAndItsMirror(t *testing.T) {
 
 func TestAMirrorGivesWayToAnotherProgramAndComesBack(t *testing.T) {
 	s := newShelf(t, withMemory(2, 1.9)...)
-	if got := s.program.MirrorBytes(); got != shelfBytes || s.workers[1].Stats().Buffers != 1 {
+	if got := mirrorBytes(s.program); got != shelfBytes || s.workers[1].Stats().Buffers != 1 {
 		t.Fatalf("the mirror has %d bytes at load", got)
 	}
 	s.set(0, 1)
 	other := must(s.cluster.Compile(t.Context(), shelfGraph()))
-	if got := s.program.MirrorBytes(); got != 0 {
+	if got := mirrorBytes(s.program); got != 0 {
 		t.Errorf("the mirror still has %d bytes", got)
 	}
 	_ = other.Close()
@@ -308,11 +308,18 @@ func TestAMirroredProgramRefusesRunsThatItCannotAccountFor(t *testing.T) {
 func TestPlanMirrorsSaysWhereAMirrorGoesOrWhyThereIsNone(t *testing.T) {
 	for want, memory := range map[string][]float64{"w2": {9, 2, 3}, "no other worker has room": {9, 0.9}, "there is only one worker": {9}} {
 		s := newShelf(t, withMemory(memory...)...)
-		reserved := s.program.MirrorBytes()
+		reserved := mirrorBytes(s.program)
 		_ = s.program.Close()
 		sites := must(s.cluster.PlanMirrors(t.Context(), must(s.cluster.Plan(t.Context(), shelfGraph()))))
 		if len(sites) != 1 || sites[0].Missing+sites[0].On.Worker != want || sites[0].Bytes != shelfBytes || (reserved > 0) != (sites[0].Missing == "") {
 			t.Errorf("got %+v and %d bytes reserved, want %q", sites, reserved, want)
 		}
 	}
+}
+
+func mirrorBytes(p *cluster.Program) (total int64) {
+	for _, share := range p.MirrorShares() {
+		total += share.Bytes
+	}
+	return total
 }

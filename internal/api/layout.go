@@ -15,6 +15,8 @@ import (
 type layout struct {
 	Parts []part `json:"parts"`
 	Links []link `json:"links"`
+	// Mirrors may be on workers that have no part.
+	Mirrors []cluster.MirrorShare `json:"mirrors,omitempty"`
 }
 
 // part is what one device holds.
@@ -49,17 +51,22 @@ func layoutOfCopies(copies []runner.Copy) layout {
 			p.Copy = i
 			all.Parts = append(all.Parts, p)
 		}
-		all.Links = append(all.Links, own.Links...)
+		all.Links, all.Mirrors = append(all.Links, own.Links...), append(all.Mirrors, own.Mirrors...)
 	}
 	return all
 }
 
-// bytesOf is the memory that a model holds on the workers, with all its copies.
+// bytesOf is the memory that a model holds on the workers, with all its copies and mirrors.
 func bytesOf(model *runner.Runner) int64 {
 	total := model.Bytes()
-	for _, c := range model.Copies()[1:] {
-		for _, p := range c.Program.Plan().Parts {
-			total += p.Bytes()
+	for i, c := range model.Copies() {
+		for _, share := range c.Program.MirrorShares() {
+			total += share.Bytes
+		}
+		if i > 0 {
+			for _, p := range c.Program.Plan().Parts {
+				total += p.Bytes()
+			}
 		}
 	}
 	return total
@@ -70,7 +77,7 @@ func bytesOf(model *runner.Runner) int64 {
 func layoutOf(program *cluster.Program) layout {
 	plan, relayed := program.Plan(), program.Relays()
 	ended, lost := program.Interrupted()
-	all := layout{Links: []link{}}
+	all := layout{Links: []link{}, Mirrors: program.MirrorShares()}
 	for _, p := range plan.Parts {
 		all.Parts = append(all.Parts, part{
 			Worker: p.Device.Worker, Device: p.Device.Name, Layers: layersIn(p.Graph), Lost: slices.Contains(lost, p.Device.Worker),
@@ -92,6 +99,11 @@ func trimScratch(models []modelStatus, worker string, d cluster.Device) {
 	var here []*part
 	left, planned := d.Memory-d.FreeMemory, int64(0)
 	for _, m := range models {
+		for _, share := range m.Mirrors {
+			if share.Worker == worker && share.Device == d.Name {
+				left -= share.Bytes
+			}
+		}
 		for _, parts := range [][]part{m.Parts, m.EncoderParts} {
 			for i, p := range parts {
 				if p.Worker == worker && p.Device == d.Name && !p.Lost {

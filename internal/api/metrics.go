@@ -101,7 +101,7 @@ func (c modelCollector) Collect(out chan<- prometheus.Metric) {
 		}{
 			{"model_loaded", gauge, loaded, "Whether the model is on the workers."},
 			{"model_copies", gauge, copies, "Its copies there."},
-			{"model_bytes", gauge, bytes, "The memory that they hold."},
+			{"model_bytes", gauge, bytes, "The memory that they hold, with any mirrors."},
 			{"model_loads_total", counter, m.Loads, "Times that it was loaded."},
 			{"sequences_running", gauge, int64(stats.Running), "Slots in use."},
 			{"sequences_waiting", gauge, int64(stats.Waiting + m.Waiting), "Those in the queue, or waiting for a load."},
@@ -109,6 +109,7 @@ func (c modelCollector) Collect(out chan<- prometheus.Metric) {
 			{"cache_used_tokens", gauge, int64(stats.PagesUsed) * graph.PageSize, "The part of it that running sequences hold."},
 			{"prompt_tokens_total", counter, stats.PromptTokens, "Prompt tokens computed, with replays."},
 			{"cached_tokens_total", counter, stats.CachedTokens, "Prompt tokens found in the cache."},
+			{"restored_tokens_total", counter, stats.RestoredTokens, "Those of them that came back from RAM or disk."},
 			{"generated_tokens_total", counter, stats.GeneratedTokens, "Tokens generated."},
 			{"guessed_tokens_total", counter, stats.Drafted, "Draft tokens checked."},
 			{"accepted_tokens_total", counter, stats.Accepted, "Draft tokens that were right."},

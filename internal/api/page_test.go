@@ -305,6 +305,7 @@ func followsTheCluster(t *testing.T, browser context.Context) {
 	b.sees(".link", "256 B to w1")
 	b.sees(".memory", "Memory: 256 MiB")
 	b.sees(".share", "text takes")
+	b.sees(".share", "The mirror of text takes")
 	b.sees(".gauge", "layers 0–1")
 
 	s.stopLast()

@@ -10,7 +10,7 @@ import (
 	"github.com/weft/weft/split"
 )
 
-// memoryAddsUp waits until the models' parts are what each worker says is taken. Its workers must have a limit of memory.
+// memoryAddsUp waits until the models' parts and mirrors are what each worker says is taken. Its workers must have a limit of memory.
 func (r *rig) memoryAddsUp(t *testing.T) {
 	t.Helper()
 	eventually(t, "the parts add up to the workers' own figures", func() bool {
@@ -22,6 +22,9 @@ func (r *rig) memoryAddsUp(t *testing.T) {
 			for _, field := range []string{"weight_bytes", "state_bytes", "scratch_bytes"} {
 				unexplained[p.Get("worker").Str] -= p.Get(field).Int()
 			}
+		}
+		for _, share := range status.Get("models.#.mirrors|@flatten").Array() {
+			unexplained[share.Get("worker").Str] -= share.Get("bytes").Int()
 		}
 		for _, bytes := range unexplained {
 			if bytes < 0 || bytes > 4<<10 { // a worker pads its buffers
@@ -40,6 +43,9 @@ func TestStatusFollowsAWorkerThatIsLostAndComesBack(t *testing.T) {
 	}
 	r.ok(textPath, greedy(2))
 	r.memoryAddsUp(t)
+	if got := r.model(0, "mirrors.#.worker").Raw; got != `["w0","w1"]` {
+		t.Errorf("the mirrors are on %s", got)
+	}
 
 	want := func(events, state, lost string) {
 		t.Helper()

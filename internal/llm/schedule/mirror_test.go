@@ -158,7 +158,7 @@ func TestWithNoMirrorALossComputesTheTextAgain(t *testing.T) {
 	first := generate(t, f.Engine, request)
 	f.awaitMirror()
 	f.kill(f.holders()[0])
-	if second := generate(t, f.Engine, request); second.Cached != 0 || !slices.Equal(second.Tokens, first.Tokens) || f.program.MirrorBytes() != 0 {
+	if second := generate(t, f.Engine, request); second.Cached != 0 || !slices.Equal(second.Tokens, first.Tokens) || f.program.MirrorShares() != nil {
 		t.Errorf("got %+v after %+v", second, first)
 	}
 }

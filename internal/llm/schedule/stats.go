@@ -4,6 +4,7 @@ package schedule
 func (s *Stats) AddWork(other Stats) {
 	s.PromptTokens += other.PromptTokens
 	s.CachedTokens += other.CachedTokens
+	s.RestoredTokens += other.RestoredTokens
 	s.GeneratedTokens += other.GeneratedTokens
 	s.Drafted += other.Drafted
 	s.Accepted += other.Accepted

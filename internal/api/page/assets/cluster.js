@@ -11,7 +11,7 @@ const coordinator = "";
 const lostShownMs = 60 * 60 * 1000;
 
 const kinds = { generation: "language model", embedding: "embedding model", reranking: "reranker" };
-const uses = [["weights", "weight_bytes"], ["cache", "state_bytes"], ["scratch", "scratch_bytes"]];
+const uses = [["weights", "weight_bytes"], ["cache", "state_bytes"], ["scratch", "scratch_bytes"], ["mirror", "bytes"]];
 
 export function showCluster(status) {
   const { models } = status, parts = models.flatMap(partsOf);
@@ -32,6 +32,7 @@ export function showCluster(status) {
 const partsOf = (model) => [
   ...model.parts.map((part) => ({ ...part, title: titleOf(model, part), of: model.layers })),
   ...(model.encoder_parts ?? []).map((part) => ({ ...part, title: `The image encoder of ${shortName(model.id)}`, layers: [] })),
+  ...(model.mirrors ?? []).map((share) => ({ ...share, title: `The mirror of ${shortName(model.id)}`, layers: [] })),
 ];
 
 const titleOf = ({ id, copies }, part) => (copies?.length > 1 ? `Copy ${part.copy + 1} of ${shortName(id)}` : shortName(id));
@@ -75,7 +76,7 @@ function sends(name, models) {
   });
 }
 
-const bytesOf = (part) => uses.reduce((sum, [, field]) => sum + part[field], 0);
+const bytesOf = (part) => uses.reduce((sum, [, field]) => sum + (part[field] ?? 0), 0);
 
 // What is neither free nor a model's is held by other programs on the machine, or by another coordinator.
 function device(d, parts) {
