@@ -246,8 +246,8 @@ func TestAMoveThatFailsAtAnyStepLeavesTheOldPlanRunningAndLeaksNothing(t *testin
 				close(gone)
 				stopping.Wait()
 				eventually(t, "all is as before", func() bool {
-					old, new := first.Stats(), second.Stats()
-					return p.Moving() == nil && old.UsedBytes == before.UsedBytes && old.Plans == 1 && new.UsedBytes == 0 && new.Buffers == 0 && new.Plans == 0
+					old, joined := first.Stats(), second.Stats()
+					return p.Moving() == nil && old.UsedBytes == before.UsedBytes && old.Plans == 1 && joined.UsedBytes == 0 && joined.Buffers == 0 && joined.Plans == 0
 				})
 				if finish(); p.Stats().Moves != 0 || p.Stats().Recoveries != 0 || len(p.Plan().Parts) != 1 {
 					t.Errorf("%+v", p.Stats())

@@ -14,10 +14,12 @@ import (
 	"testing"
 )
 
+const apiKey = "a-key-for-tests"
+
 // serveOnTwoWorkers starts the real program, and returns its URL.
-func serveOnTwoWorkers(t *testing.T, key string, models ...string) string {
+func serveOnTwoWorkers(t *testing.T, models ...string) string {
 	t.Helper()
-	return serveWith(t, key, "--more-models", strings.Join(models, ","))
+	return serveWith(t, apiKey, "--more-models", strings.Join(models, ","))
 }
 
 func serveWith(t *testing.T, key string, flags ...string) string {
@@ -46,9 +48,9 @@ func serveWith(t *testing.T, key string, flags ...string) string {
 }
 
 func TestTheOfficialPythonClient(t *testing.T) {
-	const key, embedder = "a-key-for-tests", "sentence-transformers/all-MiniLM-L6-v2"
+	const embedder = "sentence-transformers/all-MiniLM-L6-v2"
 	python := supplied(t, "CONFORMANCE_PYTHON")
-	out, _, err := run(t.Context(), python, "openai_client.py", serveOnTwoWorkers(t, key, smolLM2, embedder)+"/v1", key, smolLM2, embedder)
+	out, _, err := run(t.Context(), python, "openai_client.py", serveOnTwoWorkers(t, smolLM2, embedder)+"/v1", apiKey, smolLM2, embedder)
 	must(t, err)
 	t.Logf("%s", out)
 }

@@ -5,9 +5,8 @@ package conformance
 import "testing"
 
 func TestResponsesWithTheOfficialPythonClient(t *testing.T) {
-	const key = "a-key-for-tests"
 	python := supplied(t, "CONFORMANCE_PYTHON")
-	out, _, err := run(t.Context(), python, "responses_client.py", serveOnTwoWorkers(t, key, smolLM2)+"/v1", key, smolLM2)
+	out, _, err := run(t.Context(), python, "responses_client.py", serveOnTwoWorkers(t, smolLM2)+"/v1", apiKey, smolLM2)
 	must(t, err)
 	t.Logf("%s", out)
 }

@@ -67,7 +67,7 @@ func (a *assembler) finish(l *rankBuilder) error {
 	}
 	for _, n := range part.Graph.Nodes() {
 		if lacking := part.Device.Lacks(n); lacking != "" {
-			return fmt.Errorf("sharing tensors takes %s, which is %a %s", lacking, devices.ErrUnsupported, part.Device)
+			return fmt.Errorf("sharing tensors takes %s, which is %w %s", lacking, devices.ErrUnsupported, part.Device)
 		}
 	}
 	return nil

@@ -105,12 +105,12 @@ func offersOf(s *cli.Serve) (offers []offer, err error) {
 		if o.patterns != nil && meant >= 0 {
 			o.id, o.name = given[meant].id, given[meant].name
 		}
-		at := slices.IndexFunc(offers, func(other offer) bool { return strings.EqualFold(other.id, o.id) })
-		if at < 0 {
+		switch at := slices.IndexFunc(offers, func(other offer) bool { return strings.EqualFold(other.id, o.id) }); {
+		case at < 0:
 			offers = append(offers, o)
-		} else if offers[at].name != o.name {
+		case offers[at].name != o.name:
 			return nil, fmt.Errorf("%s and %s would both be served as %s: name one, as in --model other=%[2]s", offers[at].name, o.name, o.id)
-		} else {
+		default:
 			offers[at].patterns = append(offers[at].patterns, o.patterns...)
 		}
 	}

@@ -48,15 +48,6 @@ func (f factor) transposed() factor {
 	return t
 }
 
-// cut takes count rows of each matrix, from the first.
-func (f factor) cut(first, count int64) factor {
-	part := factor{f.columns, count, f.stack, nil}
-	for matrix := range f.stack {
-		part.values = append(part.values, f.values[(matrix*f.rows+first)*f.columns:][:count*f.columns]...)
-	}
-	return part
-}
-
 // regrouped moves the rows of each head between the two ways of pairing them for
 // rotation: as neighbours, or half a head apart.
 func (f factor) regrouped(headSize int64, interleave bool) factor {

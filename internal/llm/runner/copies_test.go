@@ -63,8 +63,8 @@ func (p *pair) load(architecture string, seed uint64) *Runner {
 	return r
 }
 
-func (p *pair) loadTwice(architecture string) *Runner {
-	r := p.load(architecture, 1)
+func (p *pair) loadTwice() *Runner {
+	r := p.load("llama", 1)
 	check(p.t, r.addCopy(p.t.Context()))
 	return r
 }
@@ -94,7 +94,7 @@ func ask(t *testing.T, r *Runner, prompts ...[]int32) []schedule.Result {
 }
 
 func TestEachChatReturnsToTheCopyThatHasIt(t *testing.T) {
-	r := newPair(t, 0).loadTwice("llama")
+	r := newPair(t, 0).loadTwice()
 	first, second := slices.Repeat([]int32{50}, 200), slices.Repeat([]int32{60}, 200)
 	ask(t, r, first, second)
 	for _, c := range r.Copies() {
@@ -111,7 +111,7 @@ func TestEachChatReturnsToTheCopyThatHasIt(t *testing.T) {
 
 func TestAnIdleCopyGivesItsMemoryBackAndItsWorkStillCounts(t *testing.T) {
 	p := newPair(t, 256<<20)
-	r := p.loadTwice("llama")
+	r := p.loadTwice()
 	if err := r.addCopy(t.Context()); !errors.Is(err, cluster.ErrNoCopy) {
 		t.Fatalf("a third copy on two workers: %v", err)
 	}
@@ -130,7 +130,7 @@ func TestAnIdleCopyGivesItsMemoryBackAndItsWorkStillCounts(t *testing.T) {
 func TestAnotherModelTakesACopysMemory(t *testing.T) {
 	size := newPair(t, 0).load("llama", 1).Bytes()
 	p := newPair(t, size*5/4)
-	r := p.loadTwice("llama")
+	r := p.loadTwice()
 	other := p.load("llama", 2)
 	if len(r.Copies()) != 1 || len(other.Program().Plan().Parts) != 1 {
 		t.Errorf("there are %d copies, and the other model is in %d parts", len(r.Copies()), len(other.Program().Plan().Parts))
@@ -144,7 +144,7 @@ func TestAnotherModelTakesACopysMemory(t *testing.T) {
 
 func TestWithEveryCopyLostRequestsFailAndDoNotGoRound(t *testing.T) {
 	p := newPair(t, 0)
-	r := p.loadTwice("llama")
+	r := p.loadTwice()
 	for _, w := range p.workers {
 		check(t, w.Close())
 	}

@@ -6,8 +6,8 @@ import (
 	"github.com/zeebo/blake3"
 )
 
-// A request for digests names a range of a buffer. After the response comes a [Digest]
-// of each DigestChunk bytes of it, the last of which may be fewer.
+// DigestChunk is the bytes that one [Digest] covers. A request for digests names a range
+// of a buffer, and one for each chunk of it follows the response. The last may be short.
 const DigestChunk = 64 << 10
 
 // Digest tells whether two chunks are equal. That of a chunk of zeros is zeros.
