@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -84,7 +85,7 @@ func (c *copier) copyBetween(ctx context.Context, pair workerPair, spans []span)
 			return nil
 		}
 	}
-	err := relaySpans(ctx, spans)
+	err := relaySpans(ctx, pair, spans)
 	if err == nil && !relayed {
 		c.cluster.log.Debug("state passes through here", "from", pair.from.name, "to", pair.to.name, "reason", direct)
 		c.mu.Lock()
@@ -116,19 +117,23 @@ func (c *copier) pull(ctx context.Context, pair workerPair, spans []span) error 
 	return cmp.Or(lent, pulled)
 }
 
-func relaySpans(ctx context.Context, spans []span) error {
-	data := make([]byte, 1<<20)
+func relaySpans(ctx context.Context, pair workerPair, spans []span) error {
+	data, pacer := make([]byte, 1<<20), protocol.NewPacer(pair.from.conn.RoundTrip()+pair.to.conn.RoundTrip())
 	for _, s := range spans {
-		for done := int64(0); done < s.size; done += int64(len(data)) {
-			piece := extent{protocol.Range{Handle: s.from.handle, Offset: s.offset + done}, data[:min(int64(len(data)), s.size-done)]}
-			piece.Size = int64(len(piece.data))
-			if err := cmp.Or(context.Cause(ctx), readExtents(ctx, s.from.peer, []extent{piece})); err != nil {
+		for done := int64(0); done < s.size; {
+			size, start := min(int64(len(data)), pacer.Piece(), s.size-done), time.Now()
+			piece := extent{protocol.Range{Handle: s.from.handle, Offset: s.offset + done, Size: size}, data[:size]}
+			if err := cmp.Or(context.Cause(ctx), readExtents(ctx, pair.from, []extent{piece})); err != nil {
 				return err
 			}
 			piece.Handle = s.to.handle
-			if err := writeExtents(context.WithoutCancel(ctx), s.to.peer, []extent{piece}); err != nil {
+			if err := writeExtents(context.WithoutCancel(ctx), pair.to, []extent{piece}); err != nil {
 				return err
 			}
+			if size == pacer.Piece() {
+				pacer.Took(time.Since(start))
+			}
+			done += size
 		}
 	}
 	return nil

@@ -89,8 +89,9 @@ func (w *Worker) serveBorrow(s *rpc.Stream, r *protocol.Borrow) error {
 	if err := respond(s, protocol.Response{}); err != nil {
 		return err
 	}
+	out := &protocol.PacedWriter{Stream: s}
 	for _, section := range lent.sections {
-		if protocol.Copy(s, section, section.Size()) != nil {
+		if protocol.Copy(out, section, section.Size()) != nil {
 			s.Abort() // a response now would be taken for the buffer's bytes
 			break
 		}
@@ -128,21 +129,22 @@ func (w *Worker) borrow(ctx context.Context, r *protocol.Pull, buffers []*buffer
 		return err
 	}
 	defer release()
-	lender := patientReader{s, r.Patience}
+	lender := patientStream{s, r.Patience}
 	_, err = protocol.Await(lender)
+	in := &protocol.PacedReader{Stream: lender, Pacer: protocol.NewPacer(conn.RoundTrip())}
 	for i := 0; i < len(buffers) && err == nil; i++ {
-		err = protocol.Copy(io.NewOffsetWriter(buffers[i], r.Ranges[i].Offset), lender, r.Ranges[i].Size)
+		err = protocol.Copy(io.NewOffsetWriter(buffers[i], r.Ranges[i].Offset), in, r.Ranges[i].Size)
 	}
 	return err
 }
 
-// patientReader fails once a stream has been silent for too long.
-type patientReader struct {
-	stream   *rpc.Stream
+// patientStream fails a read once the other end has been silent for too long.
+type patientStream struct {
+	*rpc.Stream
 	patience time.Duration
 }
 
-func (r patientReader) Read(p []byte) (int, error) {
-	_ = r.stream.SetReadDeadline(time.Now().Add(r.patience)) // if the stream is over, Read says so
-	return r.stream.Read(p)
+func (s patientStream) Read(p []byte) (int, error) {
+	_ = s.SetReadDeadline(time.Now().Add(s.patience)) // if the stream is over, Read says so
+	return s.Stream.Read(p)
 }

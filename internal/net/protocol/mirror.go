@@ -12,7 +12,7 @@ type Lend struct {
 	Ranges []Range `msgpack:"ranges"`
 }
 
-// Borrow asks for what was lent. The bytes of all the ranges follow the response.
+// Borrow asks for what was lent. The bytes of all the ranges follow the response, from a [PacedWriter].
 type Borrow struct {
 	Token Token `msgpack:"token"`
 }
