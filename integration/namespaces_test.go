@@ -48,6 +48,9 @@ func newNamespaces(l *lab) *namespaces {
 		names += h.ip + " " + h.name + "\n"
 	}
 	must(t, os.WriteFile(filepath.Join(dir, "hosts"), []byte(names), 0o644))
+	// All workers remember the same speeds. One that timed itself during other tests could get no share of a model.
+	speeds := filepath.Join(shared, "speeds")
+	must(t, os.MkdirAll(speeds, 0o700))
 	bridge := hold(t, dir, "ip link add br0 up type bridge mcast_snooping 0")
 	n := &namespaces{bridge: bridge, holders: map[*host]string{}}
 	for _, h := range l.hosts() {
@@ -56,11 +59,13 @@ func newNamespaces(l *lab) *namespaces {
 			mount --bind hosts /etc/hosts
 			mkdir -p cache small
 			mount -t tmpfs tmpfs cache
+			mkdir cache/v1
+			ln -s %[4]s cache/v1/speeds
 			mount -t tmpfs -o size=256k tmpfs small
 			ip link set lo up
 			ip link add eth0 up type veth peer name to-%[1]s netns %[3]s
 			ip address add %[2]s/24 dev eth0
-			nsenter --target %[3]s --net ip link set to-%[1]s up master br0`, h.name, h.ip, bridge))
+			nsenter --target %[3]s --net ip link set to-%[1]s up master br0`, h.name, h.ip, bridge, speeds))
 	}
 	return n
 }
