@@ -89,6 +89,9 @@ func TestCheckingEndsOnSchemasThatWouldTakeForEver(t *testing.T) {
 }
 
 func TestCompilingAllocatesLittleWhateverTheSchema(t *testing.T) {
+	if testing.Short() {
+		t.Skip("under the race detector, pools drop what they are given")
+	}
 	const fixed = 64 << 20 // with garbage, so far less is held at once
 	objects := func(n int, property string) string {
 		return `{"properties":{` + list(n, `"o§":{"properties":{`+strings.ReplaceAll(list(500, `"p§":`+property), "¤", "§")+`}}`) + `}}`

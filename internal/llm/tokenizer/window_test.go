@@ -67,6 +67,9 @@ func TestWindowsNormalizeALongTextAsOnePassDoes(t *testing.T) {
 
 // The tokens alone take four bytes each, and most of these texts have one for every byte.
 func TestEncodingAllocatesLessThanEightTimesTheText(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the race detector adds allocations of its own")
+	}
 	const size = 2 << 20
 	for name, tok := range map[string]*Tokenizer{
 		"byte-level BPE": mustNew(t, byteLevelVocab("gpt-4o", "a a", "aa aa")),
