@@ -34,7 +34,7 @@ func bareRate(ctx context.Context, cores []int, size int64) (rate float64, err e
 	if err != nil {
 		return 0, err
 	}
-	connections := min(max(len(cores)/2, 2), 6) // as a coordinator opens to a worker
+	connections := min(max(len(cores), 4), 12) // as a coordinator opens to a worker
 	args := []string{address, strconv.Itoa(connections), strconv.FormatInt(size, 10)}
 	var running servers
 	defer running.stop(&err)

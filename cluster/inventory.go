@@ -46,7 +46,7 @@ func (l *loader) findCached(ctx context.Context, list []need, stock inventory) (
 	var mu sync.Mutex
 	found := map[string][32]byte{}
 	group, hashing := errgroup.WithContext(ctx)
-	group.SetLimit(bulkConnections() * streamsPerConnection)
+	group.SetLimit(bulkConnections())
 	for _, n := range list {
 		if stock[n.size] == nil || sourceOf(n.node) == nil || hashing.Err() != nil || l.failed.Load() {
 			continue

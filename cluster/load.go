@@ -18,16 +18,13 @@ import (
 	"github.com/weft/weft/split"
 )
 
-const (
-	// streamsPerConnection keeps a connection full while tensors are hashed and asked for.
-	streamsPerConnection = 3
-	// minLargeBytes is the smallest weight that can keep a connection full alone.
-	minLargeBytes = 32 << 20
-)
+// fetchesPerSource keeps another worker sending while the next weight is asked for.
+const fetchesPerSource = 3
 
-// bulkConnections is how many connections carry one worker's weights. QUIC costs
-// processor time by the byte, and each connection runs on one core.
-func bulkConnections() int { return min(max(runtime.NumCPU()/2, 2), 6) }
+// bulkConnections is how many connections carry one worker's weights, one weight on each at a
+// time. QUIC costs processor time by the byte, and more where streams share a connection.
+// Each runs on one core, and is idle while its next weight is hashed and asked for.
+func bulkConnections() int { return min(max(runtime.NumCPU(), 4), 12) }
 
 // load gives the workers, all at once, the weights and state that plan needs
 // and they lack, and frees those that it does not need.
@@ -101,17 +98,17 @@ func (l *loader) transferAll(ctx context.Context, list []need, holders map[strin
 	l.began = time.Now()
 	var group errgroup.Group
 	for _, source := range sources {
-		group.Go(func() error { return l.drain(ctx, source) })
+		group.Go(func() error { return l.drain(ctx, source, fetchesPerSource) })
 	}
-	for range min(bulkConnections(), 1+len(list)/streamsPerConnection) {
-		group.Go(func() error { return l.drain(ctx, nil) })
+	for range min(bulkConnections(), 1+len(list)/4) {
+		group.Go(func() error { return l.drain(ctx, nil, 1) })
 	}
 	return group.Wait()
 }
 
 // drain loads from the queue over a connection of its own, which leaves the
 // heartbeats' connection clear. Unless source is nil, it has the worker fetch from there.
-func (l *loader) drain(ctx context.Context, source *peer) error {
+func (l *loader) drain(ctx context.Context, source *peer, streams int) error {
 	ctx, cancel := within(ctx, l.peer.ctx)
 	defer cancel()
 	conn, err := rpc.Dial(ctx, l.peer.address, l.program.cluster.cfg.Key)
@@ -120,23 +117,17 @@ func (l *loader) drain(ctx context.Context, source *peer) error {
 		return l.peer.blame(ctx, err)
 	}
 	defer conn.Close()
-	// A weight that is a large part of the load has the connection to itself. With one
-	// stream's share of the speed, it would still be going when all the rest had come.
-	large := max(l.total/int64(bulkConnections()*streamsPerConnection), minLargeBytes)
-	if err := l.stream(ctx, conn, source, large); err != nil {
-		return err
-	}
 	var group errgroup.Group
-	for range streamsPerConnection {
-		group.Go(func() error { return l.stream(ctx, conn, source, 0) })
+	for range streams {
+		group.Go(func() error { return l.stream(ctx, conn, source) })
 	}
 	return group.Wait()
 }
 
-// stream loads from the queue, one at a time, while the next has at least least bytes.
-func (l *loader) stream(ctx context.Context, conn *rpc.Conn, source *peer, least int64) error {
+// stream loads from the queue, one at a time.
+func (l *loader) stream(ctx context.Context, conn *rpc.Conn, source *peer) error {
 	for !l.failed.Load() {
-		t, ok := l.queue.take(source, least)
+		t, ok := l.queue.take(source)
 		if !ok {
 			break
 		}

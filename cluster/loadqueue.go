@@ -101,8 +101,8 @@ func (q *loadQueue) reclaim() {
 
 // take returns the largest weight that source has, if it is not nil, or else work
 // for the coordinator. That takes the smallest of what others have, and only while
-// it would not be the last to finish. Nothing is taken that has under least bytes.
-func (q *loadQueue) take(source *peer, least int64) (t transfer, ok bool) {
+// it would not be the last to finish.
+func (q *loadQueue) take(source *peer) (t transfer, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	list, i := &q.offered, slices.IndexFunc(q.offered, func(n need) bool { return slices.Contains(q.holders[n.name], source) })
@@ -116,9 +116,7 @@ func (q *loadQueue) take(source *peer, least int64) (t transfer, ok bool) {
 	default:
 		return t, false
 	}
-	if t.need = (*list)[i]; t.size < least {
-		return t, false
-	}
+	t.need = (*list)[i]
 	if *list = slices.Delete(*list, i, i+1); t.source == nil {
 		q.sending += t.weightBytes()
 	}

@@ -23,7 +23,7 @@ func offeredBy(sources []*peer, sizes ...int64) (*loadQueue, []*peer) {
 
 func expectTransfer(t *testing.T, q *loadQueue, asker, source *peer, size int64) transfer {
 	t.Helper()
-	got, ok := q.take(asker, 0)
+	got, ok := q.take(asker)
 	if !ok || got.source != source || got.size != size*megabyte {
 		t.Fatalf("took %d MB from %p, %t, want %d from %p", got.size/megabyte, got.source, ok, size, source)
 	}
@@ -36,7 +36,7 @@ func TestASlowCoordinatorLeavesTheLastWeightsToAFastWorker(t *testing.T) {
 		q, _ := offeredBy([]*peer{other}, 10, 100, 20, 30)
 		q.finish(expectTransfer(t, q, other, other, 100), 0, time.Second)
 		q.finish(expectTransfer(t, q, nil, nil, 10), 10*megabyte, took)
-		if _, ok := q.take(nil, 0); ok != sends {
+		if _, ok := q.take(nil); ok != sends {
 			t.Errorf("after 10 MB in %v, the coordinator sends more: %t", took, ok)
 		}
 	}
@@ -51,9 +51,6 @@ func TestADroppedSourcesWeightsGoToTheOthersAndThenTheCoordinator(t *testing.T) 
 	q.drop(sources[1])
 	expectTransfer(t, q, sources[2], sources[2], 30)
 	q.drop(sources[2])
-	if _, ok := q.take(nil, 21*megabyte); ok {
-		t.Error("a small weight was taken for a large one")
-	}
 	expectTransfer(t, q, sources[2], nil, 20)
 	expectTransfer(t, q, nil, nil, 10)
 }
