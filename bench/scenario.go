@@ -23,8 +23,8 @@ var scenarios = []scenario{
 	{"recovery", func(ctx context.Context, r rig) ([]comparison, error) { return recovery(ctx, r, 256, r.rounds) }},
 	{"recovery-8192", longRecovery},
 	{"recovery-8192-recurrent", onRecurrentModel(longRecovery)},
-	{"mirror-cost", mirrorCost},
-	{"mirror-cost-recurrent", onRecurrentModel(mirrorCost)},
+	{"mirror-cost", mirrorCost(1024)},
+	{"mirror-cost-recurrent", onRecurrentModel(mirrorCost(3072))}, // so that snapshots fall within it
 	{"joining-worker", joiningWorker},
 	{"long-context", longContext},
 	{"pipelined-prefill", pipelinedPrefill},

@@ -15,6 +15,8 @@ const (
 	// restoreInterval is the tokens between the snapshots that are taken for a mirror.
 	// A snapshot is as large as hundreds of tokens' pages, and a loss repeats up to so many.
 	restoreInterval = 8 * graph.PageSize
+	// promptRestoreInterval is longer, since a prompt leaves no idle time for the copy, and no stream waits on it.
+	promptRestoreInterval = 2 * restoreInterval
 	// minMirroredSnapshot is the fewest tokens whose snapshot is worth copying, rather than computing again.
 	minMirroredSnapshot = 2 * graph.PageSize
 )
@@ -132,8 +134,12 @@ func (s *Sequence) guardSnapshots(start int, stores []int32) {
 			s.restore.lastSnapshot = at
 		}
 	}
+	interval := restoreInterval
+	if s.length-start > 1 {
+		interval = promptRestoreInterval
+	}
 	switch slots := s.cache.slots; {
-	case end <= start || !s.snapshotDue(end):
+	case end <= start || !s.snapshotDue(end, interval):
 	case end == s.length:
 		s.snapshot(end, s.state)
 	case slots.available() > slots.guarded.Len():
@@ -147,20 +153,20 @@ func (s *Sequence) guardSnapshots(start int, stores []int32) {
 // snapshotDraft keeps the state after an accepted draft token, if that ends a page and one is due.
 func (s *Sequence) snapshotDraft(accepted int) {
 	end := s.length - s.length%graph.PageSize
-	if i := accepted - 1 - (s.length - end); s.cache.mirrored && i >= 0 && i < len(s.draftStates) && s.snapshotDue(end) {
+	if i := accepted - 1 - (s.length - end); s.cache.mirrored && i >= 0 && i < len(s.draftStates) && s.snapshotDue(end, restoreInterval) {
 		s.snapshot(end, s.draftStates[i])
 	}
 }
 
 // snapshotDue allows one restore point that is mirrored and one that is on its way, so a slow link gets fewer.
-func (s *Sequence) snapshotDue(at int) bool {
+func (s *Sequence) snapshotDue(at, interval int) bool {
 	held := 0
 	for _, g := range s.restore.guards {
 		if g.block.pool == s.cache.slots && (g.block.users > 0 || g.block.place != nil) {
 			held++
 		}
 	}
-	return at-s.restore.lastSnapshot >= restoreInterval && held < 2 && s.path[at/graph.PageSize-1].snapshots[graph.PageSize] == nil
+	return at-s.restore.lastSnapshot >= interval && held < 2 && s.path[at/graph.PageSize-1].snapshots[graph.PageSize] == nil
 }
 
 func (s *Sequence) snapshot(at int, b *block) {

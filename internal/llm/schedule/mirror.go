@@ -12,7 +12,7 @@ import (
 
 // defaultMirrorInterval is how long after a change the mirror hears of it. It gathers several
 // steps into one copy, and keeps the walk over the cache off the way of each token.
-const defaultMirrorInterval = 200 * time.Millisecond
+const defaultMirrorInterval = 500 * time.Millisecond
 
 // mirror keeps blocks of state through the loss of a worker. See [cluster.Mirror].
 type mirror interface {

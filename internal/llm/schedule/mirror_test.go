@@ -292,16 +292,16 @@ func TestOnlyTheTailIsComputedAgainWhereverTheLossFalls(t *testing.T) {
 	for family, mostRepeated := range map[string]int{"llama": 4 * 64, "gemma4": 4 * 64, "deepseek4": 4 * 64, "qwen35": 512 + 4*64} {
 		t.Run(family, func(t *testing.T) {
 			spec := synth.Tiny(family)
-			spec.Context = 2048
-			r := newRig(t, spec, nn.Limits{Context: 2048, Batch: 64, Drafts: 3, CacheTokens: 4096, Steer: true})
-			request := Request{Prompt: prompt(900), MaxTokens: 900, IgnoreEnd: true, Sampling: sample.Options{Biases: map[int32]float32{10: 50}}}
+			spec.Context = 2560
+			r := newRig(t, spec, nn.Limits{Context: 2560, Batch: 64, Drafts: 3, CacheTokens: 4608, Steer: true})
+			request := Request{Prompt: prompt(1412), MaxTokens: 900, IgnoreEnd: true, Sampling: sample.Options{Biases: map[int32]float32{10: 50}}}
 			d, m := r.harness(1), &laggingMirror{copied: map[cache.Block]bool{}, lag: 2}
 			d.tellMirror(m)
 			for i := range 6 { // idle prefixes fill the room that windows and snapshots have
 				d.answer(Request{Prompt: otherPrompt(1+i, 140), MaxTokens: 1})
 			}
 			s, started, losses := d.submit(request), len(d.history), 0
-			for next := 800; d.tick(); {
+			for next := 1312; d.tick(); {
 				for ; started < len(d.history); started++ {
 					m.start(t.Context(), nil, d.history[started].batch.Writes())
 				}
