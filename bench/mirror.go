@@ -29,11 +29,7 @@ func onRecurrentModel(run func(context.Context, rig) ([]comparison, error)) func
 
 // mirrorCost times a long prompt and its answer with mirrors and without. Each worker has
 // one core, so no idle one can hide the copying in the prefill.
-func mirrorCost(promptTokens int) func(context.Context, rig) ([]comparison, error) {
-	return func(ctx context.Context, r rig) ([]comparison, error) { return r.mirrorCost(ctx, promptTokens) }
-}
-
-func (r rig) mirrorCost(ctx context.Context, promptTokens int) (_ []comparison, err error) {
+func mirrorCost(ctx context.Context, r rig, promptTokens int) (_ []comparison, err error) {
 	const (
 		answerTokens = 129
 		// catchUp lets a mirror finish, so that the other side does not pay for it.
@@ -54,8 +50,9 @@ func (r rig) mirrorCost(ctx context.Context, promptTokens int) (_ []comparison, 
 		rng := rand.New(rand.NewPCG(15, 0)) // both get the same prompts, and so use the same experts
 		steps = append(steps, func() error {
 			reply, err := e.ask(ctx, question{Prompt: randomPrompt(rng, promptTokens), MaxTokens: answerTokens})
-			prefills[i], decodes[i] = append(prefills[i], float64(promptTokens)/reply.first.Seconds()), append(decodes[i], reply.decodeRate())
-			log.Printf("%s: prefill %.4g, decode %.4g", e.name, float64(promptTokens)/reply.first.Seconds(), reply.decodeRate())
+			prefillRate, decodeRate := float64(promptTokens)/reply.first.Seconds(), reply.decodeRate()
+			prefills[i], decodes[i] = append(prefills[i], prefillRate), append(decodes[i], decodeRate)
+			log.Printf("%s: prefill %.4g, decode %.4g", e.name, prefillRate, decodeRate)
 			time.Sleep(catchUp)
 			return err
 		})

@@ -23,8 +23,9 @@ var scenarios = []scenario{
 	{"recovery", func(ctx context.Context, r rig) ([]comparison, error) { return recovery(ctx, r, 256, r.rounds) }},
 	{"recovery-8192", longRecovery},
 	{"recovery-8192-recurrent", onRecurrentModel(longRecovery)},
-	{"mirror-cost", mirrorCost(1024)},
-	{"mirror-cost-recurrent", onRecurrentModel(mirrorCost(3072))}, // so that snapshots fall within it
+	{"mirror-cost", func(ctx context.Context, r rig) ([]comparison, error) { return mirrorCost(ctx, r, 1024) }},
+	// This prompt is long enough for snapshots to fall within it.
+	{"mirror-cost-recurrent", onRecurrentModel(func(ctx context.Context, r rig) ([]comparison, error) { return mirrorCost(ctx, r, 3072) })},
 	{"joining-worker", joiningWorker},
 	{"long-context", longContext},
 	{"pipelined-prefill", pipelinedPrefill},

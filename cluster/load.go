@@ -18,8 +18,12 @@ import (
 	"github.com/weft/weft/split"
 )
 
-// fetchesPerSource keeps another worker sending while the next weight is asked for.
-const fetchesPerSource = 3
+const (
+	// fetchesPerSource keeps another worker sending while the next weight is asked for.
+	fetchesPerSource = 3
+	// buffersPerConnection is how many buffers to load are worth a further handshake.
+	buffersPerConnection = 4
+)
 
 // bulkConnections is how many connections carry one worker's weights, one weight on each at a
 // time. QUIC costs processor time by the byte, and more where streams share a connection.
@@ -100,7 +104,7 @@ func (l *loader) transferAll(ctx context.Context, list []need, holders map[strin
 	for _, source := range sources {
 		group.Go(func() error { return l.drain(ctx, source, fetchesPerSource) })
 	}
-	for range min(bulkConnections(), 1+len(list)/4) {
+	for range min(bulkConnections(), 1+len(list)/buffersPerConnection) {
 		group.Go(func() error { return l.drain(ctx, nil, 1) })
 	}
 	return group.Wait()

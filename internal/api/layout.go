@@ -58,15 +58,15 @@ func layoutOfCopies(copies []runner.Copy) layout {
 
 // bytesOf is the memory that a model holds on the workers, with all its copies and mirrors.
 func bytesOf(model *runner.Runner) int64 {
-	total := model.Bytes()
-	for i, c := range model.Copies() {
+	total, copies := model.Bytes(), model.Copies()
+	for _, c := range copies[1:] {
+		for _, p := range c.Program.Plan().Parts {
+			total += p.Bytes()
+		}
+	}
+	for _, c := range copies {
 		for _, share := range c.Program.MirrorShares() {
 			total += share.Bytes
-		}
-		if i > 0 {
-			for _, p := range c.Program.Plan().Parts {
-				total += p.Bytes()
-			}
 		}
 	}
 	return total
