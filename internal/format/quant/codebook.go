@@ -3,6 +3,7 @@ package quant
 import (
 	"math/bits"
 	"strconv"
+	"unsafe"
 
 	"github.com/weft/weft/graph"
 )
@@ -209,4 +210,28 @@ func tameIQ1M(block []byte, deviation float32) {
 	for i := range 4 {
 		block[49+2*i] = block[49+2*i]&15 | byte(scale>>(4*i))<<4
 	}
+}
+
+// CodeBook returns the entries of an IQ2 or IQ3 type, each as its values' magnitudes, or nil for another type.
+func CodeBook(t graph.Type) [][]byte {
+	switch t {
+	case graph.IQ2_XXS:
+		return entriesOf(bookIQ2XXS[:])
+	case graph.IQ2_XS:
+		return entriesOf(bookIQ2XS[:])
+	case graph.IQ2_S:
+		return entriesOf(bookIQ2S[:])
+	case graph.IQ3_XXS:
+		return entriesOf(bookIQ3XXS[:])
+	case graph.IQ3_S:
+		return entriesOf(bookIQ3S[:])
+	}
+	return nil
+}
+
+func entriesOf[W uint32 | uint64](book []W) (entries [][]byte) {
+	for _, entry := range book {
+		entries = append(entries, le.AppendUint64(nil, uint64(entry))[:unsafe.Sizeof(entry)])
+	}
+	return entries
 }

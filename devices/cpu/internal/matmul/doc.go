@@ -29,7 +29,8 @@
 //
 // A new type needs nothing here. Its decoder, in package quant, turns a stretch of
 // a tile into integers and scales, or floats, which shared kernels multiply by the
-// whole batch: see decoded.go. A kernel of its own is tuning. It takes a
+// whole batch: see decoded.go. On x86 the IQ2 and IQ3 types are packed, and decoded
+// by assembly: see codebook.go. A kernel of its own is tuning. It takes a
 // description in each generator and a row in layouts, and gives the same bits
 // unless the type has offsets.
 package matmul

@@ -15,6 +15,7 @@ type layout struct {
 	scaleAt, scaleBytes  int // in ggml's block
 	groupsAt, groupBytes int
 	hasFifthBits         bool // in the first word of the span
+	decoded              bool // the shared kernels multiply it
 	// moves rebuilds the spans, where ggml has them share words.
 	moves func() []move
 }
@@ -38,10 +39,19 @@ var layouts = [256]layout{
 	graph.Q5_K:   {scaleBytes: 4, groupsAt: 4, groupBytes: 12, moves: recode(5, plainQ5K, fiveBits)},
 	graph.Q6_K:   {scaleAt: 208, scaleBytes: 2, groupsAt: 192, groupBytes: 16, moves: recode(6, plainQ6K, sixBits)},
 	graph.IQ4_XS: {scaleBytes: 2, groupsAt: 2, groupBytes: 6},
+
+	// These have a tileDecoder, and keep ggml's order.
+	graph.IQ2_XXS: {scaleBytes: 2, decoded: true},
+	graph.IQ2_XS:  {scaleBytes: 2, decoded: true},
+	graph.IQ2_S:   {scaleBytes: 2, decoded: true},
+	graph.IQ3_XXS: {scaleBytes: 2, decoded: true},
+	graph.IQ3_S:   {scaleBytes: 2, decoded: true},
 }
 
 // hasOwnKernel reports whether t is multiplied as it is stored, on every tier.
-func hasOwnKernel(t graph.Type) bool { return t == graph.F32 || layouts[t].scaleBytes > 0 }
+func hasOwnKernel(t graph.Type) bool {
+	return t == graph.F32 || layouts[t].scaleBytes > 0 && !layouts[t].decoded
+}
 
 const maxBlockBytes = 210
 

@@ -30,6 +30,8 @@ type Kernel struct {
 	form   graph.Type // what the routines read: typ, or what its decoder gives
 	packed bool
 	fast   *routines // nil on the generic tier
+	// decoder, if set, reads packed weights of a type that has no kernel of its own.
+	decoder *tileDecoder
 }
 
 // For returns the kernel for weights of any type but I32. Packed weights are
@@ -37,7 +39,7 @@ type Kernel struct {
 func For(level tier.Tier, t graph.Type, packed bool) Kernel {
 	k := Kernel{typ: t, form: t}
 	if !hasOwnKernel(t) {
-		k.form = decodedForm(t)
+		k.form, k.decoder = decodedForm(t), decoderFor(level, t)
 	}
 	k.fast = routinesFor(level, k.form)
 	k.packed = packed && k.packs()
@@ -45,7 +47,7 @@ func For(level tier.Tier, t graph.Type, packed bool) Kernel {
 }
 
 // packs reports whether the weights have a packed layout.
-func (k Kernel) packs() bool { return k.fast != nil && k.form == k.typ }
+func (k Kernel) packs() bool { return k.fast != nil && k.form == k.typ || k.decoder != nil }
 
 // Multiply sets out[i*outStride+j] to row j of w times row i of x, for from <= j < to.
 func (k Kernel) Multiply(out []float32, outStride int, w Matrix, from, to int, x Input, s *Scratch) {
@@ -78,6 +80,9 @@ type product struct {
 // blockLen and blockBytes describe the blocks that the routines read.
 func (k Kernel) blockLen() int   { return formSizes[k.form].values }
 func (k Kernel) blockBytes() int { return formSizes[k.form].bytes }
+
+// storedBytes is the size of a block as it is stored.
+func (k Kernel) storedBytes() int { return formSizes[k.typ].bytes }
 
 // rowBytes is the size of some columns as they are stored.
 func (k Kernel) rowBytes(cols int) int { return int(k.typ.RowBytes(int64(cols))) }

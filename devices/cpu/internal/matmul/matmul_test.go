@@ -153,7 +153,7 @@ func TestAssemblyHasTheBitsOfItsTwin(t *testing.T) {
 
 func TestADecoderAloneGivesTheResultsOfATypesOwnKernel(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
-		if !typ.Quantized() || !hasOwnKernel(typ) {
+		if !typ.Quantized() || layouts[typ].scaleBytes == 0 {
 			t.Skip("there is only one route for this type")
 		}
 		for _, batch := range []int{1, 19} {
@@ -171,7 +171,7 @@ func TestADecoderAloneGivesTheResultsOfATypesOwnKernel(t *testing.T) {
 // Activations of ±1 are exact as bytes, and with saturated weights they fill the 16-bit sums.
 func TestExtremeValuesDoNotOverflow(t *testing.T) {
 	eachKernel(t, func(t *testing.T, level tier.Tier, typ graph.Type) {
-		if !typ.Quantized() || !hasOwnKernel(typ) {
+		if !typ.Quantized() || layouts[typ].scaleBytes == 0 {
 			t.Skip("a float type has no 16-bit sums, and the types with kernels bring the shared ones their extremes")
 		}
 		for _, batch := range []int{2, 32} {

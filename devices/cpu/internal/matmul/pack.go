@@ -13,7 +13,7 @@ var le = binary.LittleEndian
 // that For returns for packed weights.
 func (k Kernel) Pack(w Matrix, from, to int, s *Scratch) {
 	k.eachTile(w, from, to, s, func(tile, rows []byte) {
-		k.interleave(tile, rows, w.Stride, RowStep, w.Cols/k.blockLen())
+		k.interleave(tile, rows, w.Stride, RowStep, w.Cols/int(k.typ.BlockLen()))
 	})
 }
 
@@ -60,11 +60,14 @@ var rowPieces = sync.Pool{New: func() any { return new([4 * wideLen]byte) }}
 
 // interleave packs some blocks of up to 16 rows, which are stride apart in src.
 func (k Kernel) interleave(tile, src []byte, stride, rows, blocks int) {
-	size, done := blocks*k.blockBytes(), 0
+	size, done := blocks*k.storedBytes(), 0
 	tile, src = tile[:size*RowStep], src[:(rows-1)*stride+size]
-	unit := max(k.blockBytes(), 16)
+	unit, interleave := max(k.storedBytes(), 16), k.fast.interleave
+	if k.decoder != nil {
+		interleave = k.decoder.interleave
+	}
 	if rows == RowStep && size >= unit {
-		k.fast.interleave(&tile[0], &src[0], stride, size/unit)
+		interleave(&tile[0], &src[0], stride, size/unit)
 		done = size - size%unit
 	}
 	for lane := 0; lane < rows && done < size; lane++ {
@@ -75,7 +78,7 @@ func (k Kernel) interleave(tile, src []byte, stride, rows, blocks int) {
 // insert puts the blocks of a row in one lane of a tile. It is the twin of the assembly.
 func (k Kernel) insert(tile, row []byte, lane int) {
 	var buffer [maxBlockBytes]byte
-	l, size := &layouts[k.typ], k.blockBytes()
+	l, size := &layouts[k.typ], k.storedBytes()
 	for ; len(row) > 0; row, tile = row[size:], tile[size*RowStep:] {
 		block := row[:size]
 		if l.moves != nil || l.hasFifthBits {
@@ -92,7 +95,7 @@ func (k Kernel) insert(tile, row []byte, lane int) {
 // extract fills row with the blocks in one lane of a tile.
 func (k Kernel) extract(row, tile []byte, lane int) {
 	var buffer [maxBlockBytes]byte
-	l, size := &layouts[k.typ], k.blockBytes()
+	l, size := &layouts[k.typ], k.storedBytes()
 	for ; len(row) > 0; row, tile = row[size:], tile[size*RowStep:] {
 		for at, n := 0, 0; at < size; at += n {
 			n = l.fieldBytes(at)

@@ -4,6 +4,16 @@
 
 package matmul
 
+import "github.com/weft/weft/graph"
+
+var decodersAVX2 = [256]*tileDecoder{
+	graph.IQ2_XXS: {interleave: interleaveIQ2_XXS, decode: decodeIQ2_XXSAVX2},
+	graph.IQ2_XS:  {interleave: interleaveIQ2_XS, decode: decodeIQ2_XSAVX2},
+	graph.IQ2_S:   {interleave: interleaveIQ2_S, decode: decodeIQ2_SAVX2},
+	graph.IQ3_XXS: {interleave: interleaveIQ3_XXS, decode: decodeIQ3_XXSAVX2},
+	graph.IQ3_S:   {interleave: interleaveIQ3_S, decode: decodeIQ3_SAVX2},
+}
+
 //go:noescape
 func prepareNarrowAVX2(dst *byte, x *float32, blocks int)
 
@@ -64,7 +74,37 @@ func interleaveUnpacked32(tile *byte, rows *byte, stride int, count int)
 //go:noescape
 func interleaveUnpacked256(tile *byte, rows *byte, stride int, count int)
 
+//go:noescape
+func interleaveIQ2_XXS(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveIQ2_XS(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveIQ2_S(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveIQ3_XXS(tile *byte, rows *byte, stride int, count int)
+
+//go:noescape
+func interleaveIQ3_S(tile *byte, rows *byte, stride int, count int)
+
 // readLimit loads a multiple of 256 bytes, as four streams: more than one keeps memory busier.
 //
 //go:noescape
 func readLimit(data *byte, size int)
+
+//go:noescape
+func decodeIQ2_XXSAVX2(tile *byte, w *byte, book *byte, blocks int, ahead int)
+
+//go:noescape
+func decodeIQ2_XSAVX2(tile *byte, w *byte, book *byte, blocks int, ahead int)
+
+//go:noescape
+func decodeIQ2_SAVX2(tile *byte, w *byte, book *byte, blocks int, ahead int)
+
+//go:noescape
+func decodeIQ3_XXSAVX2(tile *byte, w *byte, book *byte, blocks int, ahead int)
+
+//go:noescape
+func decodeIQ3_SAVX2(tile *byte, w *byte, book *byte, blocks int, ahead int)

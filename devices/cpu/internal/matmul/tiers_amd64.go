@@ -1,6 +1,8 @@
 package matmul
 
 import (
+	"golang.org/x/sys/cpu"
+
 	"github.com/weft/weft/devices/cpu/internal/tier"
 	"github.com/weft/weft/graph"
 )
@@ -17,6 +19,17 @@ func routinesFor(level tier.Tier, t graph.Type) *routines {
 		return routinesAMX[t]
 	}
 	return nil
+}
+
+// decoderFor needs VBMI for the wide decoders, which the first processors of that tier lack.
+func decoderFor(level tier.Tier, t graph.Type) *tileDecoder {
+	switch {
+	case level == tier.Generic:
+		return nil
+	case level.Base() == tier.AVX512 && cpu.X86.HasAVX512VBMI:
+		return decodersVBMI[t]
+	}
+	return decodersAVX2[t]
 }
 
 func prepareFast(format Format, dst *byte, x *float32, blocks int) {

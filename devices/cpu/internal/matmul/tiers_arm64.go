@@ -27,6 +27,8 @@ func threeOrFour(three, four panelFunc) panelFunc {
 	}
 }
 
+func decoderFor(tier.Tier, graph.Type) *tileDecoder { return nil }
+
 func prepareFast(format Format, dst *byte, x *float32, blocks int) {
 	if format == narrow {
 		prepareNarrow(dst, x, blocks)

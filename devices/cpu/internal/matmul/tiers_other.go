@@ -10,6 +10,8 @@ import (
 func routinesFor(tier.Tier, graph.Type) *routines { return nil }
 
 // Without routines, nothing calls this.
+func decoderFor(tier.Tier, graph.Type) *tileDecoder { return nil }
+
 func prepareFast(Format, *byte, *float32, int) {}
 
 var multiplyLimits map[tier.Tier]func(rounds int)

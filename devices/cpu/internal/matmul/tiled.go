@@ -89,7 +89,7 @@ func (p *product) stretchBlocks(streaming bool) int {
 }
 
 func (p *product) wholeTiles(from, to int) {
-	if p.packed && p.x.Rows <= p.fast.directBatch {
+	if p.packed && p.form == p.typ && p.x.Rows <= p.fast.directBatch {
 		p.stream(from, to)
 		return
 	}
@@ -104,15 +104,26 @@ func (p *product) wholeTiles(from, to int) {
 	for first := 0; first < blocks; first += length {
 		s := stretch{first, min(length, blocks-first)}
 		for row := from; row < to; row += RowStep {
-			var weights *byte
-			if p.packed {
-				weights = &p.w.Data[row*p.w.Stride+first*p.blockBytes()*RowStep]
-			} else {
-				weights = p.stage(row, RowStep, s)
-			}
-			p.multiplyStretch(p.out[row:], p.outStride, weights, s)
+			p.multiplyStretch(p.out[row:], p.outStride, p.tile(row, s), s)
 		}
 	}
+}
+
+// tile returns a stretch of a whole tile, in the form that the routines read.
+func (p *product) tile(row int, s stretch) *byte {
+	if !p.packed {
+		return p.stage(row, RowStep, s)
+	}
+	weights := &p.w.Data[row*p.w.Stride+s.first*p.storedBytes()*RowStep]
+	if p.decoder == nil {
+		return weights
+	}
+	staged, ahead := &p.scratch.buffers().staged[0], RowStep*p.w.Stride
+	if p.x.Rows <= p.fast.directBatch {
+		ahead = sequential.ahead(1, 1)
+	}
+	p.decoder.decode(staged, weights, (*byte)(unsafe.Pointer(codeBooks()[p.typ])), s.blocks, ahead)
+	return staged
 }
 
 // partialTile handles the last rows. The lanes of the rows that are missing

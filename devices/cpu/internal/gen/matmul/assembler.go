@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strconv"
 
@@ -36,6 +37,7 @@ var (
 	avx2    = isa{suffix: "AVX2", vectorBytes: 32, registers: 16, blockPanelRows: 4, floatPanelRows: 6}
 	avxVNNI = isa{suffix: "AVXVNNI", vectorBytes: 32, registers: 16, dotProduct: true, blockPanelRows: 5}
 	avx512  = isa{suffix: "AVX512", vectorBytes: 64, registers: 32, dotProduct: true, blockPanelRows: 8, floatPanelRows: 8}
+	vbmi    = isa{suffix: "VBMI", vectorBytes: 64, registers: 32}
 	amx     = isa{suffix: "AMX", vectorBytes: 64, registers: 32, dotProduct: true}
 )
 
@@ -138,6 +140,9 @@ func (a *assembler) vector() reg.VecVirtual {
 // constant is a vector in memory that repeats a pattern.
 func (a *assembler) constant(pattern ...byte) op.Mem {
 	name := fmt.Sprintf("repeat%x", pattern)
+	if len(pattern) > 16 {
+		name = fmt.Sprintf("table%08x", crc32.ChecksumIEEE(pattern))
+	}
 	if _, ok := a.constants[name]; !ok {
 		a.constants[name] = a.StaticGlobal(name)
 		a.DataAttributes(attr.RODATA | attr.NOPTR)

@@ -49,6 +49,12 @@ func (a *assembler) interleavers() {
 	for _, t := range blockTypes {
 		a.interleaveLoop(t.name, t.bytes(), func(v interleaver) { v.block(t) })
 	}
+	for _, t := range bookTypes {
+		a.interleaveLoop(t.name, t.bytes, func(v interleaver) {
+			v.narrowFields(0, 0, 2)
+			v.wordRange(v.tile, 2, t.bytes)
+		})
+	}
 }
 
 func (v interleaver) block(t blockType) {

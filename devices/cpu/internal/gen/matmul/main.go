@@ -30,7 +30,10 @@ func main() {
 	shared.prepareWide()
 	shared.interleavers()
 	shared.readLimit()
-	shared.write("shared", "")
+	shared.write("shared", shared.bookDecoders(gatherSpans))
+
+	permutes := newAssembler(vbmi)
+	permutes.write("vbmi", permutes.bookDecoders(permuteSpans))
 
 	withAVX2 := writeTier(avx2, (*assembler).floatRoutines)
 	// AVX-VNNI adds nothing for floats, so its table names those of AVX2.

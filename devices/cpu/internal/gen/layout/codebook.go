@@ -1,0 +1,11 @@
+package layout
+
+// The layout of codeBook in package matmul.
+const (
+	BookEntries  = 1024
+	BookLevelsAt = 0
+	BookPlanesAt = 64
+	BookWordsAt  = BookPlanesAt + 2*BookEntries
+	// BookSignBit is the bit of an index into the levels that negates one.
+	BookSignBit = 3
+)

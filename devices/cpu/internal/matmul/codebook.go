@@ -1,0 +1,61 @@
+package matmul
+
+import (
+	"math/bits"
+	"slices"
+	"sync"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/format/quant"
+)
+
+// tileDecoder is the assembly that decodes a type's packed tiles to unpacked256, 16 rows at once.
+type tileDecoder struct {
+	interleave func(tile, rows *byte, stride, count int)
+	// decode prefetches its weights so many bytes ahead.
+	decode func(tile, w, book *byte, blocks, ahead int)
+}
+
+// codeBook is an IQ2 or IQ3 type's entries, in the forms that decoders look up.
+// A value's code is the rank of its magnitude.
+type codeBook struct {
+	// levels gives the value for a code, which bit 3 negates. No other bit counts.
+	levels [lineBytes]int8
+	// planes has the first and the second byte of each entry's codes, which fill 16 bits.
+	planes [2][1024]byte
+	// words has an entry of four values as their magnitudes. One of eight has the
+	// codes of its first half in the low nibbles, and the others in the high.
+	words [1024][4]byte
+}
+
+var codeBooks = sync.OnceValue(func() *[256]*codeBook {
+	books := new([256]*codeBook)
+	for _, t := range graph.Types() {
+		if entries := quant.CodeBook(t); entries != nil {
+			books[t] = newCodeBook(entries)
+		}
+	}
+	return books
+})
+
+func newCodeBook(entries [][]byte) *codeBook {
+	b := new(codeBook)
+	magnitudes := slices.Compact(slices.Sorted(slices.Values(slices.Concat(entries...))))
+	for i := range b.levels {
+		if code := i % (1 << bits.Len(uint(len(magnitudes)-1))); code < len(magnitudes) {
+			b.levels[i] = int8(magnitudes[code]) * int8(1-i>>3&1*2)
+		}
+	}
+	for n, entry := range entries {
+		width := 16 / len(entry)
+		for i, magnitude := range entry {
+			code := byte(slices.Index(magnitudes, magnitude))
+			b.planes[i*width/8][n] |= code << (i * width % 8)
+			b.words[n][i%4] |= code << (i / 4 * 4)
+		}
+		if len(entry) == 4 {
+			b.words[n] = [4]byte(entry)
+		}
+	}
+	return b
+}
