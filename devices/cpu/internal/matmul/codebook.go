@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/format/quant"
@@ -14,6 +15,25 @@ type tileDecoder struct {
 	interleave func(tile, rows *byte, stride, count int)
 	// decode prefetches its weights so many bytes ahead.
 	decode func(tile, w, book *byte, blocks, ahead int)
+	// one and few, if set, multiply a tile by one row and by up to directRows, and decode as they go.
+	one, few func(w, x, book *byte, out *float32, blocks, rows, xStride, outStride, ahead int, resume bool)
+}
+
+// streamDecoding serves small batches with a decoder's own kernels.
+func (p *product) streamDecoding(from, to int) {
+	blocks, length, book := p.w.Cols/wideLen, p.stretchBlocks(true), bookOf(p.typ)
+	for row := from; row < to; row += RowStep {
+		for first := 0; first < blocks; first += length {
+			weights, x := &p.w.Data[row*p.w.Stride+first*p.storedBytes()*RowStep], p.activations(stretch{first: first})
+			for i := 0; i < p.x.Rows; i += directRows {
+				kernel, rows := p.decoder.few, min(directRows, p.x.Rows-i)
+				if rows == 1 {
+					kernel = p.decoder.one
+				}
+				kernel(weights, &x[i*p.x.Stride], book, &p.out[i*p.outStride+row], min(length, blocks-first), rows, p.x.Stride, 4*p.outStride, sequential.ahead(1, 1), first > 0)
+			}
+		}
+	}
 }
 
 // codeBook is an IQ2 or IQ3 type's entries, in the forms that decoders look up.
@@ -21,12 +41,16 @@ type tileDecoder struct {
 type codeBook struct {
 	// levels gives the value for a code, which bit 3 negates. No other bit counts.
 	levels [lineBytes]int8
+	// raised is those plus 64.
+	raised [lineBytes]int8
 	// planes has the first and the second byte of each entry's codes, which fill 16 bits.
 	planes [2][1024]byte
 	// words has an entry of four values as their magnitudes. One of eight has the
 	// codes of its first half in the low nibbles, and the others in the high.
 	words [1024][4]byte
 }
+
+func bookOf(t graph.Type) *byte { return (*byte)(unsafe.Pointer(codeBooks()[t])) }
 
 var codeBooks = sync.OnceValue(func() *[256]*codeBook {
 	books := new([256]*codeBook)
@@ -45,6 +69,7 @@ func newCodeBook(entries [][]byte) *codeBook {
 		if code := i % (1 << bits.Len(uint(len(magnitudes)-1))); code < len(magnitudes) {
 			b.levels[i] = int8(magnitudes[code]) * int8(1-i>>3&1*2)
 		}
+		b.raised[i] = b.levels[i] + 64
 	}
 	for n, entry := range entries {
 		width := 16 / len(entry)

@@ -93,6 +93,10 @@ func (p *product) wholeTiles(from, to int) {
 		p.stream(from, to)
 		return
 	}
+	if p.packed && p.decoder != nil && p.decoder.one != nil && p.x.Rows <= p.fast.directBatch {
+		p.streamDecoding(from, to)
+		return
+	}
 	if p.form != p.typ && p.x.Rows <= p.fast.directBatch && to-from > RowStep {
 		// A small batch stays in the cache anyway, so the weights are read in their order.
 		for row := from; row < to; row += RowStep {
@@ -122,7 +126,7 @@ func (p *product) tile(row int, s stretch) *byte {
 	if p.x.Rows <= p.fast.directBatch {
 		ahead = sequential.ahead(1, 1)
 	}
-	p.decoder.decode(staged, weights, (*byte)(unsafe.Pointer(codeBooks()[p.typ])), s.blocks, ahead)
+	p.decoder.decode(staged, weights, bookOf(p.typ), s.blocks, ahead)
 	return staged
 }
 

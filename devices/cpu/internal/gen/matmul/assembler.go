@@ -37,7 +37,7 @@ var (
 	avx2    = isa{suffix: "AVX2", vectorBytes: 32, registers: 16, blockPanelRows: 4, floatPanelRows: 6}
 	avxVNNI = isa{suffix: "AVXVNNI", vectorBytes: 32, registers: 16, dotProduct: true, blockPanelRows: 5}
 	avx512  = isa{suffix: "AVX512", vectorBytes: 64, registers: 32, dotProduct: true, blockPanelRows: 8, floatPanelRows: 8}
-	vbmi    = isa{suffix: "VBMI", vectorBytes: 64, registers: 32}
+	vbmi    = isa{suffix: "VBMI", vectorBytes: 64, registers: 32, dotProduct: true}
 	amx     = isa{suffix: "AMX", vectorBytes: 64, registers: 32, dotProduct: true}
 )
 

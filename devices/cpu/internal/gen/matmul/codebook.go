@@ -4,13 +4,14 @@ import (
 	"fmt"
 
 	op "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
 
 	"github.com/weft/weft/devices/cpu/internal/gen/layout"
 )
 
-// The IQ2 and IQ3 types have decoders in place of kernels. One turns packed blocks into
-// the form Unpacked256, which that form's kernels multiply from the L1 cache. A packed block
-// keeps ggml's order, which package quant describes.
+// The IQ2 and IQ3 types have decoders, which turn packed blocks into the form Unpacked256
+// for that form's kernels. With VBMI, small batches have kernels that decode as they go.
+// A packed block keeps ggml's order, which package quant describes.
 
 // signCoding is how a type stores which values are negative.
 type signCoding int
@@ -56,71 +57,134 @@ const (
 	unpackedLines = valuesLine + 8*stepsPerSpan
 )
 
-// bookDecoder emits a decoder. w and out are at one vector's worth of rows of a block.
-type bookDecoder struct {
+// bookReader reads one vector's worth of rows of a block, at w.
+type bookReader struct {
 	*assembler
 	bookType
-	w, out, book op.Mem
+	w, book op.Mem
 }
 
-// bookDecoders emits every type's decoder, and returns their table. spans returns what emits a span.
-func (a *assembler) bookDecoders(spans func(bookDecoder) func(span int)) string {
+// spanDecoder emits what decodes a span, and hands each step's values to use, in order.
+type spanDecoder func(span int, use func(step int, values op.Op))
+
+// bookRoutines emits every type's routines, and returns their table.
+func (a *assembler) bookRoutines(decoderOf func(r bookReader, levelsAt int) spanDecoder) string {
 	table := fmt.Sprintf("\nvar decoders%s = [256]*tileDecoder{\n", a.suffix)
 	for _, t := range bookTypes {
 		name := a.begin(a.routineName("decode", t.name, 0), "func(tile, w, book *byte, blocks, ahead int)")
-		d := bookDecoder{a, t, a.pointer("w"), a.pointer("tile"), a.pointer("book")}
-		d.blocks(spans(d))
-		a.end()
-		table += fmt.Sprintf("%s: {interleave: %s, decode: %s},\n", layout.TypeConstant(t.name), interleaveName(t.name), name)
+		r := bookReader{a, t, a.pointer("w"), a.pointer("book")}
+		r.decodeBlocks(decoderOf(r, layout.BookLevelsAt))
+		table += fmt.Sprintf("%s: {interleave: %s, decode: %s", layout.TypeConstant(t.name), interleaveName(t.name), name)
+		if a.dotProduct {
+			table += fmt.Sprintf(", one: %s, few: %s", a.bookKernel(t, 1, decoderOf), a.bookKernel(t, len(directRows), decoderOf))
+		}
+		table += "},\n"
 	}
 	return table + "}\n"
 }
 
-func (d bookDecoder) blocks(span func(n int)) {
-	ahead := d.argument("ahead")
+func (d bookReader) decodeBlocks(decode spanDecoder) {
+	out, ahead := d.pointer("tile"), d.argument("ahead")
 	d.repeat(d.argument("blocks"), func() {
 		for v := range d.vectorsPerLine() {
-			scale := d.do(d.VCVTPH2PS, d.w.Offset(v*d.vectorBytes/2))
-			d.move(d.do(d.VMULPS, d.constant32(d.scaleFactor), scale), d.vectorOf(d.out, v))
+			d.move(d.scale(v), d.vectorOf(out, v))
 		}
 		vectors := d.GP64()
 		d.MOVQ(op.I32(d.vectorsPerLine()), vectors)
 		d.repeat(vectors, func() {
-			lines := (d.bytes*tileRows + lineBytes - 1) / lineBytes
-			for n := range 8 {
-				for line := n * lines / 8; line < (n+1)*lines/8; line++ {
-					d.PREFETCHT0(d.w.Offset(line*lineBytes).Idx(ahead, 1))
-				}
-				if span(n); n%2 == 0 {
-					d.storeGroups(n / 2)
+			for span := range 8 {
+				d.prefetchShare(span, ahead)
+				decode(span, func(step int, values op.Op) {
+					d.move(values, out.Offset((valuesLine+span*stepsPerSpan+step)*lineBytes))
+				})
+				if span%2 == 0 {
+					d.move(d.groupScales(span/2), out.Offset((groupsLine+span/2)*lineBytes))
 				}
 			}
 			d.advance(d.w, d.vectorBytes)
-			d.advance(d.out, d.vectorBytes)
+			d.advance(out, d.vectorBytes)
 		})
 		d.advance(d.w, d.bytes*tileRows-lineBytes)
-		d.advance(d.out, (unpackedLines-1)*lineBytes)
+		d.advance(out, (unpackedLines-1)*lineBytes)
 	})
+	d.end()
+}
+
+// bookKernel emits a kernel for up to so many rows of activations. A vector is a whole line.
+// The values are raised by 64, which makes them unsigned.
+func (a *assembler) bookKernel(t bookType, rows int, decoderOf func(bookReader, int) spanDecoder) string {
+	name := a.begin(a.routineName("direct", t.name, rows), "func(w, x, book *byte, out *float32, blocks, rows, xStride, outStride, ahead int, resume bool)")
+	f := &frame{assembler: a, sums: a.registerGrid(rows)}
+	f.startSums()
+	f.findRows(rows)
+	r := bookReader{a, t, a.pointer("w"), a.pointer("book")}
+	decode, ahead, two := decoderOf(r, layout.BookRaisedLevelsAt), a.argument("ahead"), a.load(a.constant16(2))
+	runLen := stepsPerSpan
+	if t.entryLen == 8 && t.signs != signsWithScale { // each half of a span has a scale
+		runLen /= 2
+	}
+	a.repeat(a.argument("blocks"), func() {
+		totals := a.newGrid(rows, a.zero)
+		var scales op.Op
+		for span := range 8 {
+			if r.prefetchShare(span, ahead); span%2 == 0 {
+				scales = r.groupScales(span / 2)
+			}
+			var dots grid
+			decode(span, func(step int, values op.Op) {
+				if step%runLen == 0 {
+					dots = a.newGrid(rows, a.zero)
+				}
+				for row, x := range f.x {
+					if x = x.Offset(span * layout.WideSpanBytes); step%4 == 0 {
+						a.VPDPWSSD_BCST(x.Offset(layout.WideCentre32At+step), two, dots[row][0])
+					}
+					a.VPDPBUSD_BCST(x.Offset(step*stepLen), values, dots[row][0])
+				}
+				if (step+1)%runLen == 0 {
+					scale := a.bitsOf(scales, -8*(span%2*2+step/4), 0xff)
+					totals.each(func(row, _ int, total op.Op) { a.VPADDD(a.do(a.VPMULLD, scale, dots[row][0]), total, total) })
+				}
+			})
+		}
+		scale := r.scale(0)
+		for row, x := range f.x {
+			both := a.do(a.VMULPS, a.broadcast(x.Offset(8*layout.WideSpanBytes+layout.WideScaleAt)), scale)
+			a.addProduct(both, a.do(a.VCVTDQ2PS, totals[row][0]), f.sums[row][0])
+		}
+		a.advance(r.w, t.bytes*tileRows)
+		f.advanceRows(8*layout.WideSpanBytes + layout.WideTrailerBytes)
+	})
+	f.close()
+	return name
+}
+
+func (d bookReader) scale(v int) op.Op {
+	return d.do(d.VMULPS, d.constant32(d.scaleFactor), d.do(d.VCVTPH2PS, d.w.Offset(v*d.vectorBytes/2)))
+}
+
+// prefetchShare requests a span's share of the block that lies ahead.
+func (d bookReader) prefetchShare(span int, ahead reg.Register) {
+	lines := (d.bytes*tileRows + lineBytes - 1) / lineBytes
+	for line := span * lines / 8; line < (span+1)*lines/8; line++ {
+		d.PREFETCHT0(d.w.Offset(line*lineBytes).Idx(ahead, 1))
+	}
 }
 
 // word is the four bytes of each row that are at offset in a block.
-func (d bookDecoder) word(offset int) op.Mem { return d.w.Offset(offset * tileRows) }
+func (d bookReader) word(offset int) op.Mem { return d.w.Offset(offset * tileRows) }
 
 // entryWord is the nth word of a span's entries.
-func (d bookDecoder) entryWord(span, n int) op.Mem { return d.word(2 + span*d.entriesApart + 4*n) }
-func (d bookDecoder) signWord(span int) op.Mem     { return d.word(d.signsAt + span*d.signsApart) }
+func (d bookReader) entryWord(span, n int) op.Mem { return d.word(2 + span*d.entriesApart + 4*n) }
+func (d bookReader) signWord(span int) op.Mem     { return d.word(d.signsAt + span*d.signsApart) }
 
 // highWord holds a span's high bits, from the bit that it returns.
-func (d bookDecoder) highWord(span int) (op.Mem, int) {
+func (d bookReader) highWord(span int) (op.Mem, int) {
 	return d.word(d.highAt + span/4*4), span % 4 * 8
 }
 
-func (d bookDecoder) storeStep(span, step int, values op.Op) {
-	d.move(values, d.out.Offset((valuesLine+span*stepsPerSpan+step)*lineBytes))
-}
-
-// storeGroups stores the scales of the nth four groups. A stored s stands for 2s+1.
-func (d bookDecoder) storeGroups(n int) {
+// groupScales is the scales of the nth four groups, as bytes. A stored s stands for 2s+1.
+func (d bookReader) groupScales(n int) op.Op {
 	var low, high op.Op // bytes whose low, or high, nibbles are the scales
 	switch b := byte(n); {
 	case d.signs == signsWithScale:
@@ -136,7 +200,7 @@ func (d bookDecoder) storeGroups(n int) {
 	if low != nil {
 		doubled = d.or(doubled, d.field(low, 1, 0x1e))
 	}
-	d.move(d.or(doubled, d.constant(1)), d.out.Offset((groupsLine+n)*lineBytes))
+	return d.or(doubled, d.constant(1))
 }
 
 // table is a vector in memory whose byte i is value(i).

@@ -10,20 +10,20 @@ import (
 )
 
 // gatherSpans decodes with AVX2, which reads each entry from memory.
-func gatherSpans(d bookDecoder) func(span int) {
-	levels := d.load(d.book.Offset(layout.BookLevelsAt))
-	return func(span int) {
+func gatherSpans(d bookReader, levelsAt int) spanDecoder {
+	levels := d.load(d.book.Offset(levelsAt))
+	return func(span int, use func(int, op.Op)) {
 		signs := d.signLine(span)
 		for entry := range spanLen / d.entryLen {
 			found, all := d.zero(), d.vector()
 			d.VPCMPEQD(found, found, all)
 			d.VPGATHERDD(all, op.Mem{Base: d.book.Base, Disp: layout.BookWordsAt, Index: d.entryNumber(span, entry), Scale: 4}, found)
 			if d.entryLen == stepLen {
-				d.storeStep(span, entry, d.negate(found, signs, entry))
+				use(entry, d.negate(found, signs, entry))
 				continue
 			}
 			for half := range 2 {
-				d.storeStep(span, 2*entry+half, d.negate(d.do(d.VPSHUFB, d.nibble(found, half), levels), signs, 2*entry+half))
+				use(2*entry+half, d.negate(d.do(d.VPSHUFB, d.nibble(found, half), levels), signs, 2*entry+half))
 			}
 		}
 	}
@@ -40,7 +40,7 @@ func (a *assembler) bitsOf(x op.Op, by int, mask uint32) op.Op {
 	return a.bitwise(a.VPAND, a.VPANDD, x, a.constant32(mask))
 }
 
-func (d bookDecoder) entryNumber(span, entry int) reg.Register {
+func (d bookReader) entryNumber(span, entry int) reg.Register {
 	if d.signs == signsWithEntry {
 		return d.bitsOf(d.entryWord(span, entry/2), -16*(entry%2), 0x1ff).(reg.Register)
 	}
@@ -53,7 +53,7 @@ func (d bookDecoder) entryNumber(span, entry int) reg.Register {
 }
 
 // signLine has a bit for each of a span's values.
-func (d bookDecoder) signLine(span int) op.Op {
+func (d bookReader) signLine(span int) op.Op {
 	var seven op.Op
 	switch d.signs {
 	case signBytes:
@@ -74,7 +74,7 @@ func (d bookDecoder) signLine(span int) op.Op {
 	return d.or(seven, d.do(d.VPSHUFB, folded, d.load(parity)))
 }
 
-func (d bookDecoder) negate(magnitudes, signs op.Op, step int) op.Op {
+func (d bookReader) negate(magnitudes, signs op.Op, step int) op.Op {
 	b, first := byte(step/2), byte(1)<<(step%2*4)
 	own := d.constant(first, first<<1, first<<2, first<<3)
 	negative := d.do(d.VPCMPEQB, own, d.bitwise(d.VPAND, d.VPANDD, d.pick(signs, b, b, b, b), own))

@@ -10,36 +10,49 @@ import (
 
 // permuter decodes with AVX-512 VBMI, which looks up 64 entries at once, a byte of each.
 type permuter struct {
-	bookDecoder
-	levels op.Op
-	// firstHalves holds the first vector of each chunk of each plane.
-	firstHalves [2][]op.Op
+	bookReader
+	levels, codeMask op.Op
+	// held has the controls of fields that every span uses, by their first bit and their distance.
+	held map[[2]int]op.Op
+	use  func(step int, values op.Op)
 }
 
 // chunkLen is the entries that one instruction reaches.
 const chunkLen = 2 * lineBytes
 
-func permuteSpans(d bookDecoder) func(span int) {
-	p := permuter{bookDecoder: d, levels: d.load(d.book.Offset(layout.BookLevelsAt))}
-	for plane := range p.firstHalves {
-		for chunk := range 2 << d.highBits {
-			p.firstHalves[plane] = append(p.firstHalves[plane], d.load(p.chunk(plane, chunk)))
-		}
+func permuteSpans(d bookReader, levelsAt int) spanDecoder {
+	width := 16 / d.entryLen // of a code in the planes
+	p := permuter{bookReader: d, levels: d.load(d.book.Offset(levelsAt)), codeMask: d.load(d.constant(byte(min(1<<width-1, 7)))), held: map[[2]int]op.Op{}}
+	for first := 0; first < 32; first += 4 * width {
+		p.held[[2]int{first, width}] = p.control(first, width)
 	}
-	return p.span
+	for first := -layout.BookSignBit; first < 32-layout.BookSignBit; first += 2 * stepLen {
+		p.held[[2]int{first, 1}] = p.control(first, 1)
+	}
+	return func(span int, use func(int, op.Op)) {
+		p.use = use
+		p.span(span)
+	}
 }
 
 func (p permuter) chunk(plane, n int) op.Mem {
 	return p.book.Offset(layout.BookPlanesAt + plane*layout.BookEntries + n*chunkLen)
 }
 
+func (p permuter) control(first, apart int) op.Op {
+	if held := p.held[[2]int{first, apart}]; held != nil {
+		return held
+	}
+	return p.load(p.table(func(i int) int { return (i/4%2*32 + first + i%4*apart) & 63 }))
+}
+
 // fields fills byte i of each lane with its bits from first + i·apart on.
 func (p permuter) fields(x op.Op, first, apart int) op.Op {
-	return p.do(p.VPMULTISHIFTQB, x, p.load(p.table(func(i int) int { return (i/4%2*32 + first + i%4*apart) & 63 })))
+	return p.do(p.VPMULTISHIFTQB, x, p.control(first, apart))
 }
 
 // merge takes the bits of mask from x, and the others from y. It overwrites y.
-func (p permuter) merge(mask op.Mem, x, y op.Op) op.Op {
+func (p permuter) merge(mask, x, y op.Op) op.Op {
 	p.VPTERNLOGD(op.U8(0xd8), mask, x, y)
 	return y
 }
@@ -47,7 +60,7 @@ func (p permuter) merge(mask op.Mem, x, y op.Op) op.Op {
 func (p permuter) span(span int) {
 	if p.signs == signsWithEntry {
 		low, high := p.everyOtherByte(span, 0), p.everyOtherByte(span, 1)
-		p.storeEights(span, p.lookUp(low, p.and(high, 1)), p.withParity(p.do(p.VPSRLW, op.U8(1), high)))
+		p.eights(p.lookUp(low, p.and(high, 1)), p.withParity(p.do(p.VPSRLW, op.U8(1), high)))
 		return
 	}
 	var signs op.Op = p.signWord(span)
@@ -61,9 +74,9 @@ func (p permuter) span(span int) {
 			high = p.and(p.fields(word, bit+4*n, p.highBits), 1<<p.highBits-1)
 		}
 		if planes := p.lookUp(p.load(p.entryWord(span, n)), high); p.entryLen == 8 {
-			p.storeEights(span, planes, signs)
+			p.eights(planes, signs)
 		} else {
-			p.storeFours(span, 4*n, planes, signs)
+			p.fours(4*n, planes, signs)
 		}
 	}
 }
@@ -90,38 +103,41 @@ func (p permuter) lookUp(low, high op.Op) (planes [2]op.Op) {
 	p.VPMOVB2M(low, halves[1])
 	p.KNOTQ(halves[1], halves[0])
 	planes = [2]op.Op{low, p.do(p.VMOVUPS, low)}
-	for chunk := range p.firstHalves[0] {
+	for chunk := range 2 << p.highBits {
 		within := halves[chunk%2]
 		if high != nil {
 			within = p.K()
 			p.VPCMPEQB(p.constant(byte(chunk/2)), high, halves[chunk%2], within)
 		}
 		for plane, found := range planes {
-			p.VPERMI2B(p.chunk(plane, chunk).Offset(lineBytes), p.firstHalves[plane][chunk], within, found)
+			p.VPERMI2B(p.chunk(plane, chunk).Offset(lineBytes), p.load(p.chunk(plane, chunk)), within, found)
 		}
 	}
 	return planes
 }
 
-// storeEights stores a span whose entries have four codes of two bits in each plane.
-func (p permuter) storeEights(span int, planes [2]op.Op, signs op.Op) {
-	for step := range stepsPerSpan {
-		p.storeCodes(span, step, p.fields(planes[step%2], step/2*8, 2), 0x03, signs)
+// eights decodes a span whose entries have four codes of two bits in each plane.
+func (p permuter) eights(planes [2]op.Op, signs op.Op) {
+	for entry := range 4 {
+		p.twoSteps(2*entry, signs, func(n int) op.Op { return p.fields(planes[n], entry*8, 2) })
 	}
 }
 
-// storeFours stores four steps whose entries have two codes of four bits in each plane.
-func (p permuter) storeFours(span, first int, planes [2]op.Op, signs op.Op) {
+// fours decodes four steps whose entries have two codes of four bits in each plane.
+func (p permuter) fours(first int, planes [2]op.Op, signs op.Op) {
 	whole := [2]op.Op{
 		p.merge(p.constant16(0x00ff), planes[0], p.do(p.VPSLLW, op.U8(8), planes[1])),
 		p.merge(p.constant16(0xff00), planes[1], p.do(p.VPSRLW, op.U8(8), planes[0])),
 	}
-	for n := range 4 {
-		p.storeCodes(span, first+n, p.fields(whole[n%2], n/2*16, 4), 0x07, signs)
+	for pair := range 2 {
+		p.twoSteps(first+2*pair, signs, func(n int) op.Op { return p.fields(whole[n], pair*16, 4) })
 	}
 }
 
-func (p permuter) storeCodes(span, step int, codes op.Op, mask byte, signs op.Op) {
-	index := p.merge(p.constant(mask), codes, p.fields(signs, stepLen*step-layout.BookSignBit, 1))
-	p.storeStep(span, step, p.do(p.VPERMB, p.levels, index))
+// twoSteps gives their codes their signs. Those of the second lie a nibble above those of the first.
+func (p permuter) twoSteps(first int, signs op.Op, codes func(n int) op.Op) {
+	both := p.fields(signs, stepLen*first-layout.BookSignBit, 1)
+	for n, own := range []op.Op{both, p.do(p.VPSRLW, op.U8(4), both)} {
+		p.use(first+n, p.do(p.VPERMB, p.levels, p.merge(p.codeMask, codes(n), own)))
+	}
 }

@@ -30,10 +30,10 @@ func main() {
 	shared.prepareWide()
 	shared.interleavers()
 	shared.readLimit()
-	shared.write("shared", shared.bookDecoders(gatherSpans))
+	shared.write("shared", shared.bookRoutines(gatherSpans))
 
 	permutes := newAssembler(vbmi)
-	permutes.write("vbmi", permutes.bookDecoders(permuteSpans))
+	permutes.write("vbmi", permutes.bookRoutines(permuteSpans))
 
 	withAVX2 := writeTier(avx2, (*assembler).floatRoutines)
 	// AVX-VNNI adds nothing for floats, so its table names those of AVX2.

@@ -51,6 +51,13 @@ func (a *assembler) openFrame(rows, spareRegisters int, takesTurns bool) *frame 
 		f.next, f.nextRows = a.pointer("next"), a.nextCall("xStride", rows)
 	}
 	f.sums = f.stateGrid(rows)
+	f.startSums()
+	f.findRows(rows)
+	return f
+}
+
+func (f *frame) startSums() {
+	a := f.assembler
 	resume := a.Load(a.Param("resume"), a.GP8())
 	a.TESTB(resume, resume)
 	a.JNZ(op.LabelRef("resume"))
@@ -59,9 +66,11 @@ func (a *assembler) openFrame(rows, spareRegisters int, takesTurns bool) *frame 
 	a.Label("resume")
 	f.eachResult(func(out, sum op.Op) { a.move(out, sum) })
 	a.Label("start")
-	x := a.pointer("x")
-	a.eachRow(x, "xStride", rows, func(int) { f.x = append(f.x, op.Mem{Base: a.copyOf(x.Base)}) })
-	return f
+}
+
+func (f *frame) findRows(rows int) {
+	x := f.pointer("x")
+	f.eachRow(x, "xStride", rows, func(int) { f.x = append(f.x, op.Mem{Base: f.copyOf(x.Base)}) })
 }
 
 // prefetchBytes is how far ahead a kernel that expands weights requests them.
