@@ -18,8 +18,9 @@ type benchCase struct {
 	targets []target
 
 	workerFlags []string
-	preset      string // if set, it runs a generated Q4_K_M of these shapes, and no other model
-	layers      int64  // if set, the preset is cut to so many
+	preset      string   // if set, it runs generated models of these shapes, and no other
+	mixes       []string // of those; Q4_K_M if there are none
+	layers      int64    // if set, the preset is cut to so many
 }
 
 // A target is the least ratio of weft's rate to a peer's.
@@ -38,6 +39,10 @@ const (
 var cases = []benchCase{
 	{name: "one-worker", workers: 1, targets: []target{{decode, 1.05, fasterPeer}, {prefill, 1.3, llamaName}, {prefill, 1, ikName}}},
 	{name: "small-model", workers: 1, targets: []target{{decode, 1.1, fasterPeer}}},
+	{
+		name: "low-bits", workers: 1, targets: []target{{decode, 1.1, ikName}, {prefill, 1.1, ikName}},
+		preset: densePreset, mixes: []string{"IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"},
+	},
 	{name: "two-workers", workers: 2, targets: []target{{decode, 1, llamaName}}},
 	{name: "two-workers-apart", workers: 2, apart: true, targets: []target{{decode, 1, llamaName}}},
 	// No worker could hold half of the 18.6 GB. Caches would only fill the disk.
@@ -49,12 +54,12 @@ var cases = []benchCase{
 	family("qwen3.5", "qwen3.5-35b-a3b", 4),
 	family("gemma-4", "gemma-4-26b-a4b", 6),
 	family("gpt-oss", "gpt-oss-20b", 4),
-	family("latent-attention", "deepseek-v2-lite", 8),
+	family("latent-attention", "glm-4.7-flash", 7),
 }
 
 // family is a case of one worker on a published model's shapes, cut in depth.
 func family(name, preset string, layers int64) benchCase {
-	return benchCase{name: name, workers: 1, preset: preset, layers: layers, targets: []target{{decode, 1, llamaName}, {prefill, 1, llamaName}}}
+	return benchCase{name: name, workers: 1, preset: preset, layers: layers, targets: []target{{decode, 1.3, fasterPeer}, {prefill, 1.3, fasterPeer}}}
 }
 
 // The memory limits: a worker's against its weights and state, and the coordinator's heap.

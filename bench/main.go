@@ -151,7 +151,10 @@ func run(ctx context.Context, o options) error {
 func runCase(ctx context.Context, c benchCase, o options, ours weft, rep *report) error {
 	preset, mixes, given := densePreset, o.generate, o.models
 	if c.preset != "" {
-		preset, mixes, given = c.preset, []string{"Q4_K_M"}, nil
+		preset, mixes, given = c.preset, c.mixes, nil
+	}
+	if c.preset != "" && mixes == nil {
+		mixes = []string{"Q4_K_M"}
 	}
 	models, err := generateModels(o.modelDir, preset, c.layers, mixes)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // A scenario arranges its own processes, where a benchCase has each engine time itself.
@@ -30,6 +31,10 @@ var scenarios = []scenario{
 	{"long-context", longContext},
 	{"pipelined-prefill", pipelinedPrefill},
 	{"tensor-parallel", tensorParallel},
+	{"speculation", func(ctx context.Context, r rig) ([]comparison, error) { return speculation(ctx, r, nil) }},
+	{"speculation-slow-links", func(ctx context.Context, r rig) ([]comparison, error) {
+		return speculation(ctx, r, new(2*time.Millisecond))
+	}},
 	{"slow-links", slowLinks},
 	{"unequal-workers", unequalWorkers},
 	{"clients", func(ctx context.Context, r rig) ([]comparison, error) { return manyClients(ctx, r, r.sharing(2)) }},

@@ -21,6 +21,8 @@ type attempt struct {
 	timings map[*participant][]protocol.Timing // nil unless the run is timed
 	working int
 	err     error
+	// abandoned makes it no failure that the participants give up.
+	abandoned bool
 }
 
 // failedAttempt returns an attempt that has failed before it started.
@@ -83,8 +85,21 @@ func (f *attempt) wait(ctx context.Context) ([]graph.Data, error) {
 		return nil, f.err
 	case f.working > 0:
 		return nil, context.Cause(d.ctx)
+	case f.abandoned:
+		return nil, nil
 	}
 	return f.outputs, nil
+}
+
+func (f *attempt) abandon() {
+	d := f.deployment
+	d.mu.Lock()
+	working := f.working > 0
+	f.abandoned = f.abandoned || working
+	d.mu.Unlock()
+	if working {
+		d.cancel(f.id)
+	}
 }
 
 func (d *deployment) cancel(run uint64) {
@@ -145,7 +160,7 @@ func (d *deployment) finish(from *participant, parcel protocol.Parcel) {
 	if f.timings != nil {
 		f.timings[from] = parcel.Timings
 	}
-	first := err != nil && f.err == nil
+	first := err != nil && f.err == nil && (!f.abandoned || isLoss(err))
 	if first {
 		f.err = err
 	}

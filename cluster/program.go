@@ -142,6 +142,7 @@ type Run struct {
 	mirror  *Mirror // that it was started by, if any
 	writes  []Block
 	attempt *attempt
+	first   *attempt // which Abandon may read while Wait replaces attempt
 	err     error
 }
 
@@ -166,7 +167,17 @@ func (r *Run) begin() *Run {
 	if r.params, r.err = r.program.graph.Bind(r.inputs); r.err == nil {
 		r.launch()
 	}
+	r.first = r.attempt
 	return r
+}
+
+// Abandon tells the workers to stop a run whose results are no longer wanted. It may have
+// changed any part of the state that it writes. Wait must still be called, and may then return
+// neither outputs nor an error. Abandon may be called during that.
+func (r *Run) Abandon() {
+	if r.first != nil {
+		r.first.abandon()
+	}
 }
 
 func (r *Run) launch() {

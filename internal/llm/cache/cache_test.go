@@ -152,6 +152,7 @@ func TestEveryRowReadsItsOwnPastWhateverIsSharedEvictedOrUndone(t *testing.T) {
 					u := &clients[i]
 					accepted := u.drafts[:rng.IntN(len(u.drafts)+1)]
 					u.Commit(accepted)
+					u.Undo()
 					if u.text, u.drafts = append(u.text, accepted...), nil; u.Len() == len(u.text) {
 						u.text = append(u.text, rng.Int32N(1000))
 					}

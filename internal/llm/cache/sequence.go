@@ -19,7 +19,8 @@ type Sequence struct {
 	// firstPages gives, for each window, the first node of the path whose page it holds.
 	firstPages  []int
 	state       *block   // the recurrent state after length tokens; nil at the start
-	draftStates []*block // the state after each draft token
+	drafts      int      // draft tokens that have rows, and are neither committed nor undone
+	draftStates []*block // the state after each of those
 	checkpoints []int
 	restore     restorePoints
 }
@@ -113,28 +114,55 @@ type Placement struct {
 // Reserve adds tokens to the sequence, and then rows for draft tokens, which count
 // only once Commit has accepted them. The pages that it lacks must be available.
 func (s *Sequence) Reserve(tokens []int32, drafts int) Placement {
-	c, p := s.cache, Placement{Position: s.length}
-	end := s.length + len(tokens) + drafts
-	for s.Lacks(end) > 0 {
-		parent := &c.root
+	start := s.length
+	s.grow(start + len(tokens) + drafts)
+	s.record(tokens)
+	s.drafts = drafts
+	p := s.placePages(start)
+	if s.cache.layout.Slots > 0 {
+		p.Loads, p.Stores = s.placeStates(len(tokens), drafts)
+		s.guardSnapshots(p.Position, p.Stores)
+	}
+	return p
+}
+
+// ReserveDrafts adds rows for more draft tokens, in a later run than those before them.
+func (s *Sequence) ReserveDrafts(drafts int) Placement {
+	start := s.length + s.drafts
+	s.grow(start + drafts)
+	s.drafts += drafts
+	p := s.placePages(start)
+	if s.cache.layout.Slots > 0 {
+		p.Loads = slices.Repeat([]int32{graph.LoadPrevious}, drafts)
+		if p.Loads[0] = s.state.index; len(s.draftStates) > 0 {
+			p.Loads[0] = s.draftStates[len(s.draftStates)-1].index
+		}
+		p.Stores = s.placeDraftStates(drafts)
+	}
+	return p
+}
+
+// grow takes the pages for so many positions.
+func (s *Sequence) grow(length int) {
+	for s.Lacks(length) > 0 {
+		parent := &s.cache.root
 		if len(s.path) > 0 {
 			parent = s.path[len(s.path)-1]
 		}
-		s.path = append(s.path, c.grow(parent, s.Owner))
+		s.path = append(s.path, s.cache.grow(parent, s.Owner))
 	}
-	used := s.path[:PagesFor(end)]
-	p.Pages = make([]int32, len(used))
+}
+
+// placePages gives the page tables of the rows from start to the last draft token.
+func (s *Sequence) placePages(start int) Placement {
+	used := s.path[:PagesFor(s.length+s.drafts)]
+	p := Placement{Position: start, Pages: make([]int32, len(used))}
 	for i, n := range used {
 		p.Pages[i] = n.page.index
 	}
-	s.record(tokens)
 	s.guardWindows()
-	for i := range c.windows {
+	for i := range s.cache.windows {
 		p.Windows = append(p.Windows, s.slideWindow(i, used))
-	}
-	if c.layout.Slots > 0 {
-		p.Loads, p.Stores = s.placeStates(len(tokens), drafts)
-		s.guardSnapshots(p.Position, p.Stores)
 	}
 	return p
 }
@@ -177,10 +205,7 @@ func (s *Sequence) placeStates(tokens, drafts int) (loads, stores []int32) {
 		s.state = c.slots.take()
 	}
 	stores[tokens-1] = s.state.index
-	for i := range drafts {
-		s.draftStates = append(s.draftStates, c.slots.take())
-		stores[tokens+i] = s.draftStates[i].index
-	}
+	copy(stores[tokens:], s.placeDraftStates(drafts))
 	for _, length := range s.checkpoints {
 		if length <= start || length > s.length || length < s.length && c.slots.available() == 0 {
 			continue
@@ -197,24 +222,41 @@ func (s *Sequence) placeStates(tokens, drafts int) (loads, stores []int32) {
 	return loads, stores
 }
 
-// Commit accepts the leading draft tokens of the last Reserve, and undoes the others.
+func (s *Sequence) placeDraftStates(drafts int) (stores []int32) {
+	for range drafts {
+		b := s.cache.slots.take()
+		s.draftStates, stores = append(s.draftStates, b), append(stores, b.index)
+	}
+	return stores
+}
+
+// Commit accepts the leading draft tokens. Their runs may still be in flight.
 func (s *Sequence) Commit(accepted []int32) {
 	s.record(accepted)
+	if s.drafts -= len(accepted); len(s.draftStates) == 0 {
+		return
+	}
 	s.snapshotDraft(len(accepted))
-	for i, b := range s.draftStates {
-		if i == len(accepted)-1 {
-			s.state, b = b, s.state
-		}
+	for _, b := range s.draftStates[:len(accepted)] {
+		s.state.release()
+		s.state = b
+	}
+	s.draftStates = s.draftStates[len(accepted):]
+}
+
+// Undo gives up the draft tokens that have not been committed. It must come before the next Reserve.
+func (s *Sequence) Undo() {
+	for _, b := range s.draftStates {
 		b.release()
 	}
-	s.draftStates = s.draftStates[:0]
+	s.drafts, s.draftStates = 0, nil
 }
 
 // Release leaves the sequence's state to the cache, and makes it empty.
 func (s *Sequence) Release() {
 	s.unguardBefore(math.MaxInt)
 	s.restore = restorePoints{}
-	if s.Commit(nil); s.ownsState() {
+	if s.Undo(); s.ownsState() {
 		n, after := s.locate(s.length)
 		n.addSnapshot(after, s.state)
 	}

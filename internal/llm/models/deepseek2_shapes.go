@@ -70,6 +70,7 @@ func deepseekV2Lite() Shape {
 			k.Int("leading_dense_block_count", 1)
 			k.Int("expert_feed_forward_length", 1408)
 			k.Int("expert_shared_count", 2)
+			k.Float("expert_weights_scale", 1)
 		},
 	}
 }

@@ -325,7 +325,7 @@ func gemma4Shape(s Shape, g gemma4Sizes) Shape {
 	divisors := slices.Repeat([]float32{gemma4Still}, int(s.HeadDim))
 	copy(divisors, slices.Repeat([]float32{1}, len(divisors)/4))
 	s.Values = map[string][]float32{"rope_freqs.weight": divisors}
-	if s.Optional = `layer_output_scale\.weight|ffn_down_exps\.scale`; g.globalKVHeads == 0 {
+	if s.Optional = `layer_output_scale\.weight|ffn_down_exps\.scale|ffn_gate_up_exps\.weight`; g.globalKVHeads == 0 {
 		s.Optional += `|attn_v\.weight`
 	}
 	keyGain := float32(1.5 / math.Sqrt(float64(s.HeadDim))) // nothing else scales the scores

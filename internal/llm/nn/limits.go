@@ -15,9 +15,11 @@ const (
 	scoringBatch   = 128 // each row then holds a whole vocabulary of logits
 	maxBatch       = 1 << 16
 	maxSequences   = 1 << 12
-	maxDrafts      = 32
 	maxCacheTokens = 1 << 30
 )
+
+// MaxDrafts is the most draft tokens of one sequence, in a run or in all those in flight.
+const MaxDrafts = 32
 
 // Limits are the most that a run may ask for, and so fix the graph's memory.
 type Limits struct {
@@ -91,8 +93,8 @@ func (l Limits) check(c Config) error {
 		return fmt.Errorf("the batch is %d tokens, and must be from 1 to %d", l.Batch, maxBatch)
 	case l.Sequences < 1 || l.Sequences > maxSequences:
 		return fmt.Errorf("the number of sequences is %d, and must be from 1 to %d", l.Sequences, maxSequences)
-	case l.Drafts < 0 || l.Drafts > maxDrafts:
-		return fmt.Errorf("--draft is %d, and must be from 0 to %d", l.Drafts, maxDrafts)
+	case l.Drafts < 0 || l.Drafts > MaxDrafts:
+		return fmt.Errorf("--draft is %d, and must be from 0 to %d", l.Drafts, MaxDrafts)
 	case l.CacheTokens != 0 && (l.CacheTokens < l.Context || l.CacheTokens > maxCacheTokens):
 		return fmt.Errorf("the cache is %d tokens, and must hold a whole context: set --kv-tokens from %d to %d", l.CacheTokens, l.Context, maxCacheTokens)
 	case l.CacheType != graph.F16 && l.CacheType != graph.Q8_0:

@@ -11,7 +11,9 @@ import (
 // complete takes a run's outputs, or its error. Runs complete in the order in which they were planned.
 func (c *scheduler) complete(r *run, outputs []graph.Data, err error, now time.Time) {
 	c.now = now
-	c.inFlight--
+	if c.inFlight--; r.abandoned {
+		c.useless--
+	}
 	c.spill.runCompleted()
 	if c.stale > 0 {
 		c.stale--
@@ -19,6 +21,9 @@ func (c *scheduler) complete(r *run, outputs []graph.Data, err error, now time.T
 	}
 	if err != nil {
 		c.lose(err)
+		return
+	}
+	if r.abandoned {
 		return
 	}
 	c.costs.observe(r, now)
@@ -59,17 +64,18 @@ func (c *scheduler) collect(st step, outputs []graph.Data) {
 }
 
 // choose samples a sequence's next token, and one more for as long as the choice is what was drafted.
+// If the last choice begins a run that is ahead, that run counts, and the sequence is still in flight.
 func (c *scheduler) choose(st step, outputs []graph.Data) {
 	s := st.sequence
-	if s.inFlight = false; s.answered() == 0 {
+	if s.answered() == 0 {
 		c.stats.CachedTokens += int64(s.result.Cached)
 	}
 	var tokens []sample.Token
+	var accepted []int32
 	var err error
-	accepted := 0
-	for ; ; accepted++ {
+	for _, pick := range st.picks {
 		var token sample.Token
-		if token, err = s.sampler.Choose(nn.PredictionOf(outputs, st.picks[accepted]), len(s.tokens), s.TopLogProbs); err == nil {
+		if token, err = s.sampler.Choose(nn.PredictionOf(outputs, pick), len(s.tokens), s.TopLogProbs); err == nil {
 			s.clock(c.now)
 			err = c.accept(s, token.ID)
 		}
@@ -77,13 +83,18 @@ func (c *scheduler) choose(st step, outputs []graph.Data) {
 			tokens = append(tokens, token)
 		}
 		// A draft's row was computed without a mask.
-		if err != nil || s.result.Stop != "" || accepted == len(st.drafts) || !s.draft.judge(st.drafts[accepted] == token.ID) || s.mask() != nil {
+		if err != nil || s.result.Stop != "" || s.mask() != nil || !s.draft.judge(token.ID) {
 			break
 		}
+		accepted = append(accepted, token.ID)
 	}
-	s.state.Commit(st.drafts[:accepted])
-	s.result.Drafted, s.result.Accepted = s.result.Drafted+len(st.drafts), s.result.Accepted+accepted
-	c.stats.Drafted, c.stats.Accepted = c.stats.Drafted+int64(len(st.drafts)), c.stats.Accepted+int64(accepted)
+	s.state.Commit(accepted)
+	if s.inFlight = len(accepted) == len(st.picks); s.inFlight {
+		s.draft.ahead = s.draft.ahead[1:]
+	} else {
+		c.dropDrafts(s)
+	}
+	s.result.Accepted, c.stats.Accepted = s.result.Accepted+len(accepted), c.stats.Accepted+int64(len(accepted))
 	if err != nil || s.result.Stop != "" {
 		c.end(s, tokens, err)
 		return

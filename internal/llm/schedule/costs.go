@@ -1,6 +1,9 @@
 package schedule
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	// maxStall is how long a part of a prompt may hold up the answers beside it.
@@ -9,6 +12,8 @@ const (
 	minPrefillTokens = 32
 	// minTokensBesideShort keeps a long prompt moving while a short request is served.
 	minTokensBesideShort = 8
+	// minDraftChance is the least chance of being right for which a token is drafted. Costs are too noisy to go lower.
+	minDraftChance = 0.125
 	// smoothing is the weight of the newest measurement in an average.
 	smoothing = 0.2
 )
@@ -17,7 +22,8 @@ const (
 type costs struct {
 	prefillToken  float64
 	step          float64 // a run of one row
-	draftToken    float64 // making and checking one, on top of that
+	draftToken    float64 // checking one, on top of that
+	drafterToken  float64 // making one
 	lastCompleted time.Time
 }
 
@@ -30,12 +36,13 @@ func smooth(average *float64, value float64) {
 
 func (c *costs) observe(r *run, now time.Time) {
 	rows, whole := r.batch.Rows(), now.Sub(r.planned).Seconds()
-	switch alone := len(r.steps) == 1 && rows == 1+len(r.steps[0].drafts); {
-	case alone && rows == 1:
+	switch oneAnswer := len(r.steps) == 1 && rows <= 1+len(r.steps[0].drafts); {
+	case oneAnswer && rows == 1 && !r.ahead:
 		smooth(&c.step, whole)
-	case alone:
-		whole += r.steps[0].sequence.draft.took.Seconds()
-		smooth(&c.draftToken, max(whole-c.step, 0)/float64(rows-1))
+	case oneAnswer:
+		if r.alone && rows > 1 {
+			smooth(&c.draftToken, max(whole-c.step, 0)/float64(rows-1))
+		}
 	case rows >= minPrefillTokens:
 		// Time behind an earlier run is not this one's.
 		smooth(&c.prefillToken, min(whole, now.Sub(c.lastCompleted).Seconds())/float64(rows))
@@ -62,15 +69,32 @@ func (c *costs) prefillTokensBesideShort() int {
 
 func (c *costs) prefillTokensIn(seconds float64) int { return int(min(seconds/c.prefillToken, 1<<20)) }
 
-// worthDrafting is how many draft tokens, up to most, are likely to save more than they
-// cost, if each is right with the given chance once those before it are.
-func (c *costs) worthDrafting(chance float64, most int) int {
-	n := 0
-	for saved := chance * c.step; n < most && saved > c.draftToken; saved *= chance {
-		n++
+func (c *costs) observeDrafter(took time.Duration, tokens int) {
+	// One slow job, as for a long prompt, says little about the next.
+	smooth(&c.drafterToken, min(took.Seconds()/float64(tokens), max(2*c.drafterToken, c.step/4)))
+}
+
+// bestRows is how many rows, up to most, an answer's runs should have, if each draft token is right
+// with the given chance once those before it are, and depth runs can be computed at once.
+//
+// It weighs the time from one wrong draft to the next, which gives as many tokens whatever the rows.
+// The first run in that time passes every stage, and each later one follows a stage behind.
+func (c *costs) bestRows(chance float64, most, depth int) int {
+	if c.step == 0 || chance < minDraftChance {
+		return 1
 	}
-	if n == 0 {
-		c.draftToken *= 0.98 // so that one slow run does not end drafting for good
+	// A row's cost is often too small to measure, and is never nothing.
+	checking := max(c.draftToken, c.step/16)
+	best, least := 1, c.step/(1-chance)
+	for rows := 2; rows <= most; rows++ {
+		runs, making := 1/(1-math.Pow(chance, float64(rows))), float64(rows-1)*c.drafterToken
+		first := c.step + float64(rows-1)*checking + making
+		if seconds := first + (runs-1)*max(first/float64(depth), making); seconds < least {
+			best, least = rows, seconds
+		}
 	}
-	return n
+	if best == 1 { // so that a slow spell does not end drafting for good
+		c.draftToken, c.drafterToken = 0.98*c.draftToken, 0.98*c.drafterToken
+	}
+	return best
 }

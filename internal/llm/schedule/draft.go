@@ -5,37 +5,81 @@ import (
 	"time"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/llm/nn"
 )
 
-// initialAcceptance is the chance of a right draft token that a request starts with.
-const initialAcceptance = 0.6
+// minAheadChance is the least chance of counting for which a run is started ahead.
+const minAheadChance = 0.2
 
-// draft is a sequence's speculation.
+// draft is a sequence's speculation. The text that it expects is its tokens, then sent, then ready.
 type draft struct {
-	acceptance float64 // the chance that a draft of its next token is right
+	sent  []int32 // in runs that are in flight
+	ready []int32 // from the drafter, and in no run yet
+	// ahead lists the runs in flight that begin with one of sent, and so may prove useless.
+	ahead []*run
+
+	acceptance acceptance
 
 	// These concern the latest job, if there is a drafter.
-	after   int // the length of the text that it continues
+	job     int // counts them
 	busy    bool
 	asked   time.Time
-	overdue bool // the sequence goes on without it
-	tokens  []int32
-	took    time.Duration
+	from    int     // the number of tokens that were certain then
+	assumed []int32 // the drafts after those, which the job continues
+	overdue bool    // the sequence goes on without it
+	dry     int     // the length of a text for which the drafter had nothing
 }
 
-// judge learns from a draft token, and returns whether it was right.
-func (d *draft) judge(right bool) bool {
-	d.acceptance *= 1 - smoothing
-	if right {
-		d.acceptance += smoothing
+// judge learns from the token that was chosen, and reports whether a run in flight has it.
+func (d *draft) judge(chosen int32) bool {
+	next, wasSent := &d.ready, len(d.sent) > 0
+	if wasSent {
+		next = &d.sent
 	}
-	return right
+	if len(*next) == 0 {
+		return false
+	}
+	right := (*next)[0] == chosen
+	if d.acceptance.observe(right); right {
+		*next = (*next)[1:]
+	} else {
+		d.sent, d.ready = nil, nil
+	}
+	return right && wasSent
 }
 
-// draftJob asks the drafter for up to most tokens after text. The answer goes to
-// drafted. If it takes longer than patience, draftOverdue comes first.
+// expects reports whether the sequence's text, from a position on, agrees with tokens as far as both go.
+func (s *sequence) expects(from int, tokens []int32) bool {
+	text := slices.Concat(s.tokens[from:], s.draft.sent)
+	n := min(len(text), len(tokens))
+	return slices.Equal(text[:n], tokens[:n])
+}
+
+// dropDrafts gives up the draft tokens in flight, and the runs that have only those.
+func (c *scheduler) dropDrafts(s *sequence) {
+	for _, r := range s.draft.ahead {
+		r.abandoned = true
+		c.abandoned, c.useless = append(c.abandoned, r), c.useless+1
+	}
+	if len(s.draft.sent) > 0 || s.mask() != nil {
+		s.draft.ready = nil
+	}
+	s.draft.sent, s.draft.ahead = nil, nil
+	s.state.Undo()
+}
+
+// takeAbandoned lists the runs in flight that may be cut short. They must still complete.
+func (c *scheduler) takeAbandoned() []*run {
+	runs := c.abandoned
+	c.abandoned = nil
+	return runs
+}
+
+// draftJob asks the drafter for up to most tokens after text, in place of any earlier job of the
+// sequence. The answer goes to drafted. If it takes longer than patience, draftOverdue comes first.
 type draftJob struct {
 	sequence *sequence
+	number   int
 	text     []int32
 	most     int
 	patience time.Duration
@@ -48,72 +92,124 @@ func (c *scheduler) takeDraftJobs() []draftJob {
 }
 
 func (c *scheduler) drafted(job draftJob, tokens []int32, now time.Time) {
-	d := &job.sequence.draft
-	d.busy, d.tokens, d.took = false, tokens, now.Sub(d.asked)
+	s := job.sequence
+	d := &s.draft
+	if job.number != d.job {
+		return
+	}
+	if i := slices.IndexFunc(tokens, func(id int32) bool { return int(id) >= c.network.Vocab }); i >= 0 {
+		tokens = tokens[:i]
+	}
+	if d.busy = false; len(tokens) == 0 {
+		d.dry = len(job.text)
+		return
+	}
+	c.costs.observeDrafter(now.Sub(d.asked), len(tokens))
+	// The text may have grown meanwhile, or proved to be another.
+	whole, known := slices.Concat(d.assumed, tokens), len(s.tokens)+len(d.sent)-d.from
+	if known < len(whole) && s.expects(d.from, whole) {
+		d.ready = whole[known:]
+	} else if known >= len(whole) && s.expects(d.from, d.assumed) {
+		d.acceptance.observe(s.expects(d.from, whole[:len(d.assumed)+1]))
+	}
 }
 
-func (c *scheduler) draftOverdue(job draftJob) { job.sequence.draft.overdue = true }
+func (c *scheduler) draftOverdue(job draftJob) {
+	if d := &job.sequence.draft; job.number == d.job {
+		d.overdue = true
+	}
+}
 
 // draftsFor returns the tokens to check after s's last, whose row is the next of the
 // run. It reports false if s should wait for the drafter. Other sequences never do.
-func (c *scheduler) draftsFor(r *run, s *sequence) (drafts []int32, ready bool) {
+func (c *scheduler) draftsFor(r *run, s *sequence, depth int) (drafts []int32, ready bool) {
 	d := &s.draft
-	if d.busy {
-		return nil, d.overdue
-	}
-	most := c.draftRoom(r, s)
-	if most <= 0 || s.Sampling.NeedsAllLogits() || s.mask() != nil {
+	most := c.draftRoom(s, c.limits.Batch-r.batch.Rows()-1)
+	if most <= 0 {
 		return nil, true
 	}
-	if c.hasDrafter && d.after == len(s.tokens) {
-		drafts = d.tokens[:min(len(d.tokens), most)]
-		if i := slices.IndexFunc(drafts, func(id int32) bool { return int(id) >= c.network.Vocab }); i >= 0 {
-			drafts = drafts[:i]
-		}
+	if most = c.costs.bestRows(d.acceptance.chance(), most+1, depth) - 1; most == 0 {
+		d.acceptance.forget()
+		return nil, true
+	}
+	if drafts = c.nextDrafts(s, most, depth); len(drafts) > 0 || !d.busy || d.overdue {
 		return drafts, true
 	}
-	switch most = c.costs.worthDrafting(d.acceptance, most); {
-	case most == 0:
-		d.acceptance += max(initialAcceptance-d.acceptance, 0) / 32 // the text may have changed its nature
-		return nil, true
-	case !c.hasDrafter:
-		return lookUp(s.tokens, most), true
-	}
-	*d = draft{acceptance: d.acceptance, after: len(s.tokens), busy: true, asked: c.now}
-	// Waiting longer than the drafts could save is a loss, as while the drafter reads a long prompt.
-	patience := time.Duration(float64(most) * c.costs.step * float64(time.Second))
-	c.draftJobs = append(c.draftJobs, draftJob{s, slices.Clip(s.tokens), most, patience})
-	return nil, false
+	// In a pipeline, slow drafts follow in a run of their own.
+	return nil, depth > 1 && c.costs.drafterToken*float64(most) > c.costs.step/float64(depth)
 }
 
-func (c *scheduler) draftRoom(r *run, s *sequence) int {
+// nextDrafts returns up to most tokens that may follow those in flight. If the drafter has given none, it is asked.
+func (c *scheduler) nextDrafts(s *sequence, most, depth int) []int32 {
+	d := &s.draft
+	if !c.hasDrafter {
+		return lookUp(slices.Concat(s.tokens, d.sent), most)
+	}
+	// A late job goes on even for a wrong text, since it may be reading a long prompt.
+	awaited := d.busy && (d.overdue || s.expects(d.from, d.assumed))
+	if len(d.ready) > 0 || awaited || d.dry == len(s.tokens)+len(d.sent) {
+		return d.ready[:min(len(d.ready), most)]
+	}
+	d.job++
+	d.busy, d.overdue, d.asked, d.from, d.assumed = true, false, c.now, len(s.tokens), slices.Clone(d.sent)
+	// Waiting longer than the drafts could save is a loss.
+	patience := time.Duration(float64(most) * c.costs.step / float64(depth) * float64(time.Second))
+	c.draftJobs = append(c.draftJobs, draftJob{s, d.job, slices.Concat(s.tokens, d.sent), most, patience})
+	return nil
+}
+
+// send notes that the leading ones of nextDrafts are in a run.
+func (c *scheduler) send(s *sequence, drafts []int32) {
+	d := &s.draft
+	s.result.Drafted, c.stats.Drafted = s.result.Drafted+len(drafts), c.stats.Drafted+int64(len(drafts))
+	d.sent, d.ready = slices.Concat(d.sent, drafts), d.ready[min(len(drafts), len(d.ready)):]
+}
+
+// draftRoom is how many more draft tokens s may have in flight, up to most.
+func (c *scheduler) draftRoom(s *sequence, most int) int {
+	if s.Sampling.NeedsAllLogits() || s.mask() != nil {
+		return 0
+	}
 	inPages := (s.lacks()-s.state.Lacks(0)+c.spare())*graph.PageSize - len(s.tokens)
-	return min(c.limits.Drafts, s.room(c.limits.Context)-1, inPages, s.state.MaxDrafts(), c.limits.Batch-r.batch.Rows()-1)
+	inAll := min(inPages, s.room(c.limits.Context)-1, nn.MaxDrafts)
+	if c.network.State.Slots > 0 { // each takes a copy of the state
+		inAll = min(inAll, c.limits.Drafts)
+	}
+	return min(most, c.limits.Drafts, inAll-len(s.draft.sent), s.state.MaxDrafts())
 }
 
-// The shortest repeat that is evidence, and the length past which a longer one is no better.
-const minRepeat, enoughRepeat = 3, 8
-
-// lookUp drafts what followed the end of the text when it came before, since texts repeat
-// themselves in quotations, edits and code.
-func lookUp(tokens []int32, most int) []int32 {
-	best, next := minRepeat-1, 0
-	for end := len(tokens) - 1; end > best && best < enoughRepeat; end-- {
-		n := 0
-		for n < min(end, enoughRepeat) && tokens[end-1-n] == tokens[len(tokens)-1-n] {
-			n++
-		}
-		if n > best {
-			best, next = n, end
+// addAhead fills a run with draft tokens that follow those in flight, so that one answer keeps
+// several stages busy. The run has one sequence, so that it can be abandoned.
+func (c *scheduler) addAhead(r *run, depth int) {
+	var s *sequence
+	best := minAheadChance
+	for _, other := range c.running {
+		if chance := other.draft.acceptance.ofAll(len(other.draft.sent) + 1); other.inFlight && other.decoding() && chance > best {
+			s, best = other, chance
 		}
 	}
-	if next == 0 {
-		return nil
+	if s == nil {
+		return
 	}
-	// A repeat that runs into the present goes round again.
-	drafts := make([]int32, most)
-	for i := range drafts {
-		drafts[i] = tokens[next+i%(len(tokens)-next)]
+	most := c.draftRoom(s, c.limits.Picked())
+	if most <= 0 {
+		return
 	}
-	return drafts
+	drafts := c.nextDrafts(s, c.costs.bestRows(s.draft.acceptance.chance(), most, depth), depth)
+	st, text := step{sequence: s}, slices.Concat(s.tokens, s.draft.sent)
+	for row, id := range drafts {
+		text = append(text, id)
+		edits := s.Sampling.Edits(text, len(s.Prompt))
+		if r.batch.Edits()+len(edits) > c.limits.Edits() {
+			break
+		}
+		st.picks, st.drafts = append(st.picks, r.batch.Pick(row, nn.PickOptions{Edits: edits})), drafts[:row+1]
+	}
+	if len(st.picks) > 0 {
+		r.batch.Add(st.drafts, s.state.ReserveDrafts(len(st.drafts)))
+		if c.send(s, st.drafts); len(s.Images) > 0 {
+			r.batch.SetImages(slices.Clone(s.images.spans))
+		}
+		r.steps, r.ahead, s.draft.ahead = []step{st}, true, append(s.draft.ahead, r)
+	}
 }

@@ -2,12 +2,16 @@ package schedule
 
 import (
 	"context"
+	"math/rand/v2"
 	"reflect"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/sample"
+	"github.com/weft/weft/internal/llm/synth"
 )
 
 func TestALookUpDraftsFromTheLongestAndThenTheLatestRepeat(t *testing.T) {
@@ -65,5 +69,38 @@ func TestADrafterThatNeverAnswersHoldsUpNoAnswer(t *testing.T) {
 	got := generate(t, e, request)
 	if e.Close(); len(got.Tokens) != 24 || drafter.calls.Load() != 1 {
 		t.Errorf("got %d tokens, with %d calls of the drafter", len(got.Tokens), drafter.calls.Load())
+	}
+}
+
+func TestInEveryFamilyRunsAheadChangeNoToken(t *testing.T) {
+	for _, name := range synth.Decoders() {
+		r := newRig(t, synth.Tiny(name), nn.Limits{Context: 256, Batch: 16, CacheTokens: 64 * 40, Drafts: 6, Steer: true})
+		request := Request{Prompt: prompt(40), MaxTokens: 100, IgnoreEnd: true, Sampling: sample.Options{Temperature: 1, TopK: 9, RepeatPenalty: 1.3}}
+		want, texts := r.alone(request), [][]int32{request.Prompt}
+		for _, token := range want {
+			texts[0] = append(texts[0], token.ID)
+		}
+		d := r.harness(4)
+		d.hasDrafter, d.drafter = true, oracle(rand.New(rand.NewPCG(1, 0)), &texts)
+		d.rowTime = 10 * time.Millisecond // so that runs are short
+		s := d.answer(request)
+		counted := slices.ContainsFunc(d.history, func(r *run) bool { return r.ahead && !r.abandoned })
+		abandoned := slices.ContainsFunc(d.history, func(r *run) bool { return r.abandoned })
+		if !reflect.DeepEqual(d.tokens[s], want) || !counted || !abandoned {
+			t.Errorf("%s gave %v; a run that was ahead counted: %t, was abandoned: %t", name, d.ids(s), counted, abandoned)
+		}
+		// The next turn rests on what those runs left in the cache.
+		next := Request{Prompt: slices.Concat(s.tokens, prompt(3)), MaxTokens: 3, IgnoreEnd: true}
+		if again := d.answer(next); again.result.Cached < 128 || !reflect.DeepEqual(d.tokens[again], r.alone(next)) {
+			t.Errorf("%s went on with %v, after %d tokens from the cache", name, d.ids(again), again.result.Cached)
+		}
+	}
+}
+
+func TestDraftsThatAreAlwaysWrongSoonStop(t *testing.T) {
+	d := tiny(t, nn.Limits{Drafts: 7}).harness(2)
+	d.hasDrafter, d.drafter = true, func(_ []int32, most int) []int32 { return make([]int32, most) }
+	if s := d.answer(Request{Prompt: prompt(9), MaxTokens: 200, IgnoreEnd: true}); s.result.Accepted != 0 || s.result.Drafted > 60 {
+		t.Errorf("got %+v", s.result)
 	}
 }

@@ -28,8 +28,8 @@ type loop struct {
 }
 
 type startedRun struct {
-	run  *run
-	wait pending
+	run *run
+	pending
 }
 
 func startLoop(e *Engine, p pipeline, m mirror, opts Options) {
@@ -55,10 +55,13 @@ func (l *loop) run() {
 		if changed && l.mirror != nil && mirrorDue == nil {
 			mirrorDue = time.After(l.mirrorInterval)
 		}
+		for _, r := range l.scheduler.takeAbandoned() {
+			r.abandon()
+		}
 		for l.startRun() {
 		}
 		for _, job := range l.scheduler.takeDraftJobs() {
-			l.tasks.Go(func() { l.draft(job) })
+			l.startDraft(job)
 		}
 		for _, job := range l.scheduler.takeEncodeJobs() {
 			l.tasks.Go(func() { l.encode(job) })
@@ -109,11 +112,14 @@ func (l *loop) startRun() bool {
 		return false
 	}
 	l.publish() // starting waits for any recovery, and clients should not
+	var p pending
 	if inputs := r.batch.Inputs(l.network); l.mirror != nil {
-		l.started <- startedRun{r, l.mirror.start(l.ctx, inputs, r.batch.Writes())}
+		p = l.mirror.start(l.ctx, inputs, r.batch.Writes())
 	} else {
-		l.started <- startedRun{r, l.pipeline.start(l.ctx, inputs)}
+		p = l.pipeline.start(l.ctx, inputs)
 	}
+	r.abandon = p.Abandon
+	l.started <- startedRun{r, p}
 	return true
 }
 
@@ -138,7 +144,7 @@ func (l *loop) publish() {
 
 func (l *loop) await() {
 	for s := range l.started {
-		outputs, err := s.wait()
+		outputs, err := s.Wait()
 		l.completed(s.run, outputs, err)
 	}
 }
@@ -165,9 +171,20 @@ func (l *loop) encode(job encodeJob) {
 	}
 }
 
-func (l *loop) draft(job draftJob) {
+func (l *loop) startDraft(job draftJob) {
+	stream := job.sequence.stream
+	if stream.stopDraft != nil {
+		stream.stopDraft()
+	}
 	ctx, cancel := l.contextFor(job.sequence)
-	defer cancel()
+	stream.stopDraft = cancel
+	l.tasks.Go(func() {
+		defer cancel()
+		l.draft(ctx, job)
+	})
+}
+
+func (l *loop) draft(ctx context.Context, job draftJob) {
 	answer := make(chan []int32, 1)
 	l.tasks.Go(func() { answer <- l.drafter.Draft(ctx, job.text, job.most) })
 	var tokens []int32

@@ -45,7 +45,7 @@ func mirrorOf(ctx context.Context, program Program, network *nn.Network) mirror 
 type clusterMirror struct{ mirror *cluster.Mirror }
 
 func (c clusterMirror) start(ctx context.Context, inputs map[string]graph.Data, writes []cache.Block) pending {
-	return c.mirror.Start(ctx, inputs, toCluster(writes)).Wait
+	return c.mirror.Start(ctx, inputs, toCluster(writes))
 }
 
 func (c clusterMirror) want(blocks []cache.Block) ([]cache.Block, bool) {

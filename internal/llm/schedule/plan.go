@@ -14,10 +14,15 @@ type run struct {
 	batch   nn.Batch
 	steps   []step
 	planned time.Time
+	// A run that is ahead has only draft tokens, which follow those of a run in flight.
+	// It is abandoned if the text turns out otherwise.
+	ahead, abandoned bool
+	alone            bool   // no other useful run was in flight when it was planned
+	abandon          func() // only the loop touches it
 }
 
 // step is a sequence's predictions in a run. In an answer there is one after its last
-// token, and one after each draft token.
+// token, unless the run is ahead, and one after each draft token.
 type step struct {
 	sequence *sequence
 	picks    []nn.Picked
@@ -59,27 +64,31 @@ func (c *scheduler) plan(depth int, now time.Time) *run {
 	if depth > 1 && decoding == 0 {
 		most++ // the first stage need not wait to hear from the last
 	}
-	if c.inFlight >= most {
+	if c.inFlight-c.useless >= most || c.inFlight > maxDepth {
 		return nil
 	}
 	defer c.cache.EndBatch()
-	r := &run{planned: now}
-	// Equal shares keep a batch of answers in each stage.
-	c.addAnswers(r, (decoding+depth-1)/depth, len(c.running) <= depth)
+	r := &run{planned: now, alone: c.inFlight == c.useless}
+	c.addAnswers(r, decoding, depth)
 	rows := c.limits.Batch - r.batch.Rows()
 	if decoding > 0 {
 		rows = min(rows, c.costs.maxPrefillTokens())
 	}
-	if c.addPrompts(r, rows, depth); r.batch.Rows() == 0 {
+	// A sequence whose runs never all end could not make way for one that waits.
+	if c.addPrompts(r, rows, depth); r.batch.Rows() == 0 && len(c.running) < depth && len(c.waiting) == 0 {
+		c.addAhead(r, depth)
+	}
+	if r.batch.Rows() == 0 {
 		return nil
 	}
 	c.inFlight++
 	return r
 }
 
-// addAnswers adds the next token of up to so many answers. Drafts repay only
-// where the workers have nothing else to do.
-func (c *scheduler) addAnswers(r *run, most int, mayDraft bool) {
+// addAnswers adds the next token of a share of the answers, so that each stage has a batch
+// of them. Drafts repay only where the workers have nothing else to do.
+func (c *scheduler) addAnswers(r *run, decoding, depth int) {
+	most, mayDraft := (decoding+depth-1)/depth, len(c.running) <= depth
 	for _, s := range c.running {
 		if !s.decoding() || s.inFlight || len(r.steps) == most {
 			continue
@@ -87,12 +96,20 @@ func (c *scheduler) addAnswers(r *run, most int, mayDraft bool) {
 		var drafts []int32
 		if mayDraft {
 			var ready bool
-			if drafts, ready = c.draftsFor(r, s); !ready {
+			if drafts, ready = c.draftsFor(r, s, c.stagesForOne(depth)); !ready {
 				continue
 			}
 		}
 		c.addTokens(r, s, 1, drafts)
 	}
+}
+
+// stagesForOne is how many stages one answer can hope to keep busy.
+func (c *scheduler) stagesForOne(depth int) int {
+	if len(c.waiting) > 0 {
+		return 1
+	}
+	return max(depth/len(c.running), 1)
 }
 
 // readyPrompts lists the prompts that do not wait for another's pages, the store or the encoder.
@@ -212,7 +229,7 @@ func (c *scheduler) addTokens(r *run, s *sequence, n int, drafts []int32) int {
 		c.chargePrefill(s.account, n)
 	}
 	b.Add(slices.Concat(s.tokens[from:from+n], st.drafts), s.state.Reserve(s.keys()[from:from+n], len(st.drafts)))
-	if len(s.Images) > 0 {
+	if c.send(s, st.drafts); len(s.Images) > 0 {
 		b.SetImages(slices.Clone(s.images.spans))
 		s.dropOutputs(s.nextSpan())
 	}

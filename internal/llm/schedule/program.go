@@ -12,8 +12,17 @@ type Program interface {
 	Run(ctx context.Context, inputs map[string]graph.Data) ([]graph.Data, error)
 }
 
-// pending waits for a run's outputs.
-type pending func() ([]graph.Data, error)
+// pending is a run that has started. See [cluster.Run].
+type pending interface {
+	Wait() ([]graph.Data, error)
+	Abandon()
+}
+
+// deferred is a run that is computed when it is waited for.
+type deferred func() ([]graph.Data, error)
+
+func (d deferred) Wait() ([]graph.Data, error) { return d() }
+func (deferred) Abandon()                      {}
 
 // pipeline takes several runs at once. They must be waited for in order.
 type pipeline interface {
@@ -37,7 +46,7 @@ type clusterPipeline struct{ program *cluster.Program }
 func (c clusterPipeline) depth() int { return c.program.Depth() }
 
 func (c clusterPipeline) start(ctx context.Context, inputs map[string]graph.Data) pending {
-	return c.program.Start(ctx, inputs).Wait
+	return c.program.Start(ctx, inputs)
 }
 
 type singleStage struct{ program Program }
@@ -45,5 +54,5 @@ type singleStage struct{ program Program }
 func (singleStage) depth() int { return 1 }
 
 func (s singleStage) start(ctx context.Context, inputs map[string]graph.Data) pending {
-	return func() ([]graph.Data, error) { return s.program.Run(ctx, inputs) }
+	return deferred(func() ([]graph.Data, error) { return s.program.Run(ctx, inputs) })
 }

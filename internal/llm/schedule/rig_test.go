@@ -198,7 +198,12 @@ func (d *harness) tick() bool {
 	if busy {
 		r := d.started[0]
 		d.started = d.started[1:]
-		outputs, err := d.rig.Run(d.rig.t.Context(), r.batch.Inputs(d.rig.network))
+		var outputs []graph.Data
+		var err error
+		// A run that is abandoned may have written all of its state, or none.
+		if !r.abandoned || len(d.history)%2 == 0 {
+			outputs, err = d.rig.Run(d.rig.t.Context(), r.batch.Inputs(d.rig.network))
+		}
 		d.clock = d.clock.Add(d.runTime + time.Duration(r.batch.Rows())*d.rowTime)
 		d.complete(r, outputs, err, d.clock)
 	}

@@ -50,7 +50,7 @@ func (sc *scenario) arrive(name string, promptTokens, maxTokens int) {
 
 // start plans every run that it can, and says how far each took its sequences.
 func (sc *scenario) start() string {
-	var runs []string
+	runs := slices.Repeat([]string{"abandon"}, len(sc.takeAbandoned()))
 	for {
 		before := map[*sequence]int{}
 		for s := range sc.names {
@@ -69,6 +69,9 @@ func (sc *scenario) start() string {
 			if s.state.Len() > before[s] {
 				parts = append(parts, part)
 			}
+		}
+		if r.ahead {
+			parts = []string{fmt.Sprintf("%s +%d", sc.names[r.steps[0].sequence], r.batch.Rows())}
 		}
 		sc.started, runs = append(sc.started, r), append(runs, strings.Join(parts, ", "))
 	}
@@ -98,15 +101,16 @@ func (sc *scenario) apply(event string) {
 		sc.finish(nil)
 	case "lose":
 		sc.finish(graph.ErrStateLost)
-	case "draft":
-		sc.drafted(sc.jobs[len(sc.jobs)-1], []int32{7, 8}, sc.clock)
+	case "right", "wrong":
+		job := sc.jobs[len(sc.jobs)-1]
+		sc.drafted(job, slices.Repeat([]int32{map[string]int32{"right": 7, "wrong": 8}[verb]}, job.most), sc.clock)
 	case "overdue":
 		sc.draftOverdue(sc.jobs[len(sc.jobs)-1])
 	}
 }
 
 // Each line has events, and then the runs that start: the length to which each takes a
-// sequence, with a ? for each draft token.
+// sequence, with a ? for each draft token, or with a + the draft tokens of a run that is ahead.
 func TestScenarios(t *testing.T) {
 	for name, c := range map[string]struct {
 		sequences, drafts, depth int
@@ -161,13 +165,29 @@ func TestScenarios(t *testing.T) {
 			finish                                                  => a1 130, a3 130
 			finish                                                  => a2 130`},
 		"only the sequence that wants drafts waits for the drafter": {2, 2, 2, `
-			arrive a 5 20          => a 5
-			finish                 => a 6
-			finish                 =>
-			draft                  => a 7??
-			finish                 =>
-			arrive b 5 1           => b 5
-			finish, overdue        => a 9`},
+			arrive a 5 20, arrive x 5 3 => a 5, x 5
+			finish                      => a 6; x 6
+			finish                      =>
+			right                       => a 7??
+			finish, finish              => x 7
+			overdue                     => a 10`},
+		"drafts follow each other into a pipeline, and those after a wrong one are abandoned": {1, 7, 3, `
+			arrive a 5 30 => a 5
+			finish        => a 6
+			right         => a +1
+			right         => a +1
+			finish        =>
+			wrong         => a +4
+			finish        =>
+			wrong         => a +4
+			finish        => abandon; abandon
+			right         => a 9??`},
+		"an answer runs ahead only while nobody waits": {1, 2, 3, `
+			arrive a 5 20       => a 5
+			finish              => a 6
+			arrive b 5 1, right =>
+			finish              =>
+			right               => a 7??`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			sc := newScenario(nn.Limits{Context: 4096, Batch: 100, Sequences: c.sequences, Drafts: c.drafts, CacheTokens: 4096}, c.depth)

@@ -17,7 +17,7 @@ const maxReplays = 16
 
 // scheduler decides which requests hold slots and state, and what each run computes.
 // Its events are add, end, drafted, encoded and complete. After any of them, plan returns the
-// runs to start, and takeReports, takeDraftJobs and takeEncodeJobs what else is to be done.
+// runs to start, and takeReports, takeAbandoned, takeDraftJobs and takeEncodeJobs what else is to be done.
 // Saving and restoring prefixes have events and jobs of their own.
 type scheduler struct {
 	network *nn.Network
@@ -37,7 +37,8 @@ type scheduler struct {
 	leastPrefilled, mostPrefilled int64
 
 	inFlight int
-	// stale is how many of those started before the cache was lost. They count for
+	useless  int // of those, how many were abandoned
+	// stale is how many of them started before the cache was lost. They count for
 	// nothing, and none may start until they complete, lest one swallow the news of a second loss.
 	stale int
 	// damaged is the cache from before a failure, until salvage has seen to it. Only a
@@ -50,6 +51,7 @@ type scheduler struct {
 	spill       spilling
 
 	reports    []report
+	abandoned  []*run
 	draftJobs  []draftJob
 	encodeJobs []encodeJob
 }
@@ -117,6 +119,7 @@ func (c *scheduler) unseat(s *sequence) {
 		c.running = without(c.running, s)
 		s.group.running--
 	}
+	c.dropDrafts(s)
 	c.saveState(s)
 	s.release()
 }
@@ -134,6 +137,7 @@ func (c *scheduler) fail(sequences []*sequence, err error) {
 func (c *scheduler) replaceCache(next *cache.Cache) {
 	c.cache = next
 	for _, s := range slices.Concat(c.running, c.waiting) {
+		c.dropDrafts(s)
 		s.release()
 		c.startAfresh(s)
 	}

@@ -39,7 +39,6 @@ type sequence struct {
 
 func newSequence(r Request, g *group) *sequence {
 	s := &sequence{Request: r, group: g, tokens: slices.Concat(r.Prompt, r.Answered), sampler: sample.Sampler{Options: r.Sampling}}
-	s.draft.acceptance = initialAcceptance
 	if r.Task == Score {
 		s.tokens = s.tokens[:len(s.tokens)-1] // the last is scored, and predicts nothing
 	}

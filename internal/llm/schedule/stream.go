@@ -51,6 +51,8 @@ type Result struct {
 
 // Stream is a request's answer. The engine never waits for its reader.
 type Stream struct {
+	stopDraft context.CancelFunc // of the latest draft job; only the loop touches it
+
 	ctx      context.Context
 	news     chan struct{}
 	leave    func()      // frees the request's place
