@@ -197,7 +197,7 @@ func init() {
 		OpCopy:         kernel(1, inferCopy, "type").ofAnyType().strided().back(backCopy),
 		OpConcat:       kernel(2, inferConcat, "axis").back(backConcat),
 		OpGetRows:      kernel(2, inferGetRows).ofAnyType().back(backGetRows),
-		OpSetRows:      kernel(3, inferSetRows).ofAnyType().writing(0).back(backSetRows),
+		OpSetRows:      kernel(3, inferSetRows).ofAnyType().ofLists().writing(0).back(backSetRows),
 		OpQuantizeRows: kernel(3, inferQuantizeRows).ofAnyType().writing(0).noGradient("it rounds, so train with set_rows"),
 		OpGather:       kernel(2, inferGather).back(backGather),
 		OpScatter:      kernel(2, inferScatter, "shape").back(backScatter),

@@ -112,7 +112,7 @@ func moveScenarios() []*scenario {
 	}
 	for _, t := range floatTypes {
 		all = append(all, newScenario("set_rows/"+t.String(), func(s *scenario) {
-			rows := s.param(20, 3, 20, 1)
+			rows := s.param(20, 3, 20, 0, 1)
 			table, values, indices := s.state(t, 37, 11), s.floats(37, rows), s.indices(11, rows)
 			s.out(table.Copy(t), table.SetRows(values, indices), s.weight(t, 37, 11).SetRows(values, indices))
 			s.state(t, 310, 9).Slice(0, 3, 300).Slice(1, 2, 5).SetRows(s.floats(300, rows), s.indices(5, rows))

@@ -133,6 +133,9 @@ func setRowsNeeds(n *graph.Node) needs {
 // lowerSetRows gives every writer of a row the last one's value, since ggml's threads race.
 func lowerSetRows(r *run, n *graph.Node, out view, in []view) {
 	indices, last := r.indices(n, 2, "row", out.shape[1]), map[int32]int32{}
+	if len(indices) == 0 {
+		return
+	}
 	for i, index := range indices {
 		last[index] = int32(i)
 	}

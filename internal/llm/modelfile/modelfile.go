@@ -125,17 +125,17 @@ func openFolder(dir string) (f *File, err error) {
 	return f, nil
 }
 
-// Adopt fills f.Tensors with the tensors that skip does not accept, by their names in
-// the file. Those of a folder get their GGUF names, and one that has none is an error.
-func (f *File) Adopt(names Names, skip func(stored string) bool) error {
+// Adopt fills f.Tensors with the file's tensors, by the names that rename gives them. It leaves out
+// those for which that is empty. Those of a folder get their GGUF names, and one that has none is an error.
+func (f *File) Adopt(names Names, rename func(stored string) string) error {
 	f.Tensors = make(Tensors, len(f.stored))
 	for _, stored := range f.stored {
-		if skip(stored) {
+		name, known := rename(stored), true
+		if name == "" {
 			continue
 		}
-		name, known := stored, true
 		if f.IsFolder {
-			name, known = names.Translate(stored)
+			name, known = names.Translate(name)
 		}
 		if _, taken := f.Tensors[name]; !known || taken {
 			return fmt.Errorf("tensor %.120q has no place in a %s model: this variant is not supported", stored, f.Kind)

@@ -19,6 +19,7 @@ func init() {
 		aliases:  map[string]string{"num_mtp_layers": "num_nextn_predict_layers"},
 		harmless: deepseek2Harmless + `|ignore_index|projection_.*|use_unified_vision_chunk|video_placeholder`,
 		names:    deepseek2Names,
+		drafts:   true,
 		skipped:  `(model\.)?mm_projector\..*`,
 		tiny:     map[string]Shape{"deepseek2": tinyDeepSeekV3(), "deepseek2-lite": tinyDeepSeekV2Lite()},
 		presets:  map[string]Shape{"deepseek-v3": deepseekV3(), "deepseek-v2-lite": deepseekV2Lite(), "glm-4.7-flash": glmFlash()},
@@ -100,12 +101,12 @@ func (m *deepseek2) prepare(f *modelfile.File) error {
 		Heads: m.Heads, Rank: m.Rank, QueryRank: m.QueryRank, PlainDim: m.PlainDim, ValueDim: m.ValueDim,
 		Rope: rope, Scale: float32(scale), Temperature: nn.Temperature{Scale: m.TemperatureScale, Length: m.TemperatureLength},
 	}
-	for layer := range m.Layers {
+	for layer := range m.allLayers() {
 		if err := m.splitKeysAndValues(f.Tensors, fmt.Sprintf("blk.%d.", layer)); err != nil {
 			return err
 		}
 	}
-	return m.prepareExperts(f, m.Layers)
+	return m.prepareExperts(f, m.allLayers())
 }
 
 // completeGGUF derives the settings that a GGUF has in another form, or lacks.
@@ -153,11 +154,9 @@ func (m *deepseek2) splitKeysAndValues(tensors modelfile.Tensors, layer string) 
 	return err
 }
 
-func (m *deepseek2) forward(s nn.Scope) *graph.Tensor {
-	x := s.Embed()
-	for l := range s.Blocks() {
-		x = l.Residual("attn_out", x, l.LatentAttention(m.attention, l.RMSNorm("attn_norm", x)))
-		x = l.Residual("out", x, m.feedForward(l, l.RMSNorm("ffn_norm", x)))
-	}
-	return s.Output(s.RMSNorm("output_norm", x))
+func (m *deepseek2) forward(s nn.Scope) *graph.Tensor { return s.Stack(m.block) }
+
+func (m *deepseek2) block(l nn.Scope, x *graph.Tensor) *graph.Tensor {
+	x = l.Residual("attn_out", x, l.LatentAttention(m.attention, l.RMSNorm("attn_norm", x)))
+	return l.Residual("out", x, m.feedForward(l, l.RMSNorm("ffn_norm", x)))
 }

@@ -25,14 +25,14 @@ func init() {
 	register(family{
 		arch: "deepseek32", modelTypes: []string{"deepseek_v32"},
 		settings: func(f *modelfile.File) architecture { return newDeepSeek32(f) },
-		harmless: harmless, names: names,
+		harmless: harmless, names: names, drafts: true,
 		tiny:    map[string]Shape{"deepseek32": withIndexer(tinyDeepSeekV3(), tinyIndexer)},
 		presets: map[string]Shape{"deepseek-v3.2": withIndexer(deepseekV3(), deepseekIndexer)},
 	})
 	register(family{
 		arch: "glm-dsa", modelTypes: []string{"glm_moe_dsa"},
 		settings: newGLMDSA,
-		harmless: harmless, names: names,
+		harmless: harmless, names: names, drafts: true,
 		tiny:    map[string]Shape{"glm-dsa": tinyGLMDSA()},
 		presets: map[string]Shape{"glm-5.2": glm52()},
 	})
@@ -123,19 +123,18 @@ func (m *deepseek32) findIndexers(f *modelfile.File) error {
 }
 
 func (m *deepseek32) forward(s nn.Scope) *graph.Tensor {
-	a, x := m.attention, s.Embed()
 	var selected *graph.Tensor
-	for l := range s.Blocks() {
-		h := l.RMSNorm("attn_norm", x)
+	return s.Stack(func(l nn.Scope, x *graph.Tensor) *graph.Tensor {
+		a, h := m.attention, l.RMSNorm("attn_norm", x)
 		q, k, queryLatent := l.LatentQK(a, h)
-		if m.selects[l.Index] {
+		// A draft head selects for itself, if it has an indexer.
+		if l.Index < len(m.selects) && m.selects[l.Index] || l.Index == len(m.selects) && l.Has("indexer.proj.weight") {
 			selected = m.index(l, queryLatent, h)
 		}
 		h = l.AttendSparsely("attention", graph.SparseAttention{Queries: q, Keys: nn.JoinHeads(k), Selected: selected, Ratio: 1, Latent: a.Rank, Scale: a.Scale})
 		x = l.Residual("attn_out", x, l.LatentOutput(a, h, m.Width))
-		x = l.Residual("out", x, m.feedForward(l, l.RMSNorm("ffn_norm", x)))
-	}
-	return s.Output(s.RMSNorm("output_norm", x))
+		return l.Residual("out", x, m.feedForward(l, l.RMSNorm("ffn_norm", x)))
+	})
 }
 
 // index selects the positions that each row of x attends to.

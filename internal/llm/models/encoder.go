@@ -156,7 +156,13 @@ func (m *Model) configureEncoder(f *modelfile.File, family encoderFamily) (*Enco
 	if err := f.Settings.Decode(t); err != nil {
 		return nil, err
 	}
-	if err := f.Adopt(family.names, func(stored string) bool { return !towerTensors.MatchString(stored) || skipped.MatchString(stored) }); err != nil {
+	ofTower := func(stored string) string {
+		if !towerTensors.MatchString(stored) || skipped.MatchString(stored) {
+			return ""
+		}
+		return stored
+	}
+	if err := f.Adopt(family.names, ofTower); err != nil {
 		return nil, err
 	}
 	if err := v.check(f); err != nil {

@@ -31,6 +31,9 @@ type family struct {
 	// skipped is a pattern for stored tensors that are no part of the text model.
 	skipped string
 
+	// drafts is set if forward is [nn.Scope.Stack], and the family's draft head is as that describes.
+	drafts bool
+
 	// reordered is a pattern for the matrices whose values conversion to GGUF moves, other
 	// than by common.interleavedHeads. An adapter in the other format cannot change them.
 	reordered string
@@ -53,7 +56,7 @@ type architecture interface {
 // common is the settings that every family has.
 type common struct {
 	nn.Config
-	// DraftLayers follow the others, and predict further tokens. They are left out.
+	// DraftLayers follow the others, and predict further tokens.
 	DraftLayers int64          `gguf:"nextn_predict_layers" hf:"num_nextn_predict_layers,mtp_num_hidden_layers" range:"0,64"`
 	Tied        *bool          `hf:"tie_word_embeddings"`
 	Causal      *bool          `gguf:"attention.causal" hf:"is_causal"`

@@ -10,8 +10,8 @@ import (
 func init() {
 	register(family{
 		arch: "glm4moe", modelTypes: []string{"glm4_moe", "glm4v_moe"},
-		settings: newGLM4MoE,
-		aliases:  map[string]string{"num_mtp_layers": "num_nextn_predict_layers"},
+		settings: newGLM4MoE, drafts: true,
+		aliases: map[string]string{"num_mtp_layers": "num_nextn_predict_layers"},
 		// The tensors show which norms there are. The sections of a rope differ only within images.
 		harmless: routedHarmless + `|use_qk_norm|rope\.dimension_sections|rope_parameters\.mrope_section`,
 		names:    llamaNames.With(routingNames).With(modelfile.Names{"layers.#.post_attention_layernorm": "blk.#.post_attention_norm"}),
@@ -60,16 +60,14 @@ func (m *glm4moe) prepare(f *modelfile.File) (err error) {
 	if m.attention.Rope, err = m.rope(f, &m.Config, m.attention.HeadDim); err != nil {
 		return err
 	}
-	return m.prepareExperts(f, m.Layers)
+	return m.prepareExperts(f, m.allLayers())
 }
 
-func (m *glm4moe) forward(s nn.Scope) *graph.Tensor {
-	x := s.Embed()
-	for l := range s.Blocks() {
-		attention := m.attention
-		attention.NormHeads = l.Has("attn_q_norm.weight")
-		x = l.Residual("attn_out", x, l.SelfAttention(attention, l.RMSNorm("attn_norm", x)))
-		x = l.Residual("out", x, m.feedForward(l, l.RMSNorm("post_attention_norm", x)))
-	}
-	return s.Output(s.RMSNorm("output_norm", x))
+func (m *glm4moe) forward(s nn.Scope) *graph.Tensor { return s.Stack(m.block) }
+
+func (m *glm4moe) block(l nn.Scope, x *graph.Tensor) *graph.Tensor {
+	attention := m.attention
+	attention.NormHeads = l.Has("attn_q_norm.weight")
+	x = l.Residual("attn_out", x, l.SelfAttention(attention, l.RMSNorm("attn_norm", x)))
+	return l.Residual("out", x, m.feedForward(l, l.RMSNorm("post_attention_norm", x)))
 }

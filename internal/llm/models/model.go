@@ -6,7 +6,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/weft/weft/graph"
@@ -52,23 +51,31 @@ func Open(path string, opts Options) (*Model, error) {
 			return nil, err
 		}
 	}
+	m, withHead, err := open(path, opts, true)
+	if err != nil && withHead { // many files announce a head that they lack
+		m, _, err = open(path, opts, false)
+	}
+	return m, err
+}
+
+// open also reports whether it tried to read a draft head.
+func open(path string, opts Options, wantHead bool) (m *Model, withHead bool, err error) {
 	f, err := modelfile.Open(path)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	m, err := configure(f)
-	if err == nil {
+	if m, err = configure(f, wantHead); err == nil {
 		m.options = opts
 		err = m.convertTensors(opts.Quantize)
 	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), f.Close())
+	if withHead = m != nil && m.architecture.shared().DraftHead; err != nil {
+		return nil, withHead, errors.Join(fmt.Errorf("%s: %w", path, err), f.Close())
 	}
-	return m, nil
+	return m, withHead, nil
 }
 
-// configure reads a file as its family.
-func configure(f *modelfile.File) (*Model, error) {
+// configure reads a file as its family. With an error, the model is as far as it got, or nil.
+func configure(f *modelfile.File, wantHead bool) (*Model, error) {
 	unwrap(f)
 	family, err := familyOf(f)
 	if err != nil {
@@ -85,34 +92,24 @@ func configure(f *modelfile.File) (*Model, error) {
 	if !f.IsFolder {
 		c.Layers -= c.DraftLayers // a GGUF counts them in
 	}
-	if err := f.Adopt(family.names, family.skipper(c)); err != nil {
-		return nil, err
+	if f.IsFolder && f.Stores("mtp.fc.") { // Qwen3-Next does not announce its own
+		c.DraftLayers = max(c.DraftLayers, 1)
+	}
+	c.DraftHead = wantHead && family.drafts && c.DraftLayers > 0
+	if err := f.Adopt(family.names.With(draftHeadNames), family.adopter(c)); err != nil {
+		return m, err
 	}
 	if err := c.readEmbedder(f); err != nil {
-		return nil, err
+		return m, err
 	}
 	if err := c.complete(f); err != nil {
-		return nil, err
+		return m, err
 	}
 	if err := m.architecture.prepare(f); err != nil {
-		return nil, err
+		return m, err
 	}
 	m.Config = c.Config
 	return m, nil
-}
-
-var layerIndex = regexp.MustCompile(`\b(?:layers|blk)\.(\d+)\.`)
-
-func (f family) skipper(c *common) func(stored string) bool {
-	skipped := whole(alwaysSkipped, f.skipped)
-	return func(stored string) bool {
-		if match := layerIndex.FindStringSubmatch(stored); match != nil {
-			if i, err := strconv.ParseInt(match[1], 10, 64); err == nil && c.Layers <= i && i < c.Layers+c.DraftLayers {
-				return true
-			}
-		}
-		return skipped.MatchString(stored)
-	}
 }
 
 // whole matches the texts that are all of one pattern or the other.
@@ -171,7 +168,7 @@ func (m *Model) convertTensors(quantize graph.Type) error {
 	return nil
 }
 
-var trialLimits = nn.Limits{Context: 1}
+var trialLimits = nn.Limits{Context: 1, DraftHead: true}
 
 func (m *Model) build(w nn.Weights, limits nn.Limits) (*nn.Network, error) {
 	return nn.Build(m.Config, w, limits, m.architecture.forward)

@@ -31,7 +31,7 @@ func init() {
 			s.Layers, s.FeedForward, s.Experts, s.ExpertsUsed, s.Optional = 3, 32, 4, 2, `ssm_ba\.weight`
 		})},
 	}} {
-		f.settings, f.names = newQwen35, qwen35Names
+		f.settings, f.names, f.drafts = newQwen35, qwen35Names, true
 		// Both references always interleave the rope's axes.
 		f.harmless = `mtp_use_dedicated_embeddings|language_model_only|(rope_parameters\.|rope\.)?mrope_interleaved`
 		register(f)
@@ -109,18 +109,20 @@ func (m *qwen35) prepare(f *modelfile.File) (err error) {
 		return err
 	}
 	if m.Experts > 0 {
-		m.mixture, err = m.experts(f, m.Layers, m.FeedForward)
+		m.mixture, err = m.experts(f, m.allLayers(), m.FeedForward)
 		m.mixture.Normalise = m.Normalise || f.IsFolder && f.Kind != "qwen3_next" // only its code reads the setting
 	}
 	if !f.IsFolder {
 		rename(f.Tensors, `\.ssm_dt$`, ".ssm_dt.bias") // ollama's name
 		return err
 	}
-	return cmp.Or(err, f.Tensors.Change(`\b(attn|attn_[qk]|post_attention|output)_norm\.weight$`, modelfile.PlusOne))
+	return cmp.Or(err, f.Tensors.Change(`\b((attn|attn_[qk]|post_attention|output|shared_head)_|[eh])norm\.weight$`, modelfile.PlusOne))
 }
 
 func (m *qwen35) isRecurrent(layer int) bool {
 	switch {
+	case int64(layer) == m.Layers: // the draft head
+		return false
 	case m.Recurrent.Each != nil:
 		return m.Recurrent.At(layer)
 	case slices.Contains(m.KVHeads.Each, 0):
@@ -129,17 +131,15 @@ func (m *qwen35) isRecurrent(layer int) bool {
 	return (layer+1)%m.Interval != 0
 }
 
-func (m *qwen35) forward(s nn.Scope) *graph.Tensor {
-	x := s.Embed()
-	for l := range s.Blocks() {
-		mix := m.gatedAttention
-		if m.isRecurrent(l.Index) {
-			mix = m.deltaNet
-		}
-		x = l.Residual("attn_out", x, mix(l, l.RMSNorm("attn_norm", x)))
-		x = l.Residual("out", x, m.feedForward(l, l.RMSNorm("post_attention_norm", x)))
+func (m *qwen35) forward(s nn.Scope) *graph.Tensor { return s.Stack(m.block) }
+
+func (m *qwen35) block(l nn.Scope, x *graph.Tensor) *graph.Tensor {
+	mix := m.gatedAttention
+	if m.isRecurrent(l.Index) {
+		mix = m.deltaNet
 	}
-	return s.Output(s.RMSNorm("output_norm", x))
+	x = l.Residual("attn_out", x, mix(l, l.RMSNorm("attn_norm", x)))
+	return l.Residual("out", x, m.feedForward(l, l.RMSNorm("post_attention_norm", x)))
 }
 
 // gatedAttention has a gate for each head, which attn_q gives after the head's query.

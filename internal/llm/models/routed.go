@@ -44,7 +44,7 @@ func (r *routedLayers) prepareExperts(f *modelfile.File, layers int64) (err erro
 
 func (r *routedLayers) feedForward(l nn.Scope, x *graph.Tensor) *graph.Tensor {
 	dense := l.Index < r.DenseLayers
-	if r.LayerKinds.Each != nil {
+	if l.Index < len(r.LayerKinds.Each) { // which may leave out a draft head
 		dense = r.LayerKinds.At(l.Index) == "dense"
 	}
 	if dense || r.Experts == 0 {

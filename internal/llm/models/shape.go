@@ -19,6 +19,7 @@ type Shape struct {
 	Experts, ExpertsUsed       int64
 	Vocab, Context             int64
 	Tied                       bool // the embedding is also the output matrix
+	DraftHead                  bool // there is one more layer, for a family that can use it
 	Pooling                    modelfile.Pooling
 	Merges                     int // how many BPE merges to aim for; each word has at least one
 
@@ -87,6 +88,9 @@ func (s Shape) Metadata() *gguf.Metadata {
 		"attention.head_count": s.Heads, "attention.head_count_kv": s.KVHeads, "attention.key_length": s.HeadDim, "attention.value_length": s.HeadDim,
 		"expert_count": s.Experts, "expert_used_count": s.ExpertsUsed, "pooling_type": int64(s.Pooling),
 	}
+	if s.DraftHead {
+		sizes["block_count"], sizes["nextn_predict_layers"] = s.Layers+1, 1
+	}
 	for _, key := range slices.Sorted(maps.Keys(sizes)) {
 		if sizes[key] != 0 {
 			k.Int(key, sizes[key])
@@ -101,7 +105,7 @@ func (s Shape) Metadata() *gguf.Metadata {
 
 // Trace runs a family's forward pass on a header, so that w learns which tensors it takes.
 func Trace(f *modelfile.File, w nn.Weights) error {
-	m, err := configure(f)
+	m, err := configure(f, true)
 	if err == nil {
 		_, err = m.build(w, trialLimits)
 	}

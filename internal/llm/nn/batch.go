@@ -41,6 +41,7 @@ func windowInput(size int) string { return fmt.Sprint(inputPages, ".", size) }
 type Batch struct {
 	tokens, positions, sequences []int32
 	loads, stores                []int32
+	next, drafted                []int32
 	placements                   []cache.Placement
 	images                       map[int32][]ImageSpan // by sequence
 	types                        []int32               // may be shorter than tokens; the rest are 0
@@ -63,7 +64,7 @@ func (b *Batch) Edits() int { return len(b.places) / 2 }
 // Add appends the next tokens of a sequence.
 func (b *Batch) Add(tokens []int32, at cache.Placement) {
 	for i, id := range tokens {
-		b.tokens = append(b.tokens, id)
+		b.tokens, b.next = append(b.tokens, id), append(b.next, tokens[min(i+1, len(tokens)-1)])
 		b.positions = append(b.positions, int32(at.Position+i))
 		b.sequences = append(b.sequences, int32(len(b.placements)))
 	}
@@ -145,6 +146,9 @@ func (b *Batch) Inputs(n *Network) map[string]graph.Data {
 	}
 	if !n.Embeds() {
 		in[inputFull] = graph.Ints(b.full)
+	}
+	if n.Limits.DraftHead {
+		in[inputNext], in[inputDrafted] = graph.Ints(b.next), graph.Ints(b.drafted)
 	}
 	if n.Limits.Score {
 		in[inputTargets] = graph.Ints(b.targets, 1, int64(len(b.targets)))

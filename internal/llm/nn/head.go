@@ -31,8 +31,8 @@ func (l Limits) Edits() int { return max(l.Context+2*MaxBiases, 1<<14) }
 
 func maskWords(vocab int) int { return (vocab + 31) / 32 }
 
-// head reduces the logits where they are, so that few bytes leave the device.
-func (p *pass) head(logits *graph.Tensor) {
+// head reduces the logits where they are, so that few bytes leave the device. It returns them as steered.
+func (p *pass) head(logits *graph.Tensor) *graph.Tensor {
 	b, picked, most := p.Builder, p.picked.Shape()[0], int64(p.Limits.Sequences)
 	logits = logits.Named("output")
 	if p.Limits.Steer {
@@ -52,6 +52,7 @@ func (p *pass) head(logits *graph.Tensor) {
 	if p.Limits.Score {
 		b.Output("logprobs", logits.Gather(b.Input(inputTargets, graph.I32, 1, picked)).Sub(total))
 	}
+	return logits
 }
 
 // Prediction is one picked row's share of a run's outputs.

@@ -32,6 +32,7 @@ type Limits struct {
 	CacheType   graph.Type // F16 or Q8_0; the zero value is F16
 	Score       bool       // every row may be picked, and is scored
 	Steer       bool       // logits may be masked and edited
+	DraftHead   bool       // the model's own, if it has one, makes draft tokens
 	Images      *Images    // nil if every row is a token
 }
 
@@ -68,7 +69,7 @@ func (l Limits) resolve(c Config) (Limits, error) {
 		// Each text may leave its last page partly empty.
 		l.CacheTokens = (cache.PagesFor(max(l.Batch, l.Context)) + 2*l.Sequences) * graph.PageSize
 	}
-	l.Sequences = cmp.Or(l.Sequences, 1)
+	l.Sequences, l.DraftHead = cmp.Or(l.Sequences, 1), l.DraftHead && c.DraftHead && !l.Score
 	l.CacheType = cmp.Or(l.CacheType, graph.F16)
 	if l.Score {
 		l.Batch = cmp.Or(l.Batch, scoringBatch)

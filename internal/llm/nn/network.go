@@ -23,6 +23,7 @@ type Config struct {
 	Context int64   `gguf:"context_length" hf:"max_position_embeddings" range:"1,2147483647"` // that it was trained for
 	Epsilon float32 `gguf:"attention.layer_norm_rms_epsilon,attention.layer_norm_epsilon" hf:"rms_norm_eps,layer_norm_epsilon,layer_norm_eps" range:"1e-30,1"`
 
+	DraftHead     bool // a layer after the others predicts a further token
 	Pooling       modelfile.Pooling
 	Dense         []modelfile.Dense // the layers that a pooled vector passes through
 	Reranks       bool              // the last of those gives a pair of texts its score
@@ -71,8 +72,8 @@ func Build(c Config, weights Weights, limits Limits, forward func(Scope) *graph.
 	if result := forward(Scope{pass: p, Index: -1}); n.Embeds() {
 		n.Dimensions = int(result.Shape()[0].Max())
 		p.outputVectors(result)
-	} else {
-		p.head(result)
+	} else if steered := p.head(result); limits.DraftHead {
+		p.draftHead(steered)
 	}
 	if p.err != nil {
 		return nil, p.err

@@ -22,7 +22,8 @@ type pass struct {
 	declared          map[string]*graph.Tensor
 	constants         map[string][]constant
 	state             cache.Layout
-	pools             map[string]cache.Pool // of each state tensor
+	pools             map[string]cache.Pool      // of each state tensor
+	draftHead         func(logits *graph.Tensor) // set by a family that may have one
 	err               error
 }
 
@@ -101,7 +102,11 @@ func (s Scope) Name(name string, x *graph.Tensor) *graph.Tensor { return x.Named
 // mixed its rows, those are all but the picked ones, unless a mean is to be taken.
 // Elsewhere, and if they are gone already, it returns x.
 func (s Scope) Prune(x *graph.Tensor) *graph.Tensor {
-	if int64(s.Index) < s.Layers-1 && s.inputs[inputPickedPositions] == nil || s.poolsByMean() {
+	last := s.Layers - 1
+	if s.Limits.DraftHead {
+		last++
+	}
+	if int64(s.Index) < last && s.inputs[inputPickedPositions] == nil || s.poolsByMean() {
 		return x
 	}
 	return s.pick(x)

@@ -74,6 +74,9 @@ func (r *Runner) Fit(ctx context.Context, c Planner) error {
 	if r.fitted {
 		return nil
 	}
+	if err := r.checkDraftHeadFits(ctx, c); err != nil {
+		return err
+	}
 	c = r.besideOthers(ctx, c)
 	if err := r.checkEncoderFits(ctx, c); err != nil {
 		return err
@@ -83,13 +86,7 @@ func (r *Runner) Fit(ctx context.Context, c Planner) error {
 		return nil
 	}
 	// Of the steps up to the ample one, take the highest that fits at all.
-	ample, ampleTokens := 0, ampleContext
-	if r.Model.Config.Embeds() {
-		ampleTokens = ampleText
-	}
-	for ample+1 < len(steps) && steps[ample+1].CacheTokens <= max(ampleTokens, steps[0].CacheTokens) {
-		ample++
-	}
+	ample := r.ampleStep(steps)
 	base, err := r.climb(ctx, c, steps[:ample+1], func(*split.Plan) bool { return true })
 	if chosen := r.Network.Limits; base != nil && chosen.Context == steps[ample].Context && chosen.CacheTokens >= steps[ample].CacheTokens {
 		_, err = r.climb(ctx, c, steps[ample+1:], func(p *split.Plan) bool { return costsNothing(p, base) })
@@ -99,6 +96,18 @@ func (r *Runner) Fit(ctx context.Context, c Planner) error {
 			"trained_for", r.Model.Config.Context, "cache_tokens", r.Network.Limits.CacheTokens)
 	}
 	return err
+}
+
+// ampleStep is the highest step of a ladder that is no more than ample, or else the first.
+func (r *Runner) ampleStep(steps []nn.Limits) (ample int) {
+	tokens := ampleContext
+	if r.Model.Config.Embeds() {
+		tokens = ampleText
+	}
+	for ample+1 < len(steps) && steps[ample+1].CacheTokens <= max(tokens, steps[0].CacheTokens) {
+		ample++
+	}
+	return ample
 }
 
 // climb sets r.Network to the highest of the steps whose plan is acceptable, and returns that plan, if any.
@@ -123,14 +132,6 @@ func (r *Runner) climb(ctx context.Context, c Planner, steps []nn.Limits, accept
 // costsNothing reports whether a plan with a larger cache uses no other device than
 // base, moves no weights to a slower kind, and leaves most of the spare memory.
 func costsNothing(plan, base *split.Plan) bool {
-	onCPU := func(p *split.Plan) (bytes int64) {
-		for _, part := range p.Parts {
-			if part.Device.Kind == "cpu" {
-				bytes += part.WeightBytes
-			}
-		}
-		return bytes
-	}
 	var spare, growth int64
 	for _, part := range base.Parts {
 		spare, growth = spare+part.Device.FreeMemory-part.Bytes(), growth-part.Bytes()
@@ -142,7 +143,16 @@ func costsNothing(plan, base *split.Plan) bool {
 		}
 		growth += part.Bytes()
 	}
-	return plan.Parallel == base.Parallel && onCPU(plan) <= onCPU(base) && growth <= spare/spareShare
+	return plan.Parallel == base.Parallel && weightsOnCPU(plan) <= weightsOnCPU(base) && growth <= spare/spareShare
+}
+
+func weightsOnCPU(p *split.Plan) (bytes int64) {
+	for _, part := range p.Parts {
+		if part.Device.Kind == "cpu" {
+			bytes += part.WeightBytes
+		}
+	}
+	return bytes
 }
 
 // SmallerWeights is the advice for a model whose weights do not fit.

@@ -86,6 +86,7 @@ func New(m *models.Model, opts Options) (r *Runner, err error) {
 	r.ReadTokenizer = sync.OnceValue(r.readTokenizer)
 	r.opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	r.opts.Limits.Steer = opts.Limits.Steer || r.defaults.Steers() && !opts.Limits.Score
+	r.opts.Limits.DraftHead = opts.Limits.Drafts > 0 && opts.DraftModel == nil
 	if opts.ClipContext {
 		r.opts.Limits.Context = min(opts.Limits.Context, int(m.Config.Context))
 	}

@@ -93,6 +93,7 @@ func (c *scheduler) choose(st step, outputs []graph.Data) {
 		s.draft.ahead = s.draft.ahead[1:]
 	} else {
 		c.dropDrafts(s)
+		st.takeFromHead(outputs, len(accepted))
 	}
 	s.result.Accepted, c.stats.Accepted = s.result.Accepted+len(accepted), c.stats.Accepted+int64(len(accepted))
 	if err != nil || s.result.Stop != "" {

@@ -22,8 +22,9 @@ const (
 type costs struct {
 	prefillToken  float64
 	step          float64 // a run of one row
-	draftToken    float64 // checking one, on top of that
+	draftToken    float64 // checking one, on top of that, and any work of the draft head
 	drafterToken  float64 // making one
+	sinceStep     int     // runs with drafts since step was measured
 	lastCompleted time.Time
 }
 
@@ -37,10 +38,12 @@ func smooth(average *float64, value float64) {
 func (c *costs) observe(r *run, now time.Time) {
 	rows, whole := r.batch.Rows(), now.Sub(r.planned).Seconds()
 	switch oneAnswer := len(r.steps) == 1 && rows <= 1+len(r.steps[0].drafts); {
-	case oneAnswer && rows == 1 && !r.ahead:
+	case oneAnswer && rows == 1 && !r.ahead && r.steps[0].fromHead == nil:
 		smooth(&c.step, whole)
+		c.sinceStep = 0
 	case oneAnswer:
 		if r.alone && rows > 1 {
+			c.step, c.sinceStep = min(c.step, whole), c.sinceStep+1
 			smooth(&c.draftToken, max(whole-c.step, 0)/float64(rows-1))
 		}
 	case rows >= minPrefillTokens:
@@ -68,6 +71,9 @@ func (c *costs) prefillTokensBesideShort() int {
 }
 
 func (c *costs) prefillTokensIn(seconds float64) int { return int(min(seconds/c.prefillToken, 1<<20)) }
+
+// stepIsStale asks for a run without drafts now and then, since they are judged against it.
+func (c *costs) stepIsStale() bool { return c.sinceStep >= 100 }
 
 func (c *costs) observeDrafter(took time.Duration, tokens int) {
 	// One slow job, as for a long prompt, says little about the next.

@@ -14,11 +14,13 @@ const minAheadChance = 0.2
 // draft is a sequence's speculation. The text that it expects is its tokens, then sent, then ready.
 type draft struct {
 	sent  []int32 // in runs that are in flight
-	ready []int32 // from the drafter, and in no run yet
+	ready []int32 // from the drafter or the draft head, and in no run yet
 	// ahead lists the runs in flight that begin with one of sent, and so may prove useless.
 	ahead []*run
 
-	acceptance acceptance
+	// The model's draft head has a record of its own. headFirst marks the next draft token as one of its.
+	acceptance, headAcceptance acceptance
+	headFirst                  bool
 
 	// These concern the latest job, if there is a drafter.
 	job     int // counts them
@@ -39,8 +41,11 @@ func (d *draft) judge(chosen int32) bool {
 	if len(*next) == 0 {
 		return false
 	}
-	right := (*next)[0] == chosen
-	if d.acceptance.observe(right); right {
+	right, record := (*next)[0] == chosen, &d.acceptance
+	if d.headFirst {
+		record, d.headFirst = &d.headAcceptance, false
+	}
+	if record.observe(right); right {
 		*next = (*next)[1:]
 	} else {
 		d.sent, d.ready = nil, nil
@@ -62,7 +67,7 @@ func (c *scheduler) dropDrafts(s *sequence) {
 		c.abandoned, c.useless = append(c.abandoned, r), c.useless+1
 	}
 	if len(s.draft.sent) > 0 || s.mask() != nil {
-		s.draft.ready = nil
+		s.draft.ready, s.draft.headFirst = nil, false
 	}
 	s.draft.sent, s.draft.ahead = nil, nil
 	s.state.Undo()
@@ -125,11 +130,15 @@ func (c *scheduler) draftOverdue(job draftJob) {
 func (c *scheduler) draftsFor(r *run, s *sequence, depth int) (drafts []int32, ready bool) {
 	d := &s.draft
 	most := c.draftRoom(s, c.limits.Batch-r.batch.Rows()-1)
-	if most <= 0 {
+	if most <= 0 || c.costs.stepIsStale() {
 		return nil, true
 	}
 	if most = c.costs.bestRows(d.acceptance.chance(), most+1, depth) - 1; most == 0 {
 		d.acceptance.forget()
+	}
+	if d.headFirst { // which is paid for already
+		return slices.Concat(d.ready, lookUp(slices.Concat(s.tokens, d.ready), max(most-1, 0))), true
+	} else if most == 0 {
 		return nil, true
 	}
 	if drafts = c.nextDrafts(s, most, depth); len(drafts) > 0 || !d.busy || d.overdue {
@@ -211,5 +220,30 @@ func (c *scheduler) addAhead(r *run, depth int) {
 			r.batch.SetImages(slices.Clone(s.images.spans))
 		}
 		r.steps, r.ahead, s.draft.ahead = []step{st}, true, append(s.draft.ahead, r)
+		c.askHead(r)
+	}
+}
+
+// askHead has the draft head continue each prediction of the run's last step, if that is likely to repay.
+func (c *scheduler) askHead(r *run) {
+	st := &r.steps[len(r.steps)-1]
+	s := st.sequence
+	if !c.limits.DraftHead || c.costs.stepIsStale() || s.Sampling.NeedsAllLogits() || s.mask() != nil {
+		return
+	}
+	if c.costs.bestRows(s.draft.headAcceptance.chance(), 2, 1) == 1 {
+		s.draft.headAcceptance.forget()
+		return
+	}
+	for _, pick := range st.picks {
+		st.fromHead = append(st.fromHead, r.batch.Draft(pick))
+	}
+}
+
+// takeFromHead keeps the head's draft token after a step's pick, if the token that it assumed was chosen.
+func (st step) takeFromHead(outputs []graph.Data, pick int) {
+	s := st.sequence
+	if st.fromHead != nil && nn.PredictionOf(outputs, st.picks[pick]).Candidates.At(0) == s.tokens[len(s.tokens)-1] {
+		s.draft.ready, s.draft.headFirst = []int32{nn.Ints(outputs[nn.OutputDrafts].Bytes).At(st.fromHead[pick])}, true
 	}
 }

@@ -28,6 +28,8 @@ type step struct {
 	picks    []nn.Picked
 	position int // of the first
 	drafts   []int32
+	// fromHead has the place of each pick's draft token in the outputs, if the draft head was asked.
+	fromHead []int
 }
 
 const (
@@ -100,7 +102,9 @@ func (c *scheduler) addAnswers(r *run, decoding, depth int) {
 				continue
 			}
 		}
-		c.addTokens(r, s, 1, drafts)
+		if c.addTokens(r, s, 1, drafts) > 0 && mayDraft {
+			c.askHead(r)
+		}
 	}
 }
 
@@ -229,6 +233,9 @@ func (c *scheduler) addTokens(r *run, s *sequence, n int, drafts []int32) int {
 		c.chargePrefill(s.account, n)
 	}
 	b.Add(slices.Concat(s.tokens[from:from+n], st.drafts), s.state.Reserve(s.keys()[from:from+n], len(st.drafts)))
+	if from+n < len(s.tokens) {
+		b.SetNext(s.tokens[from+n])
+	}
 	if c.send(s, st.drafts); len(s.Images) > 0 {
 		b.SetImages(slices.Clone(s.images.spans))
 		s.dropOutputs(s.nextSpan())

@@ -40,13 +40,16 @@ type rig struct {
 	script     []int32             // if set, the best tokens of the coming predictions
 }
 
-func newRig(t *testing.T, spec synth.Spec, limits nn.Limits) *rig {
+func newRig(t *testing.T, spec synth.Spec, limits nn.Limits, edits ...func(*models.Model)) *rig {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "m.gguf")
 	check(t, spec.WriteFile(path))
 	m, err := models.Open(path, models.Options{})
 	check(t, err)
 	t.Cleanup(func() { m.Close() })
+	for _, edit := range edits {
+		edit(m)
+	}
 	r := &rig{t: t}
 	r.network, err = m.Build(limits)
 	check(t, err)

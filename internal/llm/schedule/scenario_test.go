@@ -179,7 +179,7 @@ func TestScenarios(t *testing.T) {
 			finish        =>
 			wrong         => a +4
 			finish        =>
-			wrong         => a +4
+			wrong         => a +5
 			finish        => abandon; abandon
 			right         => a 9??`},
 		"an answer runs ahead only while nobody waits": {1, 2, 3, `

@@ -77,7 +77,7 @@ func oracle(rng *rand.Rand, texts *[][]int32) func([]int32, int) []int32 {
 // and compares each answer with the one that the reference gives alone.
 func crowd(t *testing.T, spec synth.Spec, reference *rig, seed uint64, requests int) Stats {
 	rng := rand.New(rand.NewPCG(seed, 0))
-	limits := nn.Limits{Context: 320, Batch: 3 + rng.IntN(90), Sequences: 1 + rng.IntN(4), Drafts: 4, CacheTokens: 64 * (5 + rng.IntN(6)), Steer: true}
+	limits := nn.Limits{Context: 320, Batch: 3 + rng.IntN(90), Sequences: 1 + rng.IntN(4), Drafts: 4, DraftHead: true, CacheTokens: 64 * (5 + rng.IntN(6)), Steer: true}
 	if seed%2 == 0 {
 		limits.CacheTokens = 64 * 40 // so that windows get pages of their own
 	}
