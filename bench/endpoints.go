@@ -22,6 +22,7 @@ type arrangement struct {
 	slots    int    // requests at once; 0 is 1
 	context  int
 	flags    []string
+	group    memoryGroup // if set, it holds the server, which must have no hosts
 }
 
 // A weftEndpoint also has what `coordinator plan` predicted of it.
@@ -41,12 +42,16 @@ func (r rig) serveWeft(ctx context.Context, running *servers, a arrangement) (e 
 	if err != nil {
 		return e, err
 	}
-	shared := []string{"--model", r.model, "--join", seed, "--parallel", a.parallel, "--cache-dir", r.memoDir(), "--context", strconv.Itoa(a.context)}
+	workers := "--join=" + seed
+	if len(hosts) == 0 {
+		workers = "--local=1"
+	}
+	shared := []string{"--model", r.model, workers, "--parallel", a.parallel, "--cache-dir", r.memoDir(), "--context", strconv.Itoa(a.context)}
 	if a.parallel != "auto" {
 		shared = append(shared, "--spread")
 	}
 	shared = append(shared, "--slots", strconv.Itoa(max(a.slots, 1)))
-	out, err := output(pinned(ctx, r.cores, r.coordinator(), append([]string{"plan", "--json"}, shared...)...))
+	out, err := output(a.group.hold(pinned(ctx, r.cores, r.coordinator(), append([]string{"plan", "--json"}, shared...)...)))
 	if err != nil {
 		return e, err
 	}
@@ -63,7 +68,7 @@ func (r rig) serveWeft(ctx context.Context, running *servers, a arrangement) (e 
 	e.endpoint, err = startEndpoint(ctx, running, a.name, func(address string) *exec.Cmd {
 		// Prefixes stay in RAM, or one server would resume from what another computed.
 		own := []string{"serve", "--listen", address, "--draft", "0", "--prefix-cache", "512MiB"}
-		return pinned(ctx, r.cores, r.coordinator(), slices.Concat(own, shared, a.flags)...)
+		return a.group.hold(pinned(ctx, r.cores, r.coordinator(), slices.Concat(own, shared, a.flags)...))
 	})
 	return e, err
 }
@@ -83,7 +88,7 @@ func (r rig) serveLlama(ctx context.Context, running *servers, bin string, a arr
 	}
 	return startEndpoint(ctx, running, a.name, func(address string) *exec.Cmd {
 		host, port, _ := net.SplitHostPort(address) // the address is our own
-		return pinned(ctx, r.cores, filepath.Join(bin, "llama-server"), append(args, "--host", host, "--port", port)...)
+		return a.group.hold(pinned(ctx, r.cores, filepath.Join(bin, "llama-server"), append(args, "--host", host, "--port", port)...))
 	})
 }
 

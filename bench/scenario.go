@@ -36,6 +36,7 @@ var scenarios = []scenario{
 		return speculation(ctx, r, new(2*time.Millisecond))
 	}},
 	{"slow-links", slowLinks},
+	{"experts-past-memory", expertsPastMemory},
 	{"unequal-workers", unequalWorkers},
 	{"clients", func(ctx context.Context, r rig) ([]comparison, error) { return manyClients(ctx, r, r.sharing(2)) }},
 	{"clients-apart", func(ctx context.Context, r rig) ([]comparison, error) { return manyClients(ctx, r, r.apart(2)) }},

@@ -15,3 +15,5 @@ const freeze = syscall.Signal(-1)
 func touchMemory(int) error { return errors.ErrUnsupported }
 
 func sleepUntil(due time.Time) { time.Sleep(time.Until(due)) }
+
+func dropFromPageCache(string) error { return nil }

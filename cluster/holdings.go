@@ -21,6 +21,7 @@ type holding struct {
 	home
 	handle protocol.Handle
 	size   int64
+	onDisk int64 // the part of size that takes no memory
 	state  bool
 	layout string // equal for devices whose state is interchangeable
 }
@@ -39,7 +40,7 @@ func needs(plan *split.Plan, table deviceTable) (list []need) {
 		for _, n := range part.Graph.Nodes() {
 			if n.Resident() {
 				at := home{table.peers[d.Worker], d.Name, n.Name()}
-				list = append(list, need{node: n, holding: holding{home: at, size: n.MaxBytes(), state: n.Op() == graph.OpState, layout: d.Kind + " " + d.Tier}})
+				list = append(list, need{node: n, holding: holding{home: at, size: n.MaxBytes(), onDisk: n.MaxBytes() - n.HeldBytes(), state: n.Op() == graph.OpState, layout: d.Kind + " " + d.Tier}})
 			}
 		}
 	}
@@ -83,7 +84,7 @@ func (hs *holdings) bytesOn(p *peer, device string) (total int64) {
 	defer hs.mu.Unlock()
 	for _, h := range hs.all {
 		if h.peer == p && h.device == device {
-			total += h.size
+			total += h.size - h.onDisk
 		}
 	}
 	return total

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weft/weft/devices"
 	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 	"github.com/weft/weft/split"
@@ -192,6 +193,9 @@ func (l *loader) loadWeight(ctx context.Context, conn *rpc.Conn, t transfer) (se
 	}
 	rest := &meteredSource{loader: l}
 	request := protocol.Request{Alloc: &protocol.Alloc{Handle: n.handle, Device: n.device, Size: n.size, Weight: &weight}}
+	if n.node.Paged() {
+		request.Alloc.Paging = new(devices.PagingOf(n.node))
+	}
 	err = l.peer.exchange(ctx, conn, request, func(s *rpc.Stream) error {
 		have, err := l.awaitHave(s, t)
 		if err != nil || have == n.size {

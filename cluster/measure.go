@@ -26,10 +26,10 @@ func (c *Cluster) measure(ctx context.Context, g *graph.Graph, table deviceTable
 	for i, d := range table.devices {
 		byHost[d.Host.ID] = append(byHost[d.Host.ID], &table.devices[i])
 	}
-	types := weightTypes(g)
+	ask := protocol.Describe{Measure: true, Types: weightTypes(g), Disk: slices.ContainsFunc(g.Nodes(), (*graph.Node).Paged)}
 	var hosts sync.WaitGroup
 	for _, devices := range byHost {
-		hosts.Go(func() { c.measureHost(ctx, table.peers, devices, types) })
+		hosts.Go(func() { c.measureHost(ctx, table.peers, devices, ask) })
 	}
 	hosts.Wait()
 	measureLinks(ctx, table)
@@ -54,14 +54,15 @@ func weightTypes(g *graph.Graph) []graph.Type {
 }
 
 // measureHost times a host's devices one at a time, and then its CPUs all at once.
-func (c *Cluster) measureHost(ctx context.Context, peers map[string]*peer, devices []*split.Device, types []graph.Type) {
+func (c *Cluster) measureHost(ctx context.Context, peers map[string]*peer, devices []*split.Device, ask protocol.Describe) {
 	for _, d := range devices {
-		response, _ := peers[d.Worker].call(ctx, protocol.Request{Describe: &protocol.Describe{Measure: true, Types: types}})
+		response, _ := peers[d.Worker].call(ctx, protocol.Request{Describe: &ask})
 		for _, measured := range response.Devices {
 			if measured.Info.Name != d.Name {
 				continue
 			}
 			d.Bandwidth, d.Operations, d.Rates = measured.Bandwidth, measured.Operations, map[graph.Type]float64{}
+			d.DiskBandwidth = measured.DiskBandwidth
 			for _, rate := range measured.Rates {
 				d.Rates[rate.Type] = rate.Bandwidth
 			}

@@ -117,7 +117,7 @@ func (p *Program) alsoHeldBy(held heldByOthers, worker *peer, device string) (to
 	p.hashes.mu.Lock()
 	defer p.hashes.mu.Unlock()
 	for name, known := range p.hashes.known {
-		if h, ok := p.holdings.at(home{worker, device, name}); ok && held.weights[protocol.FingerprintOf(known.hash)] {
+		if h, ok := p.holdings.at(home{worker, device, name}); ok && h.onDisk == 0 && held.weights[protocol.FingerprintOf(known.hash)] {
 			total += h.size
 		}
 	}
@@ -188,7 +188,7 @@ func (o others) markShared(plan *split.Plan, hashes *weightHashes) map[string]in
 		part := &plan.Parts[i]
 		held := o.devices[part.Device.String()]
 		for _, n := range part.Graph.Nodes() {
-			if n.Op() != graph.OpWeight || !held.sizes[n.MaxBytes()] || n.Source() == nil {
+			if n.Op() != graph.OpWeight || n.Paged() || !held.sizes[n.MaxBytes()] || n.Source() == nil {
 				continue
 			}
 			// A weight that cannot be read is left for the load to report.

@@ -40,6 +40,13 @@ func Load(d Device, g *graph.Graph) (_ *Loaded, err error) {
 }
 
 func (l *Loaded) place(d Device, n *graph.Node) error {
+	if pager, ok := d.(Pager); ok && n.Paged() && n.Source() != nil {
+		buffer, err := pager.Page(n.Source(), PagingOf(n))
+		if err == nil {
+			l.placed[n.Name()] = Placement{Buffer: buffer}
+		}
+		return err
+	}
 	buffer, err := d.Alloc(n.MaxBytes())
 	if err != nil {
 		return err

@@ -160,7 +160,11 @@ func (b *Builder) add(op Op, name string, attrs Attrs, operands []*Tensor) *Tens
 	attrs.Shape, attrs.Strides, attrs.Order = slices.Clone(attrs.Shape), slices.Clone(attrs.Strides), slices.Clone(attrs.Order)
 	attrs.Kernel, attrs.Padding, attrs.Dilation = slices.Clone(attrs.Kernel), slices.Clone(attrs.Padding), slices.Clone(attrs.Dilation)
 	n := &Node{index: len(b.nodes), op: op, name: name, pin: b.pin, attrs: attrs}
-	if err := b.complete(n, rule, operands); err != nil {
+	err := b.complete(n, rule, operands)
+	if err == nil {
+		err = checkPagedWeights(n)
+	}
+	if err != nil {
 		b.fail(fmt.Errorf("%s: %w", n, err))
 		return t
 	}

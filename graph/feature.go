@@ -16,6 +16,7 @@ const (
 	FeatureLast                Feature = "attention.last"                 // Last
 	FeatureBidirectionalWindow Feature = "attention.bidirectional_window" // Bidirectional with a Window
 	FeatureIndexMatrix         Feature = "get_rows.index_matrix"          // indices that are not a vector
+	FeaturePagedExperts        Feature = "matmul_experts.paged"           // a PagedWeight; the device is a devices.Pager
 )
 
 // plainHeadSize is the greatest head size that every device with attention takes.
@@ -35,6 +36,7 @@ var featureTable = []struct {
 	{FeatureLast, OpAttention, func(n *Node) bool { return n.attrs.Last }},
 	{FeatureBidirectionalWindow, OpAttention, func(n *Node) bool { return n.attrs.Bidirectional && n.attrs.Window != 0 }},
 	{FeatureIndexMatrix, OpGetRows, func(n *Node) bool { return n.operands[1].shape.Rank() > 1 }},
+	{FeaturePagedExperts, OpMatMulExperts, func(n *Node) bool { return n.operands[0].Paged() }},
 }
 
 // Features lists every feature.

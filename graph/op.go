@@ -185,7 +185,7 @@ var opTable map[Op]opRule
 func init() {
 	opTable = map[Op]opRule{
 		OpInput:  leaf,
-		OpWeight: leaf,
+		OpWeight: {family: Leaf, infer: inferLeaf, attrs: []string{"type", "shape", "count"}},
 		OpState:  leaf,
 		OpOutput: {family: Sink, min: 1, max: 1, layout: dense, anyType: true, infer: inferOutput},
 

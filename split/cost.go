@@ -71,12 +71,14 @@ func contended(d Device, busy []Device) Device {
 type load struct {
 	typ                                  graph.Type // of its weight
 	weightBytes, resultBytes, operations float64
+	diskBytes                            float64 // if the experts are chosen evenly, which is the worst case
 }
 
 func loadOf(task *graph.Node, resultBytes int64) load {
 	l := load{resultBytes: float64(resultBytes)}
 	if w := task.Operands()[0]; w.Root().Op() == graph.OpWeight {
 		l.typ, l.weightBytes = w.Type(), heat(task)*float64(w.MaxBytes())
+		l.diskBytes = heat(task) * float64(w.MaxBytes()-w.HeldBytes())
 		l.operations = 2 * heat(task) * float64(w.Shape().Max().Elements())
 	}
 	return l
@@ -92,7 +94,15 @@ func (d *Device) compute(l load, share float64) float64 {
 	if d.Operations > 0 {
 		seconds = max(seconds, l.operations/d.Operations)
 	}
-	return nodeOverhead + share*seconds
+	return nodeOverhead + share*seconds + d.page(l)
+}
+
+// page is the time that d takes to read a load's experts from its disk.
+func (d *Device) page(l load) float64 {
+	if l.diskBytes == 0 {
+		return 0
+	}
+	return l.diskBytes / d.DiskBandwidth
 }
 
 func (l Link) carry(bytes int64) float64 {
@@ -138,7 +148,8 @@ func (e *emitter) predict() float64 {
 		}
 		for _, task := range s.Nodes {
 			if task.Op() != graph.OpOutput {
-				now += d.compute(loadOf(task, e.width(task)), 1)
+				l := loadOf(task, e.width(task))
+				now, e.plan.DiskSeconds = now+d.compute(l, 1), e.plan.DiskSeconds+known(d.page(l))
 			}
 		}
 		clocks[s.Part], finished[i], end = now, now, max(end, now+d.CallerLink.Latency)

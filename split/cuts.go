@@ -47,7 +47,7 @@ func (c *cutter) weigh(task *graph.Node) {
 	c.work[i] = 1
 	for r := range c.residents(task) {
 		if c.readers[r.Index()][0] == task {
-			c.firstUse[i] += r.MaxBytes()
+			c.firstUse[i] += r.HeldBytes()
 		}
 	}
 	// One stream takes as long wherever the cuts are. It is full batches, which
@@ -76,7 +76,7 @@ func (c *cutter) fitting(anchors func(func(int, *graph.Node) bool), d int, room 
 		left := room
 		for r := range c.residents(task) {
 			if !c.stores[d].held[r] && !taken[r] {
-				left -= r.MaxBytes()
+				left -= r.HeldBytes()
 				taken[r] = true
 			}
 		}

@@ -218,7 +218,7 @@ func (p *Part) finish(b *graph.Builder) (err error) {
 	p.ScratchBytes = scratchFor(p.Graph) + p.Device.Reserve
 	for _, n := range p.Graph.Nodes() {
 		if n.Op() == graph.OpWeight {
-			p.WeightBytes += n.MaxBytes()
+			p.WeightBytes, p.DiskBytes = p.WeightBytes+n.HeldBytes(), p.DiskBytes+n.MaxBytes()-n.HeldBytes()
 		} else if n.Op() == graph.OpState {
 			p.StateBytes += n.MaxBytes()
 		}

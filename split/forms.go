@@ -68,6 +68,9 @@ type analysis struct {
 }
 
 func analyse(g *graph.Graph, indexes bool) (*analysis, error) {
+	if slices.ContainsFunc(g.Nodes(), (*graph.Node).Paged) {
+		return nil, errors.New("some of its experts are read from disk")
+	}
 	a := &analysis{
 		graph: g, forms: make([]form, g.Len()), reads: make([]int, g.Len()), reader: make([]*graph.Node, g.Len()),
 		ones:    slices.Repeat([]int64{1}, len(g.Params())),

@@ -20,6 +20,8 @@ type Device struct {
 	Rates map[graph.Type]float64
 	// Operations is its arithmetic in a second; 0 if not known.
 	Operations float64
+	// DiskBandwidth is how fast it reads the experts that are not in memory; 0 if not known.
+	DiskBandwidth float64
 	// Reserve is the memory that it needs for a program besides the arena.
 	Reserve int64
 
@@ -79,6 +81,8 @@ type Plan struct {
 	// Seconds is the predicted time of a run with every parameter at 1, such as
 	// a token's at a short context. It is 0 if a device's speed is not known.
 	Seconds float64
+	// DiskSeconds is the part of that in which paged experts are read.
+	DiskSeconds float64
 	// Splits are in an order that respects their dependencies.
 	Splits []Split
 	// Parts has an entry for each device in use, in the order of first use.
@@ -114,6 +118,8 @@ type Part struct {
 	Graph  *graph.Graph
 	// WeightBytes and StateBytes are the sizes of Graph's weights and state.
 	WeightBytes, StateBytes int64
+	// DiskBytes is the rest of its paged weights, which are not in memory.
+	DiskBytes int64
 	// ScratchBytes allows for the largest run's activations, and the device's Reserve.
 	ScratchBytes int64
 	// SharedBytes is the part of WeightBytes that another coordinator holds on the device

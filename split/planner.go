@@ -107,7 +107,7 @@ func (p *planner) room(d int) int64 {
 func (p *planner) extra(task *graph.Node, d int) (bytes int64) {
 	for r := range p.residents(task) {
 		if !p.stores[d].held[r] {
-			bytes += r.MaxBytes()
+			bytes += r.HeldBytes()
 		}
 	}
 	return bytes
@@ -119,7 +119,7 @@ func (p *planner) put(task *graph.Node, d int, why string) {
 	for r := range p.residents(task) {
 		if !s.held[r] {
 			s.held[r] = true
-			s.used += r.MaxBytes()
+			s.used += r.HeldBytes()
 		}
 	}
 }

@@ -144,7 +144,7 @@ func (b *balancer) add(plans []*Plan, plan *Plan) []*Plan {
 		}
 		for _, n := range part.Graph.Nodes() {
 			if n.Resident() && held[n.Name()] {
-				need -= n.MaxBytes()
+				need -= n.HeldBytes()
 			}
 		}
 		if need+scratch > b.Table[rowOf(b.Table, part.Device.String())].FreeMemory {

@@ -39,7 +39,7 @@ func (p *Plan) secondsFor(rows float64) float64 {
 			if n.Op().Family() == graph.Compute {
 				one := loadOf(n, width(n))
 				// More rows read the same weights, but for those that only some rows read.
-				many := load{one.typ, one.weightBytes * min(rows, 1/heat(n)), one.resultBytes * rows, one.operations * rows}
+				many := load{one.typ, one.weightBytes * min(rows, 1/heat(n)), one.resultBytes * rows, one.operations * rows, one.diskBytes * min(rows, 1/heat(n))}
 				added += d.compute(many, 1) - d.compute(one, 1)
 			}
 		}

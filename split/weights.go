@@ -89,7 +89,7 @@ func (p *planner) shortOf(tasks []*graph.Node, set []int) error {
 		for r := range p.residents(task) {
 			if !counted[r] {
 				counted[r] = true
-				e.Need += r.MaxBytes()
+				e.Need += r.HeldBytes()
 			}
 		}
 	}

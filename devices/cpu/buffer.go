@@ -13,6 +13,7 @@ type buffer struct {
 	device *Device
 	data   []byte
 	sealed atomic.Bool
+	pager  *pager // if set, data has only some of the buffer's experts
 
 	// form is held for reading while bytes are copied in or out, and for writing
 	// while regions change. Repacking needs the device's turn first.
@@ -43,10 +44,18 @@ func (d *Device) Alloc(size int64) (devices.Buffer, error) {
 	return b, nil
 }
 
-func (b *buffer) Size() int64 { return int64(len(b.data)) }
+func (b *buffer) Size() int64 {
+	if b.pager != nil {
+		return b.pager.Experts * b.pager.ExpertBytes
+	}
+	return int64(len(b.data))
+}
 
 func (b *buffer) ReadAt(p []byte, offset int64) (int, error) {
 	return b.access(offset, len(p), func(at extent) (int, error) {
+		if b.pager != nil {
+			return b.pager.source.ReadAt(p, offset)
+		}
 		if b.sealed.Load() {
 			return b.readSealed(p, at), nil
 		}

@@ -34,12 +34,13 @@ type product struct {
 	node   *graph.Node
 	out, w tensor
 	region *region
+	pager  *pager // nil unless w is paged
 	kernel matmul.Kernel
 }
 
 func (c *compiler) product(n *graph.Node) product {
 	w := n.Operands()[0]
-	return product{n, c.tensor(n), c.tensor(w), c.regionOf[w.Index()], matmul.For(c.device.tier, w.Type(), false)}
+	return product{n, c.tensor(n), c.tensor(w), c.regionOf[w.Index()], c.pagerOf[w.Index()], matmul.For(c.device.tier, w.Type(), false)}
 }
 
 // fixedRows reports whether p is empty only if its activations are.
@@ -76,6 +77,9 @@ func (b *bundle) uses(memory []byte) bool {
 }
 
 func overlap(a, b []byte) bool {
+	if len(a) == 0 || len(b) == 0 {
+		return false
+	}
 	at := func(s []byte) extent {
 		start := int(uintptr(unsafe.Pointer(&s[0])))
 		return extent{start, start + len(s)}
@@ -145,7 +149,7 @@ func (b *bundle) chooseKernels(t tier.Tier) {
 	for _, s := range b.strands {
 		for i := range s.products {
 			p := &s.products[i]
-			p.kernel = matmul.For(t, p.w.typ, p.region.isPacked())
+			p.kernel = matmul.For(t, p.w.typ, p.region.isPacked() || p.pager != nil)
 		}
 	}
 }

@@ -36,6 +36,7 @@ type Device struct {
 	pool      *pool.Pool
 	scratch   []*scratch // by thread
 	turns     *turns     // whose holder may use pool and scratch, and repack weights
+	disk      disk
 	processor string
 	capacity  int64
 
@@ -128,6 +129,7 @@ func (d *Device) Close() error {
 	}
 	d.turns.close()
 	d.pool.Close()
+	d.disk.close()
 	for _, p := range programs {
 		p.Free()
 	}

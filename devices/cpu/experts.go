@@ -14,6 +14,7 @@ const crowdRows = 128
 type experts struct {
 	*program
 	bundle
+	paging
 	chosen tensor
 
 	// The run in progress, in the work buffer.
@@ -30,11 +31,15 @@ func compileExperts(c *compiler, n *graph.Node) kernel {
 	next, choices := c.product(n), int(n.Shape().Max().Rows())
 	c.needWork(sortingBytes(choices, next.w.most(2)) + choices*c.preparedBytes(next))
 	if last, ok := c.lastKernel().(*experts); ok {
-		if w := last.strands[0].products[0].w; w.typ == next.w.typ && w.shape[2] == next.w.shape[2] && last.admit(next) {
+		lead := last.strands[0].products[0]
+		if lead.w.typ == next.w.typ && lead.w.shape[2] == next.w.shape[2] && (lead.pager == nil) == (next.pager == nil) && last.admit(next) {
+			c.page(last, n)
 			return nil
 		}
 	}
-	return &experts{program: c.program, bundle: c.bundle(next, false), chosen: c.operand(n, 2)}
+	k := &experts{program: c.program, bundle: c.bundle(next, false), chosen: c.operand(n, 2)}
+	c.page(k, n)
+	return k
 }
 
 func sortingBytes(choices, experts int) int { return wholeLines(4 * (4*choices + 1 + experts)) }
@@ -53,7 +58,11 @@ func (k *experts) run() error {
 		k.groups += k.strands[i].groups()
 	}
 	crowds := len(k.crowds) - 1
-	return k.spread(k, crowds*k.groups, k.strands[0].groupCost(len(k.order)/crowds))
+	cost := k.strands[0].groupCost(len(k.order) / crowds)
+	if k.own != nil {
+		return k.multiplyPaged(cost)
+	}
+	return k.spread(k, crowds*k.groups, cost)
 }
 
 // sort finds the crowds by counting.
@@ -108,6 +117,9 @@ func (k *gathering) Do(_, from, to int) {
 func (k *experts) Do(thread, from, to int) {
 	for from < to {
 		crowd, group := from/k.groups, from%k.groups
+		if k.own != nil {
+			crowd = int(k.round[crowd])
+		}
 		for i := range k.strands {
 			s := &k.strands[i]
 			if n := min(s.groups()-group, to-from); n > 0 {
@@ -125,7 +137,11 @@ func (k *experts) multiplyCrowd(scratch *scratch, s *strand, crowd, from, to int
 	in := matmul.Input{Data: k.prepared[place*k.stride:], Rows: len(choices), Stride: k.stride}
 	for i := range s.products {
 		p := &s.products[i]
-		w := p.w.matrix(int(k.expertOf[choices[0]]), 0)
+		w, err := p.expert(k.expertOf[choices[0]])
+		if err != nil {
+			k.fail(err)
+			return
+		}
 		if len(choices) == 1 {
 			p.kernel.Multiply(p.out.floats(k.locate(choices[0])), 0, w, from, to, in, scratch.matmul)
 			continue
@@ -144,6 +160,13 @@ func (k *experts) multiplyCrowd(scratch *scratch, s *strand, crowd, from, to int
 	for i := 0; s.then != nil && i < len(choices); i++ {
 		s.then.applyTo(k.locate(choices[i]), from, to)
 	}
+}
+
+func (p *product) expert(index int32) (matmul.Matrix, error) {
+	if p.pager != nil {
+		return p.pager.await(index)
+	}
+	return p.w.matrix(int(index), 0), nil
 }
 
 // locate is the row of the result that a choice fills.

@@ -16,6 +16,7 @@ type compiler struct {
 	*program
 	memoryOf            [][]byte  // by the index of a root
 	regionOf            []*region // by the index of a weight or state
+	pagerOf             []*pager  // by the index of a weight
 	written             []bool    // by the index of a root: some node changes it in place
 	geometries          map[geometry]*layout
 	angles              map[anglesKey]*angles
@@ -32,6 +33,7 @@ func (d *Device) Prepare(g *graph.Graph, placed map[string]devices.Placement) (d
 		program:    &program{device: d, vector: d.vector, graph: g, idle: make(chan struct{}, 1)},
 		memoryOf:   make([][]byte, g.Len()),
 		regionOf:   make([]*region, g.Len()),
+		pagerOf:    make([]*pager, g.Len()),
 		written:    make([]bool, g.Len()),
 		geometries: map[geometry]*layout{},
 		angles:     map[anglesKey]*angles{},
@@ -123,6 +125,10 @@ func (c *compiler) place(n *graph.Node, at devices.Placement, r reads) error {
 	if err := c.keepTurn(); err != nil {
 		return err
 	}
+	if n.Paged() || b.pager != nil {
+		c.pagerOf[n.Index()] = b.pager
+		return b.pager.serve(n)
+	}
 	pack := u.matrix && r.multiplied
 	if b.clashes(u, pack) {
 		var err error
@@ -186,6 +192,9 @@ func (c *compiler) tensor(n *graph.Node) tensor {
 	if l == nil {
 		l = &layout{geometry: g}
 		c.geometries[g], c.layouts = l, append(c.layouts, l)
+	}
+	if n.Paged() {
+		return tensor{layout: l}
 	}
 	counts, span := g.shape.Max(), g.typ.BlockBytes()
 	counts[0] /= g.typ.BlockLen()

@@ -51,7 +51,7 @@ type program struct {
 	hasTurn   bool
 	contested time.Time // when another user was first seen waiting
 	anglesOf  *angles
-	badIndex  atomic.Pointer[error]
+	failure   atomic.Pointer[error]
 }
 
 var errProgramFreed = fmt.Errorf("cannot run the program: %w", devices.ErrFreed)
@@ -148,8 +148,8 @@ func (p *program) giveTurn() {
 // spread does a task whose units take about cost nanoseconds each.
 func (p *program) spread(task pool.Task, units int, cost float64) error {
 	err := p.device.pool.Run(p.ctx, task, units, cost)
-	if p.badIndex.Load() != nil {
-		return *p.badIndex.Swap(nil)
+	if p.failure.Load() != nil {
+		return *p.failure.Swap(nil)
 	}
 	if err == nil {
 		return p.ctx.Err() // a task may have given up on a long unit
@@ -162,11 +162,14 @@ func (p *program) inRange(what string, index int32, count int) bool {
 	if index >= 0 && int(index) < count {
 		return true
 	}
-	if p.badIndex.Load() == nil {
-		p.badIndex.Store(new(indexError(what, index, count)))
+	if p.failure.Load() == nil {
+		p.fail(indexError(what, index, count))
 	}
 	return false
 }
+
+// fail makes the task in progress return an error.
+func (p *program) fail(err error) { p.failure.Store(&err) }
 
 func indexError(what string, index int32, count int) error {
 	return fmt.Errorf("%w: %s %d is not from 0 to %d", devices.ErrIndex, what, index, count-1)

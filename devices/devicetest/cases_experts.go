@@ -36,6 +36,14 @@ func expertScenarios() []*scenario {
 			x, chosen := s.floats(256, 1, rows), s.indices(4, 2, rows)
 			hidden := s.MatMulExperts(stack(256), x, chosen).SwiGLU(s.MatMulExperts(stack(256), x, chosen))
 			s.out(s.MatMulExperts(stack(40), hidden, chosen).Mix(s.floats(2, rows)), hidden)
+		}), newScenario("chain/"+t.String()+"/paged_experts", func(s *scenario) {
+			stack := func(n graph.Dim, kept int64) *graph.Tensor {
+				return s.PagedWeight(s.leaf(noise(t, 1.0/16)), nil, t, kept, 256, n, 40)
+			}
+			rows := s.param(30, 1, 30, 0, 2, 1)
+			x, chosen := s.floats(256, 1, rows), s.indices(40, 3, rows)
+			hidden := s.MatMulExperts(stack(256, 20), x, chosen).SwiGLU(s.MatMulExperts(stack(256, 7), x, chosen))
+			s.out(s.MatMulExperts(stack(40, 1), hidden, chosen), hidden)
 		}))
 	}
 	return append(all, newScenario("mix", func(s *scenario) {

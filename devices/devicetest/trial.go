@@ -83,6 +83,14 @@ func (t *trial) place(d devices.Device, l layout) error {
 		}
 		data := t.fills[n.Name()](t.rng, 0, n.Shape().Max())
 		t.reference.set(n, nil, data)
+		if pager, ok := d.(devices.Pager); ok && n.Paged() {
+			buffer, err := pager.Page(bytes.NewReader(data), devices.PagingOf(n))
+			if err != nil {
+				return err
+			}
+			t.written[buffer], t.placed[n.Name()] = data, devices.Placement{Buffer: buffer}
+			continue
+		}
 		if l == ownBuffers {
 			if err := t.upload(d, data, map[string]int64{n.Name(): 0}); err != nil {
 				return err

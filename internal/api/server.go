@@ -130,6 +130,7 @@ func newServer(cfg Config) *server {
 	s.imageRoom = user.NewQuota(maxHeldImageBytes)
 	s.responses = responses.NewStore(maxUserResponseBytes, maxResponseBytes)
 	s.Loading.Logger, s.KeepAlive = cfg.Logger, cmp.Or(cfg.KeepAlive, defaultKeepAlive)
+	s.Loading.Crowded = func() bool { return s.pool.Held() > 0 }
 	s.patterns, s.headers = patternsOf(cfg.Models), make([]header, len(cfg.Models))
 	var sources []pool.Source[*runner.Runner]
 	for at, m := range cfg.Models {

@@ -8,6 +8,7 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/net/protocol"
+	"github.com/weft/weft/internal/worker/store"
 	"github.com/weft/weft/rpc"
 )
 
@@ -17,6 +18,7 @@ type buffer struct {
 	device *device
 	size   int64
 	sealed *sealedWeight // if set, other handles may lead to the same memory
+	file   *store.Paged  // if set, size is only the part of the weight that is in memory
 }
 
 func (l *lease) serveAlloc(ctx context.Context, s *rpc.Stream, r *protocol.Alloc) error {
@@ -27,9 +29,12 @@ func (l *lease) serveAlloc(ctx context.Context, s *rpc.Stream, r *protocol.Alloc
 		return err
 	}
 	var b *buffer
-	if r.Weight != nil {
+	switch {
+	case r.Paging != nil:
+		b, err = l.worker.loadPaged(s, r)
+	case r.Weight != nil:
 		b, err = l.worker.loadWeight(ctx, s, r)
-	} else {
+	default:
 		b, err = l.worker.alloc(r.Device, r.Size)
 	}
 	if err != nil {
@@ -81,7 +86,9 @@ func (w *Worker) release(b *buffer) {
 			return
 		}
 	}
-	b.Free()
+	if b.Free(); b.file != nil {
+		b.file.Close()
+	}
 	b.device.refund(b.size)
 	w.counters.buffers.Add(-1)
 }

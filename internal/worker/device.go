@@ -85,13 +85,20 @@ func (w *Worker) device(name string) (*device, error) {
 func (w *Worker) Devices() []protocol.Device { return w.describe(w.ctx, protocol.Describe{}) }
 
 func (w *Worker) describe(ctx context.Context, r protocol.Describe) (list []protocol.Device) {
+	var diskRate float64
+	if r.Disk {
+		var err error
+		if diskRate, err = w.diskRate(); err != nil {
+			w.log.Warn("cannot measure the disk's speed", "error", err)
+		}
+	}
 	for _, d := range w.devices {
 		hardware, err := d.charge(0)
 		if err != nil {
 			continue
 		}
 		described := d.speeds(ctx, hardware, r)
-		described.Info = d.within(hardware.Info())
+		described.Info, described.DiskBandwidth = d.within(hardware.Info()), diskRate
 		list = append(list, described)
 	}
 	return list

@@ -12,10 +12,10 @@ import (
 	"github.com/weft/weft/rpc"
 )
 
-// fetch tries to complete b, which has its first have bytes, from the worker that
-// weight names, for as long as the client on s agrees. It returns the bytes that b
+// fetch tries to complete dst, which has its first have bytes, from the worker that
+// weight names, for as long as the client on s agrees. It returns the bytes that dst
 // has then. A peer's failure is no error, since the client can send the rest.
-func (w *Worker) fetch(s *rpc.Stream, b *buffer, weight *protocol.Weight, have int64) (int64, error) {
+func (w *Worker) fetch(s *rpc.Stream, dst io.WriterAt, size int64, weight *protocol.Weight, have int64) (int64, error) {
 	ctx, cancel := context.WithCancel(w.ctx)
 	var (
 		pulling sync.WaitGroup
@@ -24,7 +24,7 @@ func (w *Worker) fetch(s *rpc.Stream, b *buffer, weight *protocol.Weight, have i
 	)
 	pulling.Go(func() {
 		defer cancel()
-		peerErr = w.pull(ctx, b, weight, have, &source)
+		peerErr = w.pull(ctx, dst, size, weight, have, &source)
 	})
 	err := reportFetch(ctx, s, &source.count)
 	cancel()
@@ -33,11 +33,11 @@ func (w *Worker) fetch(s *rpc.Stream, b *buffer, weight *protocol.Weight, have i
 	case err != nil:
 		return 0, err
 	case peerErr == nil:
-		w.counters.fromPeers.Add(b.size - have)
-		return b.size, nil
+		w.counters.fromPeers.Add(size - have)
+		return size, nil
 	}
 	w.log.Info("another worker did not supply a weight: the coordinator will", "address", weight.From, "reason", peerErr)
-	return w.cfg.Cache.Load(weight.Hash, b.size, b)
+	return w.cfg.Cache.Load(weight.Hash, size, dst)
 }
 
 // reportFetch tells the client how a fetch goes, until ctx ends or the client stops it.
@@ -64,7 +64,7 @@ func reportFetch(ctx context.Context, s *rpc.Stream, received *atomic.Int64) (er
 
 // pull reads a weight's bytes from have on out of another worker's cache, through
 // source, and checks them as it would a client's.
-func (w *Worker) pull(ctx context.Context, b *buffer, weight *protocol.Weight, have int64, source *countingReader) error {
+func (w *Worker) pull(ctx context.Context, dst io.WriterAt, size int64, weight *protocol.Weight, have int64, source *countingReader) error {
 	if !w.isFellow(weight.From) {
 		return fmt.Errorf("%.60q is not a member of this worker's cluster", weight.From)
 	}
@@ -73,7 +73,7 @@ func (w *Worker) pull(ctx context.Context, b *buffer, weight *protocol.Weight, h
 		return err
 	}
 	defer conn.Close()
-	s, release, err := protocol.Open(ctx, conn, protocol.Request{Fetch: &protocol.Fetch{Weight: protocol.Cached{Hash: weight.Hash, Size: b.size}, Offset: have}})
+	s, release, err := protocol.Open(ctx, conn, protocol.Request{Fetch: &protocol.Fetch{Weight: protocol.Cached{Hash: weight.Hash, Size: size}, Offset: have}})
 	if err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (w *Worker) pull(ctx context.Context, b *buffer, weight *protocol.Weight, h
 		return err
 	}
 	source.Reader = s
-	return w.receive(weight.Hash, have, source, b)
+	return w.receive(weight.Hash, size, have, source, dst)
 }
 
 type countingReader struct {

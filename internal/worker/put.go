@@ -15,7 +15,7 @@ func (l *lease) servePut(s *rpc.Stream, r *protocol.Put) error {
 	}
 	part := &buffer{Buffer: shifted{b.Buffer, r.Range.Offset}, device: b.device, size: r.Range.Size}
 	if r.Weight != nil {
-		err = l.worker.fill(s, part, r.Weight)
+		err = l.worker.fill(s, part, part.size, r.Weight)
 	} else {
 		err = part.setAll(r.Value)
 	}

@@ -95,7 +95,7 @@ func (w *Worker) fillWeight(s *rpc.Stream, d *device, weight *sealedWeight, sour
 	defer close(weight.arrived)
 	memory, err := w.alloc(d.name, weight.key.size)
 	if err == nil {
-		err = w.fill(s, &buffer{Buffer: metered{memory.Buffer, &weight.written}, device: d, size: memory.size}, source)
+		err = w.fill(s, metered{memory.Buffer, &weight.written}, memory.size, source)
 		if err != nil {
 			w.release(memory)
 		} else if sealer, ok := memory.Buffer.(devices.Sealer); ok {

@@ -75,7 +75,7 @@ func (p *Pool[T]) loadUnlessOutage(e *entry[T], instance T, outages int) (T, err
 
 func (p *Pool[T]) loadMakingRoom(e *entry[T], instance T) (T, error) {
 	for {
-		held := p.held()
+		held := p.Held()
 		err := e.Load(p.ctx, instance)
 		if err == nil {
 			return instance, nil
@@ -93,7 +93,8 @@ func (p *Pool[T]) loadMakingRoom(e *entry[T], instance T) (T, error) {
 	}
 }
 
-func (p *Pool[T]) held() int64 {
+// Held is the memory of the models that are loaded.
+func (p *Pool[T]) Held() int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.heldLocked()

@@ -35,17 +35,21 @@ type partSummary struct {
 	StateBytes   int64  `json:"state_bytes"`
 	ScratchBytes int64  `json:"scratch_bytes"`
 	FreeBytes    int64  `json:"free_memory_bytes"`
+	// DiskBytes is the experts that are not in memory.
+	DiskBytes int64 `json:"disk_bytes,omitempty"`
 }
 
 type planSummary struct {
 	Parallel split.Parallel `json:"parallel"`
 	Context  int            `json:"context,omitempty"` // of a model
 	// Rate is runs of one row in a second: for a model, tokens at a short context.
-	Rate    float64          `json:"predicted_decode_tokens_per_second,omitempty"`
-	Splits  []splitSummary   `json:"splits"`
-	Devices []partSummary    `json:"devices"`
-	Gathers map[graph.Op]int `json:"gathers,omitempty"`
-	Mirrors []mirrorSummary  `json:"mirrors,omitempty"`
+	Rate float64 `json:"predicted_decode_tokens_per_second,omitempty"`
+	// DiskShare is the part of a token's predicted time that goes to reading experts from disks.
+	DiskShare float64          `json:"predicted_disk_share,omitempty"`
+	Splits    []splitSummary   `json:"splits"`
+	Devices   []partSummary    `json:"devices"`
+	Gathers   map[graph.Op]int `json:"gathers,omitempty"`
+	Mirrors   []mirrorSummary  `json:"mirrors,omitempty"`
 	// Copies is the further ones that serve would load while clients wait.
 	Copies []planSummary `json:"copies,omitempty"`
 	// Encoder is the plan of a model's image encoder. NoImages is why it cannot have one that is there.
@@ -129,6 +133,9 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 	}
 	summary := summarizePlan(p)
 	summary.Context, summary.Rate = l.Network.Limits.Context, predictedRate(p)
+	if p.Seconds > 0 {
+		summary.DiskShare = p.DiskSeconds / p.Seconds
+	}
 	encoder, err := l.PlanEncoder(p)
 	if s.Slots > 0 {
 		for _, another := range split.Copies(l.Network.Graph, p, encoder)[1:] {
@@ -170,7 +177,7 @@ func summarizePlan(p *split.Plan) planSummary {
 	summary := planSummary{Parallel: p.Parallel, Splits: summarize(p), Gathers: p.Gathers}
 	for _, part := range p.Parts {
 		d := part.Device
-		summary.Devices = append(summary.Devices, partSummary{d.Worker, d.Name, part.WeightBytes, part.StateBytes, part.ScratchBytes, d.FreeMemory})
+		summary.Devices = append(summary.Devices, partSummary{d.Worker, d.Name, part.WeightBytes, part.StateBytes, part.ScratchBytes, d.FreeMemory, part.DiskBytes})
 	}
 	return summary
 }
@@ -186,6 +193,7 @@ func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph, summary planSummary) 
 	if err := summary.printTables(); err != nil || s.Graph != "" {
 		return err
 	}
+	summary.printPaging()
 	printMirrors(summary.Mirrors)
 	for i, another := range summary.Copies {
 		fmt.Printf("\ncopy %d, while clients wait:\n", i+2)
@@ -206,6 +214,17 @@ func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph, summary planSummary) 
 	}
 	_, err := fmt.Printf("predicted decode: %.1f tokens/s with --parallel %s, at a short context\n", summary.Rate, p.Parallel)
 	return err
+}
+
+func (p planSummary) printPaging() {
+	for _, d := range p.Devices {
+		if d.DiskBytes > 0 {
+			fmt.Printf("\n%s/%s has no room for %s of its experts, and reads them from its disk when they are chosen\n", d.Worker, d.Device, cli.Size(d.DiskBytes))
+		}
+	}
+	if p.DiskShare > 0 {
+		fmt.Printf("that takes up to %.0f%% of a token's time: more memory or a further worker would save it\n", 100*p.DiskShare)
+	}
 }
 
 func (p planSummary) printTables() error {

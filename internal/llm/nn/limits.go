@@ -33,7 +33,9 @@ type Limits struct {
 	Score       bool       // every row may be picked, and is scored
 	Steer       bool       // logits may be masked and edited
 	DraftHead   bool       // the model's own, if it has one, makes draft tokens
-	Images      *Images    // nil if every row is a token
+	// ExpertsKept is the percentage of each layer's experts that are in memory; see graph.PagedWeight. 0 is all.
+	ExpertsKept int
+	Images      *Images // nil if every row is a token
 }
 
 // Pages is the size of the cache, in pages of graph.PageSize positions.

@@ -2,6 +2,7 @@ package nn
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/modelfile"
@@ -73,8 +74,20 @@ func (s Scope) Declare(t modelfile.Tensor) *graph.Tensor {
 	for i, length := range t.Shape {
 		dims[i] = graph.Dim(length)
 	}
-	s.declared[t.Name] = s.Builder.Weight(t.Name, t.Source, t.Type, dims...)
+	if kept := s.keptExperts(t); kept > 0 {
+		s.declared[t.Name] = s.Builder.PagedWeight(t.Name, t.Source, t.Type, kept, dims...)
+	} else {
+		s.declared[t.Name] = s.Builder.Weight(t.Name, t.Source, t.Type, dims...)
+	}
 	return s.declared[t.Name]
+}
+
+// keptExperts is how many of a tensor's experts are in memory, or 0 if it is not a stack that is paged.
+func (s Scope) keptExperts(t modelfile.Tensor) int64 {
+	if s.Limits.ExpertsKept == 0 || len(t.Shape) != 3 || !strings.HasSuffix(t.Name, "_exps.weight") {
+		return 0
+	}
+	return max(t.Shape[2]*int64(s.Limits.ExpertsKept)/100, 1)
 }
 
 // Part is a module, and the number of its outputs.

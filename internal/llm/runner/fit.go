@@ -82,16 +82,17 @@ func (r *Runner) Fit(ctx context.Context, c Planner) error {
 		return err
 	}
 	steps := r.ladder()
-	if r.fitted = len(steps) == 1; r.fitted {
-		return nil
-	}
 	// Of the steps up to the ample one, take the highest that fits at all.
 	ample := r.ampleStep(steps)
 	base, err := r.climb(ctx, c, steps[:ample+1], func(*split.Plan) bool { return true })
+	if base == nil && err == nil {
+		r.fitted, err = r.page(ctx, c, steps[:ample+1])
+		return err
+	}
 	if chosen := r.Network.Limits; base != nil && chosen.Context == steps[ample].Context && chosen.CacheTokens >= steps[ample].CacheTokens {
 		_, err = r.climb(ctx, c, steps[ample+1:], func(p *split.Plan) bool { return costsNothing(p, base) })
 	}
-	if r.fitted = err == nil; base != nil && r.fitted {
+	if r.fitted = err == nil; r.fitted && len(steps) > 1 {
 		r.opts.Logger.Info("chose the context", "model", r.Model.Path, "context", r.Network.Limits.Context,
 			"trained_for", r.Model.Config.Context, "cache_tokens", r.Network.Limits.CacheTokens)
 	}
@@ -113,20 +114,29 @@ func (r *Runner) ampleStep(steps []nn.Limits) (ample int) {
 // climb sets r.Network to the highest of the steps whose plan is acceptable, and returns that plan, if any.
 func (r *Runner) climb(ctx context.Context, c Planner, steps []nn.Limits, acceptable func(*split.Plan) bool) (*split.Plan, error) {
 	for _, limits := range slices.Backward(steps) {
-		network, err := r.Model.Build(limits)
+		plan, network, err := r.tryLimits(ctx, c, limits)
 		if err != nil {
-			continue // a cache so large is past the limits of a graph
-		}
-		plan, err := c.Plan(ctx, network.Graph)
-		if _, short := errors.AsType[*split.FitError](err); err != nil && !short {
 			return nil, err
 		}
-		if err == nil && acceptable(plan) && r.leavesRoom(plan) {
+		if plan != nil && acceptable(plan) {
 			r.Network = network
 			return plan, nil
 		}
 	}
 	return nil, nil
+}
+
+// tryLimits gives no plan if the network does not fit beside the image encoder.
+func (r *Runner) tryLimits(ctx context.Context, c Planner, limits nn.Limits) (*split.Plan, *nn.Network, error) {
+	network, err := r.Model.Build(limits)
+	if err != nil {
+		return nil, nil, nil //nolint:nilerr // a cache so large is past the limits of a graph
+	}
+	plan, err := c.Plan(ctx, network.Graph)
+	if _, short := errors.AsType[*split.FitError](err); short || err == nil && !r.leavesRoom(plan) {
+		return nil, network, nil
+	}
+	return plan, network, err
 }
 
 // costsNothing reports whether a plan with a larger cache uses no other device than

@@ -46,6 +46,8 @@ type Options struct {
 	DraftModel Opener
 	// Prefixes, if set, keeps what the cache may drop.
 	Prefixes *spill.Store
+	// Crowded, if set, reports whether other models hold memory that they would give up for this one.
+	Crowded func() bool
 	// MoreMemory is the advice on how to get more, for the error when the model does not fit.
 	MoreMemory string
 	Logger     *slog.Logger // may be nil

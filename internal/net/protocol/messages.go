@@ -139,6 +139,8 @@ type Describe struct {
 	Types []graph.Type `msgpack:"types,omitempty"`
 	// Limits times each device's memory and multipliers afresh.
 	Limits bool `msgpack:"limits,omitempty"`
+	// Disk times the reading of paged experts.
+	Disk bool `msgpack:"disk,omitempty"`
 }
 
 // Strain times a device's reading while others on its host read too. After the
@@ -159,8 +161,9 @@ type Device struct {
 	Info       devices.Info `msgpack:"info"`
 	Bandwidth  float64      `msgpack:"bandwidth"`  // weight bytes a second, in a matrix-vector product
 	Operations float64      `msgpack:"operations"` // a second, in a matrix-matrix product
-	// These answer Describe's Types and Limits.
+	// These answer Describe's Types, Disk and Limits.
 	Rates         []Rate  `msgpack:"rates,omitempty"`
+	DiskBandwidth float64 `msgpack:"disk_bandwidth,omitempty"`
 	MemoryLimit   float64 `msgpack:"memory_limit,omitempty"`
 	MultiplyLimit float64 `msgpack:"multiply_limit,omitempty"`
 }
@@ -174,6 +177,8 @@ type Alloc struct {
 	Device string  `msgpack:"device"`
 	Size   int64   `msgpack:"size"`
 	Weight *Weight `msgpack:"weight,omitempty"`
+	// Paging leaves most of a weight on the worker's disk. Such a one is not shared.
+	Paging *devices.Paging `msgpack:"paging,omitempty"`
 }
 
 // Weight names bytes by their content, and says where a copy may be.

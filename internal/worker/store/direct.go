@@ -35,7 +35,7 @@ type directWriter struct {
 // writerFor returns what writes a weight of size bytes to file. Closing it leaves file open.
 func writerFor(file *os.File, size int64) io.WriteCloser {
 	if size >= minDirectBytes {
-		if direct, err := openDirect(file.Name()); err == nil {
+		if direct, err := openDirect(file.Name(), os.O_WRONLY); err == nil {
 			w := &directWriter{file: file, direct: direct}
 			w.writes.SetLimit(maxDirectWrites)
 			return w

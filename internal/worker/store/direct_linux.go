@@ -5,6 +5,6 @@ import (
 	"syscall"
 )
 
-func openDirect(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_WRONLY|syscall.O_DIRECT, 0)
+func openDirect(path string, flag int) (*os.File, error) {
+	return os.OpenFile(path, flag|syscall.O_DIRECT, 0)
 }

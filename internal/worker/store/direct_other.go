@@ -7,4 +7,4 @@ import (
 	"os"
 )
 
-func openDirect(string) (*os.File, error) { return nil, errors.ErrUnsupported }
+func openDirect(string, int) (*os.File, error) { return nil, errors.ErrUnsupported }

@@ -8,6 +8,8 @@ import (
 	"os"
 
 	"github.com/zeebo/blake3"
+
+	"github.com/weft/weft/internal/shard"
 )
 
 // Hash names a weight: it is the BLAKE3 of its bytes.
@@ -34,7 +36,7 @@ func Sum(src io.ReaderAt, size int64) (Hash, error) {
 
 // LoadFromFile copies a weight, which view picks from a worker's own copy of a
 // model file, into dst. It returns ErrMismatch if the file holds something else there.
-func LoadFromFile(path string, view func(file io.ReaderAt) io.ReaderAt, hash Hash, size int64, dst io.WriterAt) error {
+func LoadFromFile(path string, view shard.Source, hash Hash, size int64, dst io.WriterAt) error {
 	// Opening a named pipe would block.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file", path)
@@ -44,7 +46,8 @@ func LoadFromFile(path string, view func(file io.ReaderAt) io.ReaderAt, hash Has
 		return err
 	}
 	defer file.Close()
-	sum, err := copyAndSum(io.NewSectionReader(view(file), 0, size), size, dst)
+	view.Whole = file
+	sum, err := copyAndSum(io.NewSectionReader(view, 0, size), size, dst)
 	if err == nil && sum != hash {
 		err = ErrMismatch
 	}

@@ -76,7 +76,7 @@ type partial struct {
 
 func (s *Store) newPartial(w weight) *partial {
 	p := &partial{weight: w, store: s}
-	if s == nil || w.size <= 0 || s.capBytes == 0 && s.disk == nil {
+	if !s.Keeps() || w.size <= 0 {
 		return p
 	}
 	if err := s.reserve(w, p.create); err != nil {

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/zeebo/blake3"
+
+	"github.com/weft/weft/internal/shard"
 )
 
 type memory []byte
@@ -275,7 +277,7 @@ func TestALocalCopyIsVerified(t *testing.T) {
 	must(t, os.WriteFile(path, append([]byte("head"), w.data...), 0o600))
 	for offset, want := range map[int64]error{4: nil, 3: ErrMismatch, 5: io.ErrUnexpectedEOF} {
 		dst := make(memory, w.size)
-		view := func(file io.ReaderAt) io.ReaderAt { return io.NewSectionReader(file, offset, w.size) }
+		view := shard.Source{Start: offset, Run: w.size, Stride: w.size, Count: 1}
 		if err := LoadFromFile(path, view, w.hash, w.size, dst); !errors.Is(err, want) || err == nil && !bytes.Equal(dst, w.data) {
 			t.Errorf("offset %d gave %v, want %v", offset, err, want)
 		}

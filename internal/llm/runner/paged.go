@@ -1,0 +1,79 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/split"
+)
+
+const (
+	// At least a quarter of the experts stay in memory. With fewer, nearly all time goes to the disk.
+	leastExpertsKept = 25
+	// pagedStateShare is the part of a paged model's memory that a longer context may take from its experts.
+	pagedStateShare = 10
+)
+
+// page leaves some of a model's experts on the workers' disks, if it has any, and that is
+// what it takes to load it. It reports false if the model does not fit even so.
+func (r *Runner) page(ctx context.Context, c Planner, steps []nn.Limits) (bool, error) {
+	_, err := c.Plan(ctx, r.Network.Graph)
+	short, isShort := errors.AsType[*split.FitError](err)
+	if !isShort { // it may fit beside another server, whose weights it shares
+		return err == nil, err
+	}
+	least := steps[0]
+	least.ExpertsKept = leastExpertsKept
+	plan, network, err := r.tryLimits(ctx, c, least)
+	if network == nil || !slices.ContainsFunc(network.Graph.Nodes(), (*graph.Node).Paged) {
+		return false, err
+	}
+	if r.opts.Crowded != nil && r.opts.Crowded() {
+		// Other models make way first, and this one may then fit whole.
+		short.Need = heldBytes(network.Graph)
+		return false, r.Advise(short)
+	}
+	if plan == nil {
+		return false, err
+	}
+	for _, limits := range steps[1:] {
+		limits.ExpertsKept = leastExpertsKept
+		if plan, longer, _ := r.tryLimits(ctx, c, limits); plan != nil && stateBytes(longer) <= short.Free()/pagedStateShare {
+			network = longer
+		}
+	}
+	for tooMany := 100; network.Limits.ExpertsKept+1 < tooMany; {
+		limits := network.Limits
+		limits.ExpertsKept = (limits.ExpertsKept + tooMany) / 2
+		plan, more, err := r.tryLimits(ctx, c, limits)
+		switch {
+		case err != nil:
+			return false, err
+		case plan == nil || slices.ContainsFunc(plan.Parts, isBrimming):
+			tooMany = limits.ExpertsKept
+		default:
+			network = more
+		}
+	}
+	r.Network = network
+	r.opts.Logger.Warn("the model is larger than the workers' memory, so some of its experts will be read from their disks: a further worker would make it faster",
+		"model", r.Model.Path, "percent_in_memory", network.Limits.ExpertsKept, "context", network.Limits.Context)
+	return true, nil
+}
+
+// isBrimming allows for a machine's free memory to change between planning and loading.
+func isBrimming(p split.Part) bool {
+	return p.Device.FreeMemory < p.Device.Memory && p.Device.FreeMemory-p.Bytes() < p.Device.FreeMemory/100
+}
+
+func heldBytes(g *graph.Graph) (total int64) {
+	for _, n := range g.Nodes() {
+		if n.Resident() {
+			total += n.HeldBytes()
+		}
+	}
+	return total
+}
