@@ -33,7 +33,6 @@ type options struct {
 	cores            []int
 	rounds           int
 	touchGiB         uint16
-	keepAwake        bool
 	work             workload
 	jsonPath         string
 }
@@ -76,7 +75,6 @@ func parseFlags() options {
 	pflag.IntVar(&o.work.DecodeTokens, "max-tokens", 32, "tokens to decode")
 	pflag.IntVar(&o.work.Depth, "depth", 0, "tokens already in the cache")
 	pflag.Uint16Var(&o.touchGiB, "touch-memory", 0, "use and free this many `GiB` before each timed start or load of either side, on a virtual machine that gives free memory back to its host")
-	pflag.BoolVar(&o.keepAwake, "keep-awake", false, "spin on each core at idle priority throughout, on a virtual machine whose host is slow to wake a core")
 	pflag.StringVar(&o.jsonPath, "json", "", "also write every sample to this `file`")
 	pflag.Parse()
 	if o.scenarioMixes = []string{"Q4_0"}; pflag.CommandLine.Changed("generate") {
@@ -122,17 +120,7 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	if o.keepAwake {
-		var spinners servers
-		defer spinners.stop(new(error))
-		for _, core := range o.cores {
-			if err := spinners.start(pinned(ctx, []int{core}, "chrt", "--idle", "0", "sh", "-c", "while :; do :; done")); err != nil {
-				return err
-			}
-		}
-	}
-
-	rep := report{Version: 2, CPU: cpuName(), Cores: o.cores, Rounds: o.rounds, Workload: o.work, TouchedGiB: o.touchGiB, KeptAwake: o.keepAwake}
+	rep := report{Version: 2, CPU: cpuName(), Cores: o.cores, Rounds: o.rounds, Workload: o.work, TouchedGiB: o.touchGiB}
 	for _, c := range selected {
 		if err := runCase(ctx, c, o, ours, &rep); err != nil {
 			// What was measured before the failure is still worth having.

@@ -74,7 +74,7 @@ func tensorParallel(ctx context.Context, r rig) (_ []comparison, err error) {
 	}
 	return []comparison{
 		atLeast(target, decodeFigure, rates[0], ours[1].name, rates[1]), atLeast(target, decodeFigure, rates[0], peer.name, rates[2]),
-		atLeast(target, decodeFigure, rates[3], "one core, for one worker of two cores", rates[1]),
+		atLeast(0.95, decodeFigure, rates[0], ours[2].name, rates[3]),
 		ours[0].predictionError(rates[0]), ours[1].predictionError(rates[1]), ours[2].predictionError(rates[3]),
 	}, nil
 }

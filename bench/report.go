@@ -19,7 +19,6 @@ type report struct {
 	Runs     []runs      `json:"runs"`
 
 	TouchedGiB uint16        `json:"touched_gib"`
-	KeptAwake  bool          `json:"kept_awake"`
 	Scenarios  []scenarioRow `json:"scenarios"`
 }
 

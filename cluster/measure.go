@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math/bits"
 	"slices"
 	"sync"
 
@@ -26,7 +27,8 @@ func (c *Cluster) measure(ctx context.Context, g *graph.Graph, table deviceTable
 	for i, d := range table.devices {
 		byHost[d.Host.ID] = append(byHost[d.Host.ID], &table.devices[i])
 	}
-	ask := protocol.Describe{Measure: true, Types: weightTypes(g), Disk: slices.ContainsFunc(g.Nodes(), (*graph.Node).Paged)}
+	types, bytes := weightsRead(g)
+	ask := protocol.Describe{Measure: true, Types: types, ModelBytes: bytes, Disk: slices.ContainsFunc(g.Nodes(), (*graph.Node).Paged)}
 	var hosts sync.WaitGroup
 	for _, devices := range byHost {
 		hosts.Go(func() { c.measureHost(ctx, table.peers, devices, ask) })
@@ -39,18 +41,24 @@ func (c *Cluster) measure(ctx context.Context, g *graph.Graph, table deviceTable
 	}
 }
 
-// weightTypes lists the types that hold a share of g's weights worth timing.
-func weightTypes(g *graph.Graph) []graph.Type {
+// weightsRead gives the bytes of weights that a run of one row multiplies by, and the
+// types that hold a share of them worth timing.
+func weightsRead(g *graph.Graph) (types []graph.Type, total int64) {
 	bytes := map[graph.Type]int64{}
-	var total int64
 	for _, n := range g.Nodes() {
-		if n.Op() == graph.OpWeight {
-			bytes[n.Type()], total = bytes[n.Type()]+n.MaxBytes(), total+n.MaxBytes()
+		if n.Op() != graph.OpMatMul && n.Op() != graph.OpMatMulExperts || n.Operands()[0].Root().Op() != graph.OpWeight {
+			continue
 		}
+		w := n.Operands()[0]
+		size := w.MaxBytes()
+		if n.Op() == graph.OpMatMulExperts {
+			size = size / w.Shape()[2].Max() * n.Shape()[1].Max()
+		}
+		bytes[w.Type()], total = bytes[w.Type()]+size, total+size
 	}
 	const negligible = 20
 	maps.DeleteFunc(bytes, func(_ graph.Type, size int64) bool { return size < total/negligible })
-	return slices.Sorted(maps.Keys(bytes))
+	return slices.Sorted(maps.Keys(bytes)), total
 }
 
 // measureHost times a host's devices one at a time, and then its CPUs all at once.
@@ -72,18 +80,18 @@ func (c *Cluster) measureHost(ctx context.Context, peers map[string]*peer, devic
 	if len(cpus) < 2 || c.cfg.Parallel == split.Layers { // by layers, one computes at a time
 		return
 	}
-	key := "together on " + cpus[0].Host.ID
+	key := fmt.Sprint("together on ", cpus[0].Host.ID, bits.Len64(uint64(ask.ModelBytes)))
 	for _, d := range cpus {
 		key += fmt.Sprint(" ", d.Tier, d.Threads, d.Host.Cores)
 	}
-	together, _ := store.NewFigures(c.cfg.CacheDir).Best(key, func() (float64, error) { return strain(ctx, peers, cpus) })
+	together, _ := store.NewFigures(c.cfg.CacheDir).Best(key, func() (float64, error) { return strain(ctx, peers, cpus, ask.ModelBytes) })
 	for _, d := range cpus {
 		d.Host.Bandwidth = together
 	}
 }
 
 // strain returns how fast devices read in all, when they do so at once.
-func strain(ctx context.Context, peers map[string]*peer, devices []*split.Device) (total float64, err error) {
+func strain(ctx context.Context, peers map[string]*peer, devices []*split.Device, modelBytes int64) (total float64, err error) {
 	rates := make([]float64, len(devices))
 	var preparing sync.WaitGroup
 	preparing.Add(len(devices))
@@ -92,7 +100,7 @@ func strain(ctx context.Context, peers map[string]*peer, devices []*split.Device
 		group.Go(func() error {
 			p, ready := peers[d.Worker], sync.OnceFunc(preparing.Done)
 			defer ready()
-			return p.exchange(ctx, p.conn, protocol.Request{Strain: &protocol.Strain{Device: d.Name}}, func(s *rpc.Stream) error {
+			return p.exchange(ctx, p.conn, protocol.Request{Strain: &protocol.Strain{Device: d.Name, ModelBytes: modelBytes}}, func(s *rpc.Stream) error {
 				if _, err := protocol.Await(s); err != nil {
 					return err
 				}

@@ -61,6 +61,13 @@ type Program interface {
 	Free()
 }
 
+// Warmer is a further interface that a [Program] may have, to use the time in which it waits for an input.
+type Warmer interface {
+	// Warm brings a little of what the run reads next into the caches, in some microseconds.
+	// Only the goroutine that calls Compute may call it: from [Ports.Receive], or between runs.
+	Warm()
+}
+
 // Ports carries a run's inputs and outputs, densely packed for the run's
 // extents. It is called in the order of the graph's nodes, since an input may
 // depend on an earlier output. An error from it ends the run and is returned by Compute.

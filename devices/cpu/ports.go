@@ -7,11 +7,13 @@ import (
 
 type input struct {
 	*program
-	node *graph.Node
-	out  tensor
+	node    *graph.Node
+	out     tensor
+	weights [][]byte // that follow it
 }
 
 func (k *input) run() error {
+	k.warming = warming{weights: k.weights}
 	data, err := devices.Receive(k.ports, k.node, k.params)
 	if err == nil && len(data) > 0 {
 		devices.Unpack(k.node, k.params, k.out.data, data)

@@ -71,6 +71,12 @@ func (c *compiler) compile(placed map[string]devices.Placement) (err error) {
 	for _, n := range c.graph.Nodes() {
 		c.addStep(n)
 	}
+	c.firstWeights = weightsAfter(c.steps)
+	for i, s := range c.steps {
+		if k, ok := s.kernel.(*input); ok {
+			k.weights = weightsAfter(c.steps[i:])
+		}
+	}
 	if c.shared, err = c.reserve(int64(c.tableSize + c.workSize)); err != nil {
 		return err
 	}
@@ -170,7 +176,7 @@ func (c *compiler) addStep(n *graph.Node) {
 	s := step{nodes: []*graph.Node{n}}
 	switch {
 	case n.Op() == graph.OpInput:
-		s.kernel, s.port = &input{c.program, n, c.tensor(n)}, true
+		s.kernel, s.port = &input{program: c.program, node: n, out: c.tensor(n)}, true
 	case n.Op() == graph.OpOutput:
 		s.kernel, s.port = compileOutput(c, n), true
 	case n.Op().Family() == graph.Compute:

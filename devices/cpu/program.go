@@ -24,20 +24,21 @@ type step struct {
 }
 
 type program struct {
-	device  *Device
-	vector  *vector.Kernels
-	graph   *graph.Graph
-	steps   []step
-	layouts []*layout
-	arena   []byte
-	shared  []byte // the work buffer, in two parts:
-	table   []byte // of the angles in anglesOf
-	work    []byte // for any step, while it runs
-	size    int64
-	regions []*region
-	buffers []*buffer
-	copies  []*buffer     // of sealed weights that another program has in another form
-	idle    chan struct{} // holds a token unless the program is in use
+	device       *Device
+	vector       *vector.Kernels
+	graph        *graph.Graph
+	steps        []step
+	layouts      []*layout
+	arena        []byte
+	shared       []byte // the work buffer, in two parts:
+	table        []byte // of the angles in anglesOf
+	work         []byte // for any step, while it runs
+	size         int64
+	regions      []*region
+	firstWeights [][]byte // see Warm
+	buffers      []*buffer
+	copies       []*buffer     // of sealed weights that another program has in another form
+	idle         chan struct{} // holds a token unless the program is in use
 
 	// Guarded by device.mu.
 	running, freed bool
@@ -51,6 +52,7 @@ type program struct {
 	hasTurn   bool
 	contested time.Time // when another user was first seen waiting
 	anglesOf  *angles
+	warming   warming
 	failure   atomic.Pointer[error]
 }
 
@@ -192,7 +194,7 @@ func (p *program) begin() error {
 
 func (p *program) end() {
 	p.giveTurn()
-	p.ctx, p.ports, p.timer, p.anglesOf = nil, nil, nil, nil
+	p.ctx, p.ports, p.timer, p.anglesOf, p.warming = nil, nil, nil, nil, warming{weights: p.firstWeights}
 	p.device.mu.Lock()
 	defer p.device.mu.Unlock()
 	p.running = false

@@ -15,7 +15,9 @@ import (
 
 // execute computes a part's share of each run in turn, until the plan ends.
 func (p *plan) execute(part *part) {
-	ports := &ports{plan: p, graph: part.graph, inStep: part.waiting > 0 && part.hardware.Info().Kind == "cpu"}
+	ports := &ports{plan: p, graph: part.graph, inStep: part.waiting > 0 && part.hardware.Info().Kind == "cpu", poller: newPoller()}
+	defer ports.poller.close()
+	ports.warmer, _ = part.program.(devices.Warmer)
 	for r := p.next(part, nil); r != nil; r = p.next(part, nil) {
 		p.executeBurst(part, ports, r)
 	}
@@ -39,6 +41,7 @@ func (p *plan) executeBurst(part *part, ports *ports, r *run) {
 		}
 		ports.letSend()
 		pause.Reset(stepPause)
+		ports.pollUntil(func() bool { return len(part.begun) > 0 })
 	}
 }
 
@@ -94,11 +97,15 @@ type ports struct {
 	plan   *plan
 	graph  *graph.Graph
 	inStep bool
+	poller *poller
+	warmer devices.Warmer // may be nil
 	run    *run
 	dirty  []*protocol.Outbox
 }
 
 func (p *ports) Receive(input *graph.Node) ([]byte, error) {
+	s := p.plan.queue.slotOf(p.run, input.Name())
+	p.pollUntil(func() bool { return s.isFilled() || p.run.ctx.Err() != nil })
 	return p.plan.queue.await(p.run, input.Name())
 }
 

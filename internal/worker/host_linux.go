@@ -34,3 +34,6 @@ func usableCores() (cores []int) {
 	slices.Sort(cores)
 	return slices.Compact(cores)
 }
+
+// yieldCore lets another thread, of any process, have this core.
+func yieldCore() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }

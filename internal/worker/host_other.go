@@ -19,3 +19,5 @@ func usableCores() []int {
 	}
 	return cores
 }
+
+func yieldCore() {}

@@ -148,11 +148,15 @@ func (q *queue) receive(in protocol.Inbox, parcel protocol.Parcel) error {
 	return err
 }
 
+func (q *queue) slotOf(r *run, name string) *slot {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return r.slot(name)
+}
+
 // await returns an input of r once it has come.
 func (q *queue) await(r *run, name string) ([]byte, error) {
-	q.mu.Lock()
-	s := r.slot(name)
-	q.mu.Unlock()
+	s := q.slotOf(r, name)
 	select {
 	case <-s.filled:
 		return q.take(r, name, s), nil
@@ -186,6 +190,15 @@ func (r *run) slot(name string) *slot {
 func (s *slot) fill(data []byte) {
 	s.data = data
 	close(s.filled)
+}
+
+func (s *slot) isFilled() bool {
+	select {
+	case <-s.filled:
+		return true
+	default:
+		return false
+	}
 }
 
 // finish counts one part as done with r, and reports whether it was the last.

@@ -29,6 +29,8 @@ const (
 	// On a CPU the probe is part of the process's peak memory, and must not exceed
 	// what a small model needs.
 	probeMaxHostBytes = 72 << 20
+	// For a large model it doubles until it passes this, so that it outgrows any cache.
+	probeMostAskedBytes = 256 << 20
 	// readTime outlasts a burst of other work, and is long enough for workers that
 	// are told at once to overlap.
 	readTime = 80 * time.Millisecond
@@ -39,11 +41,19 @@ type speedProbe struct {
 	typ     graph.Type
 	batch   int64
 	longest time.Duration
+	bytes   int64 // the most on a CPU
 }
 
-func readProbe(t graph.Type) speedProbe { return speedProbe{t, 1, longestRead} }
+// readProbe reads about as much as a client's model does, so that the caches help it as little.
+func readProbe(t graph.Type, modelBytes int64) speedProbe {
+	bytes := int64(probeMaxHostBytes)
+	for 2*bytes <= modelBytes && bytes < probeMostAskedBytes {
+		bytes *= 2
+	}
+	return speedProbe{t, 1, longestRead, bytes}
+}
 
-var batchProbe = speedProbe{graph.Q8_0, probeBatch, longestBatch}
+var batchProbe = speedProbe{graph.Q8_0, probeBatch, longestBatch, probeMaxHostBytes}
 
 // rate is the weight bytes in a second with one row, and the operations with more.
 func (p speedProbe) rate(rows int64, took time.Duration) float64 {
@@ -55,9 +65,9 @@ func (p speedProbe) rate(rows int64, took time.Duration) float64 {
 }
 
 // probeBytes is the most weights to probe with, on a device with free bytes to give.
-func probeBytes(info devices.Info, free int64) int64 {
+func (p speedProbe) probeBytes(info devices.Info, free int64) int64 {
 	if info.Kind == "cpu" {
-		return min(info.FreeMemory/4, free, probeMaxHostBytes)
+		return min(info.FreeMemory/4, free, p.bytes)
 	}
 	return min(info.FreeMemory/4, free, probeMaxBytes)
 }
@@ -171,7 +181,7 @@ func (d *device) rate(ctx context.Context, hardware devices.Device, p speedProbe
 		return rate
 	}
 	info := hardware.Info()
-	most := probeBytes(info, d.within(info).FreeMemory)
+	most := p.probeBytes(info, d.within(info).FreeMemory)
 	key := fmt.Sprint(info.Name, info.Description, info.Tier, info.Threads, len(usableCores()), p, most>>24)
 	rate, err := d.figures.Best(key, func() (float64, error) { return p.measure(ctx, hardware, most) })
 	if err != nil {
@@ -192,13 +202,13 @@ func (d *device) speeds(ctx context.Context, hardware devices.Device, r protocol
 	d.measuring.Lock()
 	defer d.measuring.Unlock()
 	if r.Measure {
-		d.rate(ctx, hardware, readProbe(graph.Q8_0))
+		d.rate(ctx, hardware, readProbe(graph.Q8_0, 0))
 		d.rate(ctx, hardware, batchProbe)
 	}
 	multiplied := hardware.Info().Ops[graph.OpMatMul]
 	for _, t := range r.Types {
 		if slices.Contains(multiplied, t) && !slices.ContainsFunc(out.Rates, func(r protocol.Rate) bool { return r.Type == t }) {
-			out.Rates = append(out.Rates, protocol.Rate{Type: t, Bandwidth: d.rate(ctx, hardware, readProbe(t))})
+			out.Rates = append(out.Rates, protocol.Rate{Type: t, Bandwidth: d.rate(ctx, hardware, readProbe(t, r.ModelBytes))})
 		}
 	}
 	if o, ok := hardware.(*opening); ok && r.Limits {
@@ -209,7 +219,7 @@ func (d *device) speeds(ctx context.Context, hardware devices.Device, r protocol
 			}
 		}
 	}
-	out.Bandwidth, out.Operations = d.rates[readProbe(graph.Q8_0)], d.rates[batchProbe]
+	out.Bandwidth, out.Operations = d.rates[readProbe(graph.Q8_0, 0)], d.rates[batchProbe]
 	return out
 }
 
@@ -223,8 +233,8 @@ func (w *Worker) serveStrain(ctx context.Context, s *rpc.Stream, r *protocol.Str
 	if err != nil {
 		return err
 	}
-	info, probe := hardware.Info(), readProbe(graph.Q8_0)
-	most := max(probeBytes(info, d.within(info).FreeMemory), 0)
+	info, probe := hardware.Info(), readProbe(graph.Q8_0, r.ModelBytes)
+	most := max(probe.probeBytes(info, d.within(info).FreeMemory), 0)
 	if _, err := d.charge(most); err != nil {
 		return err
 	}

@@ -137,6 +137,8 @@ type Describe struct {
 	Measure bool `msgpack:"measure,omitempty"`
 	// Types asks how fast each device reads weights of these.
 	Types []graph.Type `msgpack:"types,omitempty"`
+	// ModelBytes is how much of them a device would read for each token, if that is known.
+	ModelBytes int64 `msgpack:"model_bytes,omitempty"`
 	// Limits times each device's memory and multipliers afresh.
 	Limits bool `msgpack:"limits,omitempty"`
 	// Disk times the reading of paged experts.
@@ -147,7 +149,8 @@ type Describe struct {
 // response the client sends an empty message, which starts the timing, and gets a
 // second response with one Device's Bandwidth.
 type Strain struct {
-	Device string `msgpack:"device"`
+	Device     string `msgpack:"device"`
+	ModelBytes int64  `msgpack:"model_bytes,omitempty"` // as in Describe
 }
 
 // Rate is how fast a device reads weights of one type, in bytes a second.
