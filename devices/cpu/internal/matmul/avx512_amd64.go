@@ -16,6 +16,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 576,
+		pair:            pairQ4_0x6AVX512,
+		pairRows:        6,
 	},
 	graph.Q4_1: {
 		interleave:      interleaveQ4_1,
@@ -26,6 +28,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 640,
+		pair:            pairQ4_1x6AVX512,
+		pairRows:        6,
 	},
 	graph.Q5_0: {
 		interleave:      interleaveQ5_0,
@@ -36,6 +40,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 576,
+		pair:            pairQ5_0x6AVX512,
+		pairRows:        6,
 	},
 	graph.Q5_1: {
 		interleave:      interleaveQ5_1,
@@ -46,6 +52,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 640,
+		pair:            pairQ5_1x6AVX512,
+		pairRows:        6,
 	},
 	graph.Q8_0: {
 		interleave:      interleaveQ8_0,
@@ -56,6 +64,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 576,
+		pair:            pairQ8_0x6AVX512,
+		pairRows:        6,
 	},
 	graph.IQ4_NL: {
 		interleave:      interleaveIQ4_NL,
@@ -66,6 +76,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 576,
+		pair:            pairIQ4_NLx6AVX512,
+		pairRows:        6,
 	},
 	graph.MXFP4: {
 		interleave:      interleaveMXFP4,
@@ -76,6 +88,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 576,
+		pair:            pairMXFP4x6AVX512,
+		pairRows:        6,
 	},
 	graph.Q2_K: {
 		interleave:      interleaveQ2_K,
@@ -86,6 +100,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 5760,
+		pair:            pairQ2_Kx6AVX512,
+		pairRows:        6,
 	},
 	graph.Q3_K: {
 		interleave:      interleaveQ3_K,
@@ -96,6 +112,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 5184,
+		pair:            pairQ3_Kx6AVX512,
+		pairRows:        6,
 	},
 	graph.Q4_K: {
 		interleave:      interleaveQ4_K,
@@ -106,6 +124,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 4992,
+		pair:            pairQ4_Kx6AVX512,
+		pairRows:        6,
 	},
 	graph.Q5_K: {
 		interleave:      interleaveQ5_K,
@@ -116,6 +136,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 4992,
+		pair:            pairQ5_Kx6AVX512,
+		pairRows:        6,
 	},
 	graph.Q6_K: {
 		interleave:      interleaveQ6_K,
@@ -126,6 +148,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 5184,
+		pair:            pairQ6_Kx6AVX512,
+		pairRows:        6,
 	},
 	graph.IQ4_XS: {
 		interleave:      interleaveIQ4_XS,
@@ -136,6 +160,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 4672,
+		pair:            pairIQ4_XSx6AVX512,
+		pairRows:        6,
 	},
 	unpacked32: {
 		interleave:      interleaveUnpacked32,
@@ -146,6 +172,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 576,
+		pair:            pairUnpacked32x6AVX512,
+		pairRows:        6,
 	},
 	unpacked256: {
 		interleave:      interleaveUnpacked256,
@@ -156,6 +184,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 5184,
+		pair:            pairUnpacked256x6AVX512,
+		pairRows:        6,
 	},
 	graph.F32: {
 		interleave:      interleaveF32,
@@ -213,6 +243,9 @@ func expandQ4_0AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ4_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
+func pairQ4_0x6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
 func directQ4_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
@@ -229,6 +262,9 @@ func expandQ4_1AVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
 func panelQ4_1x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func pairQ4_1x6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ5_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
@@ -249,6 +285,9 @@ func expandQ5_0AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ5_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
+func pairQ5_0x6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
 func directQ5_1x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
@@ -265,6 +304,9 @@ func expandQ5_1AVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
 func panelQ5_1x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func pairQ5_1x6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ8_0x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
@@ -285,6 +327,9 @@ func expandQ8_0AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ8_0x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
+func pairQ8_0x6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
 func directIQ4_NLx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
@@ -301,6 +346,9 @@ func expandIQ4_NLAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
 func panelIQ4_NLx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func pairIQ4_NLx6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directMXFP4x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
@@ -321,6 +369,9 @@ func expandMXFP4AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelMXFP4x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
+func pairMXFP4x6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
 func directQ2_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
@@ -337,6 +388,9 @@ func expandQ2_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
 func panelQ2_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func pairQ2_Kx6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ3_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
@@ -357,6 +411,9 @@ func expandQ3_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ3_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
+func pairQ3_Kx6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
 func directQ4_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
@@ -373,6 +430,9 @@ func expandQ4_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
 func panelQ4_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func pairQ4_Kx6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directQ5_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
@@ -393,6 +453,9 @@ func expandQ5_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelQ5_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
+func pairQ5_Kx6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
 func directQ6_Kx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
@@ -409,6 +472,9 @@ func expandQ6_KAVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
 func panelQ6_Kx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func pairQ6_Kx6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directIQ4_XSx1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
@@ -429,6 +495,9 @@ func expandIQ4_XSAVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelIQ4_XSx8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
+func pairIQ4_XSx6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
 func directUnpacked32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
@@ -447,6 +516,9 @@ func expandUnpacked32AVX512(panel *byte, w *byte, work *byte, blocks int)
 func panelUnpacked32x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
+func pairUnpacked32x6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
 func directUnpacked256x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)
 
 //go:noescape
@@ -463,6 +535,9 @@ func expandUnpacked256AVX512(panel *byte, w *byte, work *byte, blocks int)
 
 //go:noescape
 func panelUnpacked256x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func pairUnpacked256x6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func panelF32x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)

@@ -17,6 +17,8 @@ type tileDecoder struct {
 	decode func(tile, w, book *byte, blocks, ahead int)
 	// one and few, if set, multiply a tile by one row and by up to directRows, and decode as they go.
 	one, few func(w, x, book *byte, out *float32, blocks, rows, xStride, outStride, ahead int, resume bool)
+	// pair, if set, replaces that of the form, for a type whose spans have one scale.
+	pair panelFunc
 }
 
 // streamDecoding serves small batches with a decoder's own kernels.

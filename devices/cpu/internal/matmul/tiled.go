@@ -1,6 +1,9 @@
 package matmul
 
-import "unsafe"
+import (
+	"cmp"
+	"unsafe"
+)
 
 // directFunc multiplies some blocks of some tiles by some rows of activations, at
 // most as many as it was made for. It writes 16 results for each tile and row,
@@ -29,6 +32,10 @@ type routines struct {
 	panelRows       int
 	panelStep       int // if set, panel takes only multiples of this many rows
 	panelBlockBytes int
+	// pair, if set, is panel for two tiles that follow each other, and pairRows rows. It loads each
+	// activation once for both, where panel is bound by its loads. It prefetches twice as much.
+	pair     panelFunc
+	pairRows int
 }
 
 // panelShare is how many of the rows that are left a call of panel should take.
@@ -56,7 +63,7 @@ func (p *product) tiled(from, to int) {
 	whole := to - (to-from)%RowStep
 	out, x := p.out, p.x
 	batches := (x.Rows + batchRows - 1) / batchRows
-	size := min(roundUp((x.Rows+batches-1)/batches, p.fast.panelRows), batchRows)
+	size := roundUp((x.Rows+batches-1)/batches, cmp.Or(p.fast.pairRows, p.fast.panelRows))
 	for row := 0; row < x.Rows; row += size {
 		p.out = out[row*p.outStride:]
 		p.x = Input{Data: x.Data[row*x.Stride:], Rows: min(size, x.Rows-row), Stride: x.Stride}
@@ -107,14 +114,19 @@ func (p *product) wholeTiles(from, to int) {
 	blocks, length := p.w.Cols/p.blockLen(), p.stretchBlocks(false)
 	for first := 0; first < blocks; first += length {
 		s := stretch{first, min(length, blocks-first)}
-		for row := from; row < to; row += RowStep {
-			p.multiplyStretch(p.out[row:], p.outStride, p.tile(row, s), s)
+		row := from
+		for ; p.packed && p.fast.pair != nil && p.x.Rows > p.fast.directBatch && row+2*RowStep <= to; row += 2 * RowStep {
+			p.multiplyPair(row, s)
+		}
+		for ; row < to; row += RowStep {
+			p.multiplyStretch(p.out[row:], p.outStride, p.tile(row, s, 0), s)
 		}
 	}
 }
 
-// tile returns a stretch of a whole tile, in the form that the routines read.
-func (p *product) tile(row int, s stretch) *byte {
+// tile returns a stretch of a whole tile, in the form that the routines read. If it must be
+// decoded, that is to the given half of the scratch.
+func (p *product) tile(row int, s stretch, half int) *byte {
 	if !p.packed {
 		return p.stage(row, RowStep, s)
 	}
@@ -122,7 +134,7 @@ func (p *product) tile(row int, s stretch) *byte {
 	if p.decoder == nil {
 		return weights
 	}
-	staged, ahead := &p.scratch.buffers().staged[0], RowStep*p.w.Stride
+	staged, ahead := &p.scratch.buffers().staged[half*panelBytes], 2*RowStep*p.w.Stride
 	if p.x.Rows <= p.fast.directBatch {
 		ahead = sequential.ahead(1, 1)
 	}
@@ -175,6 +187,32 @@ func (p *product) multiplyStretch(out []float32, outStride int, weights *byte, s
 		}
 	}
 	p.multiplyDirectly(scattered, out, outStride, row, weights, s, 1, 0)
+}
+
+// multiplyPair is multiplyStretch for the two tiles from row on.
+func (p *product) multiplyPair(row int, s stretch) {
+	buffers, fast, x := p.scratch.buffers(), p.fast, p.activations(s)
+	pair := fast.pair
+	if p.decoder != nil && p.decoder.pair != nil {
+		pair = p.decoder.pair
+	}
+	var weights [2]*byte
+	for i := range weights {
+		weights[i] = p.tile(row+i*RowStep, s, i)
+		fast.expand(&buffers.panel[i*pairApart], weights[i], &buffers.work[0], s.blocks)
+	}
+	// The calls take turns at fetching the same stretch of the next two tiles.
+	tile, size := RowStep*p.w.Stride, s.blocks*p.storedBytes()*RowStep
+	next := uintptr(unsafe.Pointer(&p.w.Data[row*p.w.Stride+s.first*p.storedBytes()*RowStep])) + uintptr(2*tile)
+	step, done := 2*s.blocks*p.blockLen()/spanLen*nextBytes, 0
+	for call := 0; p.x.Rows-done > fast.pairRows/2; call++ {
+		rows, ahead := min(p.x.Rows-done, fast.pairRows), call%2*tile+max(min(call/2*step, size-step), 0)
+		pair(&buffers.panel[0], &x[done*p.x.Stride], &p.out[done*p.outStride+row], &buffers.work[0], s.blocks, rows, p.x.Stride, 4*p.outStride, next+uintptr(ahead), s.first > 0)
+		done += rows
+	}
+	for i, w := range weights {
+		p.multiplyDirectly(scattered, p.out[row+i*RowStep:], p.outStride, done, w, s, 1, 0)
+	}
 }
 
 // multiplyDirectly multiplies tiles whose first rows are apart by the activations from row on.

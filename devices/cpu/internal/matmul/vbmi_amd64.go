@@ -7,12 +7,15 @@ package matmul
 import "github.com/weft/weft/graph"
 
 var decodersVBMI = [256]*tileDecoder{
-	graph.IQ2_XXS: {interleave: interleaveIQ2_XXS, decode: decodeIQ2_XXSVBMI, one: directIQ2_XXSx1VBMI, few: directIQ2_XXSx4VBMI},
+	graph.IQ2_XXS: {interleave: interleaveIQ2_XXS, decode: decodeIQ2_XXSVBMI, one: directIQ2_XXSx1VBMI, few: directIQ2_XXSx4VBMI, pair: pairUnpacked256BySpansx6VBMI},
 	graph.IQ2_XS:  {interleave: interleaveIQ2_XS, decode: decodeIQ2_XSVBMI, one: directIQ2_XSx1VBMI, few: directIQ2_XSx4VBMI},
 	graph.IQ2_S:   {interleave: interleaveIQ2_S, decode: decodeIQ2_SVBMI, one: directIQ2_Sx1VBMI, few: directIQ2_Sx4VBMI},
-	graph.IQ3_XXS: {interleave: interleaveIQ3_XXS, decode: decodeIQ3_XXSVBMI, one: directIQ3_XXSx1VBMI, few: directIQ3_XXSx4VBMI},
-	graph.IQ3_S:   {interleave: interleaveIQ3_S, decode: decodeIQ3_SVBMI, one: directIQ3_Sx1VBMI, few: directIQ3_Sx4VBMI},
+	graph.IQ3_XXS: {interleave: interleaveIQ3_XXS, decode: decodeIQ3_XXSVBMI, one: directIQ3_XXSx1VBMI, few: directIQ3_XXSx4VBMI, pair: pairUnpacked256BySpansx6VBMI},
+	graph.IQ3_S:   {interleave: interleaveIQ3_S, decode: decodeIQ3_SVBMI, one: directIQ3_Sx1VBMI, few: directIQ3_Sx4VBMI, pair: pairUnpacked256BySpansx6VBMI},
 }
+
+//go:noescape
+func pairUnpacked256BySpansx6VBMI(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func decodeIQ2_XXSVBMI(tile *byte, w *byte, book *byte, blocks int, ahead int)

@@ -42,7 +42,7 @@ func (p *amxPanel) blockBytes() int { return (p.valueLines() + p.trailerLines())
 
 // amxRoutines replaces the many-row routines in a type's AVX-512 entry.
 func (a *assembler) amxRoutines(t blockType, e entry) entry {
-	e.directBatch, e.panelRows, e.panelStep = amxRows-1, amxPanelRows, amxRows
+	e.directBatch, e.panelRows, e.panelStep, e.pair = amxRows-1, amxPanelRows, amxRows, ""
 	e.expand = a.expandForAMX(t)
 	e.panel = a.begin(a.routineName("panel", t.name, amxRows), panelSignature)
 	k := &amxKernel{amxPanel: amxPanel{panel{a, t, op.Mem{Base: a.GP64()}}}}

@@ -31,13 +31,15 @@ type isa struct {
 	dotProduct bool
 	// The activation rows in the register tile of a matrix-matrix kernel.
 	blockPanelRows, floatPanelRows int
+	// pairRows, if set, is those of a kernel that takes two tiles at once.
+	pairRows int
 }
 
 var (
 	avx2    = isa{suffix: "AVX2", vectorBytes: 32, registers: 16, blockPanelRows: 4, floatPanelRows: 6}
 	avxVNNI = isa{suffix: "AVXVNNI", vectorBytes: 32, registers: 16, dotProduct: true, blockPanelRows: 5}
-	avx512  = isa{suffix: "AVX512", vectorBytes: 64, registers: 32, dotProduct: true, blockPanelRows: 8, floatPanelRows: 8}
-	vbmi    = isa{suffix: "VBMI", vectorBytes: 64, registers: 32, dotProduct: true}
+	avx512  = isa{suffix: "AVX512", vectorBytes: 64, registers: 32, dotProduct: true, blockPanelRows: 8, floatPanelRows: 8, pairRows: 6}
+	vbmi    = isa{suffix: "VBMI", vectorBytes: 64, registers: 32, dotProduct: true, pairRows: avx512.pairRows}
 	amx     = isa{suffix: "AMX", vectorBytes: 64, registers: 32, dotProduct: true}
 )
 
@@ -48,6 +50,7 @@ type assembler struct {
 	constants map[string]op.Mem
 	masks     map[byte]op.Op // held in registers by the current function
 	labels    int
+	paired    bool // the current function takes a line from each of two panels
 }
 
 func newAssembler(set isa) *assembler {
@@ -55,7 +58,7 @@ func newAssembler(set isa) *assembler {
 }
 
 func (a *assembler) begin(name, signature string) string {
-	a.masks, a.labels = nil, 0
+	a.masks, a.labels, a.paired = nil, 0, false
 	a.Function(name)
 	a.Attributes(attr.NOSPLIT)
 	a.Pragma("noescape")
@@ -125,7 +128,12 @@ func (a *assembler) copyOf(r reg.Register) reg.Register {
 }
 
 // vectorsPerLine is the number of vectors that cover a tile's rows.
-func (a *assembler) vectorsPerLine() int { return lineBytes / a.vectorBytes }
+func (a *assembler) vectorsPerLine() int {
+	if a.paired {
+		return 2
+	}
+	return lineBytes / a.vectorBytes
+}
 
 // vectorOf is the address of vector v of a line.
 func (a *assembler) vectorOf(line op.Mem, v int) op.Mem { return line.Offset(v * a.vectorBytes) }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"math/bits"
 
 	op "github.com/mmcloughlin/avo/operand"
 
@@ -25,7 +26,19 @@ func (a *assembler) blockRoutines(t blockType) entry {
 	p := &panel{a, t, k.w}
 	k.multiply(p)
 	e.panelBlockBytes = p.blockBytes()
+
+	if a.pairRows > 0 {
+		e.pair, e.pairRows = a.pairKernel(t), a.pairRows
+	}
 	return e
+}
+
+func (a *assembler) pairKernel(t blockType) string {
+	name := a.begin(a.routineName("pair", t.name, a.pairRows), panelSignature)
+	a.paired = true
+	k := a.openBlockKernel(t, a.pairRows, false)
+	k.multiply(&panel{a, t, k.w})
+	return name
 }
 
 // source is where a kernel gets its weights. In each method, v picks the vector of a line.
@@ -57,6 +70,11 @@ const temporaries = 8
 func (a *assembler) openBlockKernel(t blockType, rows int, takesTurns bool) *blockKernel {
 	cells := rows * a.vectorsPerLine()
 	spare := a.registers - temporaries - cells // each run needs a grid of registers too
+	if a.paired && t.spans > 1 {               // the totals change more often than the results, so they get the registers
+		k := &blockKernel{frame: a.openFrame(rows, 0, false), blockType: t, roomy: true}
+		k.totals = a.registerGrid(rows)
+		return k
+	}
 	k := &blockKernel{frame: a.openFrame(rows, spare, takesTurns), blockType: t, roomy: spare >= cells}
 	if t.spans > 1 || len(t.runsOn(a.isa)) > 1 {
 		k.totals = k.stateGrid(rows)
@@ -233,13 +251,22 @@ func (k *blockKernel) multiplyQuads(dots grid, weights []op.Op, s step) {
 			switch {
 			case s.centreAt == 0:
 				dots[row][v] = k.zero()
+			case v == 0 && s.bothCentres:
+				// Each is a multiple of 32, so the halves are exact, and their sum fits.
+				half := func(at int) op.Op { return k.do(k.VPSRAW, op.U8(1), k.centre(x.Offset(at), s)) }
+				k.VPMADDWD(k.constant16(2*s.centreTimes), k.do(k.VPADDW, half(0), half(4)), dots[row][0])
+			case v == 0 && k.paired && k.spans > 1 && s.centreShift == 0:
+				// The multipliers are what is short here, so shifts add the pair.
+				halves := k.do(k.VPSRAW, op.U8(1), k.centre(x, s))
+				sum := k.do(k.VPSRAD, op.U8(16), k.do(k.VPADDW, halves, k.do(k.VPSLLD, op.U8(16), halves)))
+				k.VPSLLD(op.U8(bits.Len(uint(cmp.Or(s.centreTimes, 1)))), sum, dots[row][0])
 			case v == 0:
 				k.VPMADDWD(k.constant16(cmp.Or(s.centreTimes, 1)), k.centre(x, s), dots[row][0])
 			default:
 				k.VMOVUPS(dots[row][0], dots[row][v])
 			}
 		}
-		if k.vectorBytes == 64 {
+		if len(weights) == 1 {
 			k.VPDPBUSD_BCST(s.activations(x), weights[0], dots[row][0])
 			continue
 		}

@@ -40,6 +40,9 @@ type bookType struct {
 	groupsAt     int // nibbles, unless the signs have the scales
 }
 
+// scalesHalves reports whether each half of a span has a scale of its own.
+func (t bookType) scalesHalves() bool { return t.entryLen == 8 && t.signs != signsWithScale }
+
 const one, quarter, eighth = 0x3f800000, 0x3e800000, 0x3e000000
 
 var bookTypes = []bookType{
@@ -70,6 +73,12 @@ type spanDecoder func(span int, use func(step int, values op.Op))
 // bookRoutines emits every type's routines, and returns their table.
 func (a *assembler) bookRoutines(decoderOf func(r bookReader, levelsAt int) spanDecoder) string {
 	table := fmt.Sprintf("\nvar decoders%s = [256]*tileDecoder{\n", a.suffix)
+	var bySpans string
+	if a.pairRows > 0 {
+		form := blockTypes[len(blockTypes)-1]
+		form.name, form.runs = form.name+"BySpans", centredSpan
+		bySpans = a.pairKernel(form)
+	}
 	for _, t := range bookTypes {
 		name := a.begin(a.routineName("decode", t.name, 0), "func(tile, w, book *byte, blocks, ahead int)")
 		r := bookReader{a, t, a.pointer("w"), a.pointer("book")}
@@ -77,6 +86,9 @@ func (a *assembler) bookRoutines(decoderOf func(r bookReader, levelsAt int) span
 		table += fmt.Sprintf("%s: {interleave: %s, decode: %s", layout.TypeConstant(t.name), interleaveName(t.name), name)
 		if a.dotProduct {
 			table += fmt.Sprintf(", one: %s, few: %s", a.bookKernel(t, 1, decoderOf), a.bookKernel(t, len(directRows), decoderOf))
+		}
+		if bySpans != "" && !t.scalesHalves() {
+			table += ", pair: " + bySpans
 		}
 		table += "},\n"
 	}
@@ -120,7 +132,7 @@ func (a *assembler) bookKernel(t bookType, rows int, decoderOf func(bookReader, 
 	r := bookReader{a, t, a.pointer("w"), a.pointer("book")}
 	decode, ahead, two := decoderOf(r, layout.BookRaisedLevelsAt), a.argument("ahead"), a.load(a.constant16(2))
 	runLen := stepsPerSpan
-	if t.entryLen == 8 && t.signs != signsWithScale { // each half of a span has a scale
+	if t.scalesHalves() {
 		runLen /= 2
 	}
 	a.repeat(a.argument("blocks"), func() {

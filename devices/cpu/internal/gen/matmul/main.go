@@ -75,12 +75,18 @@ type entry struct {
 	expand, panel                         string
 	directBatch                           int
 	panelRows, panelStep, panelBlockBytes int
+	pair                                  string
+	pairRows                              int
 }
 
 // String is Go source for a row of the table.
 func (e entry) String() string {
-	return fmt.Sprintf("%s: {\ninterleave: %s,\ndirect: [...]directFunc{%s},\ndirectBatch: %d,\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelStep: %d,\npanelBlockBytes: %d,\n},\n",
-		layout.TypeConstant(e.typeName), interleaveName(e.typeName), strings.Join(e.direct, ", "), e.directBatch, e.expand, e.panel, e.panelRows, e.panelStep, e.panelBlockBytes)
+	var pair string
+	if e.pair != "" {
+		pair = fmt.Sprintf("pair: %s,\npairRows: %d,\n", e.pair, e.pairRows)
+	}
+	return fmt.Sprintf("%s: {\ninterleave: %s,\ndirect: [...]directFunc{%s},\ndirectBatch: %d,\nexpand: %s,\npanel: %s,\npanelRows: %d,\npanelStep: %d,\npanelBlockBytes: %d,\n%s},\n",
+		layout.TypeConstant(e.typeName), interleaveName(e.typeName), strings.Join(e.direct, ", "), e.directBatch, e.expand, e.panel, e.panelRows, e.panelStep, e.panelBlockBytes, pair)
 }
 
 func (a *assembler) write(name, table string) {

@@ -15,7 +15,15 @@ type panel struct {
 	at op.Mem
 }
 
-func (p *panel) line(n, v int) op.Mem { return p.vectorOf(p.at.Offset(n*lineBytes), v) }
+// pairApart is the distance between the two panels of a pair. It has a twin in package matmul.
+const pairApart = 20<<10 + lineBytes
+
+func (p *panel) line(n, v int) op.Mem {
+	if p.paired {
+		return p.at.Offset(n*lineBytes + v*pairApart)
+	}
+	return p.vectorOf(p.at.Offset(n*lineBytes), v)
+}
 
 func (p *panel) spanLines() int  { return p.groupsPerSpan + stepsPerSpan }
 func (p *panel) blockBytes() int { return (p.spans*p.spanLines() + p.trailerLines()) * lineBytes }

@@ -117,7 +117,10 @@ func (f *frame) prefetchNext() {
 	for _, x := range f.x {
 		f.PREFETCHT0(x.Idx(f.nextRows, 1))
 	}
-	const lines = 2
+	lines := 2
+	if f.paired {
+		lines *= 2
+	}
 	for n := range lines {
 		f.PREFETCHT1(f.next.Offset(n * lineBytes))
 	}

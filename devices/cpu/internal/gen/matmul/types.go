@@ -51,8 +51,9 @@ type run struct {
 	// activations, unless it is 0. That takes the centre off unsigned values. A
 	// 16-bit sum may wrap on the way, as long as the centred result fits.
 	centreAt    int
-	centreShift int // divides the pair by a power of two
-	centreTimes int // multiplies it, for 32-bit sums
+	centreShift int  // divides the pair by a power of two
+	centreTimes int  // multiplies it, for 32-bit sums
+	bothCentres bool // a run of a whole wide span adds the pair that follows
 }
 
 var (
@@ -61,6 +62,8 @@ var (
 
 	nibbleSpan   = []run{{steps: nibbleOrder}}
 	nibbleHalves = []run{{steps: nibbleOrder[:4]}, {steps: nibbleOrder[4:]}}
+
+	centredSpan = []run{{steps: inOrder, centreAt: layout.WideCentre32At, centreTimes: 4, bothCentres: true}}
 
 	nonLinearLevels = []int8{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}
 	fp4LevelsPlus16 = []int8{16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4}
@@ -101,7 +104,7 @@ var blockTypes = []blockType{
 		groupsPerSpan: 2, groupScales: byteGroups,
 		scaleAt: 208, groupsAt: 192},
 	{name: "IQ4_XS", spans: 8, scaleBytes: 2, groupBytes: 6, bits: 4, midpoint: 128, levels: nonLinearLevels, signed: true,
-		runs: centredHalves(run{centreTimes: 4}, 0), narrowRuns: nibbleSpan,
+		runs: centredSpan, narrowRuns: nibbleSpan,
 		groupsPerSpan: 1, groupScales: scalesIQ4XS},
 
 	{name: "Unpacked32", unpacked: true, spans: 1, scaleBytes: 4, bits: 8, midpoint: 128, signed: true,
