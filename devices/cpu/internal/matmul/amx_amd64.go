@@ -166,6 +166,8 @@ var routinesAMX = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 64,
+		pair:            pairF32x6AVX512,
+		pairRows:        6,
 	},
 	graph.F16: {
 		interleave:      interleaveF16,
@@ -176,6 +178,8 @@ var routinesAMX = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 64,
+		pair:            pairF32x6AVX512,
+		pairRows:        6,
 	},
 	graph.BF16: {
 		interleave:      interleaveBF16,
@@ -186,6 +190,8 @@ var routinesAMX = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 64,
+		pair:            pairF32x6AVX512,
+		pairRows:        6,
 	},
 }
 

@@ -196,6 +196,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 64,
+		pair:            pairF32x6AVX512,
+		pairRows:        6,
 	},
 	graph.F16: {
 		interleave:      interleaveF16,
@@ -206,6 +208,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 64,
+		pair:            pairF32x6AVX512,
+		pairRows:        6,
 	},
 	graph.BF16: {
 		interleave:      interleaveBF16,
@@ -216,6 +220,8 @@ var routinesAVX512 = [256]*routines{
 		panelRows:       8,
 		panelStep:       0,
 		panelBlockBytes: 64,
+		pair:            pairF32x6AVX512,
+		pairRows:        6,
 	},
 }
 
@@ -541,6 +547,9 @@ func pairUnpacked256x6AVX512(w *byte, x *byte, out *float32, work *byte, blocks 
 
 //go:noescape
 func panelF32x8AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
+
+//go:noescape
+func pairF32x6AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, next uintptr, resume bool)
 
 //go:noescape
 func directF32x1AVX512(w *byte, x *byte, out *float32, work *byte, blocks int, rows int, xStride int, outStride int, tiles int, wApart int, outApart int, ahead int, resume bool)

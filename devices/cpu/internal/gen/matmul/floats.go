@@ -20,6 +20,9 @@ var (
 )
 
 func (t floatType) column(a *assembler, w op.Mem, n int) []op.Op {
+	if a.paired {
+		return a.line(func(v int) op.Op { return w.Offset(n*lineBytes + v*pairApart) })
+	}
 	return a.line(func(v int) op.Op { return t.widen(a, w.Offset((n*lineBytes+v*a.vectorBytes)*t.bytes/4)) })
 }
 
@@ -28,9 +31,15 @@ func (t floatType) column(a *assembler, w op.Mem, n int) []op.Op {
 func (a *assembler) floatRoutines() (entries []entry) {
 	panel := a.begin(a.routineName("panel", f32.name, a.floatPanelRows), panelSignature)
 	a.floatKernel(f32, a.floatPanelRows, true)
+	var pair string
+	if a.pairRows > 0 {
+		pair = a.begin(a.routineName("pair", f32.name, a.pairRows), panelSignature)
+		a.paired = true
+		a.floatKernel(f32, a.pairRows, true)
+	}
 
 	for _, t := range []floatType{f32, f16, bf16} {
-		e := entry{typeName: t.name, panel: panel, panelRows: a.floatPanelRows, panelBlockBytes: lineBytes, directBatch: 8}
+		e := entry{typeName: t.name, panel: panel, panelRows: a.floatPanelRows, panelBlockBytes: lineBytes, directBatch: 8, pair: pair, pairRows: a.pairRows}
 		for _, rows := range directRows {
 			e.direct = append(e.direct, a.begin(a.routineName("direct", t.name, rows), directSignature))
 			a.floatKernel(t, rows, false)
