@@ -115,7 +115,7 @@ func (p *product) wholeTiles(from, to int) {
 	for first := 0; first < blocks; first += length {
 		s := stretch{first, min(length, blocks-first)}
 		row := from
-		for ; p.packed && p.fast.pair != nil && p.x.Rows > p.fast.directBatch && row+2*RowStep <= to; row += 2 * RowStep {
+		for ; p.fast.pair != nil && p.x.Rows > p.fast.directBatch && row+2*RowStep <= to; row += 2 * RowStep {
 			p.multiplyPair(row, s)
 		}
 		for ; row < to; row += RowStep {
@@ -125,10 +125,10 @@ func (p *product) wholeTiles(from, to int) {
 }
 
 // tile returns a stretch of a whole tile, in the form that the routines read. If it must be
-// decoded, that is to the given half of the scratch.
+// packed or decoded, that is to the given half of the scratch.
 func (p *product) tile(row int, s stretch, half int) *byte {
 	if !p.packed {
-		return p.stage(row, RowStep, s)
+		return p.stage(row, RowStep, s, half)
 	}
 	weights := &p.w.Data[row*p.w.Stride+s.first*p.storedBytes()*RowStep]
 	if p.decoder == nil {
@@ -149,16 +149,16 @@ func (p *product) partialTile(from, to int) {
 	blocks, length := p.w.Cols/p.blockLen(), p.stretchBlocks(false)
 	for first := 0; first < blocks; first += length {
 		s := stretch{first, min(length, blocks-first)}
-		p.multiplyStretch(results, RowStep, p.stage(from, to-from, s), s)
+		p.multiplyStretch(results, RowStep, p.stage(from, to-from, s, 0), s)
 	}
 	for i := range p.x.Rows {
 		copy(p.out[i*p.outStride:][from:to], results[i*RowStep:])
 	}
 }
 
-// stage packs a stretch of some rows into the scratch.
-func (p *product) stage(row, rows int, s stretch) *byte {
-	staged := p.scratch.buffers().staged[:]
+// stage packs a stretch of some rows into one half of the scratch.
+func (p *product) stage(row, rows int, s stretch, half int) *byte {
+	staged := p.scratch.buffers().staged[half*panelBytes:]
 	weights := p.w.Data[row*p.w.Stride+p.rowBytes(s.first*p.blockLen()):]
 	if p.form == p.typ {
 		p.interleave(staged, weights, p.w.Stride, rows, s.blocks)
@@ -202,8 +202,8 @@ func (p *product) multiplyPair(row int, s stretch) {
 		fast.expand(&buffers.panel[i*pairApart], weights[i], &buffers.work[0], s.blocks)
 	}
 	// The calls take turns at fetching the same stretch of the next two tiles.
-	tile, size := RowStep*p.w.Stride, s.blocks*p.storedBytes()*RowStep
-	next := uintptr(unsafe.Pointer(&p.w.Data[row*p.w.Stride+s.first*p.storedBytes()*RowStep])) + uintptr(2*tile)
+	tile, size := RowStep*p.w.Stride, p.rowBytes(s.blocks*p.blockLen())*RowStep
+	next := uintptr(unsafe.Pointer(&p.w.Data[row*p.w.Stride])) + uintptr(2*tile+p.rowBytes(s.first*p.blockLen())*RowStep)
 	step, done := 2*s.blocks*p.blockLen()/spanLen*nextBytes, 0
 	for call := 0; p.x.Rows-done > fast.pairRows/2; call++ {
 		rows, ahead := min(p.x.Rows-done, fast.pairRows), call%2*tile+max(min(call/2*step, size-step), 0)
