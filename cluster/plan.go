@@ -17,6 +17,9 @@ import (
 // worker is left, it waits for one as Compile does.
 func (c *Cluster) Plan(ctx context.Context, g *graph.Graph) (*split.Plan, error) {
 	table, err := c.surveyWithoutCopies(ctx, nil)
+	if err == nil && len(table.devices) == 0 && c.cfg.Wait > 0 {
+		c.log.Warn("waiting for a worker to join", "for", c.cfg.Wait, "reason", ErrNoWorkers)
+	}
 	for deadline := c.waitDeadline(); err == nil && len(table.devices) == 0 && time.Now().Before(deadline); {
 		if err = sleep(ctx, rosterRefresh); err == nil {
 			table, err = c.surveyWithoutCopies(ctx, nil)

@@ -14,6 +14,8 @@ const (
 	segmentLen = 4 * graph.PageSize
 	// tileQueries is the most queries that share a pass over keys and values.
 	tileQueries = 24
+	// leastTileHeads keeps the widening of keys and values a small part of a tile's work.
+	leastTileHeads = 4
 	// maxPartials bounds the floats that hold segments computed apart.
 	maxPartials = 1 << 22
 	// storeCost is the time to store an element of a key and of a value.
@@ -70,7 +72,6 @@ func compileAttention(c *compiler, n *graph.Node) kernel {
 	if k.latent {
 		k.dot = matmul.For(c.device.tier, k.cache.typ, false)
 	}
-	k.tileHeads = ceilDiv(k.group, ceilDiv(k.group, tileQueries))
 	segments := ceilDiv(k.pages.most(0)*graph.PageSize, segmentLen)
 	k.room = min(min(heads*min(rows, tileQueries)*k.partialLen(), maxPartials)*segments, maxPartials)
 	c.needWork(indexBytes(rows, k.pages.most(1)) + 4*k.room)
@@ -83,7 +84,12 @@ func (k *attention) run() error {
 	if err := k.readRows(); err != nil {
 		return err
 	}
+	k.tileHeads = ceilDiv(k.group, ceilDiv(k.group, tileQueries))
 	seen := k.findStretches()
+	// One row of a short text has few tiles, and with a latent cache only one. Threads then share a tile's heads.
+	if units := k.kvHeads * k.headBlocks() * (len(k.stretches) - 1) * k.segments; units < len(k.device.scratch) {
+		k.tileHeads = max(ceilDiv(k.tileHeads, ceilDiv(len(k.device.scratch), units)), min(k.tileHeads, leastTileHeads))
+	}
 	k.tiles = k.kvHeads * k.headBlocks() * (len(k.stretches) - 1)
 	queries := k.longest * k.tileHeads
 	cost := float64(seen) / float64(len(k.stretches)-1) * float64(k.keySize+k.valueSize) * (2*byteCost + productCost*float64(queries))

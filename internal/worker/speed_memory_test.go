@@ -37,7 +37,8 @@ func (idleProgram) Free()                                                 {}
 
 func TestMeasuringAFastCPUTakesLittleMemory(t *testing.T) {
 	d := new(instantCPU)
-	if _, err := readProbe(graph.Q8_0).measure(t.Context(), d, probeBytes(d.Info(), 1<<40)); err != nil || d.total < 30e6 || d.total > 80e6 {
+	probe := readProbe(graph.Q8_0, 100e6)
+	if _, err := probe.measure(t.Context(), d, probe.probeBytes(d.Info(), 1<<40)); err != nil || d.total < 30e6 || d.total > 80e6 {
 		t.Errorf("its buffers had %d bytes (%v)", d.total, err)
 	}
 }

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/weft/weft/split"
@@ -17,12 +18,17 @@ func (r *Runner) checkDraftHeadFits(ctx context.Context, c Planner) (err error) 
 	limits := steps[r.ampleStep(steps)]
 	var plans []*split.Plan
 	for _, limits.DraftHead = range []bool{true, false} {
-		// Any other error than a lack of room comes again when Fit plans.
-		if network, err := r.Model.Build(limits); err == nil {
-			if plan, err := c.Plan(ctx, network.Graph); err == nil {
-				plans = append(plans, plan)
-			}
+		network, err := r.Model.Build(limits)
+		if err != nil {
+			break // a cache so large is past the limits of a graph
 		}
+		plan, err := c.Plan(ctx, network.Graph)
+		if _, short := errors.AsType[*split.FitError](err); short {
+			break
+		} else if err != nil {
+			return err
+		}
+		plans = append(plans, plan)
 	}
 	if len(plans) == 2 && isAlike(plans[0], plans[1]) && (r.leavesRoom(plans[0]) || !r.leavesRoom(plans[1])) {
 		return nil

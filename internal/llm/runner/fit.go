@@ -82,11 +82,15 @@ func (r *Runner) Fit(ctx context.Context, c Planner) error {
 		return err
 	}
 	steps := r.ladder()
+	if r.fitted = len(steps) == 1 && !hasExperts(r.Network.Graph); r.fitted {
+		return nil
+	}
 	// Of the steps up to the ample one, take the highest that fits at all.
 	ample := r.ampleStep(steps)
 	base, err := r.climb(ctx, c, steps[:ample+1], func(*split.Plan) bool { return true })
 	if base == nil && err == nil {
-		r.fitted, err = r.page(ctx, c, steps[:ample+1])
+		err = r.page(ctx, c, steps[:ample+1])
+		r.fitted = err == nil
 		return err
 	}
 	if chosen := r.Network.Limits; base != nil && chosen.Context == steps[ample].Context && chosen.CacheTokens >= steps[ample].CacheTokens {

@@ -18,26 +18,29 @@ const (
 )
 
 // page leaves some of a model's experts on the workers' disks, if it has any, and that is
-// what it takes to load it. It reports false if the model does not fit even so.
-func (r *Runner) page(ctx context.Context, c Planner, steps []nn.Limits) (bool, error) {
+// what it takes to load it. If it does not fit even so, Load explains.
+func (r *Runner) page(ctx context.Context, c Planner, steps []nn.Limits) error {
+	if !hasExperts(r.Network.Graph) {
+		return nil
+	}
 	_, err := c.Plan(ctx, r.Network.Graph)
 	short, isShort := errors.AsType[*split.FitError](err)
 	if !isShort { // it may fit beside another server, whose weights it shares
-		return err == nil, err
+		return err
 	}
 	least := steps[0]
 	least.ExpertsKept = leastExpertsKept
 	plan, network, err := r.tryLimits(ctx, c, least)
-	if network == nil || !slices.ContainsFunc(network.Graph.Nodes(), (*graph.Node).Paged) {
-		return false, err
+	if network == nil || err != nil {
+		return err
 	}
 	if r.opts.Crowded != nil && r.opts.Crowded() {
 		// Other models make way first, and this one may then fit whole.
 		short.Need = heldBytes(network.Graph)
-		return false, r.Advise(short)
+		return r.Advise(short)
 	}
 	if plan == nil {
-		return false, err
+		return err
 	}
 	for _, limits := range steps[1:] {
 		limits.ExpertsKept = leastExpertsKept
@@ -51,7 +54,7 @@ func (r *Runner) page(ctx context.Context, c Planner, steps []nn.Limits) (bool, 
 		plan, more, err := r.tryLimits(ctx, c, limits)
 		switch {
 		case err != nil:
-			return false, err
+			return err
 		case plan == nil || slices.ContainsFunc(plan.Parts, isBrimming):
 			tooMany = limits.ExpertsKept
 		default:
@@ -61,12 +64,16 @@ func (r *Runner) page(ctx context.Context, c Planner, steps []nn.Limits) (bool, 
 	r.Network = network
 	r.opts.Logger.Warn("the model is larger than the workers' memory, so some of its experts will be read from their disks: a further worker would make it faster",
 		"model", r.Model.Path, "percent_in_memory", network.Limits.ExpertsKept, "context", network.Limits.Context)
-	return true, nil
+	return nil
 }
 
 // isBrimming allows for a machine's free memory to change between planning and loading.
 func isBrimming(p split.Part) bool {
 	return p.Device.FreeMemory < p.Device.Memory && p.Device.FreeMemory-p.Bytes() < p.Device.FreeMemory/100
+}
+
+func hasExperts(g *graph.Graph) bool {
+	return slices.ContainsFunc(g.Nodes(), func(n *graph.Node) bool { return n.Op() == graph.OpMatMulExperts })
 }
 
 func heldBytes(g *graph.Graph) (total int64) {
