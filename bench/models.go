@@ -28,16 +28,21 @@ func generateModels(dir, preset string, layers int64, mixes []string) ([]string,
 		}
 		path := filepath.Join(dir, name+"-random-"+strings.ToUpper(mix)+".gguf")
 		paths = append(paths, path)
-		if _, err := os.Stat(path); err == nil {
-			continue
-		}
-		log.Print("generating ", path)
-		if err := os.MkdirAll(dir, 0o750); err != nil {
-			return nil, err
-		}
-		if err := spec.WriteFile(path); err != nil {
+		if err := generate(path, spec); err != nil {
 			return nil, err
 		}
 	}
 	return paths, nil
+}
+
+// generate writes a model, unless its file is there.
+func generate(path string, spec synth.Spec) error {
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	log.Print("generating ", path)
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+		return err
+	}
+	return spec.WriteFile(path)
 }

@@ -90,7 +90,7 @@ func expertsPastMemory(ctx context.Context, r rig) (_ []comparison, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return []comparison{atLeast(1, decodeFigure, rates[0], peer.name, rates[1]), ours.predictionError(rates[0])}, nil
+	return on(r.model, atLeast(1, decodeFigure, rates[0], peer.name, rates[1]), ours.predictionError(rates[0])), nil
 }
 
 // hold has a command start in the group, unless that is empty.

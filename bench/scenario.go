@@ -35,6 +35,7 @@ var scenarios = []scenario{
 	{"speculation-slow-links", func(ctx context.Context, r rig) ([]comparison, error) {
 		return speculation(ctx, r, new(2*time.Millisecond))
 	}},
+	{"draft-head", draftHead},
 	{"slow-links", slowLinks},
 	{"experts-past-memory", expertsPastMemory},
 	{"unequal-workers", unequalWorkers},
@@ -98,6 +99,9 @@ func runScenarios(ctx context.Context, selected []scenario, o options, ours weft
 				return fmt.Errorf("%s, %s: %w", l.Model, l.Case, err)
 			}
 			for _, c := range results {
+				if c.model != "" {
+					l.Model = trial{model: c.model}.modelName()
+				}
 				rep.Scenarios = append(rep.Scenarios, c.row(l))
 			}
 			if err := os.RemoveAll(r.scratch); err != nil {
@@ -156,6 +160,16 @@ type comparison struct {
 	References []float64 `json:"reference_samples"`
 	Target     float64   `json:"target"`
 	AtLeast    bool      `json:"at_least"` // else the ratio must be at most the target
+
+	model string // if it is not the rig's
+}
+
+// on marks comparisons as those of another model than the rig's.
+func on(model string, results ...comparison) []comparison {
+	for i := range results {
+		results[i].model = model
+	}
+	return results
 }
 
 // A scenarioRow holds a comparison's medians.

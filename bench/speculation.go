@@ -39,8 +39,12 @@ func newOracle(text []int32, acceptance float64, seed uint64) oracle {
 	return o
 }
 
-func (o *oracle) Draft(_ context.Context, tokens []int32, most int) (drafts []int32) {
-	for position := len(tokens); position < min(len(tokens)+most, len(o.text)); position++ {
+func (o *oracle) Draft(_ context.Context, tokens []int32, most int) []int32 {
+	return o.after(len(tokens), most)
+}
+
+func (o *oracle) after(length, most int) (drafts []int32) {
+	for position := length; position < min(length+most, len(o.text)); position++ {
 		if drafts = append(drafts, o.text[position]); o.wrong[position] {
 			drafts[len(drafts)-1] ^= 1
 		}

@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
+	"time"
 
 	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
@@ -36,10 +36,10 @@ func (c *stateCopy) update(ctx context.Context) (sent int64, err error) {
 	const chunksAtOnce = 32
 	stale, err := c.staleChunks(ctx)
 	data := make([]byte, min(len(stale), chunksAtOnce)*protocol.DigestChunk)
-	for chunks := range slices.Chunk(stale, chunksAtOnce) {
-		if err != nil {
-			break
-		}
+	pacer := protocol.NewPacer(c.from.peer.conn.RoundTrip() + c.to.peer.conn.RoundTrip())
+	for len(stale) > 0 && err == nil {
+		chunks, began := stale[:min(max(int(pacer.Piece()/protocol.DigestChunk), 1), chunksAtOnce, len(stale))], time.Now()
+		stale = stale[len(chunks):]
 		var source, target []extent
 		for i, chunk := range chunks {
 			offset := int64(chunk) * protocol.DigestChunk
@@ -52,6 +52,7 @@ func (c *stateCopy) update(ctx context.Context) (sent int64, err error) {
 		if err = readExtents(ctx, c.from.peer, source); err == nil {
 			err = writeExtents(ctx, c.to.peer, target)
 		}
+		pacer.Took(time.Since(began))
 		for i, chunk := range chunks {
 			c.written[chunk] = protocol.DigestOf(target[i].data)
 		}

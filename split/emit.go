@@ -83,6 +83,17 @@ func (e *emitter) depths() []int {
 			}
 		}
 	}
+	// A look-up that only a later stage reads waits for that stage, and is no split of its own.
+	for _, task := range slices.Backward(e.tasks) {
+		i, readers := task.Index(), e.readers[task.Index()]
+		if op := task.Op(); op != graph.OpGetRows && op != graph.OpCopy || depth[i] > 0 || len(readers) != 1 {
+			continue
+		}
+		changes := slices.ContainsFunc(task.Operands(), func(n *graph.Node) bool { return written[n.Root()] })
+		if reader := readers[0].Index(); e.device[reader] == e.device[i] && !changes {
+			depth[i] = depth[reader]
+		}
+	}
 	return depth
 }
 

@@ -4,12 +4,14 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/weft/weft/internal/api/ollama"
 	"github.com/weft/weft/internal/api/pool"
+	"github.com/weft/weft/split"
 )
 
 func (*server) ollamaVersion(w http.ResponseWriter, _ *http.Request) error {
@@ -56,14 +58,22 @@ func (s *server) ollamaLoaded(w http.ResponseWriter, _ *http.Request) error {
 		f := s.factsFrom(status.Instance)
 		m := s.ollamaModel(status.Name, f)
 		m.Size, m.Loaded = bytesOf(status.Instance), &ollama.Loaded{ExpiresAt: status.Expires.UTC(), ContextLength: f.context}
-		for _, part := range status.Instance.Program().Plan().Parts {
-			if part.Device.Kind != "cpu" {
-				m.SizeVRAM += part.Bytes()
-			}
-		}
+		m.SizeVRAM = int64(math.Round(float64(m.Size) * acceleratedShare(status.Instance.Program().Plan())))
 		list.Models = append(list.Models, m)
 	}
 	return writeJSON(w, http.StatusOK, list)
+}
+
+// acceleratedShare is the part of a plan's memory that is on accelerators. Clients show size_vram as
+// a share of size, which counts mirrors and copies too.
+func acceleratedShare(plan *split.Plan) float64 {
+	var accelerated, all int64
+	for _, part := range plan.Parts {
+		if all += part.Bytes(); part.Device.Kind != "cpu" {
+			accelerated += part.Bytes()
+		}
+	}
+	return float64(accelerated) / float64(max(all, 1))
 }
 
 // ollamaShow never downloads, since editors ask it of every model as they start.

@@ -8,12 +8,11 @@ import (
 	"github.com/weft/weft/internal/llm/cache"
 )
 
-// InputTokens is the input, I32 [rows], that has each row's token.
-const InputTokens = "tokens"
+// The inputs, I32 [rows], that have each row's token and its position.
+const InputTokens, InputPositions = "tokens", "positions"
 
 // The other inputs, all I32 but inputChanges.
 const (
-	inputPositions = "positions"   // [rows]
 	inputSequences = "sequences"   // [rows]: each row's row of the page tables
 	inputPages     = "pages"       // [pages, sequences]: see graph.Attention
 	inputLoads     = "loads"       // [rows]: see cache.Placement
@@ -122,7 +121,7 @@ func (b *Batch) Pick(row int, o PickOptions) Picked {
 func (b *Batch) Inputs(n *Network) map[string]graph.Data {
 	in := map[string]graph.Data{
 		InputTokens:    graph.Ints(b.tokens),
-		inputPositions: graph.Ints(b.positions),
+		InputPositions: graph.Ints(b.positions),
 		inputSequences: graph.Ints(b.sequences),
 		inputPicked:    graph.Ints(b.picked),
 	}
@@ -148,7 +147,7 @@ func (b *Batch) Inputs(n *Network) map[string]graph.Data {
 		in[inputFull] = graph.Ints(b.full)
 	}
 	if n.Limits.DraftHead {
-		in[inputNext], in[inputDrafted] = graph.Ints(b.next), graph.Ints(b.drafted)
+		in[inputNext], in[InputDrafted] = graph.Ints(b.next), graph.Ints(b.drafted)
 	}
 	if n.Limits.Score {
 		in[inputTargets] = graph.Ints(b.targets, 1, int64(len(b.targets)))

@@ -14,7 +14,7 @@ import (
 // The inputs of a network with Limits.DraftHead.
 const (
 	inputNext    = "next"    // [rows]: the token after each row's, unless the row is picked
-	inputDrafted = "drafted" // [drafted]: the picked rows that need a draft token; may be empty
+	InputDrafted = "drafted" // [drafted]: the picked rows that need a draft token; may be empty
 )
 
 // OutputDrafts is i32 [1, drafted]; only with Limits.DraftHead, which excludes Limits.Score.
@@ -41,7 +41,7 @@ func (s Scope) draft(block Block, hidden, logits *graph.Tensor) {
 	likeliest := s.embedding().GetRows(logits.Argmax().Reshape(picked))
 	next := s.embedding().GetRows(s.input(inputNext, s.Tokens.Shape()[0])).SetRows(likeliest, s.picked)
 	x := l.Linear("nextn.eh_proj", l.RMSNorm("nextn.enorm", next).Concat(l.RMSNorm("nextn.hnorm", hidden), 0), s.Width)
-	s.picked = s.input(inputDrafted, b.Param("drafted", picked.Max()))
+	s.picked = s.input(InputDrafted, b.Param("drafted", picked.Max()))
 	x = l.RMSNorm("nextn.shared_head_norm", block(l, x))
 	b.Output("drafts", s.Output(x).Argmax())
 }

@@ -53,7 +53,7 @@ const (
 // imageInput names f32 [width, image rows]: the embeddings, and then what each deep layer adds.
 func imageInput(output int) string { return fmt.Sprint("image.", output) }
 
-func axisInput(a Axis) string { return fmt.Sprint(inputPositions, ".", a) }
+func axisInput(a Axis) string { return fmt.Sprint(InputPositions, ".", a) }
 
 // imageRows has an encoder's output at an image's rows, and zeros at the others.
 func (p *pass) imageRows(output int) *graph.Tensor {

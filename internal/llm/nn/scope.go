@@ -33,7 +33,7 @@ func newPass(c Config, weights Weights, limits Limits) *pass {
 	return &pass{
 		Config: c, Builder: b, Limits: limits, weights: weights,
 		Tokens:    b.Input(InputTokens, graph.I32, rows),
-		Positions: b.Input(inputPositions, graph.I32, rows),
+		Positions: b.Input(InputPositions, graph.I32, rows),
 		sequences: b.Input(inputSequences, graph.I32, rows),
 		picked:    b.Input(inputPicked, graph.I32, b.Param("picked", int64(limits.Picked()))),
 		inputs:    map[string]*graph.Tensor{},

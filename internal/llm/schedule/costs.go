@@ -100,7 +100,7 @@ func (c *costs) bestRows(chance float64, most, depth int) int {
 		}
 	}
 	if best == 1 { // so that a slow spell does not end drafting for good
-		c.draftToken, c.drafterToken = 0.98*c.draftToken, 0.98*c.drafterToken
+		c.draftToken, c.drafterToken = 0.995*c.draftToken, 0.995*c.drafterToken
 	}
 	return best
 }

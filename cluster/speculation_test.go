@@ -8,9 +8,11 @@ import (
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/llm/cache"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/schedule"
 	"github.com/weft/weft/internal/llm/synth"
+	"github.com/weft/weft/split"
 )
 
 func TestAnAbandonedRunStopsOnTheWorkersAndIsNoFailure(t *testing.T) {
@@ -76,5 +78,25 @@ func TestDraftsThroughAPipelineChangeNoToken(t *testing.T) {
 		if got, result := answer(2, fallible(want)); !slices.Equal(got, want) || result.Accepted == 0 || result.Accepted == result.Drafted {
 			t.Errorf("%s gave %v, with %+v, want %v", name, got, result, want)
 		}
+	}
+}
+
+func TestADraftHeadDraftsAlikeOnAnyCutAndLeavesThePipelineWhole(t *testing.T) {
+	spec := synth.Tiny("glm4moe")
+	spec.Layers, spec.DraftHead = 4, true
+	network := networkOfSpec(t, spec, nn.Limits{Context: 64, Drafts: 1, DraftHead: true})
+	draft := func(parallel split.Parallel, workers int) (int32, *split.Plan) {
+		p := compileNetwork(t, joinWith(t, cluster.Config{Spread: true, Parallel: parallel}, startWorkers(t, workers, 1)...), network)
+		var b nn.Batch
+		b.Add(someTokens, cache.Placement{Pages: []int32{0}})
+		b.Draft(b.Pick(len(someTokens)-1, nn.PickOptions{}))
+		return nn.Ints(must(p.Run(t.Context(), b.Inputs(network)))[nn.OutputDrafts].Bytes).At(0), p.Plan()
+	}
+	want, _ := draft(split.Layers, 1)
+	if got, plan := draft(split.Layers, 2); got != want || len(plan.Splits) != 2 {
+		t.Errorf("by layers it drafts %d in %d splits, want %d in 2", got, len(plan.Splits), want)
+	}
+	if got, plan := draft(split.Tensor, 2); got != want || plan.Parallel != split.Tensor {
+		t.Errorf("by %s it drafts %d, want %d", plan.Parallel, got, want)
 	}
 }
