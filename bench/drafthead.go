@@ -3,14 +3,12 @@ package main
 import (
 	"context"
 	"encoding/binary"
-	"path/filepath"
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/schedule"
-	"github.com/weft/weft/internal/llm/synth"
 )
 
 // headAcceptance is an assumption: no published head has been run.
@@ -36,13 +34,8 @@ func (h oracleHead) Run(ctx context.Context, inputs map[string]graph.Data) ([]gr
 // draftHead times one worker with a model's draft head and without. The model is
 // deep enough for its output matrix, which the head reads again, not to be most of a step.
 func draftHead(ctx context.Context, r rig) (_ []comparison, err error) {
-	spec, err := synth.Preset("qwen3.5-35b-a3b", "Q4_K_M")
+	path, err := generateEvenlyRouted(r.modelDir, 20, true)
 	if err != nil {
-		return nil, err
-	}
-	spec.Layers, spec.DraftHead = 20, true
-	path := filepath.Join(r.modelDir, "qwen3.5-35b-a3b-20-layers-and-head-random-Q4_K_M.gguf")
-	if err := generate(path, spec); err != nil {
 		return nil, err
 	}
 	var running servers

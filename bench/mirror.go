@@ -20,10 +20,7 @@ func onRecurrentModel(run func(context.Context, rig) ([]comparison, error)) func
 		}
 		r.model = models[0]
 		results, err := run(ctx, r)
-		for i := range results {
-			results[i].Figure += ", on " + trial{model: r.model}.modelName()
-		}
-		return results, err
+		return on(r.model, results...), err
 	}
 }
 

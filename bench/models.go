@@ -3,10 +3,12 @@ package main
 import (
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/synth"
 )
 
@@ -33,6 +35,21 @@ func generateModels(dir, preset string, layers int64, mixes []string) ([]string,
 		}
 	}
 	return paths, nil
+}
+
+// generateEvenlyRouted returns a model of Qwen3.5's shapes whose tokens choose their experts evenly. In a
+// plain random model all hidden states soon point one way, and most experts are never chosen. Here
+// the embedding outweighs the layers, so each token chooses its own.
+func generateEvenlyRouted(dir string, layers int64, head bool) (string, error) {
+	const preset, embedding = "qwen3.5-35b-a3b", "token_embd"
+	spec, err := synth.Preset(preset, "Q4_K_M")
+	if err != nil {
+		return "", err
+	}
+	spec.Layers, spec.DraftHead, spec.Types, spec.Ranges = layers, head, map[string]graph.Type{embedding: graph.Q4_0}, maps.Clone(spec.Ranges)
+	spec.Ranges[embedding+".weight"] = [2]float32{-100, 100}
+	path := filepath.Join(dir, fmt.Sprintf("%s-%d-layers-evenly-routed-Q4_K_M.gguf", preset, layers))
+	return path, generate(path, spec)
 }
 
 // generate writes a model, unless its file is there.

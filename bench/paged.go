@@ -45,11 +45,9 @@ func (g memoryGroup) remove(err *error) { *err = errors.Join(*err, os.Remove(str
 // expertsPastMemory times a mixture of experts that is half as large again as the memory that
 // each engine's server may use, page cache included. weft's has one local worker.
 func expertsPastMemory(ctx context.Context, r rig) (_ []comparison, err error) {
-	models, err := generateModels(r.modelDir, "qwen3.5-35b-a3b", 8, []string{"Q4_K_M"})
-	if err != nil {
+	if r.model, err = generateEvenlyRouted(r.modelDir, 8, false); err != nil {
 		return nil, err
 	}
-	r.model = models[0]
 	info, err := os.Stat(r.model)
 	if err != nil {
 		return nil, err
