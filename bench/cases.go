@@ -38,7 +38,7 @@ const (
 
 var cases = []benchCase{
 	{name: "one-worker", workers: 1, targets: []target{{decode, 1.05, fasterPeer}, {prefill, 1.3, llamaName}, {prefill, 1, ikName}}},
-	{name: "small-model", workers: 1, targets: []target{{decode, 1.1, fasterPeer}}},
+	{name: "small-model", workers: 1, targets: []target{{decode, 1.1, fasterPeer}}, preset: "smollm2-135m", mixes: []string{"Q8_0", "Q4_0", "Q4_K_M"}},
 	{
 		name: "low-bits", workers: 1, targets: []target{{decode, 1.1, ikName}, {prefill, 1.1, ikName}},
 		preset: densePreset, mixes: []string{"IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"},

@@ -9,7 +9,10 @@ import (
 )
 
 // The inputs, I32 [rows], that have each row's token and its position.
-const InputTokens, InputPositions = "tokens", "positions"
+const (
+	InputTokens    = "tokens"
+	InputPositions = "positions"
+)
 
 // The other inputs, all I32 but inputChanges.
 const (
