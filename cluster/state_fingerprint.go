@@ -70,6 +70,9 @@ func describeGraph(w io.Writer, g *graph.Graph) {
 		if attrs.Shape = slices.Clone(attrs.Shape); n.Op() == graph.OpState || n.Op() == graph.OpInput {
 			attrs.Shape = nil
 		}
+		if n.Paged() { // how many experts are in memory changes no bit
+			attrs.Count = 0
+		}
 		for i, length := range attrs.Shape {
 			if index, isParam := length.Param(); isParam {
 				attrs.Shape[i] = graph.Dim(-1 - index) // without its maximum

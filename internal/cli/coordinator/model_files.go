@@ -24,7 +24,7 @@ func quantizeType(s cli.Model) (graph.Type, error) {
 	return *s.Quantize, models.CheckQuantize(*s.Quantize)
 }
 
-// An inspection opens a model whose weights may be holes, and returns the memory
+// An inspection opens a model whose weights may be holes, and returns the least memory
 // that they would take.
 type inspection func(path string) (weightBytes int64, err error)
 
@@ -53,11 +53,10 @@ func inspectModel(path string, options models.Options) (weightBytes int64, err e
 		return 0, err
 	}
 	defer m.Close()
-	for _, t := range m.Tensors {
-		weightBytes += t.Bytes()
+	if _, err := m.Tokenizer(); err != nil {
+		return 0, err
 	}
-	_, err = m.Tokenizer()
-	return weightBytes, err
+	return runner.LeastWeightBytes(m)
 }
 
 // modelFiles says how to open a model. Vision is nil if it is to read no images.

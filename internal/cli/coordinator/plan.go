@@ -44,6 +44,8 @@ type planSummary struct {
 	Context  int            `json:"context,omitempty"` // of a model
 	// Rate is runs of one row in a second: for a model, tokens at a short context.
 	Rate float64 `json:"predicted_decode_tokens_per_second,omitempty"`
+	// DraftHead is set if the model's own is loaded. Rate leaves out what it gains.
+	DraftHead bool `json:"draft_head,omitempty"`
 	// DiskShare is the part of a token's predicted time that goes to reading experts from disks.
 	DiskShare float64          `json:"predicted_disk_share,omitempty"`
 	Splits    []splitSummary   `json:"splits"`
@@ -102,7 +104,7 @@ func nameOf(n *graph.Node) string {
 	return name
 }
 
-// defaultDrafts is the default of --draft, whose rows take some of a server's memory.
+// defaultDrafts is the default of --draft, whose rows, and any draft head, take some memory.
 const defaultDrafts = 7
 
 func plan(ctx context.Context, s *cli.Plan, _ []string) error {
@@ -116,11 +118,11 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 	if !s.NoImages {
 		files.vision = &s.Vision
 	}
-	opts := optionsOf(s.Cluster, s.Loading, cli.Speculation{})
+	opts := optionsOf(s.Cluster, s.Loading, cli.Speculation{Draft: defaultDrafts})
 	if s.Slots < 0 || s.Slots > maxSlots {
 		return fmt.Errorf("--slots is %d, and must be from 1 to %d", s.Slots, maxSlots)
 	} else if s.Slots > 0 {
-		opts.Limits.Sequences, opts.Limits.Drafts, opts.Limits.Steer = s.Slots, defaultDrafts, true
+		opts.Limits.Sequences, opts.Limits.Steer = s.Slots, true
 	}
 	l, err := files.prepare(ctx, s.Cluster, s.Output, opts)
 	if err != nil {
@@ -132,7 +134,12 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 		return l.Advise(err)
 	}
 	summary := summarizePlan(p)
-	summary.Context, summary.Rate = l.Network.Limits.Context, predictedRate(p)
+	summary.Context, summary.Rate, summary.DraftHead = l.Network.Limits.Context, predictedRate(p), l.Network.Limits.DraftHead
+	if summary.DraftHead {
+		if summary.Rate, err = rateWithoutHead(ctx, l); err != nil {
+			return err
+		}
+	}
 	if p.Seconds > 0 {
 		summary.DiskShare = p.DiskSeconds / p.Seconds
 	}
@@ -153,6 +160,21 @@ func plan(ctx context.Context, s *cli.Plan, _ []string) error {
 		}
 	}
 	return printPlan(s, p, l.Network.Graph, summary)
+}
+
+// rateWithoutHead is that of steps with no drafts, since the head is asked only where it makes an answer faster.
+func rateWithoutHead(ctx context.Context, l *session) (float64, error) {
+	limits := l.Network.Limits
+	limits.DraftHead = false
+	network, err := l.Model.Build(limits)
+	if err != nil {
+		return 0, err
+	}
+	p, err := l.Predict(ctx, network.Graph)
+	if err != nil {
+		return 0, err
+	}
+	return predictedRate(p), nil
 }
 
 func planGraph(ctx context.Context, s *cli.Plan) error {
@@ -208,6 +230,9 @@ func printPlan(s *cli.Plan, p *split.Plan, g *graph.Graph, summary planSummary) 
 		}
 	} else if summary.NoImages != "" {
 		fmt.Printf("\nthe model will read text only: %s\n", cli.Printable(summary.NoImages))
+	}
+	if summary.DraftHead {
+		fmt.Print("\nthe model's draft head is loaded, and may make answers faster than predicted\n")
 	}
 	if fmt.Printf("\ncontext: %d tokens\n", summary.Context); summary.Rate == 0 {
 		return nil

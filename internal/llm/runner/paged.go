@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/split"
 )
@@ -36,7 +37,7 @@ func (r *Runner) page(ctx context.Context, c Planner, steps []nn.Limits) error {
 	}
 	if r.opts.Crowded != nil && r.opts.Crowded() {
 		// Other models make way first, and this one may then fit whole.
-		short.Need = heldBytes(network.Graph)
+		short.Need = weightBytes(network) + stateBytes(network)
 		return r.Advise(short)
 	}
 	if plan == nil {
@@ -76,9 +77,18 @@ func hasExperts(g *graph.Graph) bool {
 	return slices.ContainsFunc(g.Nodes(), func(n *graph.Node) bool { return n.Op() == graph.OpMatMulExperts })
 }
 
-func heldBytes(g *graph.Graph) (total int64) {
-	for _, n := range g.Nodes() {
-		if n.Resident() {
+// LeastWeightBytes is the memory that a model's weights take with no draft head, and as many experts on disk as may be.
+func LeastWeightBytes(m *models.Model) (int64, error) {
+	network, err := m.Build(nn.Limits{Context: 1, ExpertsKept: leastExpertsKept})
+	if err != nil {
+		return 0, err
+	}
+	return weightBytes(network), nil
+}
+
+func weightBytes(network *nn.Network) (total int64) {
+	for _, n := range network.Graph.Nodes() {
+		if n.Op() == graph.OpWeight {
 			total += n.HeldBytes()
 		}
 	}

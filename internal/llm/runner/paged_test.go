@@ -66,3 +66,10 @@ func TestOtherModelsMakeWayBeforeExpertsArePaged(t *testing.T) {
 		t.Errorf("got %v, and the limits %+v", short, r.Network.Limits)
 	}
 }
+
+func TestAMixtureNeedsRoomForAQuarterOfItsExpertsToBeWorthADownload(t *testing.T) {
+	bytes, err := LeastWeightBytes(openRunner(t, hollowMixture(t), Options{}).Model)
+	if err != nil || bytes < 5<<30 || bytes > 7<<30 {
+		t.Errorf("got %d bytes, and the error %v", bytes, err)
+	}
+}
