@@ -15,8 +15,9 @@ const (
 	// nodeOverhead is to start a node and refill the pipelines after it.
 	nodeOverhead = 2e-6
 	// exchangeOverhead is what the first message after a stretch of computing costs
-	// beyond a probe's, because the weights have pushed its code out of the caches.
-	exchangeOverhead = 120e-6
+	// beyond a probe's, because the weights have pushed its code out of the caches. It is
+	// net of what a worker gains by fetching weights while it waits.
+	exchangeOverhead = 50e-6
 	// messageOverhead is the processor time of sending one message and taking one.
 	messageOverhead = 40e-6
 	// runOverhead is the caller's time between runs, and the worker's to begin one.

@@ -37,7 +37,7 @@ const (
 const (
 	selfishSpin = 20 * time.Microsecond  // after this a helper offers its core to others
 	idleSpin    = 100 * time.Microsecond // after this it sleeps, unless the pool is busy or the last lull was short
-	busySpin    = time.Millisecond       // and after this in any case
+	busySpin    = 2 * time.Millisecond   // and after this in any case
 	leaderSpin  = 100 * time.Microsecond
 )
 
@@ -92,12 +92,21 @@ func (p *Pool) Close() {
 	p.helpers.Wait()
 }
 
-// SetBusy tells whether more tasks are coming, so that helpers should stay awake.
+// SetBusy tells whether more tasks are coming, so that helpers should stay awake. The
+// goroutine that makes the pool busy must be the one to end that.
+//
+// It keeps its thread meanwhile, as helpers always do. Go preempts a goroutine every
+// 10 ms, and it would go on in another thread, which Linux often wakes on a busy core.
 func (p *Pool) SetBusy(busy bool) {
-	if busy {
-		p.sit(0)
+	if p.busy.Swap(busy) == busy || p.crowded || p.threads == 1 {
+		return
 	}
-	p.busy.Store(busy)
+	if busy {
+		runtime.LockOSThread()
+		p.sit(0)
+	} else {
+		runtime.UnlockOSThread()
+	}
 }
 
 func (p *Pool) sit(thread int) {
@@ -221,6 +230,10 @@ func (p *Pool) rouse(n int64) {
 }
 
 func (p *Pool) help(thread int) {
+	if !p.crowded {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+	}
 	patience := idleSpin
 	for !p.closed.Load() {
 		var done int64
