@@ -18,7 +18,7 @@ func init() {
 			"mixtral": tinyWith(func(s *Shape) { s.Experts, s.ExpertsUsed = 4, 2 }),
 		},
 		presets: map[string]Shape{
-			"smollm2-135m": {Layers: 30, Width: 576, FeedForward: 1536, Heads: 9, KVHeads: 3, HeadDim: 64, Vocab: 49152, Merges: 48900, Context: 8192, Tied: true},
+			"smollm2-135m":   {Layers: 30, Width: 576, FeedForward: 1536, Heads: 9, KVHeads: 3, HeadDim: 64, Vocab: 49152, Merges: 48900, Context: 8192, Tied: true},
 			"llama-3.2-1b":   llama3(16, 2048, 8192, 32, true),
 			"llama-3.1-8b":   llama3(32, 4096, 14336, 32, false),
 			"llama-3.1-405b": llama3(126, 16384, 53248, 128, false),
