@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/dustin/go-humanize"
 
@@ -32,6 +33,7 @@ type device struct {
 	measuring sync.Mutex
 	rates     map[speedProbe]float64
 	figures   store.Figures
+	straining atomic.Int64 // the bytes of the probes that serveStrain holds
 
 	mu       sync.Mutex
 	hardware devices.Device // nil while lost

@@ -234,11 +234,13 @@ func (w *Worker) serveStrain(ctx context.Context, s *rpc.Stream, r *protocol.Str
 		return err
 	}
 	info, probe := hardware.Info(), readProbe(graph.Q8_0, r.ModelBytes)
-	most := max(probe.probeBytes(info, d.within(info).FreeMemory), 0)
-	if _, err := d.charge(most); err != nil {
-		return err
-	}
-	defer d.refund(most)
+	// A probe is over in a moment, so it is not charged: a plan made meanwhile would find no
+	// room for its model. Only other probes make way for it.
+	d.measuring.Lock()
+	most := max(probe.probeBytes(info, d.within(info).FreeMemory-d.straining.Load()), 0)
+	d.straining.Add(most)
+	d.measuring.Unlock()
+	defer d.straining.Add(-most)
 	product, err := probe.prepare(ctx, hardware, most)
 	if err != nil {
 		return d.explain(hardware, err)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/net/protocol"
 )
 
 // instantCPU computes in no time, so a speed probe on it grows as far as it may.
@@ -41,4 +42,16 @@ func TestMeasuringAFastCPUTakesLittleMemory(t *testing.T) {
 	if _, err := probe.measure(t.Context(), d, probe.probeBytes(d.Info(), 1<<40)); err != nil || d.total < 30e6 || d.total > 80e6 {
 		t.Errorf("its buffers had %d bytes (%v)", d.total, err)
 	}
+}
+
+func TestAProbeInProgressTakesNoRoomFromAModel(t *testing.T) {
+	w := startWorker(t, Config{})
+	c := w.client(t)
+	probe := c.open(protocol.Request{Strain: &protocol.Strain{Device: "cpu"}})
+	defer probe.Close()
+	check(await(probe))
+	if info := w.Devices()[0].Info; info.FreeMemory != info.Memory {
+		t.Errorf("%d bytes of %d are free", info.FreeMemory, info.Memory)
+	}
+	check(c.alloc(1, 1<<20))
 }
