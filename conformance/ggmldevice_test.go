@@ -40,7 +40,7 @@ func newRPCServer(t *testing.T, v *wire.Version) *rpcServer {
 func TestAnRPCServerPassesTheDeviceSuite(t *testing.T) {
 	for _, v := range wire.Versions() {
 		t.Run(v.String(), func(t *testing.T) {
-			d, err := backend.Open(newRPCServer(t, v).address, backend.DefaultPatience)
+			d, err := backend.Dial(newRPCServer(t, v).address, backend.DefaultPatience)
 			must(t, err)
 			defer d.Close()
 			if tier := d.Info().Tier; tier != "rpc-"+v.String() {

@@ -45,7 +45,7 @@ func Offer(names []string, threads int, log *slog.Logger) (offered []Opener, err
 			if err != nil {
 				return nil, fmt.Errorf("device ggml: %w", err)
 			}
-			offered = append(offered, func() (devices.Device, error) { return backend.Open(address, backend.DefaultPatience) })
+			offered = append(offered, func() (devices.Device, error) { return backend.Dial(address, backend.DefaultPatience) })
 		default:
 			return nil, fmt.Errorf("unknown device %q: use cpu, cuda, cuda:N or ggml:127.0.0.1:PORT", name)
 		}

@@ -29,13 +29,14 @@ const (
 
 // Device is the first device of one server.
 type Device struct {
-	name      string
-	conn      *patientConn
-	version   *wire.Version
-	memory    wire.Memory // when it was opened
-	alignment int64
-	largest   int64 // buffer
-	held      atomic.Int64
+	name, description string
+	support           *Support
+	conn              *patientConn
+	version           *wire.Version
+	memory            wire.Memory // when it was opened
+	alignment         int64
+	largest           int64 // buffer
+	held              atomic.Int64
 
 	mu     sync.Mutex // guards the conversation, and each buffer's freed
 	client *wire.Client
@@ -57,14 +58,27 @@ func ParseAddress(text string) (netip.AddrPort, error) {
 	return address, nil
 }
 
-// Open connects to the server at an address from [ParseAddress]. The server is
-// lost once it has been silent for as long as patience.
-func Open(address netip.AddrPort, patience time.Duration) (*Device, error) {
+// Options describe a server's device, which the protocol cannot.
+type Options struct {
+	Name, Description string
+	// Patience is how long the server may be silent before it counts as lost.
+	Patience time.Duration
+	// Support is what [Probe] found. Without it, the server is taken to have every kernel.
+	Support *Support
+}
+
+// Dial opens the server at an address from [ParseAddress], which someone else has started.
+func Dial(address netip.AddrPort, patience time.Duration) (*Device, error) {
 	conn, err := net.DialTimeout("tcp", address.String(), greetingPatience)
 	if err != nil {
 		return nil, fmt.Errorf("no ggml rpc-server is at %s: start it before the worker: %w", address, err)
 	}
-	d := &Device{name: "ggml:" + address.String(), conn: &patientConn{conn, min(patience, greetingPatience)}}
+	return Open(conn, Options{Name: "ggml:" + address.String(), Description: "ggml rpc-server", Patience: patience})
+}
+
+// Open takes over a new connection to a server, and closes it after an error.
+func Open(conn net.Conn, o Options) (*Device, error) {
+	d := &Device{name: o.Name, description: o.Description, support: o.Support, conn: &patientConn{conn, min(o.Patience, greetingPatience)}}
 	if err := d.greet(); err != nil {
 		var timeout net.Error
 		if errors.As(err, &timeout) && timeout.Timeout() {
@@ -72,7 +86,7 @@ func Open(address netip.AddrPort, patience time.Duration) (*Device, error) {
 		}
 		return nil, errors.Join(fmt.Errorf("%s: %w", d.name, err), conn.Close())
 	}
-	d.conn.patience = patience
+	d.conn.patience = o.Patience
 	return d, nil
 }
 
@@ -100,8 +114,8 @@ func (d *Device) greet() (err error) {
 // Info asks the server nothing, since that may be in the middle of a long graph.
 func (d *Device) Info() devices.Info {
 	return devices.Info{
-		Name: d.name, Kind: "ggml", Description: "ggml rpc-server", Tier: "rpc-" + d.version.String(),
-		Memory: int64(d.memory.Total), FreeMemory: max(int64(d.memory.Free)-d.held.Load(), 0), Ops: advertised(),
+		Name: d.name, Kind: "ggml", Description: d.description, Tier: "rpc-" + d.version.String(),
+		Memory: int64(d.memory.Total), FreeMemory: max(int64(d.memory.Free)-d.held.Load(), 0), Ops: d.support.ops(),
 	}
 }
 

@@ -170,7 +170,7 @@ func TestASilentServerIsALostDeviceAndServesAgainLater(t *testing.T) {
 func TestABusyServerIsExplained(t *testing.T) {
 	s := newServer(t, wire.V4)
 	s.open(t, time.Minute)
-	if _, err := backend.Open(s.address, 50*time.Millisecond); err == nil || !strings.Contains(err.Error(), "one client at a time") {
+	if _, err := backend.Dial(s.address, 50*time.Millisecond); err == nil || !strings.Contains(err.Error(), "one client at a time") {
 		t.Errorf("opening gave %v", err)
 	}
 }

@@ -49,7 +49,7 @@ func newServer(t *testing.T, v *wire.Version) *server {
 
 func (s *server) open(t *testing.T, patience time.Duration) *backend.Device {
 	t.Helper()
-	d, err := backend.Open(s.address, patience)
+	d, err := backend.Dial(s.address, patience)
 	must(t, err)
 	t.Cleanup(func() { must(t, d.Close()) })
 	return d
