@@ -70,7 +70,10 @@ func (c *Client) InitTensor(t Tensor) error { return order(c, CmdInitTensor, t) 
 func (c *Client) Memset(r Memset) error { return order(c, CmdMemset, r) }
 
 // Set writes data to a tensor. It has no reply.
-func (c *Client) Set(r Set, data []byte) error { return c.send(CmdSet, encode(nil, r), data) }
+func (c *Client) Set(r Set, data []byte) error {
+	head := append(encode(nil, r.Tensor), make([]byte, c.Version.setFlags)...)
+	return c.send(CmdSet, encode(head, r.Offset), data)
+}
 
 // SetByHash reports whether the server had the bytes.
 func (c *Client) SetByHash(r SetByHash) (bool, error) { return call[bool](c, CmdSetByHash, r) }
@@ -133,8 +136,12 @@ func call[R, M any](c *Client, command Command, request M) (reply R, err error) 
 	return reply, err
 }
 
-// order makes a request whose reply is empty.
+// order makes a request whose reply is empty. Where the version has none, the
+// request is still sent at once, so that freed memory is not held meanwhile.
 func order[M any](c *Client, command Command, request M) error {
+	if !c.Version.Answers(command) {
+		return errors.Join(c.send(command, encode(nil, request), nil), c.Flush())
+	}
 	_, err := call[struct{}](c, command, request)
 	return err
 }

@@ -138,7 +138,7 @@ func checkGLU(t, _ *Tensor) string {
 }
 
 func isPlain(op Op, t *Tensor) bool {
-	names, code := functions[op], uint64(uint32(t.Params[0]))
+	names, code := functionsOfV4[op], uint64(uint32(t.Params[0])) // later versions only add to them
 	return code < uint64(len(names)) && names[code] != "XIELU" && names[code] != "SWIGLU_OAI"
 }
 

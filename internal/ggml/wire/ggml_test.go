@@ -3,8 +3,10 @@ package wire
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"io"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,7 +43,7 @@ func TestEachVersionNumbersItsOwnOps(t *testing.T) {
 	if len(V4.ops) != 96 || len(V5.ops) != 101 {
 		t.Errorf("%d and %d ops, want 96 and 101", len(V4.ops), len(V5.ops))
 	}
-	for v, code := range map[*Version]uint32{V4: 95, V5: 100} {
+	for v, code := range map[*Version]uint32{V4: 95, V5: 100, V7: 100} {
 		var x Tensor
 		if !v.SetFunction(&x, "SWIGLU") || x.Op != code || x.Params[0] != 2 || v.Function(&x) != "SWIGLU" {
 			t.Errorf("%s: SWIGLU is op %d with the parameter %d", v, x.Op, x.Params[0])
@@ -50,8 +52,45 @@ func TestEachVersionNumbersItsOwnOps(t *testing.T) {
 	if _, ok := V4.Code("COL2IM_1D"); ok || V4.Has(CmdMemset) || !V5.Has(CmdMemset) {
 		t.Error("version 4 has what only 5 should")
 	}
+	if x := new(Tensor); V5.SetFunction(x, "SWIGLU_CLAMP") || !V7.SetFunction(x, "SWIGLU_CLAMP") || x.Params[0] != 6 {
+		t.Error("SWIGLU_CLAMP is not function 6 of version 7 alone")
+	}
 	if got := V4.Op(96); got != "op number 96" {
 		t.Errorf("an unknown op is named %q", got)
+	}
+}
+
+func TestEachVersionFramesItsOwnRequestsAndReplies(t *testing.T) {
+	x := Dense(I64, 1)
+	for v, want := range map[*Version]struct{ flags, freed []byte }{V4: {nil, frame(nil)}, V5: {nil, frame(nil)}, V7: {[]byte{0}, nil}} {
+		requests := slices.Concat(
+			request(CmdHello, encode(nil, Hello{})),
+			request(CmdSet, slices.Concat(encode(nil, x), want.flags, encode(nil, uint64(3)), []byte("data"))),
+			request(CmdFree, encode(nil, uint64(9))))
+		replies := slices.Concat(frame(encode(nil, Welcome{Major: v.Major, Minor: v.Minor})), want.freed)
+
+		server := playing(replies)
+		c, err := Greet(server)
+		if err == nil {
+			err = errors.Join(c.Set(Set{x, 3}, []byte("data")), c.Free(9))
+		}
+		if err != nil || !bytes.Equal(server.Bytes(), requests) {
+			t.Errorf("%s: the client sent other bytes: %v", v, err)
+		}
+
+		client := playing(requests)
+		s, err := Accept(client, v)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, _ = s.Next() // a failure shows below
+		set, _ := Receive[Set](s)
+		data, _ := s.Bytes(s.Left())
+		_, _ = s.Next()
+		freed, _ := Receive[uint64](s)
+		if err := Reply(s, struct{}{}); err != nil || set != (Set{x, 3}) || string(data) != "data" || freed != 9 || !bytes.Equal(client.Bytes(), replies) {
+			t.Errorf("%s: the server read offset %d, %q and buffer %d, and sent %v: %v", v, set.Offset, data, freed, client.Bytes(), err)
+		}
 	}
 }
 
@@ -72,7 +111,7 @@ func TestEveryTypeOfWeftHasGGMLsLayout(t *testing.T) {
 func TestAServerOfAnotherVersionIsRefusedNamingBothSides(t *testing.T) {
 	for name, w := range map[string]Welcome{"6.0.0": {Major: 6}, "4.0.1": {Major: 4, Patch: 1}, "5.0.0": {Major: 5}} {
 		_, err := Greet(playing(frame(encode(nil, w))))
-		for _, want := range []string{name, "4.0.0", "5.1.0"} {
+		for _, want := range []string{name, "4.0.0", "5.1.0", "7.0.0"} {
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, which should name %s", err, want)
 			}

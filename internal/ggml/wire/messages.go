@@ -11,7 +11,8 @@ import (
 type Command uint8
 
 // The commands, each with its request's body and then its reply's. A device is a
-// uint32 index, and a buffer is a uint64 handle.
+// uint32 index, and a buffer is a uint64 handle. Later versions leave out the empty
+// replies: see [Version.Answers].
 const (
 	CmdAlloc       Command = iota // Alloc; Allocated
 	CmdAlignment                  // a device; uint64
@@ -54,7 +55,7 @@ type (
 		Buffer uint64
 		Value  uint8
 	}
-	// Set writes from an offset in a tensor.
+	// Set writes from an offset in a tensor. Later versions have flags between the two.
 	Set struct {
 		Tensor Tensor
 		Offset uint64

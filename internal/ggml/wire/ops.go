@@ -37,23 +37,26 @@ var (
 	}
 )
 
-// The functions that UNARY and GLU choose by their first parameter. They are
-// numbered alike in every supported version.
-var functions = map[Op][]Op{
-	"UNARY": {
-		"ABS", "SGN", "NEG", "STEP", "TANH", "ELU", "RELU", "SIGMOID", "GELU", "GELU_QUICK", "SILU", "HARDSWISH",
-		"HARDSIGMOID", "EXP", "EXPM1", "SOFTPLUS", "GELU_ERF", "XIELU", "FLOOR", "CEIL", "ROUND", "TRUNC",
-	},
-	"GLU": {
-		"REGLU", "GEGLU", "SWIGLU", "SWIGLU_OAI", "GEGLU_ERF", "GEGLU_QUICK",
-	},
-}
+// The functions that UNARY and GLU choose by their first parameter.
+var (
+	functionsOfV4 = map[Op][]Op{
+		"UNARY": {
+			"ABS", "SGN", "NEG", "STEP", "TANH", "ELU", "RELU", "SIGMOID", "GELU", "GELU_QUICK", "SILU", "HARDSWISH",
+			"HARDSIGMOID", "EXP", "EXPM1", "SOFTPLUS", "GELU_ERF", "XIELU", "FLOOR", "CEIL", "ROUND", "TRUNC",
+		},
+		"GLU": {"REGLU", "GEGLU", "SWIGLU", "SWIGLU_OAI", "GEGLU_ERF", "GEGLU_QUICK"},
+	}
+	functionsOfV7 = map[Op][]Op{
+		"UNARY": functionsOfV4["UNARY"],
+		"GLU":   {"REGLU", "GEGLU", "SWIGLU", "SWIGLU_OAI", "GEGLU_ERF", "GEGLU_QUICK", "SWIGLU_CLAMP"},
+	}
+)
 
 // Function names what a tensor computes: its operation, or for UNARY and GLU the
 // function that it chooses, such as SILU or SWIGLU.
 func (v *Version) Function(t *Tensor) Op {
 	op := v.Op(t.Op)
-	if names := functions[op]; names != nil {
+	if names := v.functions[op]; names != nil {
 		return nameOf(names, uint32(t.Params[0]), string(op))
 	}
 	return op
@@ -62,7 +65,7 @@ func (v *Version) Function(t *Tensor) Op {
 // SetFunction is the reverse of [Version.Function]. It reports whether the
 // version has the function.
 func (v *Version) SetFunction(t *Tensor, function Op) (ok bool) {
-	for op, names := range functions {
+	for op, names := range v.functions {
 		if i := slices.Index(names, function); i >= 0 {
 			function, t.Params[0] = op, int32(i)
 			break

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 )
 
 // ServerConn is a server's end of a connection. It is not safe for concurrent use.
@@ -69,19 +70,31 @@ func (s *ServerConn) Bytes(n int64) ([]byte, error) {
 
 // Receive reads a body of fixed size, or of a [CmdSet] the part before the bytes.
 func Receive[M any](s *ServerConn) (message M, err error) {
-	size := int64(binary.Size(&message))
+	size, flags := int64(binary.Size(&message)), 0
+	if s.command == CmdSet {
+		flags = s.version.setFlags
+		size += int64(flags)
+	}
 	if s.Left() < size || s.Left() > size && s.command != CmdSet {
 		return message, fmt.Errorf("command %d has %d bytes, and needs %d", s.command, s.Left(), size)
 	}
 	data, err := s.Bytes(size)
-	if err == nil {
-		_, err = binary.Decode(data, wire, &message)
+	if err != nil {
+		return message, err
 	}
+	if flags > 0 {
+		data = slices.Delete(data, TensorBytes, TensorBytes+flags)
+	}
+	_, err = binary.Decode(data, wire, &message)
 	return message, err
 }
 
-// Reply sends a reply of fixed size. An empty one is struct{}.
+// Reply sends a reply of fixed size. An empty one is struct{}, and is left out
+// where the version has none.
 func Reply[M any](s *ServerConn, message M) error {
+	if !s.version.Answers(s.command) {
+		return nil
+	}
 	body := encode(nil, message)
 	return s.ReplyWith(int64(len(body)), func(w io.Writer) error {
 		_, err := w.Write(body)

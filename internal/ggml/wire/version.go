@@ -19,17 +19,33 @@ type Version struct {
 	Release string
 
 	lastCommand Command
-	ops         []Op
+	unanswered  []Command // the commands that have no reply
+	// setFlags is how many bytes a [Set] has between its tensor and its offset. They
+	// ask the server to cache the data on its disk, which weft neither asks nor does.
+	setFlags  int
+	ops       []Op
+	functions map[Op][]Op
 }
 
-// The supported versions.
+// The supported versions. All that differs between them is in this table.
 var (
-	V4 = &Version{Major: 4, Release: "0.12.0", lastCommand: CmdRecompute, ops: opsOfV4}
-	V5 = &Version{Major: 5, Minor: 1, Release: "0.21.0", lastCommand: CmdMemset, ops: opsOfV5}
+	V4 = &Version{
+		Major: 4, Release: "0.12.0", ops: opsOfV4, functions: functionsOfV4,
+		lastCommand: CmdRecompute, unanswered: []Command{CmdSet, CmdCompute, CmdRecompute},
+	}
+	V5 = &Version{
+		Major: 5, Minor: 1, Release: "0.21.0", ops: opsOfV5, functions: functionsOfV4,
+		lastCommand: CmdMemset, unanswered: V4.unanswered,
+	}
+	V7 = &Version{
+		Major: 7, Release: "0.25.3", ops: opsOfV5, functions: functionsOfV7,
+		lastCommand: CmdMemset, setFlags: 1,
+		unanswered: []Command{CmdSet, CmdCompute, CmdRecompute, CmdFree, CmdClear, CmdInitTensor, CmdMemset},
+	}
 )
 
 // Versions lists the supported versions, oldest first.
-func Versions() []*Version { return []*Version{V4, V5} }
+func Versions() []*Version { return []*Version{V4, V5, V7} }
 
 // ParseVersion returns the supported version with a number such as "4.0.0". The
 // patch counts too, since ggml raises it when it renumbers its ops.
@@ -48,13 +64,17 @@ func Supported() string {
 	for _, v := range Versions() {
 		names = append(names, fmt.Sprintf("%s (ggml %s)", v, v.Release))
 	}
-	return strings.Join(names, " and ")
+	last := len(names) - 1
+	return strings.Join(names[:last], ", ") + " and " + names[last]
 }
 
 func (v *Version) String() string { return fmt.Sprintf("%d.%d.%d", v.Major, v.Minor, v.Patch) }
 
 // Has reports whether the version has a command.
 func (v *Version) Has(c Command) bool { return c <= v.lastCommand }
+
+// Answers reports whether a command has a reply in this version.
+func (v *Version) Answers(c Command) bool { return !slices.Contains(v.unanswered, c) }
 
 // Op names the operation with a number. One that the version lacks gets a name
 // that no operation has.
