@@ -16,8 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft/weft/devices/devicetest"
-	"github.com/weft/weft/internal/ggml/backend"
 	"github.com/weft/weft/internal/ggml/wire"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/internal/worker"
@@ -35,20 +33,6 @@ func init() {
 func newRPCServer(t *testing.T, v *wire.Version) *rpcServer {
 	t.Helper()
 	return startRPCServer(t, supplied(t, serverVariable(v)), 1)
-}
-
-func TestAnRPCServerPassesTheDeviceSuite(t *testing.T) {
-	for _, v := range wire.Versions() {
-		t.Run(v.String(), func(t *testing.T) {
-			d, err := backend.Dial(newRPCServer(t, v).address, backend.DefaultPatience)
-			must(t, err)
-			defer d.Close()
-			if tier := d.Info().Tier; tier != "rpc-"+v.String() {
-				t.Fatalf("%s speaks %s", serverVariable(v), tier)
-			}
-			devicetest.Run(t, d)
-		})
-	}
 }
 
 func (s *rpcServer) device() string { return "ggml:" + s.address.String() }

@@ -1,149 +1,154 @@
 package backend
 
 import (
-	"encoding/binary"
+	"slices"
 
 	"github.com/weft/weft/graph"
 )
 
-// paging is what a page table means for one run, in every layer that shares it.
-// A cache is a matrix with a row for each slot: all its keys, then all its values.
-type paging struct {
-	written   table // each row's slot
-	stretches []*stretch
+// attention is one node's tensors. Its cache is a matrix with a row for each slot:
+// the keys of all heads, and then their values unless those are latent.
+type attention struct {
+	graph.Attrs
+	out, queries, cache view
+	sinks               []view // none, or one
+	kvHeads             int64
 }
 
-// stretch is neighbouring rows at neighbouring positions of one sequence.
-type stretch struct {
-	first, count int64
-	slots        table // that any of the rows sees
-	mask         table // f16 [slots, rows]
-}
-
-type pagingKey struct {
-	positions, sequences, pages *graph.Node
-	cachePages, window          int64
-	bidirectional               bool
-}
-
-// wholePages rounds up a count of slots, so that the graph of one decoding step
-// serves for the next too.
-func wholePages(slots int64) int64 {
-	return (slots + graph.PageSize - 1) / graph.PageSize * graph.PageSize
-}
-
-// mostSlots is the most that a stretch of an attention node sees.
-func mostSlots(n *graph.Node) int64 {
-	slots := n.Operands()[graph.AttentionPages].Shape()[0].Max() * graph.PageSize
-	if window := n.Attrs().Window; window > 0 {
-		return min(slots, wholePages(window+n.Shape()[2].Max()))
+func (a *attention) heads() head {
+	return head{
+		KeySize: a.queries.shape[0], ValueSize: a.out.shape[0], Cache: a.cache.typ,
+		Latent: a.Latent != 0, SoftCap: a.SoftCap != 0, Sinks: a.Sinks,
 	}
-	return slots
 }
 
-func attentionNeeds(n *graph.Node) needs {
-	e, slots := n.Operands()[graph.AttentionKeys].Shape().Max(), mostSlots(n)
-	return needs{scratch: 4 * 2 * e[0] * e[1] * slots, tables: slots*(2*e[2]+4) + 4*e[2]}
+func (a *attention) group() int64 { return a.queries.shape[1] / a.kvHeads }
+
+// split looks at rows of a cache as keys and values, each [size, slots, kv heads].
+func (a *attention) split(slots view) (keys, values view) {
+	byHead := func(start, size int64) view {
+		v := slots.slice(0, start, size)
+		v.shape[2], v.strides[2] = a.kvHeads, v.typ.RowBytes(size)
+		return v
+	}
+	keys = byHead(0, a.queries.shape[0])
+	if a.Latent != 0 {
+		return keys, keys.slice(0, 0, a.Latent)
+	}
+	return keys, byHead(keys.shape[0]*a.kvHeads, a.out.shape[0])
 }
 
-// lowerAttention gathers each stretch's slots as f32. ggml has no page table, and
-// its CPU kernel would sum f16 values in f16, and round queries to a cache's 8 bits.
+// mostF16 is the greatest finite f16.
+const mostF16 = 65504
+
 func lowerAttention(r *run, n *graph.Node, out view, in []view) {
-	const precision, inF32 = 3, 10 // one of FLASH_ATTN_EXT's constants, and its value
 	p := r.pagingOf(n)
-	if r.err != nil {
+	if p == nil {
 		return
 	}
-	size, kvHeads, rows := out.shape[0], in[graph.AttentionKeys].shape[1], out.shape[2]
-	width, cache := size*kvHeads, in[graph.AttentionCache]
-	cache = cache.reshaped(2*width, cache.shape[3]*graph.PageSize)
-	for i, fresh := range []view{in[graph.AttentionKeys], in[graph.AttentionValues]} {
-		half := cache.slice(0, int64(i)*width, width)
-		r.emit("SET_ROWS", half, fresh.reshaped(width, rows), r.upload(&p.written), half)
+	a, fresh := attention{Attrs: n.Attrs(), out: out, queries: in[graph.AttentionQueries]}, []view{}
+	for i, role := range n.AttentionRoles() {
+		switch e := in[i].shape; role {
+		case graph.AttentionKeys, graph.AttentionValues:
+			fresh = append(fresh, in[i].reshaped(e[0]*e[1], e[2]))
+		case graph.AttentionCache:
+			a.cache, a.kvHeads = in[i].reshaped(e[0]*e[1]*e[2]/graph.PageSize, e[3]*graph.PageSize), e[2]
+		case graph.AttentionSinks:
+			a.sinks = in[i : i+1]
+		}
 	}
-	r.forget(n.Written())
-	room := r.temporary(graph.F32, 2*width, mostSlots(n))
-	for _, s := range p.stretches {
-		slots := s.slots.Shape[0]
-		r.emit("GET_ROWS", room.reshaped(2*width, slots), cache, r.upload(&s.slots))
-		heads := room.reshaped(size, 2*kvHeads, slots).swapped()
-		queries := in[graph.AttentionQueries].slice(2, s.first, s.count).swapped()
-		r.effort += 4 * queries.shape.Elements() * slots
-		r.emitWith("FLASH_ATTN_EXT", params{0: float(n.Attrs().Scale), precision: inF32},
-			out.slice(2, s.first, s.count).reshaped(size, out.shape[1], s.count),
-			queries, heads.slice(2, 0, kvHeads), heads.slice(2, kvHeads, kvHeads), r.upload(&s.mask))
+	var stored int64
+	for _, rows := range fresh {
+		// Other sequences' spans pass over these slots, and a mask hides only what is finite.
+		r.scope(func() {
+			finite := r.like(rows)
+			r.clamp(finite, rows, -mostF16, mostF16)
+			r.setRows(a.cache.slice(0, stored, rows.shape[0]), finite, r.upload(p.stored))
+		})
+		stored += rows.shape[0]
+	}
+	spans := r.spansFor(&a, p, n.AttentionOperand(graph.AttentionCache))
+	for _, s := range spans {
+		r.scope(func() { r.attendInPlace(&a, s) })
+	}
+	if spans == nil || r.dry() {
+		r.attendGathered(&a, p)
 	}
 }
 
-// pagingOf checks every index that n reads or writes through. It is nil after an error.
-func (r *run) pagingOf(n *graph.Node) *paging {
-	in := n.Operands()
-	key := pagingKey{
-		in[graph.AttentionPositions], in[graph.AttentionSequences], in[graph.AttentionPages],
-		n.Written().Shape()[3].Max(), n.Attrs().Window, n.Attrs().Bidirectional,
-	}
-	if p := r.pagings[key]; p != nil {
-		return p
-	}
-	e, pages := r.view(key.pages).shape, r.read(key.pages).Ints()
-	positions := r.indices(n, graph.AttentionPositions, "position", e[0]*graph.PageSize)
-	sequences := r.indices(n, graph.AttentionSequences, "sequence", e[1])
-	if r.err != nil {
+// spansFor is nil if ggml's flash attention cannot read the cache as it lies.
+func (r *run) spansFor(a *attention, p *paging, cache *graph.Node) []*span {
+	least := r.device.support.leastGroup(a.heads())
+	if least == 0 || a.group()%least != 0 {
 		return nil
 	}
-	slotOf := func(sequence int32, position int64) int32 {
-		page := pages[int64(sequence)*e[0]+position/graph.PageSize]
-		r.within(n, "page", page, key.cachePages)
-		return page*graph.PageSize + int32(position%graph.PageSize)
+	keys, values := a.split(a.cache)
+	aligned := r.device.isAligned(keys.place) && r.device.isAligned(values.place) && r.device.isAligned(keys.slice(1, graph.PageSize, 1).place)
+	if !aligned && (a.cache.typ == graph.F16 || !r.device.support.AnyLayout) {
+		return nil
 	}
-	written, ends := make([]int32, len(positions)), map[int32]int32{}
-	for row, position := range positions {
-		written[row] = slotOf(sequences[row], int64(position))
-		ends[sequences[row]] = max(ends[sequences[row]], position)
+	if r.dry() {
+		return p.worstSpans()
 	}
-	p := &paging{written: table{graph.Ints(written)}}
-	for from, to := 0, 1; from < len(positions); to++ {
-		if to < len(positions) && sequences[to] == sequences[from] && positions[to] == positions[to-1]+1 {
-			continue
-		}
-		sequence := sequences[from]
-		s := key.stretch(positions[from:to], ends[sequence], func(position int64) int32 { return slotOf(sequence, position) })
-		s.first, from = int64(from), to
-		p.stretches = append(p.stretches, s)
+	// The kernels that need groups of heads also need whole units.
+	ragged := func(s *span) bool { return least > 1 && s.length%spanUnit != 0 }
+	if spans := p.spansOf(); !slices.ContainsFunc(spans, ragged) && r.isFinite(cache) {
+		return spans
 	}
-	r.pagings[key] = p
-	return p
+	return nil
 }
 
-// seen is the range of positions that a row attends to, both included.
-func (k pagingKey) seen(position, end int32) (from, to int64) {
-	switch {
-	case k.bidirectional:
-		return 0, int64(end)
-	case k.window > 0:
-		return max(int64(position)+1-k.window, 0), int64(position)
+func (r *run) attendInPlace(a *attention, s *span) {
+	width, slots := a.cache.shape[0], s.length*graph.PageSize
+	cache := a.cache.slice(1, s.start*graph.PageSize, slots).reshaped(width, slots)
+	if s.gathered != nil { // as words, so that no bit changes
+		words := a.cache.typ.RowBytes(width) * graph.PageSize / 4
+		pages := r.temporary(graph.I32, words, s.length)
+		r.emit("GET_ROWS", pages, packedAt(a.cache.place, graph.I32, words, a.cache.shape[1]/graph.PageSize), r.upload(s.gathered))
+		cache.place = pages.place
 	}
-	return 0, int64(position)
+	keys, values := a.split(cache)
+	queries := r.packed(a.queries.slice(2, s.first, s.count)).swapped(1, 2)
+	r.into(a.out.slice(2, s.first, s.count), func(out view) {
+		r.flashAttend(out, a.Scale, a.SoftCap, append([]view{queries, keys, values, r.upload(s.mask)}, a.sinks...))
+	})
 }
 
-// stretch pads its slots with the last, since a slot that was never written may
-// hold NaN, which no mask hides.
-func (k pagingKey) stretch(positions []int32, end int32, slotOf func(position int64) int32) *stretch {
-	const hidden = 0xfc00 // −∞ as f16
-	earliest, _ := k.seen(positions[0], end)
-	_, latest := k.seen(positions[len(positions)-1], end)
-	count, rows := wholePages(latest+1-earliest), int64(len(positions))
-	slots, mask := make([]int32, count), make([]byte, 2*count*rows)
-	for i := range count {
-		slots[i] = slotOf(min(earliest+i, latest))
-	}
-	for row, position := range positions {
-		from, to := k.seen(position, end)
-		for i := range count {
-			if earliest+i < from || earliest+i > to {
-				binary.LittleEndian.PutUint16(mask[2*(int64(row)*count+i):], hidden)
+// flashAttend takes queries, keys and values, and maybe a mask and sinks.
+func (r *run) flashAttend(out view, scale, softCap float32, in []view) {
+	r.effort += 4 * in[0].shape.Elements() * in[1].shape[1]
+	r.emitWith("FLASH_ATTN_EXT", params{0: float(scale), 2: float(softCap), 3: sumInF32}, out, in...)
+}
+
+// attendGathered reads only the slots that the rows see, a few at a time as f32.
+func (r *run) attendGathered(a *attention, p *paging) {
+	group, width := a.group(), a.cache.shape[0]
+	for _, stretch := range p.stretches() {
+		from, to := p.seen(stretch)
+		r.inChunks(stretch.count, plainElements(a.queries, a.out, to+1-from), func(first, count int64) {
+			rows := rowRange{stretch.first + first, count}
+			from, to := p.seen(rows)
+			if r.dry() {
+				from, to = p.seen(stretch)
 			}
-		}
+			plain := plainAttention{
+				queries: a.queries.slice(2, rows.first, count).split(1, group).swapped(2, 3),
+				slots:   to + 1 - from, slotElements: 3 * width, scale: a.Scale, softCap: a.SoftCap,
+				entries: func(first, count int64) (keys, values view) {
+					entries := r.floats(width, count)
+					r.emit("GET_ROWS", entries, a.cache, r.upload(intTable(count, 1, func(i, _ int64) int32 { return p.slot(rows.first, from+first+i, 1) })))
+					return a.split(entries)
+				},
+				mask: func(first, count int64) view {
+					return r.upload(maskTable(count, rows.count, func(i, row int64) bool {
+						return from+first+i >= p.from[rows.first+row] && from+first+i <= p.to[rows.first+row]
+					})).reshaped(count, 1, rows.count)
+				},
+			}
+			for _, sinks := range a.sinks {
+				plain.extras = append(plain.extras, sinks.reshaped(1, group, 1, a.kvHeads))
+			}
+			r.copy(a.out.slice(2, rows.first, count).split(1, group).swapped(2, 3), r.attendPlainly(plain, a.out.shape[0]).result)
+		})
 	}
-	return &stretch{count: rows, slots: table{graph.Ints(slots)}, mask: table{graph.Data{Type: graph.F16, Shape: []int64{count, rows}, Bytes: mask}}}
 }

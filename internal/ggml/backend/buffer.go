@@ -56,6 +56,8 @@ type buffer struct {
 	start  place
 	size   int64
 	freed  bool
+	// unchecked is what has been written since it was last found finite.
+	unchecked []extent
 }
 
 // Alloc returns a buffer of zeros.
@@ -73,7 +75,8 @@ func (d *Device) alloc(size int64) (*buffer, error) {
 	}
 	b := &buffer{device: d, size: size}
 	err := d.talk(nil, func(c *wire.Client) error {
-		if size > d.largest-padding {
+		// The server's own largest size is only what it prefers, so it is asked for more.
+		if size > int64(d.memory.Total)-padding {
 			return nil
 		}
 		got, err := c.Alloc(wire.Alloc{Device: serverDevice, Size: uint64(size + padding)})
@@ -101,7 +104,10 @@ func (b *buffer) Size() int64 { return b.size }
 func (b *buffer) ReadAt(p []byte, offset int64) (int, error) { return b.access(p, offset, place.read) }
 
 func (b *buffer) WriteAt(p []byte, offset int64) (int, error) {
-	return b.access(p, offset, place.write)
+	return b.access(p, offset, func(at place, c *wire.Client, data []byte) error {
+		b.noteWritten(extent{offset, offset + int64(len(data))})
+		return at.write(c, data)
+	})
 }
 
 func (b *buffer) access(p []byte, offset int64, move func(place, *wire.Client, []byte) error) (int, error) {

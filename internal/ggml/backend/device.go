@@ -8,6 +8,7 @@ package backend
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"strings"
@@ -23,8 +24,10 @@ const (
 	// DefaultPatience is a worker's, for [Open].
 	DefaultPatience  = 30 * time.Second
 	greetingPatience = 10 * time.Second
-	// serverDevice is the one of the server's devices that is used.
-	serverDevice = 0
+	// serverDevice is the one of the server's devices that is used, and blasDevice that of [Options.BLAS].
+	serverDevice, blasDevice = 0, 1
+	// A server that claims more than these is broken.
+	mostAlignment, mostMemory = 1 << 16, 1 << 48
 )
 
 // Device is the first device of one server.
@@ -34,11 +37,13 @@ type Device struct {
 	conn              *patientConn
 	version           *wire.Version
 	memory            wire.Memory // when it was opened
-	alignment         int64
-	largest           int64 // buffer
-	held              atomic.Int64
+	blas              bool
+	// The server requires one alignment, and tensors get another that may be greater.
+	required, alignment int64
+	held                atomic.Int64
+	effort              atomic.Int64 // see firstEffort
 
-	mu     sync.Mutex // guards the conversation, and each buffer's freed
+	mu     sync.Mutex // guards the conversation, and what each buffer notes of itself
 	client *wire.Client
 	ended  error      // why the server is of no more use
 	last   wire.Graph // what the server would repeat
@@ -63,8 +68,11 @@ type Options struct {
 	Name, Description string
 	// Patience is how long the server may be silent before it counts as lost.
 	Patience time.Duration
-	// Support is what [Probe] found. Without it, the server is taken to have every kernel.
+	// Support is what [Probe] found. Without it, the server is given only what common back ends have.
 	Support *Support
+	// BLAS says that the server's first device is its CPU and its second is BLAS, which
+	// shares that memory and computes nothing but products.
+	BLAS bool
 }
 
 // Dial opens the server at an address from [ParseAddress], which someone else has started.
@@ -78,7 +86,10 @@ func Dial(address netip.AddrPort, patience time.Duration) (*Device, error) {
 
 // Open takes over a new connection to a server, and closes it after an error.
 func Open(conn net.Conn, o Options) (*Device, error) {
-	d := &Device{name: o.Name, description: o.Description, support: o.Support, conn: &patientConn{conn, min(o.Patience, greetingPatience)}}
+	d := &Device{name: o.Name, description: o.Description, support: o.Support, blas: o.BLAS, conn: &patientConn{conn, min(o.Patience, greetingPatience)}}
+	if d.effort.Store(firstEffort); d.support == nil {
+		d.support = assumedSupport()
+	}
 	if err := d.greet(); err != nil {
 		var timeout net.Error
 		if errors.As(err, &timeout) && timeout.Timeout() {
@@ -99,23 +110,23 @@ func (d *Device) greet() (err error) {
 		return err
 	}
 	alignment, err := d.client.Alignment(serverDevice)
-	if err != nil {
-		return err
-	}
-	largest, err := d.client.MaxSize(serverDevice)
-	const mostAlignment, mostMemory = 1 << 16, 1 << 48
 	if err == nil && (alignment > mostAlignment || max(d.memory.Free, d.memory.Total) > mostMemory) {
 		err = fmt.Errorf("the server claims an alignment of %d and %d bytes of memory", alignment, d.memory.Total)
 	}
-	d.alignment, d.largest = max(int64(alignment), 2*devices.Alignment), int64(min(largest, d.memory.Total))
+	d.required, d.alignment = max(int64(alignment), 1), max(int64(alignment), 2*devices.Alignment)
 	return err
 }
+
+func (d *Device) aligned(size int64) int64 { return roundUp(size, d.alignment) }
+
+func (d *Device) isAligned(p place) bool { return p.address%uint64(d.required) == 0 }
 
 // Info asks the server nothing, since that may be in the middle of a long graph.
 func (d *Device) Info() devices.Info {
 	return devices.Info{
 		Name: d.name, Kind: "ggml", Description: d.description, Tier: "rpc-" + d.version.String(),
-		Memory: int64(d.memory.Total), FreeMemory: max(int64(d.memory.Free)-d.held.Load(), 0), Ops: d.support.ops(),
+		Memory: int64(d.memory.Total), FreeMemory: max(int64(d.memory.Free)-d.held.Load(), 0),
+		Ops: maps.Clone(d.support.Ops), Features: features(),
 	}
 }
 

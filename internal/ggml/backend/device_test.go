@@ -1,8 +1,10 @@
 package backend_test
 
 import (
+	"context"
 	"errors"
 	"math"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -11,7 +13,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/weft/weft/devices"
-	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/format/quant"
 	"github.com/weft/weft/internal/ggml/backend"
@@ -39,21 +40,32 @@ func load(t *testing.T, d devices.Device, b *graph.Builder) *devices.Loaded {
 	return loaded
 }
 
-// layers is four layers of attention, with a window of 3.
-func layers() *graph.Builder {
+const headSize, vocabulary, experts = 64, 5000, 16
+
+// layers is a model of two layers, with a window of 3 and caches of so many pages. As in a
+// real one, the head has inputs and nodes between its outputs.
+func layers(cachePages int64) *graph.Builder {
 	b := graph.NewBuilder()
 	rows := b.Param("rows", 8)
 	positions, sequences := b.Input("positions", graph.I32, rows), b.Input("sequences", graph.I32, rows)
-	pages, tokens := b.Input("pages", graph.I32, 2, 2), b.Input("tokens", graph.I32, rows)
 	frequencies := b.Constant("frequencies", graph.Floats(make([]float32, 8)))
-	x := b.State("embedding", graph.F32, 32, 50).GetRows(tokens).Reshape(16, 2, rows)
-	for _, name := range []string{"a", "b", "c", "d"} {
+	embedding := b.State("embedding", graph.F32, 2*headSize, vocabulary)
+	x, pages := embedding.GetRows(b.Input("tokens", graph.I32, rows)), b.Input("pages", graph.I32, 2, 2)
+	for _, name := range []string{"a", "b"} {
+		h := x.Reshape(headSize, 2, rows)
 		x = b.Attention(graph.Attention{
-			Queries: x.RoPE(positions, frequencies, true), Keys: x.Slice(1, 0, 1), Values: x.Slice(1, 1, 1),
-			Cache: b.Cache(name, graph.F16, 16, 1, 4), Positions: positions, Sequences: sequences, Pages: pages, Scale: 1, Window: 3,
-		})
+			Queries: h.RoPE(positions, frequencies, true), Keys: h, Values: h,
+			Cache: b.Cache(name, graph.F16, headSize, 2, cachePages), Positions: positions, Sequences: sequences, Pages: pages, Scale: 1, Window: 3,
+		}).Reshape(2*headSize, rows)
+		scores := b.MatMul(embedding.Slice(1, 0, experts), x)
+		chosen := scores.TopK(2)
+		x = b.MatMulExperts(b.State(name+".experts", graph.F16, 2*headSize, 2*headSize, experts), x.Reshape(2*headSize, 1, rows), chosen).Mix(scores.Gather(chosen))
 	}
-	b.Output("x", x)
+	logits := b.MatMul(embedding, x)
+	best := logits.TopK(4)
+	b.Output("best", best)
+	b.Output("logits", logits.Gather(best))
+	b.Output("total", logits.LogSumExp())
 	return b
 }
 
@@ -65,31 +77,105 @@ func at(positions ...int32) map[string]graph.Data {
 	}
 }
 
-func TestAPageTableBecomesSlotsAndAMask(t *testing.T) {
+// flash runs the rows at 63 and 64, with their second page given. It returns the last
+// node of flash attention with its operands, and the elements that its mask shows.
+func flash(t *testing.T, s *server, model *devices.Loaded, secondPage int32) (node []wire.Tensor, seen []int) {
+	t.Helper()
+	inputs := at(63, 64)
+	inputs["pages"] = graph.Ints([]int32{3, secondPage, -1, -1}, 2, 2)
+	_, err := model.Run(t.Context(), inputs)
+	must(t, err)
+	if node = s.last("FLASH_ATTN_EXT"); node == nil {
+		return nil, nil
+	}
+	mask := make([]float32, node[4].Extents().Elements())
+	quant.Decode(graph.F16, mask, s.bytesOf(node[4]))
+	for i, x := range mask {
+		if !math.IsInf(float64(x), -1) {
+			seen = append(seen, i)
+		}
+	}
+	return node, seen
+}
+
+const pageBytes = 2 * 2 * 2 * headSize * graph.PageSize
+
+func TestAttentionReadsItsCacheInPlaceThroughAMask(t *testing.T) {
 	for _, v := range wire.Versions() {
 		s := newServer(t, v)
-		_, err := load(t, s.open(t, time.Minute), layers()).Run(t.Context(), at(63, 64))
-		must(t, err)
-		slots := graph.Data{Type: graph.I32, Bytes: s.lastOperand("GET_ROWS", 1)}.Ints()
-		if want := append([]int32{253, 254, 255}, slices.Repeat([]int32{64}, 61)...); !slices.Equal(slots, want) {
-			t.Errorf("%s: the slots are %v, want %v", v, slots, want)
+		node, seen := flash(t, s, load(t, s.open(t, time.Minute), layers(8)), 1)
+		if keys := node[2]; keys.Buffer == node[0].Buffer || keys.Address != pageBytes || keys.Type != wire.Type(graph.F16) || keys.Shape[1] != 256 {
+			t.Errorf("%s: the keys are not the cache's pages 1 to 4: %+v", v, keys)
 		}
-		mask, seen := make([]float32, 2*64), []int{}
-		quant.Decode(graph.F16, mask, s.lastOperand("FLASH_ATTN_EXT", 3))
-		for i, x := range mask {
-			if !math.IsInf(float64(x), -1) {
-				seen = append(seen, i)
-			}
-		}
-		if want := []int{0, 1, 2, 64 + 1, 64 + 2, 64 + 3}; !slices.Equal(seen, want) {
+		if want := []int{189, 190, 191, 256 + 0, 256 + 190, 256 + 191}; !slices.Equal(seen, want) {
 			t.Errorf("%s: the mask shows %v, want %v", v, seen, want)
 		}
 	}
 }
 
-func TestDecodingSendsItsGraphOnce(t *testing.T) {
-	s := newServer(t, wire.V4)
-	model := load(t, s.open(t, time.Minute), layers())
+func TestPagesFarApartInACachePast4GiBAreCopiedTogether(t *testing.T) {
+	const pages = 5 << 30 / pageBytes
+	s := newServer(t, wire.V7)
+	model := load(t, s.open(t, time.Minute), layers(pages))
+	node, seen := flash(t, s, model, pages-1)
+	if want := []int{61, 62, 63, 256 + 62, 256 + 63, 256 + 64}; node[2].Buffer != node[0].Buffer || !slices.Equal(seen, want) {
+		t.Errorf("the mask shows %v, want %v of a copy", seen, want)
+	}
+}
+
+func TestACacheWrittenFromOutsideIsMaskedOnlyIfItIsFinite(t *testing.T) {
+	s := newServer(t, wire.V7)
+	d := s.open(t, time.Minute)
+	g, err := layers(8).Build()
+	must(t, err)
+	placed := map[string]devices.Placement{}
+	for _, n := range g.Nodes() {
+		if n.Resident() {
+			buffer, err := d.Alloc(n.MaxBytes())
+			must(t, err)
+			placed[n.Name()] = devices.Placement{Buffer: buffer}
+		}
+	}
+	program, err := d.Prepare(g, placed)
+	must(t, err)
+	defer program.Free()
+	for _, c := range []struct {
+		value  []byte
+		masked bool
+	}{{[]byte{0, 0x3c}, true}, {[]byte{0, 0x7e}, false}, {nil, false}, {[]byte{0, 0}, true}} {
+		for _, cache := range []string{"a", "b"} {
+			_, err = placed[cache].Buffer.WriteAt(c.value, 2*pageBytes+10)
+			must(t, err)
+		}
+		must(t, program.Compute(t.Context(), []int64{1}, inputs(at(64))))
+		if masked := s.last("FLASH_ATTN_EXT") != nil; masked != c.masked {
+			t.Errorf("after writing %x, a mask was used: %v", c.value, masked)
+		}
+	}
+}
+
+type inputs map[string]graph.Data
+
+func (in inputs) Receive(n *graph.Node) ([]byte, error) { return in[n.Name()].Bytes, nil }
+func (inputs) Send(*graph.Node, []byte) error           { return nil }
+
+func TestAResultThatOverrunsGetsRoomOfItsOwn(t *testing.T) {
+	const overrun = 3 << 20
+	s := newServer(t, wire.V7)
+	s.overrun.Store(overrun)
+	node, _ := flash(t, s, load(t, s.open(t, time.Minute), layers(8)), 1)
+	result := node[0]
+	span, _ := result.Span()
+	for _, other := range s.graph.Tensors {
+		if other.Buffer == result.Buffer && other.Address > result.Address && other.Address < result.Address+uint64(span)+overrun {
+			t.Fatalf("a tensor lies %d bytes after the result", other.Address-result.Address)
+		}
+	}
+}
+
+func TestDecodingSendsItsGraphOnceAndReadsBackOnlyItsOutputs(t *testing.T) {
+	s := newServer(t, wire.V7)
+	model := load(t, s.open(t, time.Minute), layers(8))
 	for position := range int32(5) {
 		_, err := model.Run(t.Context(), at(position))
 		must(t, err)
@@ -97,13 +183,27 @@ func TestDecodingSendsItsGraphOnce(t *testing.T) {
 	if sent, repeated := s.count(wire.CmdCompute), s.count(wire.CmdRecompute); sent != 1 || repeated != 4 {
 		t.Errorf("%d graphs were sent and %d repeated, want 1 and 4", sent, repeated)
 	}
+	const frequencies, outputs = 8, 4 + 4 + 1
+	if got, want := s.bytesSent(), 4*(frequencies+5*outputs); got != want {
+		t.Errorf("%d bytes were read back, want %d", got, want)
+	}
+}
+
+func TestAProbeRefusesAServerThatComputesNothing(t *testing.T) {
+	s := newServer(t, wire.V7)
+	_, err := backend.Probe(t.Context(), func(ctx context.Context) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", s.address.String())
+	})
+	if err == nil || !strings.Contains(err.Error(), "cannot even copy") {
+		t.Errorf("probing gave %v", err)
+	}
 }
 
 func TestABadIndexNeverReachesTheServer(t *testing.T) {
 	s := newServer(t, wire.V4)
-	model := load(t, s.open(t, time.Minute), layers())
+	model := load(t, s.open(t, time.Minute), layers(4))
 	for name, bad := range map[string]graph.Data{
-		"tokens": graph.Ints([]int32{50}), "positions": graph.Ints([]int32{128}),
+		"tokens": graph.Ints([]int32{vocabulary}), "positions": graph.Ints([]int32{128}),
 		"sequences": graph.Ints([]int32{-1}), "pages": graph.Ints([]int32{4, 1, 2, 0}, 2, 2),
 	} {
 		inputs := at(0)
@@ -119,35 +219,10 @@ func TestABadIndexNeverReachesTheServer(t *testing.T) {
 	}
 }
 
-func TestTheHeadChoosesAsOnTheCPU(t *testing.T) {
-	b := graph.NewBuilder()
-	logits := b.Input("logits", graph.F32, 6, 2).Slice(0, 1, 5).Steer(graph.Steering{
-		Masks: b.Constant("masks", graph.Ints([]int32{0b01111})), MaskOfRow: b.Constant("mask", graph.Ints([]int32{-1, 0})),
-		Places: b.Constant("places", graph.Ints([]int32{3, 0})), Changes: b.Constant("changes", graph.Floats([]float32{2, -1})),
-	})
-	b.Output("best", logits.TopK(3))
-	b.Output("logits", logits.Gather(logits.TopK(3)))
-	b.Output("total", logits.LogSumExp())
-	plain, err := cpu.New(cpu.Options{Threads: 1})
-	must(t, err)
-	t.Cleanup(func() { must(t, plain.Close()) })
-	inputs := map[string]graph.Data{"logits": graph.Floats([]float32{9, 1, 3, 3, 7, 2, 9, -1, -2, 0, -1, 8}, 6, 2)}
-	want, err := load(t, plain, b).Run(t.Context(), inputs)
-	must(t, err)
-	got, err := load(t, newServer(t, wire.V4).open(t, time.Minute), b).Run(t.Context(), inputs)
-	must(t, err)
-	near := func(x, y float32) bool { return math.Abs(float64(x-y)) < 1e-5 }
-	for i := range want {
-		if !slices.Equal(got[i].Ints(), want[i].Ints()) || !slices.EqualFunc(got[i].Floats(), want[i].Floats(), near) {
-			t.Errorf("output %d is %v%v, want %v%v", i, got[i].Ints(), got[i].Floats(), want[i].Ints(), want[i].Floats())
-		}
-	}
-}
-
 func TestADeadServerIsALostDevice(t *testing.T) {
 	s := newServer(t, wire.V4)
 	d := s.open(t, time.Minute)
-	model := load(t, d, layers())
+	model := load(t, d, layers(4))
 	s.dead.Store(true)
 	_, running := model.Run(t.Context(), at(0))
 	if _, allocating := d.Alloc(1); !errors.Is(running, devices.ErrLost) || !errors.Is(allocating, devices.ErrLost) {

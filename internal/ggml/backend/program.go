@@ -3,8 +3,6 @@ package backend
 import (
 	"context"
 	"fmt"
-	"math"
-	"slices"
 	"sync"
 
 	"github.com/weft/weft/devices"
@@ -12,19 +10,31 @@ import (
 	"github.com/weft/weft/internal/ggml/wire"
 )
 
-// program has one work buffer: the graph's arena, then scratch for the node that
-// is being computed, then tables.
+// smallPortBytes is the most that an input or an output of floats may have, to get memory of its own.
+const smallPortBytes = 256 << 10
+
+// program has one work buffer: tables, scratch for the node that is being computed,
+// room for a result that overruns, and then the graph's tensors.
 type program struct {
 	device  *Device
 	graph   *graph.Graph
 	work    *buffer
 	buffers []*buffer // all that it uses
 	places  []place   // by node
+	holders map[*graph.Node]*buffer
+	// private marks the ports whose memory no other node shares. They need not cut a
+	// step into several graphs, of which the server would keep only the last.
+	private []bool
+	routers map[*graph.Node]bool // see [lowerTopK]
 
-	scratch, tables place
-	tableBytes      int64
+	room                     *room
+	tables, scratch, overrun place
 
-	turn sync.Mutex
+	turn      sync.Mutex // guards the rest
+	constants map[*graph.Node][]byte
+	// Memory for a batch, kept from run to run.
+	spare    wire.Graph
+	spareIDs map[view]uint64
 }
 
 // Prepare plans g's memory. The lowering waits for each run, whose extents and
@@ -33,28 +43,41 @@ func (d *Device) Prepare(g *graph.Graph, placed map[string]devices.Placement) (d
 	if err := devices.Check(d.Info(), g, placed); err != nil {
 		return nil, err
 	}
-	p := &program{device: d, graph: g, places: make([]place, g.Len())}
+	p := &program{
+		device: d, graph: g, places: make([]place, g.Len()), holders: map[*graph.Node]*buffer{}, private: privatePorts(g),
+		routers: routers(g), room: newRoom(), constants: map[*graph.Node][]byte{}, spareIDs: map[view]uint64{},
+	}
 	if err := p.placeResidents(placed); err != nil {
 		return nil, err
 	}
-	arena := g.Arena(d.alignment)
-	scratch, tables, err := d.room(g)
-	if err != nil {
+	p.placeTensors(place{})
+	if err := p.measure(); err != nil {
 		return nil, err
 	}
-	if p.work, err = d.alloc(arena.Size + scratch + tables); err != nil {
+	scratch := p.room.tableBytes() + d.alignment // a GPU's index of a row of NaN may be −1
+	overrun := scratch + p.room.scratch
+	tensors := overrun + d.aligned(p.room.overrunBytes())
+	var err error
+	if p.work, err = d.alloc(tensors + p.placeTensors(place{})); err != nil {
 		return nil, err
 	}
 	p.buffers = append(p.buffers, p.work)
-	p.scratch, p.tables, p.tableBytes = p.work.start.plus(arena.Size), p.work.start.plus(arena.Size+scratch), tables
-	for i, n := range g.Nodes() {
-		if n.Root().Resident() {
-			p.places[i] = p.places[n.Root().Index()].plus(n.Offset())
-		} else {
-			p.places[i] = p.work.start.plus(arena.Offsets[i])
+	p.tables, p.scratch, p.overrun = p.work.start, p.work.start.plus(scratch), p.work.start.plus(overrun)
+	p.placeTensors(p.work.start.plus(tensors))
+	return p, nil
+}
+
+func privatePorts(g *graph.Graph) []bool {
+	private := make([]bool, g.Len())
+	for _, n := range g.Inputs() {
+		private[n.Index()] = n.Type() == graph.I32 || n.MaxBytes() <= smallPortBytes
+	}
+	for _, n := range g.Outputs() {
+		if root := n.Operands()[0].Root(); !root.Resident() && root.MaxBytes() <= smallPortBytes {
+			private[root.Index()] = true
 		}
 	}
-	return p, nil
+	return private
 }
 
 func (p *program) placeResidents(placed map[string]devices.Placement) error {
@@ -67,7 +90,7 @@ func (p *program) placeResidents(placed map[string]devices.Placement) error {
 		if !ours || b.device != p.device {
 			return fmt.Errorf("%s is placed in a buffer that is not of %s", n, p.device.name)
 		}
-		p.places[i] = b.start.plus(placed[n.Name()].Offset)
+		p.places[i], p.holders[n] = b.start.plus(placed[n.Name()].Offset), b
 		if !seen[b] {
 			seen[b], p.buffers = true, append(p.buffers, b)
 		}
@@ -75,45 +98,45 @@ func (p *program) placeResidents(placed map[string]devices.Placement) error {
 	return p.alive()
 }
 
-func (p *program) alive() error {
-	return p.device.talk(p.buffers, func(*wire.Client) error { return nil })
+// placeTensors lays out all but weights and state from start, and returns their size.
+func (p *program) placeTensors(start place) int64 {
+	arena := p.graph.Arena(p.device.alignment)
+	size := arena.Size
+	for i, n := range p.graph.Nodes() {
+		switch {
+		case n.Root() != n:
+			p.places[i] = p.places[n.Root().Index()].plus(n.Offset())
+		case p.private[i]:
+			p.places[i], size = start.plus(size), size+p.device.aligned(n.MaxBytes())
+		case !n.Resident():
+			p.places[i] = start.plus(arena.Offsets[i])
+		}
+	}
+	return size
 }
 
-// room is the bytes of scratch and of tables that suffice for any run of g.
-func (d *Device) room(g *graph.Graph) (scratch, tables int64, err error) {
-	tablesOf := map[graph.Op]int64{}
-	for _, n := range g.Nodes() {
-		rule := rules[n.Op()]
-		var own needs
-		if rule.needs != nil {
-			own = rule.needs(n)
-		}
-		if max(n.MaxBytes(), own.scratch, own.tables) > math.MaxUint32 {
-			return 0, 0, fmt.Errorf("%s needs a tensor of 4 GiB or more, which is %w %s: use a device of another kind or, for a model, a smaller context or batch", n, devices.ErrUnsupported, d.name)
-		}
-		if rule.lower == nil {
-			continue
-		}
-		size := d.aligned(own.scratch)
-		for i, x := range append(slices.Clone(n.Operands()), n) {
-			if mayHaveGaps(x) && !slices.Contains(rule.anyGaps, i) {
-				size += d.aligned(x.MaxBytes())
+// measure lowers the graph at its least and its greatest extents, between which back ends change kernels.
+func (p *program) measure() error {
+	least, greatest := make([]int64, len(p.graph.Params())), make([]int64, len(p.graph.Params()))
+	for i, param := range p.graph.Params() {
+		least[i], greatest[i] = min(1, param.Max), param.Max
+	}
+	measured := newRoom()
+	for _, params := range [][]int64{least, greatest} {
+		r := newRun(p, params, nil)
+		r.measured = measured
+		for _, n := range p.graph.Nodes() {
+			if r.compute(n); r.err != nil {
+				return fmt.Errorf("%s: %w", n, r.err)
 			}
 		}
-		scratch, tablesOf[n.Op()] = max(scratch, size), max(tablesOf[n.Op()], own.tables)
 	}
-	// Room for two of each lets layers that alternate keep their tables for a whole run.
-	const kinds, spareAlignments = 2, 16
-	for _, size := range tablesOf {
-		if size > 0 {
-			tables += kinds * (d.aligned(size) + spareAlignments*d.alignment)
-		}
-	}
-	return scratch, tables, nil
+	p.room = measured
+	return nil
 }
 
-func (d *Device) aligned(size int64) int64 {
-	return (size + d.alignment - 1) / d.alignment * d.alignment
+func (p *program) alive() error {
+	return p.device.talk(p.buffers, func(*wire.Client) error { return nil })
 }
 
 func (p *program) WorkSize() int64 { return p.work.size }
@@ -125,6 +148,7 @@ func (p *program) Compute(ctx context.Context, params []int64, ports devices.Por
 	p.turn.Lock()
 	defer p.turn.Unlock()
 	r := newRun(p, params, ports)
+	defer func() { p.spare = r.pending }()
 	r.fail(p.alive())
 	for _, n := range p.graph.Nodes() {
 		if r.fail(ctx.Err()); r.err != nil {
@@ -132,6 +156,7 @@ func (p *program) Compute(ctx context.Context, params []int64, ports devices.Por
 		}
 		r.step(n)
 	}
+	r.deliver()
 	r.wait()
 	return r.err
 }

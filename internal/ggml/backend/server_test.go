@@ -22,9 +22,12 @@ type server struct {
 	version      *wire.Version
 	address      netip.AddrPort
 	dead, silent atomic.Bool
+	overrun      atomic.Int64 // what it says that it uses after a result
 
 	mu       sync.Mutex
-	buffers  [][]byte // by handle less 1; each starts at address 0
+	sizes    []uint64 // of the buffers, by handle less 1; each starts at address 0
+	buffers  [][]byte // as much of each as has been touched
+	sent     int      // bytes that were read back
 	graph    *wire.Graph
 	commands map[wire.Command]int
 }
@@ -80,7 +83,7 @@ func (s *server) answer(c *wire.ServerConn, command wire.Command) error {
 	switch command {
 	case wire.CmdAlloc:
 		r, _ := wire.Receive[wire.Alloc](c)
-		s.buffers = append(s.buffers, make([]byte, r.Size))
+		s.sizes, s.buffers = append(s.sizes, r.Size), append(s.buffers, nil)
 		return wire.Reply(c, wire.Allocated{Buffer: uint64(len(s.buffers)), Size: r.Size})
 	case wire.CmdSet:
 		r, _ := wire.Receive[wire.Set](c)
@@ -89,7 +92,12 @@ func (s *server) answer(c *wire.ServerConn, command wire.Command) error {
 		return err
 	case wire.CmdGet:
 		r, _ := wire.Receive[wire.Get](c)
+		s.sent += int(r.Size)
 		return wire.Reply(c, s.memory(r.Tensor))
+	case wire.CmdAllocSize:
+		r, _ := wire.Receive[wire.AllocSize](c)
+		span, _ := r.Tensor.Span()
+		return wire.Reply(c, span+s.overrun.Load())
 	}
 	body, err := c.Bytes(c.Left())
 	switch command {
@@ -98,7 +106,7 @@ func (s *server) answer(c *wire.ServerConn, command wire.Command) error {
 	case wire.CmdRecompute:
 		return err
 	case wire.CmdMemory:
-		return wire.Reply(c, wire.Memory{Free: 1 << 24, Total: 1 << 24})
+		return wire.Reply(c, wire.Memory{Free: 1 << 36, Total: 1 << 36})
 	case wire.CmdAlignment, wire.CmdMaxSize, wire.CmdBase:
 		return wire.Reply(c, map[wire.Command]uint64{wire.CmdAlignment: 256, wire.CmdMaxSize: 1 << 24}[command])
 	case wire.CmdDeviceCount:
@@ -112,7 +120,7 @@ func (s *server) check(body []byte) (err error) {
 		return errors.Join(errAbort, err)
 	}
 	for _, t := range s.graph.Tensors {
-		if span, err := t.Span(); err != nil || t.Address+uint64(span) > uint64(len(s.buffers[t.Buffer-1])) {
+		if span, err := t.Span(); err != nil || t.Address+uint64(span) > s.sizes[t.Buffer-1] {
 			return fmt.Errorf("%w: a %s leaves its buffer", errAbort, s.version.Function(&t))
 		}
 	}
@@ -121,7 +129,9 @@ func (s *server) check(body []byte) (err error) {
 
 func (s *server) memory(t wire.Tensor) []byte {
 	span, _ := t.Span()
-	return s.buffers[t.Buffer-1][t.Address:][:span]
+	buffer := &s.buffers[t.Buffer-1]
+	*buffer = append(*buffer, make([]byte, max(int(t.Address)+int(span)-len(*buffer), 0))...)
+	return (*buffer)[t.Address:][:span]
 }
 
 func (s *server) count(command wire.Command) int {
@@ -130,14 +140,30 @@ func (s *server) count(command wire.Command) int {
 	return s.commands[command]
 }
 
-// lastOperand is the bytes of an operand of the latest node with a function.
-func (s *server) lastOperand(function wire.Op, operand int) []byte {
+// last is the latest node with a function and then its operands, or nil.
+func (s *server) last(function wire.Op) (found []wire.Tensor) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range slices.Backward(s.graph.Tensors) {
 		if s.version.Function(&t) == function {
-			return slices.Clone(s.memory(s.graph.Tensors[t.Sources[operand]-1]))
+			found = append(found, t)
+			for _, id := range slices.DeleteFunc(t.Sources[:], func(id uint64) bool { return id == 0 }) {
+				found = append(found, s.graph.Tensors[id-1])
+			}
+			break
 		}
 	}
-	return nil
+	return found
+}
+
+func (s *server) bytesOf(t wire.Tensor) []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.memory(t))
+}
+
+func (s *server) bytesSent() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sent
 }

@@ -1,6 +1,8 @@
 package backend
 
 import (
+	"math"
+
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/ggml/wire"
 )
@@ -25,6 +27,14 @@ func packedAt(p place, t graph.Type, lengths ...int64) view {
 // reshaped looks at the same memory as a packed tensor of other lengths.
 func (v view) reshaped(lengths ...int64) view { return packedAt(v.place, v.typ, lengths...) }
 
+// matrix looks at a packed tensor as one matrix of all its rows.
+func (v view) matrix() view { return v.reshaped(v.shape[0], v.shape.Rows()) }
+
+// rows is some rows of a packed tensor, as a matrix.
+func (v view) rows(first, count int64) view {
+	return v.matrix().slice(1, first, count).reshaped(v.shape[0], count)
+}
+
 func (v view) hasGaps() bool {
 	packed := v.reshaped(v.shape[:]...)
 	for axis, length := range v.shape {
@@ -43,10 +53,20 @@ func (v view) slice(axis int, start, count int64) view {
 	return v
 }
 
-// swapped exchanges the two middle axes.
-func (v view) swapped() view {
-	v.shape[1], v.shape[2] = v.shape[2], v.shape[1]
-	v.strides[1], v.strides[2] = v.strides[2], v.strides[1]
+// swapped exchanges two axes.
+func (v view) swapped(a, b int) view {
+	v.shape[a], v.shape[b] = v.shape[b], v.shape[a]
+	v.strides[a], v.strides[b] = v.strides[b], v.strides[a]
+	return v
+}
+
+func (v view) transposed() view { return v.swapped(0, 1) }
+
+// split cuts an axis of a tensor with three into two, of which the inner has the given length.
+func (v view) split(axis int, inner int64) view {
+	copy(v.shape[axis+1:], v.shape[axis:])
+	copy(v.strides[axis+1:], v.strides[axis:])
+	v.shape[axis], v.shape[axis+1], v.strides[axis+1] = inner, v.shape[axis]/inner, inner*v.strides[axis]
 	return v
 }
 
@@ -59,10 +79,26 @@ func (v view) rowOffset(row int64) int64 {
 // span reaches to the end of the last row, which must have no gaps.
 func (v view) span() int64 { return v.rowOffset(v.shape.Rows()-1) + v.typ.RowBytes(v.shape[0]) }
 
-func (v view) describe(id uint64) wire.Tensor {
-	t := wire.Tensor{ID: id, Type: wire.Type(v.typ), Buffer: v.buffer, Address: v.address}
+// describable reports whether the protocol's 32 bits hold the lengths, and the strides
+// that are used. The tensor as a whole may be larger.
+func (v view) describable() bool {
+	for axis, length := range v.shape {
+		if length > math.MaxUint32 || length > 1 && v.strides[axis] > math.MaxUint32 {
+			return false
+		}
+	}
+	return true
+}
+
+func (v view) describe() wire.Tensor {
+	// An unused stride must still be the greatest, and a multiple of any element's size.
+	const greatest = math.MaxUint32 &^ 0xff
+	t := wire.Tensor{Type: wire.Type(v.typ), Buffer: v.buffer, Address: v.address}
 	for axis := range v.shape {
 		t.Shape[axis], t.Strides[axis] = uint32(v.shape[axis]), uint32(v.strides[axis])
+		if v.strides[axis] > math.MaxUint32 {
+			t.Strides[axis] = greatest
+		}
 	}
 	return t
 }
@@ -77,3 +113,5 @@ func mayHaveGaps(n *graph.Node) bool {
 	}
 	return view{typ: n.Type(), shape: shape.Max(), strides: n.Strides()}.hasGaps()
 }
+
+func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
