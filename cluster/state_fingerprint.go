@@ -14,7 +14,7 @@ import (
 
 // arithmeticVersion tells apart builds that carry no release. Raise it with any change to the
 // bits that a kernel computes, or to the order of the bytes in a state.
-const arithmeticVersion = 1
+const arithmeticVersion = 2
 
 // Fingerprint is equal for programs that compute the same bits and lay out their state alike.
 // It covers the operations, the bytes of the weights, the kinds of device and weft's release,

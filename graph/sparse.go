@@ -65,6 +65,7 @@ type Indexer struct {
 //
 // The result is I32 [Count, rows]: the blocks with the greatest scores in ascending order,
 // and then −1 where there are too few. The earlier block wins a tie, and NaN counts as −∞.
+// A device may round the queries, and a Q8_0 entry, to the precision of f16.
 func (b *Builder) Indexer(a Indexer) *Tensor {
 	return b.Apply(OpIndexer, Attrs{Ratio: a.Ratio, Count: a.Count}, a.operands(a.Queries, a.Keys, a.Weights)...)
 }

@@ -85,21 +85,70 @@ type headsArgs struct {
 	headStride, rowStride int64
 }
 
+type pagingArgs struct {
+	queries, keys                              headsArgs
+	cache, positions, sequences, pages         cu.DevicePtr
+	pagesStride                                int64
+	fault                                      fault
+	size, heads, kvHeads, rows                 int32
+	pageCount, pagesPerSequence, sequenceCount int32
+	ratio, pageEntries, entryLength            int32
+}
+
 type attentionArgs struct {
-	queries, keys, values                              headsArgs
-	out, cache, positions, sequences, pages, ends      cu.DevicePtr
-	pagesStride                                        int64
-	frequencies, partials, arrivals                    cu.DevicePtr
-	fault                                              fault
-	size, heads, kvHeads, rows                         int32
-	pageCount, pagesPerSequence, sequenceCount, window int32
-	pairs, halves                                      int32
-	scale                                              float32
-	tiled, stores, settled                             int32
+	pagingArgs
+	values, prior                          headsArgs
+	out, ends, selected                    cu.DevicePtr
+	selectedStride                         int64
+	sinks, frequencies, partials, arrivals cu.DevicePtr
+	scale, softCap                         float32
+	window, bidirectional                  int32
+	pairs, halves, stores, settled         int32
+	entrySize, valueStart, valueSize       int32
+	selectedCount, partial                 int32
+	blockQueries, byRow, splits            int32
+}
+
+type indexingArgs struct {
+	pagingArgs
+	weights                                     headsArgs
+	scores, out                                 cu.DevicePtr
+	scoresStride, firstRow, count, blockQueries int32
+}
+
+type poolingArgs struct {
+	pagingArgs
+	bias                 headsArgs
+	out                  cu.DevicePtr
+	blockLength, outSize int32
+}
+
+type slotsArgs struct {
+	state         cu.DevicePtr
+	slotLength    int64
+	loads, stores cu.DevicePtr
+	fault         fault
+	rows, count   int32
+}
+
+type convolutionArgs struct {
+	slots          slotsArgs
+	x, weights     headsArgs
+	out            cu.DevicePtr
+	channels, taps int32
+}
+
+type recurrenceArgs struct {
+	slots                                      slotsArgs
+	queries, keys, values, decay, beta         headsArgs
+	out                                        cu.DevicePtr
+	keySize, valueSize, heads, keyHeads, tiled int32
+	parts, chunkRows                           int32
 }
 
 type kernelArgs interface {
-	operationArgs | selectionArgs | steeringArgs | windowsArgs | maskedArgs | productArgs | attentionArgs
+	operationArgs | selectionArgs | steeringArgs | windowsArgs | maskedArgs | productArgs |
+		attentionArgs | indexingArgs | poolingArgs | convolutionArgs | recurrenceArgs
 }
 
 func flag(set bool) int32 {

@@ -21,16 +21,17 @@ const (
 	maxSplits      = 32
 )
 
-// tiledHeads reports whether an attention node's cache is laid out for tensor
-// cores. Programs that share a cache must agree, so only the head size decides.
+// tiledHeads reports whether n is attention whose cache is laid out for the kernels of
+// attention.cuh. Programs that share a cache must agree, so only its sizes decide.
 func tiledHeads(n *graph.Node) bool {
 	size := n.Shape()[0]
-	return size == 64 || size == 128 || size == 256
+	return n.Op() == graph.OpAttention && n.Attrs().Latent == 0 && n.Operands()[graph.AttentionQueries].Shape()[0] == size &&
+		(size == 64 || size == 128 || size == 256)
 }
 
 // partialBytes is the size of one block's unfinished results.
 func partialBytes(s *step) int64 {
-	group := int64(s.node.Shape()[1] / s.reads[graph.AttentionKeys].Shape()[1])
+	group := s.node.Shape()[1].Max() / layoutOf(s).kvHeads
 	return min(16, group) * (s.node.Shape()[0].Max() + 4) * 4
 }
 
@@ -42,76 +43,89 @@ func endsBytes(s *step) int64 {
 	return roundUp(4*s.node.Shape()[2].Max(), 16)
 }
 
-func attentionScratch(_ *device, s *step) int64 {
+func attentionScratch(d *device, s *step) int64 {
 	if !tiledHeads(s.node) {
-		return endsBytes(s)
+		return endsBytes(s) + splitsScratch(d, s)
 	}
 	return endsBytes(s) + min(s.node.Shape()[2].Max()*rowSplitBlocks, maxSplitBlocks)*partialBytes(s)
 }
 
-// attentionKernel is the named kernel for the step's type of cache.
-func attentionKernel(s *step, name string) kernel {
-	if s.reads[graph.AttentionCache].Type() == graph.Q8_0 {
+// tiledKernel is the named kernel for the step's type of cache.
+func tiledKernel(s *step, name string) kernel {
+	if layoutOf(s).typ == graph.Q8_0 {
 		return kernel{attentionQ8Module, name + "_q8"}
 	}
 	return kernel{attentionModule, name}
 }
 
+// attentionArgs holds what attention and sparse_attention have in common.
 func (q *queue) attentionArgs(s *step) attentionArgs {
-	heads := func(operand int) headsArgs {
-		n := s.reads[operand]
-		return headsArgs{q.address(n), n.Strides()[1] / 4, n.Strides()[2] / 4}
+	attrs, l := s.node.Attrs(), layoutOf(s)
+	return attentionArgs{
+		pagingArgs: q.pagingArgs(s), out: q.address(s.node), partials: q.scratch(s) + cu.DevicePtr(endsBytes(s)),
+		scale: attrs.Scale, softCap: attrs.SoftCap, window: int32(attrs.Window),
+		entrySize: int32(l.entrySize), valueSize: int32(l.valueSize),
 	}
-	e, attrs, pages, cache := q.extents(s.node), s.node.Attrs(), s.reads[graph.AttentionPages], s.reads[graph.AttentionCache]
-	args := attentionArgs{
-		queries: heads(graph.AttentionQueries), keys: heads(graph.AttentionKeys), values: heads(graph.AttentionValues),
-		out: q.address(s.node), cache: q.address(cache), pages: q.address(pages), pagesStride: pages.Strides()[1] / 4,
-		positions: q.address(s.reads[graph.AttentionPositions]), sequences: q.address(s.reads[graph.AttentionSequences]),
-		partials: q.scratch(s) + cu.DevicePtr(endsBytes(s)), arrivals: q.work + arrivalsOffset, fault: q.fault(s),
-		size: int32(e[0]), heads: int32(e[1]), rows: int32(e[2]), kvHeads: int32(q.extents(cache)[2]), pageCount: int32(q.extents(cache)[3]),
-		pagesPerSequence: int32(q.extents(pages)[0]), sequenceCount: int32(q.extents(pages)[1]),
-		window: int32(attrs.Window), scale: attrs.Scale, tiled: flag(tiledHeads(s.node)), settled: 1,
-	}
-	for _, n := range s.reads[graph.AttentionPositions:] {
-		args.settled &= flag(n.Root().Op() == graph.OpInput || n.Root().Op() == graph.OpWeight)
-	}
-	if attrs.Bidirectional && args.rows > 1 {
-		args.ends, args.settled = q.scratch(s), 0
-	}
-	if s.rope != nil {
-		frequencies := s.rope.Operands()[2]
-		args.frequencies, args.pairs, args.halves = q.address(frequencies), int32(frequencies.Shape()[0]), flag(s.rope.Attrs().Halves)
-	}
-	return args
 }
 
 func (q *queue) attend(s *step) {
+	args := q.attentionArgs(s)
+	args.values, args.sinks, args.ends = q.heads(s.role(graph.AttentionValues)), q.address(s.role(graph.AttentionSinks)), q.address(s.role(graph.AttentionLast))
+	if s.node.Attrs().Bidirectional && args.rows > 1 {
+		args.ends, args.bidirectional = q.scratch(s), 1
+	}
+	if s.node.Attrs().Latent == 0 {
+		args.valueStart = args.size
+	}
+	// Rows of different sequences read nothing in common, so they gain nothing by sharing blocks.
+	args.byRow = flag(args.rows <= fewRows || args.rows/2 <= args.sequenceCount)
+	if tiledHeads(s.node) {
+		q.attendTiled(s, args)
+	} else {
+		q.attendEntries(s, args)
+	}
+}
+
+// storeRows launches k, if there are rows to store or ends to find.
+func (q *queue) storeRows(k kernel, perRow int64, args attentionArgs) {
+	const threads, mostPerRow = 256, 64
+	if args.keys.data != 0 || args.bidirectional != 0 {
+		g := line(int64(args.rows), threads, 0)
+		g.Grid[1] = min(divideUp(perRow, threads), mostPerRow)
+		launch(q, k, g, args)
+	}
+}
+
+func (q *queue) attendTiled(s *step, args attentionArgs) {
 	const threads = 32 * attentionWarps
-	args, e := q.attentionArgs(s), q.extents(s.node)
-	size, rows, kvHeads := e[0], e[2], int64(args.kvHeads)
-	group, queryBytes := e[1]/kvHeads, 16*(size+32)*2
+	in, l := pagedOperands(s), layoutOf(s)
+	args.arrivals, args.settled = q.work+arrivalsOffset, flag(args.ends == 0)
+	readEarly := []*graph.Node{in.positions, in.sequences, in.pages}
+	if s.rope != nil {
+		frequencies := s.rope.Operands()[2]
+		args.frequencies, args.pairs, args.halves = q.address(frequencies), int32(frequencies.Shape()[0]), flag(s.rope.Attrs().Halves)
+		readEarly = append(readEarly, frequencies)
+	}
+	for _, n := range readEarly {
+		args.settled &= flag(n == nil || n.Root().Op() == graph.OpInput || n.Root().Op() == graph.OpWeight)
+	}
+	rows, group, queryBytes := int64(args.rows), int64(args.heads/args.kvHeads), 16*l.queryBytes()
 	// On sm_75, 14 or more heads of 256 that share a kv head leave attend_row too little shared memory.
 	rowShared := queryBytes + attentionWarps*partialBytes(s)
-	byRow := tiledHeads(s.node) && rows <= fewRows && rowShared <= q.device.sharedLimit
+	byRow := args.byRow != 0 && rowShared <= q.device.sharedLimit
 
 	// A row that is alone needs no other row's keys, so one launch does both jobs.
-	args.stores = flag(byRow && rows == 1 && s.reads[graph.AttentionCache].Type() == graph.F16)
-	if args.stores == 0 {
-		g := line(rows, 256, 0)
-		g.Grid[1] = min(divideUp(kvHeads*size, 2*256), 64)
-		launch(q, attentionKernel(s, "store_rows"), g, args)
+	if args.stores = flag(byRow && rows == 1 && l.typ == graph.F16 && in.keys != nil && args.ends == 0); args.stores == 0 {
+		q.storeRows(tiledKernel(s, "store_rows"), l.kvHeads*l.keySize/2, args)
 	}
-	switch {
-	case !tiledHeads(s.node):
-		blocks := min(divideUp(e.Rows(), attentionWarps), q.device.mostBlocks())
-		launch(q, attentionKernel(s, "attend_plain"), line(blocks, threads, 0), args)
-	case byRow:
-		g := line(rows*kvHeads*divideUp(group, 16), threads, rowShared)
-		rounds := divideUp(int64(args.pagesPerSequence)*graph.PageSize, 32*attentionWarps)
-		g.Grid[1] = max(1, min(rounds, maxSplits, rowSplitBlocks*rows/g.Grid[0], maxSplitBlocks/g.Grid[0]))
-		launch(q, attentionKernel(s, "attend_row_"+strconv.FormatInt(size, 10)), g, args)
-	default:
-		g := line(kvHeads*divideUp(rows*group, 16*attentionWarps), threads, attentionWarps*queryBytes+16*threads*8)
-		launch(q, attentionKernel(s, "attend_tiles_"+strconv.FormatInt(size, 10)), g, args)
+	size := strconv.FormatInt(l.keySize, 10)
+	if !byRow {
+		g := line(l.kvHeads*divideUp(rows*group, 16*attentionWarps), threads, attentionWarps*queryBytes+16*threads*8)
+		launch(q, tiledKernel(s, "attend_tiles_"+size), g, args)
+		return
 	}
+	g := line(rows*l.kvHeads*divideUp(group, 16), threads, rowShared)
+	rounds := divideUp(int64(args.pagesPerSequence)*graph.PageSize, 32*attentionWarps)
+	g.Grid[1] = max(1, min(rounds, maxSplits, rowSplitBlocks*rows/g.Grid[0], maxSplitBlocks/g.Grid[0]))
+	launch(q, tiledKernel(s, "attend_row_"+size), g, args)
 }

@@ -17,7 +17,7 @@ var (
 	mapKinds = []graph.Op{
 		graph.OpAdd, graph.OpSub, graph.OpMul, graph.OpDiv, graph.OpScale,
 		graph.OpReLU, graph.OpGELU, graph.OpSiLU, graph.OpTanh, graph.OpGELUErf,
-		graph.OpSqrt, graph.OpExp, graph.OpErf, graph.OpStep, graph.OpSwiGLU,
+		graph.OpSqrt, graph.OpExp, graph.OpErf, graph.OpStep, graph.OpSigmoid, graph.OpSoftplus, graph.OpSwiGLU,
 	}
 	reduceKinds = []graph.Op{graph.OpSum, graph.OpMean, graph.OpLogSumExp, graph.OpSoftmax, graph.OpRMSNorm, graph.OpLayerNorm}
 )
@@ -148,6 +148,16 @@ func (q *queue) reduceRows(s *step) {
 	args.extents, args.kind, args.bias = e, int32(slices.Index(reduceKinds, s.op())), s.node.Attrs().Epsilon
 	threads := min(1024, roundUp(e[0]/8+1, 32))
 	launch(q, kernel{basicModule, "reduce_rows"}, line(min(e.Rows(), q.device.mostBlocks()), threads, 128), args)
+}
+
+func (q *queue) sinkhorn(s *step) {
+	args, e, most := q.operation(s), q.extents(s.node), q.device.mostBlocks()
+	args.depth, args.bias = s.node.Attrs().Count, s.node.Attrs().Epsilon
+	if matrices := e[2] * e[3]; e[0] == 4 {
+		launch(q, kernel{basicModule, "sinkhorn_4"}, line(min(divideUp(matrices, 32), most), 32, 0), args)
+	} else {
+		launch(q, kernel{basicModule, "sinkhorn"}, line(min(matrices, most), e[0], 0), args)
+	}
 }
 
 // A round of selection keeps the best of each piece of this many values.

@@ -5,6 +5,8 @@ package cuda
 import (
 	"bytes"
 	"math/rand/v2"
+	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/weft/weft/devices"
@@ -75,6 +77,67 @@ func TestAttentionDoesNotDependOnASmallBatch(t *testing.T) {
 				"positions": graph.Ints([]int32{1, 2, 3, 40, 70, 100, 130, 131}), "sequences": graph.Ints(make([]int32, fewColumns)),
 			})
 		})
+	}
+}
+
+// Each row has several rounds of entries, which a batch must divide between blocks as the row does alone.
+func TestAttentionToEntriesDoesNotDependOnASmallBatch(t *testing.T) {
+	const size, latent, heads = 96, 64, 40
+	for _, typ := range cacheTypes {
+		t.Run(typ.String(), func(t *testing.T) {
+			b := graph.NewBuilder()
+			rows := b.Param("rows", fewColumns)
+			q, k := b.Input("q", graph.F32, size, heads, rows), b.Input("k", graph.F32, size, rows)
+			at := graph.Paging{
+				Positions: b.Input("positions", graph.I32, rows), Sequences: b.Input("sequences", graph.I32, rows), Pages: b.Constant("pages", graph.Ints([]int32{0})),
+			}
+			b.Output("latent", b.Attention(graph.Attention{
+				Queries: q, Keys: k.Reshape(size, 1, rows), Cache: b.KVCache("cache", typ, size, 0, 1, 1), Latent: latent, Scale: 0.1,
+				Positions: at.Positions, Sequences: at.Sequences, Pages: at.Pages,
+			}))
+			at.Cache = b.EntryCache("index", typ, size, 1, 1)
+			selected := b.Indexer(graph.Indexer{Queries: q, Keys: k, Paging: at, Weights: k.Slice(0, 0, heads), Ratio: 1, Count: 40})
+			at.Cache = b.EntryCache("entries", typ, size, 1, 1)
+			b.Output("sparse", b.SparseAttention(graph.SparseAttention{Queries: q, Keys: k, Paging: at, Selected: selected, Ratio: 1, Latent: latent, Scale: 0.1}))
+			sameAloneAndInABatch(t, b, map[string]graph.Data{
+				"q": noise(graph.F32, 1, size, heads, fewColumns), "k": noise(graph.F32, 2, size, fewColumns),
+				"positions": graph.Ints([]int32{1, 2, 3, 20, 33, 40, 50, 51}), "sequences": graph.Ints(make([]int32, fewColumns)),
+			})
+		})
+	}
+}
+
+func TestARecurrenceDoesNotDependOnWhereAPromptIsCut(t *testing.T) {
+	const length, size, heads = 50, 64, 2
+	b := graph.NewBuilder()
+	rows := b.Param("rows", length)
+	x, loads, stores := b.Input("x", graph.F32, size*heads, rows), b.Input("loads", graph.I32, rows), b.Input("stores", graph.I32, rows)
+	h := b.CausalConv(graph.CausalConv{
+		X: x, Weights: b.Constant("taps", noise(graph.F32, 1, 4, size*heads)), State: b.State("inputs", graph.F32, size*heads, 3, 1), Loads: loads, Stores: stores,
+	}).Scale(0.05, 0).Reshape(size, heads, rows)
+	gate := x.Slice(0, 0, heads).Sigmoid()
+	for name, beta := range map[string]*graph.Tensor{"delta": gate, "scan": nil} {
+		b.Output(name, b.LinearAttention(graph.LinearAttention{
+			Queries: h, Keys: h, Values: h, State: b.State(name+".state", graph.F32, size, size, heads, 1),
+			Loads: loads, Stores: stores, Decay: gate.Scale(-0.1, 0), Beta: beta,
+		}))
+	}
+	loaded, prompt := must(devices.Load(openOrSkip(t), must(b.Build()))), noise(graph.F32, 2, size*heads, length).Floats()
+	defer loaded.Free()
+	read := func(cuts ...int) (results [2][]byte) {
+		start, load := 0, int32(graph.LoadZeros)
+		for _, end := range append(cuts, length) {
+			out := must(loaded.Run(t.Context(), map[string]graph.Data{
+				"x":      graph.Floats(prompt[start*size*heads:end*size*heads], size*heads, int64(end-start)),
+				"loads":  graph.Ints(append([]int32{load}, slices.Repeat([]int32{graph.LoadPrevious}, end-start-1)...)),
+				"stores": graph.Ints(append(slices.Repeat([]int32{graph.StoreNone}, end-start-1), 0)),
+			}))
+			results, start, load = [2][]byte{append(results[0], out[0].Bytes...), append(results[1], out[1].Bytes...)}, end, 0
+		}
+		return results
+	}
+	if whole, cut := read(), read(1, 2, 19, 20, 43); !reflect.DeepEqual(whole, cut) {
+		t.Error("the results differ")
 	}
 }
 

@@ -61,7 +61,7 @@ func (d *device) start() (err error) {
 func (d *device) Info() devices.Info {
 	info := devices.Info{
 		Name: d.name, Kind: "cuda", Description: d.String(), Tier: d.build.target, Memory: d.memory,
-		Ops: map[graph.Op][]graph.Type{},
+		Ops: map[graph.Op][]graph.Type{}, Features: slices.Clone(features),
 	}
 	// A device that is lost or closed has no free memory.
 	_ = d.thread.do(func() (err error) {

@@ -93,12 +93,14 @@ func TestAClosedDeviceSaysSo(t *testing.T) {
 }
 
 func TestEveryOperationIsAdvertised(t *testing.T) {
-	cpuOnly := []graph.Op{graph.OpCausalConv, graph.OpLinearAttention, graph.OpIndexer, graph.OpSparseAttention, graph.OpCompress, graph.OpSinkhorn}
 	for _, op := range graph.Ops() {
-		// A function of one element needs no kernel here: the planner puts it on a CPU.
-		optional := op.Formula() != nil || slices.Contains(cpuOnly, op)
-		if op.Family() == graph.Compute && !optional && len(lowerings[op].types) == 0 {
+		if op.Family() == graph.Compute && len(lowerings[op].types) == 0 {
 			t.Errorf("%s is missing", op)
+		}
+	}
+	for _, feature := range graph.Features() {
+		if feature != graph.FeaturePagedExperts && !slices.Contains(features, feature) {
+			t.Errorf("%s is missing", feature)
 		}
 	}
 }

@@ -23,14 +23,22 @@ const (
 	matmulModule      = "matmul"
 	attentionModule   = "attention"
 	attentionQ8Module = "attention_q8"
+	entriesModule     = "entries"
+	unalignedModule   = "entries_unaligned"
+	sparseModule      = "sparse"
+	recurrentModule   = "recurrent"
 )
 
 // plain reports whether a module's kernels make do with the default shared memory.
-func plain(module string) bool { return module == basicModule || module == extraModule }
+func plain(module string) bool {
+	return module == basicModule || module == extraModule || module == sparseModule || module == recurrentModule
+}
 
 // portable reports whether every GPU runs a module's sm_75 build, whose kernels
 // do not wait for earlier ones by themselves.
-func portable(module string) bool { return plain(module) || module == attentionQ8Module }
+func portable(module string) bool {
+	return plain(module) || module == attentionQ8Module || module == unalignedModule
+}
 
 // build is one compilation of the kernels. Its sizes repeat those in matmul.cu.
 type build struct {
@@ -93,8 +101,8 @@ func (k *kernels) function(which kernel) (cu.Function, error) {
 	if err == nil && !plain(which.module) {
 		err = driver.AllowShared(f, int(k.sharedLimit))
 	}
-	// attend_tiles counts on L1.
-	if err == nil && !plain(which.module) && !strings.HasPrefix(which.name, "attend_tiles") {
+	countsOnL1 := strings.HasPrefix(which.name, "attend_tiles") || which.module == entriesModule || which.module == unalignedModule
+	if err == nil && !plain(which.module) && !countsOnL1 {
 		err = driver.PreferShared(f)
 	}
 	if err != nil {

@@ -45,7 +45,7 @@ func plan(d *device, g *graph.Graph) []*step {
 	}
 	p.fuseProducts(g)
 	for _, s := range p.steps {
-		if s != nil && s.node.Op() == graph.OpAttention {
+		if s != nil && tiledHeads(s.node) {
 			p.fuseRoPE(s)
 		}
 	}
@@ -66,20 +66,22 @@ func (p *planner) steady(nodes ...*graph.Node) bool {
 	return !slices.ContainsFunc(nodes, func(n *graph.Node) bool { return p.changed[n.Root()] || n.Root().Op() == graph.OpState })
 }
 
-// fuseRoPE lets attention rotate its queries and keys as it reads them.
+// fuseRoPE lets attention rotate its queries, and its keys if it has any, as it reads them.
 func (p *planner) fuseRoPE(s *step) {
-	q, k := s.reads[graph.AttentionQueries], s.reads[graph.AttentionKeys]
-	for _, n := range []*graph.Node{q, k} {
+	rotated := s.reads[:graph.AttentionKeys+1]
+	if s.node.Attrs().Shared {
+		rotated = rotated[:1]
+	}
+	q := rotated[graph.AttentionQueries]
+	for _, n := range rotated {
 		if n.Op() != graph.OpRoPE || p.onlyReader(n, graph.OpAttention) == nil || !p.steady(n.Operands()...) ||
-			n.Operands()[1] != s.reads[graph.AttentionPositions] {
+			n.Operands()[1] != s.node.AttentionOperand(graph.AttentionPositions) ||
+			n.Operands()[2] != q.Operands()[2] || n.Attrs().Halves != q.Attrs().Halves {
 			return
 		}
 	}
-	frequencies := q.Operands()[2]
-	if !tiledHeads(s.node) || k.Operands()[2] != frequencies || q.Attrs().Halves != k.Attrs().Halves {
-		return
+	s.rope, s.reads = q, append(slices.Clone(s.reads), q.Operands()[2])
+	for i, n := range rotated {
+		s.reads[i], p.steps[n.Index()] = n.Operands()[0], nil
 	}
-	s.rope, s.reads = q, append(slices.Clone(s.reads), frequencies)
-	s.reads[graph.AttentionQueries], s.reads[graph.AttentionKeys] = q.Operands()[0], k.Operands()[0]
-	p.steps[q.Index()], p.steps[k.Index()] = nil, nil
 }

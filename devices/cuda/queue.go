@@ -46,9 +46,11 @@ var lowerings = func() map[graph.Op]lowering {
 		graph.OpMix:           {onlyF32, (*queue).mix, nil},
 		graph.OpSteer:         {onlyF32, (*queue).steer, nil},
 		graph.OpRound:         {onlyF32, (*queue).round, nil},
-		graph.OpAttention:     {[]graph.Type{graph.F16, graph.Q8_0}, (*queue).attend, attentionScratch},
+		graph.OpSinkhorn:      {onlyF32, (*queue).sinkhorn, nil},
 	}
 	maps.Copy(all, extraLowerings)
+	maps.Copy(all, pagedLowerings)
+	maps.Copy(all, recurrentLowerings)
 	for _, op := range mapKinds {
 		all[op] = lowering{onlyF32, (*queue).mapElements, nil}
 	}
@@ -57,6 +59,12 @@ var lowerings = func() map[graph.Op]lowering {
 	}
 	return all
 }()
+
+// features is every option but paged experts, which stay in the host's files.
+var features = []graph.Feature{
+	graph.FeatureLargeHeads, graph.FeatureValueSize, graph.FeatureLatent, graph.FeatureSharedCache, graph.FeatureSinks,
+	graph.FeatureSoftCap, graph.FeatureLast, graph.FeatureBidirectionalWindow, graph.FeatureIndexMatrix,
+}
 
 func (s *step) op() graph.Op {
 	if s.product != nil {
@@ -67,11 +75,13 @@ func (s *step) op() graph.Op {
 
 // modulesOf lists the modules beyond the basic one that a step may launch from.
 func (d *device) modulesOf(s *step) []string {
-	switch _, extra := extraLowerings[s.op()]; {
-	case extra:
+	switch op := s.op(); {
+	case extraLowerings[op].types != nil:
 		return []string{extraModule}
-	case s.op() == graph.OpAttention:
-		return []string{attentionKernel(s, "").module}
+	case recurrentLowerings[op].types != nil:
+		return []string{recurrentModule}
+	case pagedLowerings[op].types != nil:
+		return pagedModules(s)
 	case s.product == nil:
 		return nil
 	case productScratch(d, s) > 0:

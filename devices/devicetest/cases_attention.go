@@ -77,6 +77,11 @@ func attentionOptionScenarios() []*scenario {
 		{"last", attending{size: 32, heads: 2, kvHeads: 1, span: 45, steps: long}},
 		{"last_window", attending{size: 32, heads: 2, kvHeads: 2, span: 90, window: 7, steps: long}},
 		{"bidirectional_window", attending{size: 32, heads: 2, kvHeads: 2, bidirectional: true, window: 33, steps: [][]int{{300, 5}, {2, 1}}}},
+		{"last_size_64", attending{size: 64, heads: 2, kvHeads: 1, span: 20, window: 7, steps: short}},
+		{"bidirectional_window_size_64", attending{size: 64, heads: 1, kvHeads: 1, bidirectional: true, window: 9, readers: 1, steps: short}},
+		{"sinks_and_soft_cap", attending{size: 256, heads: 3, kvHeads: 1, sinks: true, sharpness: 4, softCap: 3, steps: short}},
+		{"latent_mixed_sequences", attending{size: 160, latent: 128, heads: 20, kvHeads: 1, sinks: true, steps: [][]int{{35, 1, 1, 4}, {1, 1, 1, 1}}}},
+		{"many_sequences", attending{size: 64, heads: 2, kvHeads: 1, steps: slices.Repeat([][]int{slices.Repeat([]int{1}, 34)}, 2)}},
 		{"all", attending{size: 64, latent: 32, heads: 4, kvHeads: 1, window: 20, span: 11, sinks: true, softCap: 2, readers: 1, steps: long}},
 	}
 	all := []*scenario{

@@ -138,5 +138,8 @@ func largeScenarios() []*scenario {
 		}),
 		attending{size: 128, heads: 32, kvHeads: 8, steps: [][]int{{512}, {1}, {100, 70}, {1, 1}}}.scenario("large/attention/wide"),
 		attending{size: 128, heads: 2, kvHeads: 1, steps: [][]int{{2048}, {1100}, {1}, {1, 1}, {9}}}.scenario("large/attention/long"),
+		attending{size: 512, heads: 16, kvHeads: 2, steps: [][]int{{300}, {1}, {1, 1}}}.scenario("large/attention/size_512"),
+		attending{size: 576, latent: 512, heads: 128, kvHeads: 1, steps: [][]int{{140}, {1}}}.scenario("large/attention/latent"),
+		newScenario("large/indexer", sparse{size: 32, heads: 4, ratio: 1, count: 512, cache: graph.F16, steps: [][]int{{4200}, {1}}}.indexer),
 		attending{size: 64, heads: 6, kvHeads: 2, window: 1000, steps: [][]int{{2048}, {1}, {300}}}.scenario("large/attention/window"))
 }

@@ -83,7 +83,7 @@ func (c sparse) twoCaches(s *scenario) {
 	window := op
 	op.Sinks, op.Partial = nil, true
 	window.Cache = s.EntryCache(s.leaf(noise(c.cache, 1)), c.cache, int64(c.size), 1, op.Cache.Shape()[2].Max())
-	window.Keys, window.Selected, window.Ratio, window.Window, window.Prior = s.floats(c.size, rows), nil, 1, 9, s.SparseAttention(op)
+	window.Keys, window.Selected, window.Ratio, window.Window, window.Prior = s.floats(c.size, rows), nil, 1, 19, s.SparseAttention(op)
 	s.out(window.Prior, s.SparseAttention(window))
 }
 
@@ -122,6 +122,7 @@ func sparseScenarios() []*scenario {
 		add("sparse_attention", "window", sparse{size: 32, latent: 32, heads: 6, ratio: 1, window: 70, sinks: true, cache: t, steps: long}.attention)
 		add("sparse_attention", "longer_than_a_page", sparse{size: 32, latent: 32, heads: 2, ratio: 128, cache: t, steps: long}.attention)
 		add("sparse_attention", "two_caches", sparse{size: 64, latent: 64, heads: 6, ratio: 4, count: 6, sinks: true, cache: t, steps: short}.twoCaches)
+		add("sparse_attention", "two_caches_unselected", sparse{size: 32, latent: 32, heads: 2, ratio: 2, cache: t, steps: short}.twoCaches)
 	}
 	for _, c := range [][2]graph.Dim{{4, 20}, {1, 1}, {19, 3}} {
 		all = append(all, newScenario(fmt.Sprintf("sinkhorn/size_%d_count_%d", c[0], c[1]), func(s *scenario) {

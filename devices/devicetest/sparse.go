@@ -1,6 +1,7 @@
 package devicetest
 
 import (
+	"maps"
 	"math"
 	"slices"
 
@@ -55,7 +56,7 @@ func defineIndexer(n *graph.Node, out array, in []array) {
 	})
 }
 
-// seen lists the blocks that a row of sparse_attention attends to.
+// seen lists the blocks that a row of sparse_attention attends to, some perhaps several times.
 func (c entryCache) seen(n *graph.Node, row int64) (blocks []int64) {
 	if selected, _, _ := n.SparseOperands(); selected >= 0 {
 		for _, block := range c.in[selected].row(row) {
@@ -80,9 +81,16 @@ func defineSparseAttention(n *graph.Node, out array, in []array) {
 		query, _ := activations(in[graph.PagedQueries].row(i), graph.F16)
 		var scores []number
 		var values [][]number
+		repeats := map[int64]float64{}
 		for _, block := range c.seen(n, i/heads) {
+			repeats[block]++
+		}
+		// The repeats of an entry are one term, since their roundings all err the same way.
+		for _, block := range slices.Sorted(maps.Keys(repeats)) {
 			entry := c.entry(i/heads, block)
-			scores, values = append(scores, score(entry, query, attrs)), append(values, entry[:attrs.Latent])
+			s := score(entry, query, attrs)
+			s.value += math.Log(repeats[block])
+			scores, values = append(scores, s), append(values, entry[:attrs.Latent])
 		}
 		if sinks >= 0 {
 			scores, values = append(scores, in[sinks].at[i%heads]), append(values, nil)

@@ -6,19 +6,16 @@ constexpr bool quantised = false;
 KERNEL(store_rows, Attention, 256, 1) {
   wait_for_earlier_kernels();
   start_next_kernel();
-  const int row = blockIdx.x, pairs = (p.size + 1) / 2;
+  const int row = blockIdx.x, pairs = p.size / 2, position = p.positions[row];
   find_end(p, row);
-  const Sight sight = sight_up_to(p, row, p.positions[row]);
-  if (sight.last < 0) return;
+  if (!p.keys.data || misplaced(p, row)) return;
   for (int64_t i = blockIdx.y * blockDim.x + threadIdx.x; i < int64_t(p.kv_heads) * pairs; i += gridDim.y * blockDim.x) {
     int head = i / pairs;
-    uint16_t* page = page_of(p, sight.sequence, sight.last, head);
-    Turn t = turn_of(p, i % pairs, sight.last);
-    if (page) store_pair(p, page, sight.last, t, t.load(p.keys.at(row, head)), t.load(p.values.at(row, head)));
+    uint16_t* page = page_of(p, p.sequences[row], position, head);
+    Turn t = turn_of(p, i % pairs, position);
+    if (page) store_pair(p, page, position, t, t.load(p.keys.at(row, head)), t.load(p.values.at(row, head)));
   }
 }
-
-KERNEL(attend_plain, Attention, 32 * warps, 1) { attend_plainly(p); }
 
 #define X(size)                                                                   \
   KERNEL(attend_row_##size, Attention, 32 * warps, 1) { attend_row<size>(p); } \

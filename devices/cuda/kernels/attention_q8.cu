@@ -6,10 +6,7 @@ namespace {
 
 // Each lane brings element i of a head, and the warp one whole block.
 DEVICE void store_block(const Attention& p, uint16_t* side, int slot, int i, int index, float v) {
-  float top = fabsf(v);
-#pragma unroll
-  for (int mask = 16; mask > 0; mask /= 2) top = max_magnitude(top, shuffle_float(top, mask));
-  const Q8Rounding rounding(top);
+  const Q8Rounding rounding = warp_rounding(v);
   ((uint8_t*)side)[index] = rounding.level(v);
   if (lane_index() == 0) side[scale_index(p.size, slot, i)] = float_to_half(rounding.scale);
 }
@@ -25,20 +22,17 @@ DEVICE float rotated(const Attention& p, const float* head, int i, int position)
 
 // Block (row, y) stores one row's keys and values.
 KERNEL(store_rows_q8, Attention, 256, 1) {
-  const int row = blockIdx.x;
+  const int row = blockIdx.x, position = p.positions[row];
   find_end(p, row);
-  const Sight sight = sight_up_to(p, row, p.positions[row]);
-  if (sight.last < 0) return;
+  if (!p.keys.data || misplaced(p, row)) return;
   for (int64_t at = blockIdx.y * blockDim.x + threadIdx.x; at < int64_t(p.kv_heads) * p.size; at += gridDim.y * blockDim.x) {
-    const int head = at / p.size, i = at % p.size, slot = sight.last % page_size;
-    uint16_t* page = page_of(p, sight.sequence, sight.last, head);
+    const int head = at / p.size, i = at % p.size, slot = position % page_size;
+    uint16_t* page = page_of(p, p.sequences[row], position, head);
     if (!page) return;
-    store_block(p, page, slot, i, key_index(p, slot, i), rotated(p, p.keys.at(row, head), i, sight.last));
+    store_block(p, page, slot, i, key_index(p, slot, i), rotated(p, p.keys.at(row, head), i, position));
     store_block(p, page + side_length(p.size), slot, i, value_index(p, slot, i), p.values.at(row, head)[i]);
   }
 }
-
-KERNEL(attend_plain_q8, Attention, 32 * warps, 1) { attend_plainly(p); }
 
 #define X(size)                                                                     \
   KERNEL(attend_row_##size##_q8, Attention, 32 * warps, 1) { attend_row<size>(p); } \

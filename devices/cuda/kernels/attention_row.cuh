@@ -43,8 +43,8 @@ struct Partial {
     if (i == 0) part[Size] = top, part[Size + 1] = total;
   }
 
-  DEVICE float4 result() const {
-    float inverse = 1 / total;
+  DEVICE float4 result(const Attention& p, int head) const {
+    float inverse = normaliser(p, head, top, total);
     return {values.x * inverse, values.y * inverse, values.z * inverse, values.w * inverse};
   }
 };
@@ -62,11 +62,12 @@ DEVICE bool arrives_last(uint32_t* arrivals, int splits) {
   return int(*earlier) == splits - 1;
 }
 
-// Joins the warps' results, then the splits', into `count` heads at out.
+// Joins the warps' results, then the splits', into `count` heads of a row.
 template <int Size>
-DEVICE void join_heads(const Attention& p, const Softmax<Size>& softmax, float* out, int count, int splits) {
+DEVICE void join_heads(const Attention& p, const Softmax<Size>& softmax, int row, int first_head, int count, int splits) {
   using Part = Partial<Size>;
-  float* of_warps = (float*)(shared_memory() + Queries<Size>::bytes);
+  float4* out = (float4*)(p.out + (int64_t(row) * p.heads + first_head) * Size);
+  float* of_warps = (float*)(shared_memory() + query_bytes<Size>);
   const int kept = min(16, p.heads / p.kv_heads);
 #pragma unroll
   for (int q = 0; q < 2; q++) {
@@ -82,13 +83,13 @@ DEVICE void join_heads(const Attention& p, const Softmax<Size>& softmax, float* 
   for (int i = threadIdx.x; i < count * Size / 4; i += blockDim.x) {
     int head = i / (Size / 4), at = i % (Size / 4);
     Part joined = Part::template join<warps>(of_warps + head * Part::floats, kept, warps, at);
-    if (splits == 1) ((float4*)out)[i] = joined.result();
+    if (splits == 1) out[i] = joined.result(p, first_head + head);
     else joined.save(of_splits + (blockIdx.y * kept + head) * Part::floats, at);
   }
   if (splits == 1 || !arrives_last(p.arrivals + blockIdx.x, splits)) return;
   for (int i = threadIdx.x; i < count * Size / 4; i += blockDim.x) {
     int head = i / (Size / 4), at = i % (Size / 4);
-    ((float4*)out)[i] = Part::template join<8>(of_splits + head * Part::floats, kept, splits, at).result();
+    out[i] = Part::template join<8>(of_splits + head * Part::floats, kept, splits, at).result(p, first_head + head);
   }
 }
 
@@ -100,7 +101,7 @@ DEVICE void attend_row(const Attention& p) {
 
   if (!p.settled) wait_for_earlier_kernels();
   const Sight sight = sight_of(p, row);
-  const int first_span = sight.first / span, spans = sight.last < 0 ? 0 : sight.last / span - first_span + 1;
+  const int first_span = sight.first / span, spans = sight.empty() ? 0 : sight.last / span - first_span + 1;
   const int splits = min(int(gridDim.y), (spans + warps - 1) / warps), mine = blockIdx.y * warps + warp_index();
   if (int(blockIdx.y) >= splits) return wait_for_earlier_kernels();
   const uint16_t* page = mine < spans ? page_of(p, sight.sequence, (first_span + mine) * span, kv_head) : nullptr;
@@ -117,7 +118,7 @@ DEVICE void attend_row(const Attention& p) {
 
   // Every load is under way before the first is used.
   constexpr int at_once = 32 * warps / (Size / 2);
-  const Queries<Size> queries = {(uint16_t*)shared_memory()};
+  const Queries queries = {(uint16_t*)shared_memory(), Size};
   float2 key = {0, 0}, value = {0, 0}, loaded[16 / at_once] = {};
   if (newest) key = turn.load(p.keys.at(row, kv_head)), value = turn.load(p.values.at(row, kv_head));
 #pragma unroll
@@ -125,9 +126,12 @@ DEVICE void attend_row(const Attention& p) {
     int head = j * at_once + threadIdx.x / (Size / 2);
     if (head < count) loaded[j] = turn.load(p.queries.at(row, first_head + head));
   }
+  const float unit = find_unit<Size / 8>(p.queries.at(row, first_head + min(int(threadIdx.x) / 8, count - 1)), Size);
+  if (threadIdx.x % 8 == 0) queries.unit(threadIdx.x / 8) = unit;
   if (newest) store_pair(p, newest, sight.last, turn, key, value);
+  sync_block();
 #pragma unroll
-  for (int j = 0; j < 16 / at_once; j++) queries.put(j * at_once + threadIdx.x / (Size / 2), turn, loaded[j]);
+  for (int j = 0; j < 16 / at_once; j++) put_pair(queries, j * at_once + threadIdx.x / (Size / 2), turn, loaded[j]);
   sync_block();
 
   Softmax<Size> softmax;
@@ -136,7 +140,7 @@ DEVICE void attend_row(const Attention& p) {
     if (i != mine) page = page_of(p, sight.sequence, start, kv_head);
     if (page) softmax.attend(p, queries, page, start, sight, {sight, sight});
   }
-  join_heads(p, softmax, p.out + (int64_t(row) * p.heads + first_head) * Size, count, splits);
+  join_heads(p, softmax, row, first_head, count, splits);
 }
 
 }  // namespace

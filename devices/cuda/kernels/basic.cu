@@ -10,7 +10,7 @@ DEVICE void store_float(int type, uint8_t* at, float v) {
   else *(uint16_t*)at = type == f16 ? float_to_half(v) : float_to_brain(v);
 }
 
-enum class Map { add, sub, mul, div, scale, relu, gelu, silu, tanh, gelu_erf, sqrt, exp, erf, step, swiglu };
+enum class Map { add, sub, mul, div, scale, relu, gelu, silu, tanh, gelu_erf, sqrt, exp, erf, step, sigmoid, softplus, swiglu };
 
 DEVICE float mapped(const Operation& p, float a, float b) {
   switch (Map(p.kind)) {
@@ -28,6 +28,8 @@ DEVICE float mapped(const Operation& p, float a, float b) {
     case Map::exp: return expf(a);
     case Map::erf: return erff(a);
     case Map::step: return a > 0;
+    case Map::sigmoid: return 1 / (1 + expf(-a));
+    case Map::softplus: return fmaxf(a, 0) + log1pf(expf(-fabsf(a)));
     default: return a / (1 + expf(-a)) * b;
   }
 }
@@ -87,7 +89,7 @@ KERNEL(copy_blocks, Operation, 256, 1) {
 KERNEL(convert_rows, Operation, 256, 1) {
   for_each_element(p, [&](Row row, int64_t i) {
     Row source = row;
-    if (p.b.data) source.i1 = ((const int32_t*)p.b.data)[row.i1];
+    if (p.b.data) source.i1 = ((const int32_t*)(p.b.data + row.i2 * p.b.strides[1]))[row.i1];
     if (p.b.data && p.fault.outside(source.i1, p.limit)) return;
     store_float(p.to_type, &row.at<uint8_t>(p.out, i), row_value(p.from_type, source.of(p.a), p.a.strides[0], i));
   });
@@ -201,4 +203,5 @@ KERNEL(mix, Operation, 256, 1) {
 }
 
 #include "select.cuh"
+#include "sinkhorn.cuh"
 #include "steer.cuh"

@@ -4,11 +4,11 @@
 set -eu
 here=$(dirname "$0")
 out=$(realpath "${1:-$here/ptx}")
-[ $# -gt 1 ] && shift || set -- basic extra matvec matmul attention attention_q8
+[ $# -gt 1 ] && shift || set -- basic extra matvec matmul attention attention_q8 entries entries_unaligned sparse recurrent
 cd "$here"
 for module in "$@"; do
 	targets="75 80 90a"
-	case $module in basic | extra | attention_q8) targets=75 ;; esac
+	case $module in basic | extra | attention_q8 | entries_unaligned | sparse | recurrent) targets=75 ;; esac
 	for target in $targets; do
 		"${NVCC:-nvcc}" -ptx -std=c++17 -Werror all-warnings -arch="compute_$target" -DWEFT_ARCH="${target%a}" \
 			-o "$out/$module.sm_$target.ptx" "$module.cu"

@@ -54,6 +54,12 @@ struct Q8Rounding {
   DEVICE uint8_t level(float v) const { return round_to_int(roundf(v * inverse)); }
 };
 
+// Orders floats as unsigned integers, with NaN as −∞ and the two zeros alike. No rank is 0.
+DEVICE uint32_t rank_of(float v) {
+  uint32_t bits = float_bits(v != v ? -INFINITY : v == 0 ? 0 : v);
+  return bits >> 31 ? ~bits : bits | 1u << 31;
+}
+
 DEVICE float silu(float v) { return v * fast_reciprocal(1 + fast_exp2(-log2_e * v)); }
 
 // Quarter turns are taken off in double precision. sincosf would keep a table in

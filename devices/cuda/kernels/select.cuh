@@ -14,10 +14,7 @@ struct Selection {
 namespace {
 
 // Keys order as the operation asks, and no key is 0.
-DEVICE uint64_t key_of(float v, uint32_t index) {
-  uint32_t bits = float_bits(v != v ? -INFINITY : v == 0 ? 0 : v);
-  return uint64_t(bits >> 31 ? ~bits : bits | 1u << 31) << 32 | ~index;
-}
+DEVICE uint64_t key_of(float v, uint32_t index) { return uint64_t(rank_of(v)) << 32 | ~index; }
 
 // Sorts each bitonic run among the first n keys: the even ones falling, the odd rising.
 DEVICE void merge_runs(uint64_t* keys, int n, int run) {

@@ -27,8 +27,9 @@ type Module struct {
 }
 
 var (
-	entryLine  = regexp.MustCompile(`(?m)^\.visible \.entry (\w+)`)
-	targetLine = regexp.MustCompile(`(?m)^\.target sm_(\d+)`)
+	entryLine   = regexp.MustCompile(`(?m)^\.visible \.entry (\w+)`)
+	includeLine = regexp.MustCompile(`(?m)^#include "(.+)"`)
+	targetLine  = regexp.MustCompile(`(?m)^\.target sm_(\d+)`)
 )
 
 // ReadModule lists the kernels of a PTX file.
@@ -92,7 +93,7 @@ func Build(dir string, modules []Module) error {
 			name: fmt.Sprint(m.hash, ".so"),
 			text: includes(filepath.Join(root(), "twin", "hardware.h"), m.Source) +
 				"STANDIN_TWIN(STANDIN_KERNEL(" + strings.Join(m.Kernels, ") STANDIN_KERNEL(") + "))\n",
-			inputs: slices.Concat(headers, glob(filepath.Dir(m.Source), "*.cuh"), []string{m.Source}),
+			inputs: withIncluded(slices.Clone(headers), m.Source),
 			flags: []string{"-std=c++17", "-O1", "-g1", "-DWEFT_HOST_TWINS", "-DWEFT_ARCH=" + m.Arch, "-ffp-contract=off",
 				"-fvisibility=hidden", "-nostartfiles", "-fsanitize=alignment", "-nodefaultlibs", "-lm", "-lc", "-lgcc"},
 		})
@@ -121,6 +122,19 @@ func toolkitFlags() []string {
 
 func includes(paths ...string) string {
 	return `#include "` + strings.Join(paths, "\"\n#include \"") + "\"\n"
+}
+
+// withIncluded adds a source to a list of files, with all that it includes.
+func withIncluded(files []string, source string) []string {
+	text, err := os.ReadFile(source)
+	if err != nil || slices.Contains(files, source) { // the compiler reports a file that is missing
+		return files
+	}
+	files = append(files, source)
+	for _, included := range includeLine.FindAllSubmatch(text, -1) {
+		files = withIncluded(files, filepath.Join(filepath.Dir(source), string(included[1])))
+	}
+	return files
 }
 
 // unit is one shared library to compile.
