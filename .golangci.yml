@@ -44,7 +44,7 @@ linters:
             - github.com/weft/weft/internal/format/packed
           deny: [{ pkg: github.com/weft/weft, desc: graph is the lowest floor }]
         format:
-          files: ["**/internal/format/**", "**/graph/graphfile/**", "**/internal/shard/**", "**/internal/suggest/**", "**/internal/graphtest/**", "**/config/**", "!$test"]
+          files: ["**/internal/format/**", "**/graph/graphfile/**", "**/internal/shard/**", "**/internal/suggest/**", "**/internal/host/**", "**/internal/graphtest/**", "**/config/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/weft/weft/graph$
@@ -58,14 +58,16 @@ linters:
             - github.com/weft/weft/graph$
             - github.com/weft/weft/devices
             - github.com/weft/weft/internal/format/quant
+            - github.com/weft/weft/internal/host$
           deny: [{ pkg: github.com/weft/weft, desc: a device knows only graphs }]
         ggml:
-          files: ["**/internal/ggml/wire/**", "**/internal/ggml/backend/**", "!$test"]
+          files: ["**/internal/ggml/wire/**", "**/internal/ggml/backend/**", "**/internal/ggml/server/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/weft/weft/graph$
             - github.com/weft/weft/devices$
             - github.com/weft/weft/internal/ggml/wire
+            - github.com/weft/weft/internal/ggml/backend
             - github.com/weft/weft/internal/format/quant
           deny: [{ pkg: github.com/weft/weft, desc: a protocol and a device know only graphs }]
         split:
@@ -100,6 +102,8 @@ linters:
             - github.com/weft/weft/internal/net/
             - github.com/weft/weft/internal/shard$
             - github.com/weft/weft/internal/ggml/backend
+            - github.com/weft/weft/internal/ggml/server
+            - github.com/weft/weft/internal/host$
             - github.com/weft/weft/internal/worker
           deny: [{ pkg: github.com/weft/weft, desc: no worker knows a plan or a model }]
         cluster:

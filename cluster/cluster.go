@@ -91,7 +91,10 @@ func (c *Cluster) Close() error {
 func (c *Cluster) startLocal(ctx context.Context) (err error) {
 	c.cfg.Key, c.cfg.Spread, c.cfg.Wait = rpc.NewKey(), true, 0
 	w := c.cfg.Local
-	c.children, err = local.Start(ctx, w.Count, local.Spec{Key: c.cfg.Key, Threads: w.Threads, Memory: w.Memory, Devices: w.Devices, CacheDir: c.cfg.CacheDir})
+	c.children, err = local.Start(ctx, w.Count, local.Spec{
+		Key: c.cfg.Key, Threads: w.Threads, Memory: w.Memory, Devices: w.Devices, GGMLServer: w.GGMLServer,
+		CacheDir: c.cfg.CacheDir, Notices: c.log.Enabled(ctx, slog.LevelInfo),
+	})
 	c.cfg.Join = c.children.Addresses()
 	return err
 }

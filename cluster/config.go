@@ -65,9 +65,11 @@ type LocalWorkers struct {
 	Threads int
 	// Memory limits each device of each, in bytes. 0 divides the machine's among them.
 	Memory int64
-	// Devices is what each offers: "cpu", "cuda", "cuda:N" or "ggml:127.0.0.1:PORT".
-	// Empty is the CPU and every GPU.
+	// Devices is what each offers: "cpu", "cuda", "cuda:N", "ggml", "ggml:NAME" or
+	// "ggml:127.0.0.1:PORT". Empty is the CPU and every CUDA GPU.
 	Devices []string
+	// GGMLServer is the program that "ggml" starts. If empty, it is looked for on the path.
+	GGMLServer string
 }
 
 // Progress is how many bytes of its weights one worker has.

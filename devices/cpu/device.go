@@ -8,12 +8,12 @@ import (
 	"sync"
 
 	"github.com/weft/weft/devices"
-	"github.com/weft/weft/devices/cpu/internal/host"
 	"github.com/weft/weft/devices/cpu/internal/matmul"
 	"github.com/weft/weft/devices/cpu/internal/pool"
 	"github.com/weft/weft/devices/cpu/internal/tier"
 	"github.com/weft/weft/devices/cpu/internal/vector"
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/host"
 )
 
 const maxThreads = 1024

@@ -15,10 +15,21 @@ import (
 // buffer is a device's buffer, charged to the device's budget.
 type buffer struct {
 	devices.Buffer
-	device *device
-	size   int64
-	sealed *sealedWeight // if set, other handles may lead to the same memory
-	file   *store.Paged  // if set, size is only the part of the weight that is in memory
+	device   *device
+	hardware devices.Device // the opening that it was made on
+	size     int64
+	sealed   *sealedWeight // if set, other handles may lead to the same memory
+	file     *store.Paged  // if set, size is only the part of the weight that is in memory
+}
+
+func (b *buffer) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := b.Buffer.ReadAt(p, offset)
+	return n, b.device.explain(b.hardware, err)
+}
+
+func (b *buffer) WriteAt(p []byte, offset int64) (int, error) {
+	n, err := b.Buffer.WriteAt(p, offset)
+	return n, b.device.explain(b.hardware, err)
 }
 
 func (l *lease) serveAlloc(ctx context.Context, s *rpc.Stream, r *protocol.Alloc) error {
@@ -74,10 +85,10 @@ func (w *Worker) alloc(deviceName string, size int64) (*buffer, error) {
 	memory, err := hardware.Alloc(size)
 	if err != nil {
 		d.refund(size)
-		return nil, d.noting(hardware, err)
+		return nil, d.explain(hardware, err)
 	}
 	w.counters.buffers.Add(1)
-	return &buffer{Buffer: memory, device: d, size: size}, nil
+	return &buffer{Buffer: memory, device: d, hardware: hardware, size: size}, nil
 }
 
 func (w *Worker) release(b *buffer) {

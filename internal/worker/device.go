@@ -35,6 +35,8 @@ type device struct {
 	figures   store.Figures
 	straining atomic.Int64 // the bytes of the probes that serveStrain holds
 
+	reopening sync.Mutex
+
 	mu       sync.Mutex
 	hardware devices.Device // nil while lost
 	used     int64
@@ -66,6 +68,11 @@ func (w *Worker) openDevices(ctx context.Context) error {
 	}
 	if len(w.devices) == 0 {
 		return errors.New("a worker needs at least one device")
+	}
+	for _, d := range w.devices {
+		if _, ok := asSupervised(d.hardware); ok {
+			w.tasks.Go(func() { d.supervise(w.ctx) })
+		}
 	}
 	// A private worker's siblings are starting too, and would spoil the figures.
 	if !w.cfg.Private {
@@ -120,20 +127,36 @@ func (d *device) within(info devices.Info) devices.Info {
 // charge counts bytes against the limit, and returns the hardware, which it
 // opens again if it was lost.
 func (d *device) charge(bytes int64) (devices.Device, error) {
+	hardware, err := d.reopen()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w, and opening it again failed: %w", d.name, devices.ErrLost, err)
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.hardware == nil {
-		hardware, err := d.open()
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w, and opening it again failed: %w", d.name, devices.ErrLost, err)
-		}
-		d.hardware = &opening{hardware}
-	}
 	if bytes > d.limit-d.used {
 		return nil, fmt.Errorf("%w: %s needs %s more, and %s of its %s is free: raise the worker's --memory, or add a worker",
 			devices.ErrOutOfMemory, d.name, size(bytes), size(d.limit-d.used), size(d.limit))
 	}
 	d.used += bytes
+	return hardware, nil
+}
+
+// reopen opens the hardware if it was lost. That may take seconds, in which health
+// checks must pass, so it does not hold mu.
+func (d *device) reopen() (devices.Device, error) {
+	d.reopening.Lock()
+	defer d.reopening.Unlock()
+	if hardware := d.current(); hardware != nil {
+		return hardware, nil
+	}
+	hardware, err := d.open()
+	if err != nil {
+		return nil, err
+	}
+	d.log.Info("a lost device is back", "device", d.name)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.hardware = &opening{hardware}
 	return d.hardware, nil
 }
 
@@ -159,13 +182,17 @@ func (d *device) noting(hardware devices.Device, err error) error {
 
 // explain marks an error from hardware that has since been lost.
 func (d *device) explain(hardware devices.Device, err error) error {
-	err = d.noting(hardware, err)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if err != nil && d.hardware != hardware && !errors.Is(err, devices.ErrLost) {
+	if err = d.noting(hardware, err); err != nil && !errors.Is(err, devices.ErrLost) && d.current() != hardware {
 		return fmt.Errorf("%w: %w", devices.ErrLost, err)
 	}
 	return err
+}
+
+// current is the hardware, or nil while it is lost.
+func (d *device) current() devices.Device {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.hardware
 }
 
 func (d *device) close() error {

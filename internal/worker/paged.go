@@ -46,10 +46,10 @@ func (w *Worker) loadPaged(s *rpc.Stream, r *protocol.Alloc) (_ *buffer, err err
 	}
 	memory, err := pager.Page(file, paging)
 	if err != nil {
-		return nil, d.noting(hardware, err)
+		return nil, d.explain(hardware, err)
 	}
 	w.counters.buffers.Add(1)
-	return &buffer{Buffer: memory, device: d, size: held, file: file}, nil
+	return &buffer{Buffer: memory, device: d, hardware: hardware, size: held, file: file}, nil
 }
 
 // fillPaged finds the file: this machine's copy of the model, else the cache's of the weight, else a new one.

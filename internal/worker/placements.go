@@ -18,13 +18,15 @@ type tenant struct {
 
 // placements turns the handles of g's weights and state into the lease's buffers.
 // The device checks that each is placed, and inside its buffer.
-func (l *lease) placements(d *device, g *graph.Graph, byName map[string]protocol.Placement) (map[string]devices.Placement, error) {
+func (l *lease) placements(d *device, hardware devices.Device, g *graph.Graph, byName map[string]protocol.Placement) (map[string]devices.Placement, error) {
 	placed := make(map[string]devices.Placement, len(byName))
 	tenants := map[*buffer][]tenant{}
 	for name, at := range byName {
 		b, err := l.buffer(at.Handle)
 		if err == nil && b.device != d {
 			err = fmt.Errorf("its buffer is on %s, not %s", b.device.name, d.name)
+		} else if err == nil && b.hardware != hardware {
+			err = fmt.Errorf("%w, and its buffer with it", devices.ErrLost)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("tensor %.256q: %w", name, err)

@@ -111,10 +111,6 @@ func (p *plan) prepare(l *lease, spec protocol.Part) error {
 	if err != nil {
 		return err
 	}
-	placed, err := l.placements(d, g, spec.Placed)
-	if err != nil {
-		return err
-	}
 	// The arena is charged first, so that an absurd graph allocates nothing.
 	part := &part{graph: g, device: d, begun: make(chan *run, protocol.MaxQueuedRuns), waiting: spec.Waiting}
 	part.charged = part.reservation()
@@ -122,6 +118,10 @@ func (p *plan) prepare(l *lease, spec protocol.Part) error {
 		return err
 	}
 	p.parts = append(p.parts, part)
+	placed, err := l.placements(d, part.hardware, g, spec.Placed)
+	if err != nil {
+		return err
+	}
 	if part.program, err = part.hardware.Prepare(g, placed); err != nil {
 		return d.explain(part.hardware, err)
 	}

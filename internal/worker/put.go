@@ -13,7 +13,7 @@ func (l *lease) servePut(s *rpc.Stream, r *protocol.Put) error {
 	if err != nil {
 		return err
 	}
-	part := &buffer{Buffer: shifted{b.Buffer, r.Range.Offset}, device: b.device, size: r.Range.Size}
+	part := &buffer{Buffer: shifted{b.Buffer, r.Range.Offset}, device: b.device, hardware: b.hardware, size: r.Range.Size}
 	if r.Weight != nil {
 		err = l.worker.fill(s, part, part.size, r.Weight)
 	} else {

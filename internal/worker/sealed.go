@@ -95,7 +95,7 @@ func (w *Worker) fillWeight(s *rpc.Stream, d *device, weight *sealedWeight, sour
 	defer close(weight.arrived)
 	memory, err := w.alloc(d.name, weight.key.size)
 	if err == nil {
-		err = w.fill(s, metered{memory.Buffer, &weight.written}, memory.size, source)
+		err = w.fill(s, metered{memory, &weight.written}, memory.size, source)
 		if err != nil {
 			w.release(memory)
 		} else if sealer, ok := memory.Buffer.(devices.Sealer); ok {
@@ -115,7 +115,7 @@ func (w *Worker) fillWeight(s *rpc.Stream, d *device, weight *sealedWeight, sour
 // lend counts one more handle. The caller holds the device's mutex.
 func (sw *sealedWeight) lend() *buffer {
 	sw.handles++
-	return &buffer{Buffer: sw.memory.Buffer, device: sw.memory.device, size: sw.memory.size, sealed: sw}
+	return &buffer{Buffer: sw.memory.Buffer, device: sw.memory.device, hardware: sw.memory.hardware, size: sw.memory.size, sealed: sw}
 }
 
 // giveBack counts one handle less, and returns the memory if that was the last.

@@ -46,7 +46,9 @@ func examine(ctx context.Context, s cli.Cluster) (doctor.Report, error) {
 // examineLocal starts the workers itself, since a cluster keeps their key private.
 func examineLocal(ctx context.Context, s cli.Cluster) (doctor.Report, error) {
 	key := rpc.NewKey()
-	workers, err := local.Start(ctx, s.Local, local.Spec{Key: key, Threads: s.Threads, Memory: int64(s.Memory), Devices: s.Devices})
+	workers, err := local.Start(ctx, s.Local, local.Spec{
+		Key: key, Threads: s.Threads, Memory: int64(s.Memory), Devices: s.Devices, GGMLServer: s.GGMLServer, CacheDir: s.Dir(), Notices: true,
+	})
 	if err != nil {
 		return doctor.Report{}, err
 	}

@@ -64,7 +64,7 @@ func joinFor(ctx context.Context, s cli.Cluster, log *slog.Logger, streams int) 
 	var err error
 	switch {
 	case s.Local != 0: // ahead of join, which a config file often sets
-		cfg.Local = cluster.LocalWorkers{Count: s.Local, Threads: s.Threads, Memory: int64(s.Memory), Devices: s.Devices}
+		cfg.Local = cluster.LocalWorkers{Count: s.Local, Threads: s.Threads, Memory: int64(s.Memory), Devices: s.Devices, GGMLServer: s.GGMLServer}
 	case len(s.Join) > 0:
 		cfg.Join = s.Join
 		if cfg.Key, err = s.Key(); err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/weft/weft/config"
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/cli/doctor"
+	"github.com/weft/weft/internal/ggml/server"
 	"github.com/weft/weft/internal/worker"
 	"github.com/weft/weft/internal/worker/monitor"
 	"github.com/weft/weft/internal/worker/store"
@@ -23,6 +24,7 @@ import (
 // Main runs the worker and returns its exit status. It offers own after the
 // devices that --devices names.
 func Main(own ...worker.Opener) int {
+	server.RunShim()
 	root := cli.Command(&cobra.Command{
 		Use:   "worker",
 		Short: "Offer this machine's processors and memory to a weft cluster",
@@ -33,7 +35,7 @@ func Main(own ...worker.Opener) int {
 
 func serve(ctx context.Context, s *cli.Worker, own []worker.Opener) error {
 	log := s.Logger(true)
-	cfg, err := workerConfig(s, log)
+	cfg, err := workerConfig(ctx, s, log)
 	if err != nil {
 		return err
 	}
@@ -82,7 +84,7 @@ func logStart(w *worker.Worker, hasKey bool, log *slog.Logger) {
 	log.Info("ready", "name", w.Name(), "address", w.Address().String(), "key", hasKey)
 }
 
-func workerConfig(s *cli.Worker, log *slog.Logger) (cfg worker.Config, err error) {
+func workerConfig(ctx context.Context, s *cli.Worker, log *slog.Logger) (cfg worker.Config, err error) {
 	cfg = worker.Config{
 		Name: s.Name, Listen: s.Listen, Advertise: s.Advertise, Join: s.Join,
 		Memory: int64(s.Memory), ModelsDir: s.ModelsDir, CacheDir: s.Dir(), Logger: log,
@@ -100,7 +102,8 @@ func workerConfig(s *cli.Worker, log *slog.Logger) (cfg worker.Config, err error
 			return cfg, fmt.Errorf("--models-dir: %w", err)
 		}
 	}
-	if cfg.Devices, err = worker.Offer(s.Devices, s.Threads, log); err != nil {
+	offering := worker.Offering{Devices: s.Devices, Threads: s.Threads, GGMLServer: s.GGMLServer, CacheDir: s.Dir()}
+	if cfg.Devices, err = offering.Openers(ctx, log); err != nil {
 		return cfg, err
 	}
 	// A worker is still of use without a cache.

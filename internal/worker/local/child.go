@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"time"
 
+	"github.com/weft/weft/internal/ggml/server"
 	"github.com/weft/weft/internal/worker"
 )
 
@@ -20,6 +21,7 @@ func init() {
 
 // serve is the child's whole life.
 func serve() int {
+	server.RunShim()
 	// Ctrl-C reaches the whole process group, and is the parent's to answer.
 	signal.Ignore(os.Interrupt)
 	var g greeting
@@ -40,8 +42,15 @@ func start() (*worker.Worker, error) {
 	if err := json.NewDecoder(os.Stdin).Decode(&spec); err != nil {
 		return nil, err
 	}
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})).With("worker", spec.Name)
-	offered, err := worker.Offer(spec.Devices, spec.Threads, log)
+	logFrom := func(level slog.Level) *slog.Logger {
+		return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})).With("worker", spec.Name)
+	}
+	log, notices := logFrom(slog.LevelError), logFrom(slog.LevelError)
+	if spec.Notices {
+		notices = logFrom(slog.LevelInfo)
+	}
+	offering := worker.Offering{Devices: spec.Devices, Threads: spec.Threads, GGMLServer: spec.GGMLServer, CacheDir: spec.CacheDir}
+	offered, err := offering.Openers(context.Background(), notices)
 	if err != nil {
 		return nil, err
 	}

@@ -19,13 +19,16 @@ const marker = "_WEFT_LOCAL_WORKER"
 
 // Spec describes a worker. It goes by a pipe, which keeps the key from others.
 type Spec struct {
-	Name     string // set by [Start], as Sharers is
-	Key      rpc.Key
-	Threads  int
-	Memory   int64
-	Sharers  int
-	Devices  []string
-	CacheDir string
+	Name       string // set by [Start], as Sharers is
+	Key        rpc.Key
+	Threads    int
+	Memory     int64
+	Sharers    int
+	Devices    []string
+	GGMLServer string
+	CacheDir   string
+	// Notices has it say which devices it leaves out, and why a start is slow.
+	Notices bool
 }
 
 // greeting is the child's one message.
