@@ -45,20 +45,28 @@ func longContext(ctx context.Context, r rig) (_ []comparison, err error) {
 		}
 		endpoints = append(endpoints, peer)
 	}
+	decoded, err := againstFastest(ctx, r.rounds, 1.1, longFigure, prompt, endpoints)
+	return []comparison{decoded}, err
+}
+
+const longFigure = "decode at 8,192, tokens/s"
+
+// againstFastest compares the decoding of the first endpoint with that of the fastest other.
+func againstFastest(ctx context.Context, rounds int, target float64, figure string, prompt []int32, endpoints []endpoint) (comparison, error) {
 	// This round reads the prompt, and does not count.
 	if _, err := decodeRates(ctx, 1, prompt, endpoints...); err != nil {
-		return nil, err
+		return comparison{}, err
 	}
-	rates, err := decodeRates(ctx, r.rounds, prompt, endpoints...)
+	rates, err := decodeRates(ctx, rounds, prompt, endpoints...)
 	if err != nil {
-		return nil, err
+		return comparison{}, err
 	}
 	medians := make([]float64, len(rates))
 	for i := 1; i < len(rates); i++ {
 		medians[i] = median(rates[i])
 	}
 	best := slices.Index(medians, slices.Max(medians))
-	return []comparison{atLeast(1.1, "decode at 8,192, tokens/s", rates[0], endpoints[best].name, rates[best])}, nil
+	return atLeast(target, figure, rates[0], endpoints[best].name, rates[best]), nil
 }
 
 // fill puts the prompt into llama.cpp's cache. That takes minutes, so the cache is

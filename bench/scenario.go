@@ -29,6 +29,8 @@ var scenarios = []scenario{
 	{"mirror-cost-recurrent", onRecurrentModel(func(ctx context.Context, r rig) ([]comparison, error) { return mirrorCost(ctx, r, 3072) })},
 	{"joining-worker", joiningWorker},
 	{"long-context", longContext},
+	{"ggml-device", func(ctx context.Context, r rig) ([]comparison, error) { return ggmlDevice(ctx, r, false) }},
+	{"ggml-device-8192", func(ctx context.Context, r rig) ([]comparison, error) { return ggmlDevice(ctx, r, true) }},
 	{"pipelined-prefill", pipelinedPrefill},
 	{"tensor-parallel", tensorParallel},
 	{"speculation", func(ctx context.Context, r rig) ([]comparison, error) { return speculation(ctx, r, nil) }},

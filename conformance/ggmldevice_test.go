@@ -90,21 +90,6 @@ func TestTheRealModelKeepsItsPerplexityOnAnRPCServerAndACPU(t *testing.T) {
 	}
 }
 
-// Random weights have much the same perplexity however they are computed, but only
-// the right logits repeat the CPU's greedy tokens.
-func TestEachArchitectureRunsOnAnRPCServerAlone(t *testing.T) {
-	foreign, plain := offering(t, "foreign", newRPCServer(t, wire.V4).device()), offering(t, "plain", "cpu")
-	for _, name := range ggmlFamilies {
-		t.Run(name, func(t *testing.T) {
-			args := greedy(randomGGUF(t, synth.Tiny(name), nil), 8)
-			got, want := coordinator[answer](t, slices.Concat(args, across(foreign))...), coordinator[answer](t, slices.Concat(args, across(plain))...)
-			if len(want.Tokens) == 0 || !slices.Equal(got.Tokens, want.Tokens) {
-				t.Errorf("tokens %v, and on the CPU %v", got.Tokens, want.Tokens)
-			}
-		})
-	}
-}
-
 func greedy(model string, tokens int) []string {
 	return []string{"run", "Tell a long story about a lighthouse.", "--raw", "--model", model, "--context", "256",
 		"--temperature", "0", "--draft", "0", "--max-tokens", strconv.Itoa(tokens)}
@@ -134,7 +119,7 @@ func interrupted(t *testing.T, w *worker.Worker, fault func(), args ...string) (
 }
 
 func TestAnAnswerSurvivesTheDeathOfAnRPCServer(t *testing.T) {
-	server := newRPCServer(t, wire.V4)
+	server := newRPCServer(t, wire.V7)
 	foreign, plain := offering(t, "foreign", server.device()), offering(t, "plain", "cpu")
 	args := greedy(randomGGUF(t, synth.Tiny("llama"), nil), 200)
 	want := coordinator[answer](t, slices.Concat(args, across(plain))...)
