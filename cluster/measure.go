@@ -52,7 +52,7 @@ func weightsRead(g *graph.Graph) (types []graph.Type, total int64) {
 		w := n.Operands()[0]
 		size := w.MaxBytes()
 		if n.Op() == graph.OpMatMulExperts {
-			size = size / w.Shape()[2].Max() * n.Shape()[1].Max()
+			size = min(size, size/w.Shape()[2].Max()*n.Shape()[1].Max())
 		}
 		bytes[w.Type()], total = bytes[w.Type()]+size, total+size
 	}

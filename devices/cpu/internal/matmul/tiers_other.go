@@ -9,9 +9,9 @@ import (
 
 func routinesFor(tier.Tier, graph.Type) *routines { return nil }
 
-// Without routines, nothing calls this.
 func decoderFor(tier.Tier, graph.Type) *tileDecoder { return nil }
 
+// Without routines, nothing calls this.
 func prepareFast(Format, *byte, *float32, int) {}
 
 var multiplyLimits map[tier.Tier]func(rounds int)
