@@ -63,7 +63,7 @@ type LocalWorkers struct {
 	Count int
 	// Threads is the CPU threads of each. 0 is one for each core.
 	Threads int
-	// Memory limits each device of each, in bytes. 0 divides the machine's among them.
+	// Memory limits each device of each, or all that share one memory, in bytes. 0 divides the machine's among them.
 	Memory int64
 	// Devices is what each offers: "cpu", "cuda", "cuda:N", "ggml", "ggml:NAME" or
 	// "ggml:127.0.0.1:PORT". Empty is the CPU and every CUDA GPU.

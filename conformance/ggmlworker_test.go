@@ -43,16 +43,27 @@ func TestAWorkersOwnRPCServerGivesTheCPUsText(t *testing.T) {
 	}
 }
 
-func TestAWorkersOwnRPCServerAnswersOnVulkan(t *testing.T) {
-	t.Setenv("GGML_VK_VISIBLE_DEVICES", "0") // else ggml passes over a software driver
-	flags := startedFrom(supplied(t, "RPC_SERVER_VULKAN"))
+// The prompt is long enough for its products to go to BLAS.
+func TestAWorkersOwnRPCServerUsesBLASBesideTheCPU(t *testing.T) {
+	prompt := strings.Repeat("The sea was calm that night. ", 8) + "The capital of France is"
+	checkCapital(t, "ggml:BLAS", onLocal(t, prompt, 4, append(startedFrom(supplied(t, "RPC_SERVER_BLAS")), "--raw")...))
+}
+
+func checkCapital(t *testing.T, device string, args []string) {
+	t.Helper()
 	got := coordinator[struct {
 		Text   string
 		Splits []struct{ Device string }
-	}](t, onLocal(t, "The capital of France is", 4, append(flags, "--raw", "--batch", "16")...)...)
-	if !strings.Contains(got.Text, "Paris") || len(got.Splits) != 1 || got.Splits[0].Device != "ggml:Vulkan0" {
+	}](t, args...)
+	if !strings.Contains(got.Text, "Paris") || len(got.Splits) != 1 || got.Splits[0].Device != device {
 		t.Errorf("the answer is %+v", got)
 	}
+}
+
+func TestAWorkersOwnRPCServerAnswersOnVulkan(t *testing.T) {
+	t.Setenv("GGML_VK_VISIBLE_DEVICES", "0") // else ggml passes over a software driver
+	flags := startedFrom(supplied(t, "RPC_SERVER_VULKAN"))
+	checkCapital(t, "ggml:Vulkan0", onLocal(t, "The capital of France is", 4, append(flags, "--raw", "--batch", "16")...))
 }
 
 func TestKillingAWorkersOnlyRPCServerIsAPause(t *testing.T) {

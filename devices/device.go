@@ -112,6 +112,9 @@ type Info struct {
 	Threads    int    `json:"threads,omitempty"` // of the host's processor that compute
 	Memory     int64  `json:"memory_bytes"`
 	FreeMemory int64  `json:"free_memory_bytes"` // the planner may fill all of it
+	// Unified says that a device other than the CPU uses the host's memory, as an
+	// integrated GPU does. A worker then divides that memory between them.
+	Unified bool `json:"unified_memory,omitempty"`
 	// Ops holds, for each operation of the graph.Compute family that the device
 	// runs, the types that it takes: see [OperandType].
 	Ops map[graph.Op][]graph.Type `json:"ops"`

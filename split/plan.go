@@ -10,7 +10,8 @@ import (
 )
 
 // Device is a row of the table that a plan is made from. The plan may use all of
-// its FreeMemory.
+// its FreeMemory. Where a worker's CPU and accelerator share a memory, their rows hold
+// shares of it, and the plan may move some from a Unified row to the CPU's.
 type Device struct {
 	devices.Info
 	Worker string
@@ -154,6 +155,10 @@ type Transfer struct {
 // New plans g over the devices in table. Pins such as "#1" count workers in the
 // order of their first rows.
 func New(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
+	return withLending(table, func(table []Device) (*Plan, error) { return planOver(g, table, opts) })
+}
+
+func planOver(g *graph.Graph, table []Device, opts Options) (*Plan, error) {
 	own := opts
 	own.Pins = pinsFor(g, opts.Pins)
 	p, err := planAsAsked(g, table, own)

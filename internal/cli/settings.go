@@ -40,7 +40,7 @@ type Resources struct {
 	Devices    []string    `flag:"devices" help:"the \x60LIST\x60 of devices that a worker offers: cpu, cuda, cuda:N, ggml, ggml:NAME, ggml:127.0.0.1:PORT (default the CPU and all CUDA GPUs)"`
 	GGMLServer string      `flag:"ggml-server" path:"true" help:"the \x60PROGRAM\x60 that the device ggml starts (default ggml-rpc-server or rpc-server on PATH)"`
 	Threads    int         `flag:"threads" help:"a worker's CPU threads (default one for each core)"`
-	Memory     config.Size `flag:"memory" help:"the \x60SIZE\x60 that a worker lets clients hold on each device (default most of it)"`
+	Memory     config.Size `flag:"memory" help:"the \x60SIZE\x60 that a worker lets clients hold on each device, or on all that share one memory (default most of it)"`
 }
 
 // Cache says where weights and their hashes are kept.

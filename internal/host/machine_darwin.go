@@ -26,3 +26,6 @@ func count(name string) int {
 	n, _ := unix.SysctlUint32(name)
 	return int(n)
 }
+
+// InstalledMemory is the main memory that the system has.
+func InstalledMemory() int64 { return ReadMemory().Total }

@@ -45,3 +45,6 @@ func ReadMemory() Memory {
 	_, _, _ = kernel32.NewProc("GlobalMemoryStatusEx").Call(uintptr(unsafe.Pointer(&status)))
 	return Memory{Total: status.total, Available: status.available}
 }
+
+// InstalledMemory is the main memory that the system has.
+func InstalledMemory() int64 { return ReadMemory().Total }

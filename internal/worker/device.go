@@ -24,11 +24,12 @@ const usableShare = 0.92
 
 // device is a device with the worker's account of it.
 type device struct {
-	name   string
-	open   Opener
-	log    *slog.Logger
-	limit  int64
-	chosen bool // the user set the limit
+	name    string
+	open    Opener
+	log     *slog.Logger
+	limit   int64
+	chosen  bool           // the user set the limit
+	unified *unifiedMemory // nil if its memory is its own
 
 	measuring sync.Mutex
 	rates     map[speedProbe]float64
@@ -58,7 +59,7 @@ func (w *Worker) openDevices(ctx context.Context) error {
 		d.rates, d.figures = map[speedProbe]float64{}, store.NewFigures(w.cfg.CacheDir)
 		d.weights = map[weightKey]*sealedWeight{}
 		if !d.chosen {
-			d.limit = int64(usableShare*float64(info.Memory)) / int64(max(w.cfg.Sharers, 1))
+			d.limit = w.defaultLimit(info.Memory)
 		}
 		_, err = w.device(d.name)
 		w.devices = append(w.devices, d)
@@ -69,6 +70,7 @@ func (w *Worker) openDevices(ctx context.Context) error {
 	if len(w.devices) == 0 {
 		return errors.New("a worker needs at least one device")
 	}
+	w.unify()
 	for _, d := range w.devices {
 		if _, ok := asSupervised(d.hardware); ok {
 			w.tasks.Go(func() { d.supervise(w.ctx) })
@@ -79,6 +81,10 @@ func (w *Worker) openDevices(ctx context.Context) error {
 		w.describe(ctx, protocol.Describe{Measure: true})
 	}
 	return nil
+}
+
+func (w *Worker) defaultLimit(memory int64) int64 {
+	return int64(usableShare*float64(memory)) / int64(max(w.cfg.Sharers, 1))
 }
 
 func (w *Worker) device(name string) (*device, error) {
@@ -101,6 +107,8 @@ func (w *Worker) describe(ctx context.Context, r protocol.Describe) (list []prot
 			w.log.Warn("cannot measure the disk's speed", "error", err)
 		}
 	}
+	var claims []claim
+	list = make([]protocol.Device, 0, len(w.devices)) // claims point into it
 	for _, d := range w.devices {
 		hardware, err := d.charge(0)
 		if err != nil {
@@ -108,20 +116,32 @@ func (w *Worker) describe(ctx context.Context, r protocol.Describe) (list []prot
 		}
 		described := d.speeds(ctx, hardware, r)
 		described.Info, described.DiskBandwidth = d.within(hardware.Info()), diskRate
-		list = append(list, described)
+		if list = append(list, described); d.unified != nil {
+			claims = append(claims, claim{&list[len(list)-1].Info, d.held()})
+		}
+	}
+	if w.unified != nil {
+		w.unified.divide(claims)
 	}
 	return list
 }
 
 // within narrows a device's memory to what the limit leaves.
 func (d *device) within(info devices.Info) devices.Info {
-	d.mu.Lock()
-	defer d.mu.Unlock()
 	if !d.chosen {
 		info.FreeMemory = int64(usableShare * float64(info.FreeMemory))
 	}
-	info.Memory, info.FreeMemory = d.limit, min(d.limit-d.used, info.FreeMemory)
+	info.Memory, info.FreeMemory = d.limit, min(d.limit-d.held(), info.FreeMemory)
+	if d.unified != nil {
+		info.FreeMemory = min(info.FreeMemory, d.unified.free())
+	}
 	return info
+}
+
+func (d *device) held() int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.used
 }
 
 // charge counts bytes against the limit, and returns the hardware, which it
@@ -133,9 +153,13 @@ func (d *device) charge(bytes int64) (devices.Device, error) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if bytes > d.limit-d.used {
+	room, limit := d.limit-d.used, d.limit
+	if d.unified != nil && bytes <= room {
+		room, limit = d.unified.take(bytes), d.unified.limit
+	}
+	if bytes > room {
 		return nil, fmt.Errorf("%w: %s needs %s more, and %s of its %s is free: raise the worker's --memory, or add a worker",
-			devices.ErrOutOfMemory, d.name, size(bytes), size(d.limit-d.used), size(d.limit))
+			devices.ErrOutOfMemory, d.name, size(bytes), size(room), size(limit))
 	}
 	d.used += bytes
 	return hardware, nil
@@ -163,7 +187,9 @@ func (d *device) reopen() (devices.Device, error) {
 func (d *device) refund(bytes int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.used -= bytes
+	if d.used -= bytes; d.unified != nil {
+		d.unified.take(-bytes)
+	}
 }
 
 // noting returns err, and closes hardware if err says that it is lost.

@@ -38,9 +38,7 @@ func (w *Worker) Stats() Stats {
 		FromMemory: c.fromMemory.Load(), FromPeers: c.fromPeers.Load(),
 	}
 	for _, d := range w.devices {
-		d.mu.Lock()
-		s.UsedBytes += d.used
-		d.mu.Unlock()
+		s.UsedBytes += d.held()
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

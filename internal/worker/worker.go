@@ -31,7 +31,7 @@ type Config struct {
 	Key       rpc.Key
 
 	Devices []Opener
-	// Memory limits what clients hold on each device. 0 is most of the device's.
+	// Memory limits what clients hold on each device, or on all that share one memory. 0 is most of the device's.
 	Memory int64
 	// Sharers is the number of workers on this machine, which divide that default.
 	Sharers int
@@ -57,6 +57,7 @@ type Worker struct {
 	listener *rpc.Listener
 	members  *member.List // nil if private
 	devices  []*device
+	unified  *unifiedMemory // nil if only the CPU uses the host's memory
 	counters counters
 	loans    loans
 

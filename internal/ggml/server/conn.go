@@ -44,7 +44,7 @@ func onLoopback(command func(port uint16) *exec.Cmd) (starting, error) {
 // connect starts a server for one device, as far from other users as the system allows.
 func (o *Opener) connect(ctx context.Context) (*conn, error) {
 	command := func(port uint16) *exec.Cmd {
-		return o.Program.command("--host", "127.0.0.1", "--port", strconv.Itoa(int(port)), "--device", o.Hardware.Name, "--threads", strconv.Itoa(o.Threads))
+		return o.Program.command("--host", "127.0.0.1", "--port", strconv.Itoa(int(port)), "--device", o.Hardware.served(), "--threads", strconv.Itoa(o.Threads))
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, startPatience, errSlowStart)
 	defer cancel()

@@ -31,11 +31,13 @@ func (o *Opener) Open(ctx context.Context) (devices.Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", o.name(), err)
 	}
-	d, err := backend.Open(c, backend.Options{Name: o.name(), Description: o.Hardware.Description, Patience: backend.DefaultPatience, Support: o.support})
+	d, err := backend.Open(c, backend.Options{
+		Name: o.name(), Description: o.Hardware.Description, Patience: backend.DefaultPatience, Support: o.support, BLAS: o.Hardware.Name == blas,
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &device{d, c.server}, nil
+	return &device{d, c.server, o.Hardware.Unified}, nil
 }
 
 // connectProbed checks the identity at each start, since an upgrade may replace the
@@ -65,7 +67,14 @@ func (o *Opener) connectProbed(ctx context.Context) (*conn, error) {
 
 type device struct {
 	*backend.Device
-	server *process
+	server  *process
+	unified bool
+}
+
+func (d *device) Info() devices.Info {
+	info := d.Device.Info()
+	info.Unified = d.unified
+	return info
 }
 
 // Wait returns when the server has ended, with an error that matches [devices.ErrLost].

@@ -15,9 +15,29 @@ type Hardware struct {
 	Unified bool
 }
 
-// List returns the device with a name. With none it returns those that the program
-// would choose: its GPUs, or else its CPU.
+const cpu, blas = "CPU", "BLAS"
+
+// served is the server's --device. BLAS computes only products, so it stands beside the CPU.
+func (h Hardware) served() string {
+	if h.Name == blas {
+		return cpu + "," + blas
+	}
+	return h.Name
+}
+
+// List returns the device with a name. With none it returns those that llama.cpp
+// would choose: the program's GPUs, or else its CPU, with BLAS if it has that.
 func (p Program) List(ctx context.Context, name string) ([]Hardware, error) {
+	found, err := p.list(ctx, name)
+	if err == nil && name == "" && found[0].Name == cpu {
+		if better, err := p.list(ctx, blas); err == nil {
+			return better, nil
+		}
+	}
+	return found, err
+}
+
+func (p Program) list(ctx context.Context, name string) ([]Hardware, error) {
 	// The program has no flag that lists devices. It prints them and then, given no
 	// valid address, ends without having listened.
 	args := []string{"--host", "none"}
@@ -59,7 +79,7 @@ var (
 )
 
 func parseDevices(listing, log string) (found []Hardware) {
-	unified := map[string]bool{"CPU": true, "BLAS": true}
+	unified := map[string]bool{cpu: true, blas: true}
 	for prefix, pattern := range map[string]*regexp.Regexp{"Vulkan": integratedVulkan, "ROCm": integratedROCm} {
 		for _, m := range pattern.FindAllStringSubmatch(log, -1) {
 			unified[prefix+m[1]] = true
