@@ -25,5 +25,5 @@ gpu-check: ## Build dist/gpu-check.tar.gz: unpack it on a GPU host and run check
 	$(CUDA_ENV) go test -c $(CUDA_RELEASE) -o $(BUNDLE)/ ./devices/cuda ./devices/cpu
 	$(CUDA_ENV) go build $(CUDA_RELEASE) -o $(BUNDLE)/ ./bench/gpucheck
 	cp bench/gpucheck/check.sh bench/gpucheck/cublas.py $(BUNDLE)
-	test $$(du -sm $(BUNDLE) | cut -f1) -lt 60
 	tar -C dist -czf $(BUNDLE).tar.gz gpu-check
+	test $$(du -m $(BUNDLE).tar.gz | cut -f1) -lt 60

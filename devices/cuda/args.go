@@ -27,6 +27,11 @@ type operationArgs struct {
 	halves                 int32
 }
 
+type decodingArgs struct {
+	op   operationArgs
+	book cu.DevicePtr
+}
+
 type selectionArgs struct {
 	op                        operationArgs
 	earlier, kept             cu.DevicePtr
@@ -58,6 +63,7 @@ type choicesArgs struct {
 	fault                        fault
 	places, columns, tileExperts cu.DevicePtr
 	used, experts                int32
+	spacing                      int64
 }
 
 type matrixArgs struct {
@@ -67,9 +73,16 @@ type matrixArgs struct {
 	rows, firstPair         int32
 }
 
+type encodingArgs struct {
+	book                  cu.DevicePtr
+	kind, bytesOf256      int32
+	bookBytes, bookOffset int32
+}
+
 type productArgs struct {
 	matrices                [3]matrixArgs
 	choices                 choicesArgs
+	encoding                encodingArgs
 	x, gain, residual       cu.DevicePtr
 	xStride, residualStride int64
 	staged, factors         cu.DevicePtr
@@ -77,7 +90,7 @@ type productArgs struct {
 	gated, normalised       int32
 	epsilon                 float32
 	constant, pitch         int32
-	blockColumns, lead      int32
+	blockColumns            int32
 }
 
 type headsArgs struct {
@@ -147,7 +160,7 @@ type recurrenceArgs struct {
 }
 
 type kernelArgs interface {
-	operationArgs | selectionArgs | steeringArgs | windowsArgs | maskedArgs | productArgs |
+	operationArgs | selectionArgs | steeringArgs | windowsArgs | maskedArgs | decodingArgs | productArgs |
 		attentionArgs | indexingArgs | poolingArgs | convolutionArgs | recurrenceArgs
 }
 

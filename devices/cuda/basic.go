@@ -95,7 +95,7 @@ func (q *queue) mapElements(s *step) {
 func (q *queue) copy(s *step) {
 	args, t := q.operation(s), s.node.Type()
 	if args.fromType != args.toType {
-		q.overElements("convert_rows", args)
+		q.decodeElements("convert_rows", args)
 		return
 	}
 	args.extents[0], args.limit = args.extents[0]/t.BlockLen(), t.BlockBytes()
@@ -114,7 +114,7 @@ func (q *queue) concat(s *step) {
 func (q *queue) getRows(s *step) {
 	args := q.operation(s)
 	args.limit = q.extents(s.reads[0])[1]
-	q.overElements("convert_rows", args)
+	q.decodeElements("convert_rows", args)
 }
 
 func (q *queue) setRows(s *step) { q.writeRows(s, kernel{basicModule, "set_rows"}) }

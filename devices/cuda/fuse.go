@@ -143,7 +143,7 @@ func (p *planner) fuseNorm(norm *graph.Node) {
 func (p *planner) fuseAdd(add *graph.Node, side int) bool {
 	result, other := add.Operands()[side], add.Operands()[1-side]
 	f := p.fusible(result)
-	if f == nil || f.chosen != nil || p.onlyReader(result, graph.OpAdd) == nil || add.Shape() != result.Shape() {
+	if f == nil || f.routed() || p.onlyReader(result, graph.OpAdd) == nil || add.Shape() != result.Shape() {
 		return false
 	}
 	switch {

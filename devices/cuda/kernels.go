@@ -21,6 +21,7 @@ const (
 	extraModule       = "extra"
 	matvecModule      = "matvec"
 	matmulModule      = "matmul"
+	decodedModule     = "decoded"
 	attentionModule   = "attention"
 	attentionQ8Module = "attention_q8"
 	entriesModule     = "entries"
@@ -40,7 +41,7 @@ func portable(module string) bool {
 	return plain(module) || module == attentionQ8Module || module == unalignedModule
 }
 
-// build is one compilation of the kernels. Its sizes repeat those in matmul.cu.
+// build is one compilation of the kernels. Its sizes repeat those in matmul.cuh.
 type build struct {
 	target                  string
 	tileColumns, tileStages int64

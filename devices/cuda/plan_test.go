@@ -88,6 +88,9 @@ func TestLiveSpansOfTheArenaNeverOverlap(t *testing.T) {
 func TestEveryKernelShapeFitsTheSmallestGPU(t *testing.T) {
 	d := &device{card: card{sharedLimit: 64 << 10}, build: buildFor(75)}
 	for _, typ := range weightTypes {
+		if shared := d.matmulShared(typ, 4); shared > d.sharedLimit && typ != graph.F32 {
+			t.Errorf("tensor cores need %d bytes of shared memory for %s", shared, typ)
+		}
 		for k := graph.Dim(256); k <= 1<<17; k *= 2 {
 			b := graph.NewBuilder()
 			b.Output("w", b.Weight("w", nil, typ, k, 2))

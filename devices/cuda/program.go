@@ -16,8 +16,8 @@ import (
 )
 
 // A program's device memory starts with the word where kernels report a bad
-// index, then attention's counters, then the arena. Its pinned memory starts
-// with a copy of that word.
+// index. Then come attention's counters, the arena and the code books. Its pinned
+// memory starts with a copy of that word.
 const (
 	arrivalsOffset = 256
 	arenaOffset    = arrivalsOffset + 4*maxSplitBlocks
@@ -29,6 +29,7 @@ type program struct {
 	graph    *graph.Graph
 	stages   []*stage
 	buffers  []*buffer
+	books    bookshelf
 	workSize int64
 
 	mu        sync.Mutex
@@ -44,7 +45,7 @@ func (d *device) Prepare(g *graph.Graph, placed map[string]devices.Placement) (d
 	if err := devices.Check(d.Info(), g, placed); err != nil {
 		return nil, err
 	}
-	p := &program{device: d, graph: g, addresses: make([]cu.DevicePtr, g.Len())}
+	p := &program{device: d, graph: g, books: bookshelfOf(g), addresses: make([]cu.DevicePtr, g.Len())}
 	if err := p.place(placed); err != nil {
 		return nil, err
 	}
@@ -63,8 +64,8 @@ func (d *device) Prepare(g *graph.Graph, placed map[string]devices.Placement) (d
 		}
 	}
 	offsets, arenaSize := layOut(g, steps)
-	p.stages, p.workSize = stagesOf(steps), arenaOffset+arenaSize
-	err := d.thread.do(func() error { return p.reserve(steps, pinnedSize) })
+	p.stages, p.workSize = stagesOf(steps), arenaOffset+roundUp(arenaSize, arenaAlignment)+int64(len(p.books.data))
+	err := d.thread.do(func() error { return p.reserve(steps, max(pinnedSize, int64(len(p.books.data)))) })
 	if err = errors.Join(err, p.register()); err != nil {
 		p.Free()
 		return nil, err
@@ -116,7 +117,7 @@ func (p *program) reserve(steps []*step, pinnedSize int64) (err error) {
 	if err != nil {
 		return fmt.Errorf("pinning %d MiB of host memory for inputs and outputs: %w", pinnedSize>>20, err)
 	}
-	return nil
+	return p.uploadBooks()
 }
 
 func (p *program) register() error {

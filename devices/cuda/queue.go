@@ -23,12 +23,8 @@ type lowering struct {
 }
 
 var (
-	onlyF32     = []graph.Type{graph.F32}
-	floatTypes  = []graph.Type{graph.F32, graph.F16, graph.BF16}
-	weightTypes = slices.Concat(floatTypes, []graph.Type{
-		graph.Q4_0, graph.Q4_1, graph.Q5_0, graph.Q5_1, graph.Q8_0, graph.IQ4_NL, graph.MXFP4,
-		graph.Q2_K, graph.Q3_K, graph.Q4_K, graph.Q5_K, graph.Q6_K, graph.IQ4_XS,
-	})
+	onlyF32    = []graph.Type{graph.F32}
+	floatTypes = []graph.Type{graph.F32, graph.F16, graph.BF16}
 )
 
 var lowerings = func() map[graph.Op]lowering {
@@ -84,10 +80,8 @@ func (d *device) modulesOf(s *step) []string {
 		return pagedModules(s)
 	case s.product == nil:
 		return nil
-	case productScratch(d, s) > 0:
-		return []string{matvecModule, matmulModule}
 	}
-	return []string{matvecModule}
+	return d.productModules(s)
 }
 
 // queue puts one run's work on a program's stream, and keeps the first error.

@@ -32,15 +32,22 @@ func TestMain(m *testing.M) {
 	os.Exit(status)
 }
 
+// othersProducts matches the products that the ith of three GPUs leaves to the others.
+// These types differ only in their decoders, which are the same for every GPU.
+func othersProducts(i int) string {
+	thirds := []string{"iq1_s|iq2_xxs|iq3_s|q1_0", "iq1_m|iq2_xs|tq1_0|q2_0", "iq2_s|iq3_xxs|tq2_0|nvfp4"}
+	return "^TestOpSuite$/^matmul/^(" + strings.Join(slices.Delete(thirds, i, i+1), "|") + ")$"
+}
+
 // The package's other tests run on a GPU of each kind that has PTX of its own.
 func TestStandInPassesEveryTestAndRunsEveryKernel(t *testing.T) {
 	standin.Install(t)
 	var outputs sync.Map
 	t.Run("posing", func(t *testing.T) {
-		for _, arch := range []string{"75", "86", "90"} {
+		for i, arch := range []string{"75", "86", "90"} {
 			t.Run("sm_"+arch, func(t *testing.T) {
 				t.Parallel()
-				outputs.Store(arch, standin.Exec(t, "arch="+arch, os.Args[0], "-test.short", "-test.skip", "^TestStandIn"))
+				outputs.Store(arch, standin.Exec(t, "arch="+arch, os.Args[0], "-test.short", "-test.skip", "^TestStandIn|"+othersProducts(i)))
 			})
 		}
 	})

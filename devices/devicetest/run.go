@@ -68,7 +68,7 @@ func advertised(info devices.Info, g *graph.Graph) error {
 
 // families lists the functions that make the cases.
 var families = []func() []*scenario{
-	elementScenarios, moveScenarios, rowScenarios, matMulScenarios, attentionScenarios, chainScenarios,
+	elementScenarios, moveScenarios, rowScenarios, matMulScenarios, rangeScenarios, attentionScenarios, chainScenarios,
 	expertScenarios, steerScenarios, imageScenarios, mathsScenarios, maskedScenarios, quantizeScenarios, fusedScenarios,
 	attentionOptionScenarios, recurrentScenarios, headScenarios, sparseScenarios,
 }

@@ -1,6 +1,11 @@
 // The operations that take little of a model's time, for any shape and strides.
+#include "decoders.cuh"
 #include "operation.cuh"
-#include "types.cuh"
+
+// An operation whose operand a may be of any type.
+struct Decoding : Operation {
+  const uint8_t* book;  // of that type, or null
+};
 
 namespace {
 
@@ -86,12 +91,12 @@ KERNEL(copy_blocks, Operation, 256, 1) {
 }
 
 // Converts a's rows or, given indices in b, those that they pick.
-KERNEL(convert_rows, Operation, 256, 1) {
+KERNEL(convert_rows, Decoding, 256, 1) {
   for_each_element(p, [&](Row row, int64_t i) {
     Row source = row;
     if (p.b.data) source.i1 = ((const int32_t*)(p.b.data + row.i2 * p.b.strides[1]))[row.i1];
     if (p.b.data && p.fault.outside(source.i1, p.limit)) return;
-    store_float(p.to_type, &row.at<uint8_t>(p.out, i), row_value(p.from_type, source.of(p.a), p.a.strides[0], i));
+    store_float(p.to_type, &row.at<uint8_t>(p.out, i), row_value(p.from_type, p.book, source.of(p.a), p.a.strides[0], i));
   });
 }
 
@@ -145,7 +150,7 @@ KERNEL(reduce_rows, Operation, 1024, 1) {
 
 // Any product in f32, by tiles of 64×64: a is the matrices, b the columns, and
 // limit the length of both. c's strides say how many of b's matrices share one of a's.
-KERNEL(matmul_plain, Operation, 256, 1) {
+KERNEL(matmul_plain, Decoding, 256, 1) {
   constexpr int side = 64, depth = 16, pitch = side + 1;
   float *ws = (float*)shared_memory(), *xs = ws + depth * pitch;
   const int64_t across = (p.extents[0] + side - 1) / side, down = (p.extents[1] + side - 1) / side;
@@ -161,7 +166,7 @@ KERNEL(matmul_plain, Operation, 256, 1) {
 #pragma unroll 1
       for (int j = high; j < side; j += 16) {
         bool has_row = k < p.limit && row + j < p.extents[0], has_column = k < p.limit && column + j < p.extents[1];
-        ws[low * pitch + j] = has_row ? row_value(p.from_type, w + (row + j) * p.a.strides[1], p.a.strides[0], k) : 0;
+        ws[low * pitch + j] = has_row ? row_value(p.from_type, p.book, w + (row + j) * p.a.strides[1], p.a.strides[0], k) : 0;
         xs[low * pitch + j] = has_column ? ((const float*)(x + (column + j) * p.b.strides[1]))[k] : 0;
       }
       sync_block();
@@ -181,14 +186,14 @@ KERNEL(matmul_plain, Operation, 256, 1) {
 }
 
 // Any product with experts in f32: a is the matrices, b the inputs, and c the choices.
-KERNEL(experts_plain, Operation, 256, 1) {
+KERNEL(experts_plain, Decoding, 256, 1) {
   for_each_element(p, [&](Row row, int64_t i) {
     const int expert = ((const int32_t*)(p.c.data + row.i2 * p.c.strides[1]))[row.i1];
     if (p.fault.outside(expert, p.limit)) return;
     const uint8_t* w = p.a.data + i * p.a.strides[1] + expert * p.a.strides[2];
     float sum = 0;
 #pragma unroll 1
-    for (int64_t k = 0; k < p.depth; k++) sum += row_value(p.from_type, w, p.a.strides[0], k) * row.at(p.b, k);
+    for (int64_t k = 0; k < p.depth; k++) sum += row_value(p.from_type, p.book, w, p.a.strides[0], k) * row.at(p.b, k);
     row.at(p.out, i) = sum;
   });
 }

@@ -4,7 +4,7 @@
 set -eu
 here=$(dirname "$0")
 out=$(realpath "${1:-$here/ptx}")
-[ $# -gt 1 ] && shift || set -- basic extra matvec matmul attention attention_q8 entries entries_unaligned sparse recurrent
+[ $# -gt 1 ] && shift || set -- basic extra matvec matmul decoded attention attention_q8 entries entries_unaligned sparse recurrent
 cd "$here"
 for module in "$@"; do
 	targets="75 80 90a"

@@ -2,9 +2,10 @@
 // up to three matrices of one type by the same columns x, which it may first
 // RMS-normalise. Its unit of work is a pair of rows: neighbours in one matrix,
 // or, if gated, the same row of two matrices, whose results meet in SwiGLU.
-// With experts, each column is one choice, and has its own matrices.
+// With experts, each column is one choice, and has its own matrices. A stack of
+// matrices is taken as experts that the columns choose in order.
 #pragma once
-#include "types.cuh"
+#include "decoders.cuh"
 
 struct Matrix {
   const uint8_t* data;
@@ -16,26 +17,38 @@ struct Matrix {
 
 // Column c is choice c % used of row c / used.
 struct Choices {
-  const int32_t* chosen;  // or null, without experts
-  int64_t stride;         // of chosen's rows
+  const int32_t* chosen;  // or null, for a stack
+  int64_t stride;         // of chosen's rows; for a stack, the columns of each matrix
   int64_t x_stride;       // floats between the inputs of one row's choices
   Fault fault;
   // Matrix-matrix: each tile of staged columns belongs to one expert.
   int32_t* places;        // each column's staged column
-  int32_t* columns;       // each staged column's column, or -1
+  int32_t* columns;       // each staged column's column of the result, or -1
   int32_t* tile_experts;  // -1 for a tile that is not needed
-  int32_t used, experts;
+  int32_t used, experts;  // both 0 if all columns have the same matrices
+  int64_t spacing;        // columns of the result from one row's first choice to the next's
+
+  DEVICE int result_column(unsigned column) const { return column / used * int(spacing) + column % used; }
 
   // A bad choice fails the run, and reads the first expert meanwhile.
   DEVICE int expert(unsigned column) const {
+    if (!chosen) return column / unsigned(stride);
     int e = chosen[column / used * stride + column % used];
     return fault.outside(e, experts) ? 0 : e;
   }
 };
 
+// What the shared kernels need to know of their type.
+struct Encoding {
+  const uint8_t* book;
+  int32_t type, bytes_of_256;
+  int32_t book_bytes, book_offset;  // of its copy in shared memory
+};
+
 struct Product {
   Matrix matrices[3];
   Choices choices;
+  Encoding encoding;
   const float* x;
   const float* gain;      // or null
   const float* residual;  // or null; added to the only matrix's result
@@ -46,14 +59,43 @@ struct Product {
   int32_t gated, normalised;
   float epsilon;
   int32_t constant;  // no kernel writes the matrices, and there are no choices to wait for
-  int32_t pitch;     // matrix-matrix: bytes of shared memory for a chunk of one row
+  int32_t pitch;     // bytes of shared memory for a chunk or a piece of one row
   int32_t block_columns;  // matrix-vector: the columns that a block takes
-  int32_t lead;           // matrix-vector: pairs that a warp has yet to fetch when the next kernel may start
 };
+
+// The compiler cannot see through this, so it keeps nothing derived from v in a register.
+DEVICE uint32_t fresh(uint32_t v) {
+  pin(v);
+  return v;
+}
+
+// The bytes of so many runs of 32 values, which are whole blocks.
+template <class T>
+DEVICE int run_bytes(const Product& p, unsigned runs) {
+  return is_decoded<T> ? runs * p.encoding.bytes_of_256 / 8 : run_bytes<T>(runs);
+}
+
+// Lookups at random are several times faster in shared memory than in the cache.
+// The block must meet before it uses the copy.
+template <class T>
+DEVICE void load_book(const Product& p) {
+  if constexpr (is_decoded<T>) {
+    const Encoding& e = p.encoding;
+#pragma unroll 2
+    for (int at = 16 * threadIdx.x; at < e.book_bytes; at += 16 * blockDim.x) {
+      *(uint4*)(shared_memory() + e.book_offset + at) = *(const uint4*)(e.book + at);
+    }
+  }
+}
+
+template <class T, class Use>
+DEVICE void with_trait(const Product& p, Use use) {
+  with_trait<T>(p.encoding.type, shared_memory() + p.encoding.book_offset, use);
+}
 
 DEVICE const float* column_of(const Product& p, unsigned column) {
   const Choices& c = p.choices;
-  return p.x + (c.chosen ? column / c.used * p.x_stride + column % c.used * c.x_stride : column * p.x_stride);
+  return p.x + (c.used ? column / c.used * p.x_stride + column % c.used * c.x_stride : column * p.x_stride);
 }
 
 struct Pair {

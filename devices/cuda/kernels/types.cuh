@@ -1,5 +1,6 @@
 // The weight types, in ggml's layouts (internal/format/quant is their specification).
-// A quantised type is a trait that unpacks 16 neighbouring values.
+// A quantised type is a trait that unpacks 16 neighbouring values. The types here
+// have kernels of their own, and those of decoders.cuh share theirs.
 #pragma once
 #include "common.cuh"
 
@@ -8,6 +9,9 @@
 struct Group {
   uint32_t q[4];
   float scale, offset;
+
+  // Byte i % 16.
+  DEVICE int8_t level(uint32_t i) const { return (i & 8 ? (i & 4 ? q[3] : q[2]) : (i & 4 ? q[1] : q[0])) >> i % 4 * 8; }
 };
 
 // Bytes at some distance from an aligned base. Reads are of whole words,
@@ -18,6 +22,9 @@ struct Bytes {
 
   DEVICE uint8_t byte(int i) const { return base[at + i]; }
   DEVICE uint16_t bits16(int i) const { return *(const uint16_t*)(base + at + i); }
+  DEVICE uint32_t bits32(int i) const { return bits16(i) | uint32_t(bits16(i + 2)) << 16; }
+  // bits32(i), where at + i is a multiple of 4.
+  DEVICE uint32_t word(int i) const { return *(const uint32_t*)(base + at + i); }
   DEVICE float half(int i) const { return half_to_float(bits16(i)); }
 
   // Sixteen bytes from i on, where at + i is a multiple of Align.
@@ -48,7 +55,8 @@ DEVICE Bytes bytes_at(const uint8_t* address) {
 template <int Length, int Size, bool HasOffset = true>
 struct Blocks {
   static constexpr int length = Length, size = Size;
-  static constexpr bool quantised = true, brain = false, is_signed = !HasOffset;
+  static constexpr bool quantised = true, integers = true, brain = false, is_signed = !HasOffset;
+  static constexpr bool aligned = Size % 16 == 0;  // every block starts at a multiple of 16 bytes
   static constexpr bool scale_per_16 = false;  // else both halves of 32 values share theirs
 };
 
@@ -134,7 +142,7 @@ struct Q5_K : Blocks<256, 176> {
     uint32_t top[4];
     b.read<16>(16 + 16 * half, top);
 #pragma unroll
-    for (int j = 0; j < 4; j++) g.q[j] |= (top[j] >> run & 0x01010101) << 4;
+    for (int j = 0; j < 4; j++) g.q[j] |= funnel_right(top[j], top[j], run + 28) & 0x10101010;
     return g;
   }
 };
@@ -190,17 +198,20 @@ struct Q3_K : Blocks<256, 110> {
 // A table of 16 signed bytes, the first in the low bits of Low.
 template <uint64_t Low, uint64_t High>
 struct Levels {
+  // The levels that four bytes below 16 name.
+  static DEVICE uint32_t four(uint32_t indices) {
+    uint32_t nibbles = permute_bytes(indices | indices >> 4, 0, 0x4420), within = nibbles & 0x7777;
+    uint32_t first = permute_bytes(uint32_t(Low), Low >> 32, within), second = permute_bytes(uint32_t(High), High >> 32, within);
+    return permute_bytes(first, second, 0x3210 | (nibbles >> 1 & 0x4444));
+  }
+
   // The levels that the low or the high nibbles of 16 bytes name.
   template <int Align>
   static DEVICE Group read(Bytes b, int i, int high, float scale) {
     Group g = {{}, scale, 0};
     read_nibbles<Align>(b, i, high, g.q);
 #pragma unroll
-    for (int j = 0; j < 4; j++) {
-      uint32_t nibbles = permute_bytes(g.q[j] | g.q[j] >> 4, 0, 0x4420), within = nibbles & 0x7777;
-      uint32_t first = permute_bytes(uint32_t(Low), Low >> 32, within), second = permute_bytes(uint32_t(High), High >> 32, within);
-      g.q[j] = permute_bytes(first, second, 0x3210 | (nibbles >> 1 & 0x4444));
-    }
+    for (int j = 0; j < 4; j++) g.q[j] = four(g.q[j]);
     return g;
   }
 };
@@ -226,10 +237,35 @@ struct MXFP4 : Blocks<32, 17, false> {
   }
 };
 
+// The bytes of a group are 8-bit floats. Moved into f16's fields, each is 256
+// times too small, which the scale makes up for.
+struct F8_E4M3 : Blocks<32, 36, false> {
+  static constexpr bool integers = false;
+
+  static DEVICE float scale(Bytes b) { return bits_float(b.word(0)) * 256; }
+
+  // The low or the high two of four floats, as a pair of f16.
+  static DEVICE uint32_t halves(uint32_t four, int high) {
+    const uint32_t pair = permute_bytes(four, 0, high ? 0x3424 : 0x1404);
+    return (pair & 0x80008000) | (pair >> 1 & 0x3f803f80);
+  }
+
+  static DEVICE Group group(Bytes b, int, int half) {
+    Group g = {{}, scale(b), 0};
+    b.read<4>(4 + 16 * half, g.q);
+    return g;
+  }
+
+  static DEVICE float value(const uint8_t* block, int i) {
+    const uint8_t q = block[4 + i];
+    return *(const float*)block * ((q & 0x7f) == 0x7f ? NAN : half_to_float(halves(q, 0)) * 256);
+  }
+};
+
 template <int Size, bool Brain = false>
 struct Floats {
   static constexpr int length = 1, size = Size;
-  static constexpr bool quantised = false, brain = Brain;
+  static constexpr bool quantised = false, integers = false, aligned = false, brain = Brain;
 };
 
 struct F32 : Floats<4> {
@@ -264,30 +300,24 @@ DEVICE int run_bytes(unsigned runs) {
 
 // Half of the run-th 32 values of a row.
 template <class T>
-DEVICE Group row_group(Bytes row, unsigned run, int half) {
-  return T::group({row.base, row.at + run_bytes<T>(run)}, run % (T::length / 32), half);
+DEVICE Group row_group(T trait, Bytes row, unsigned run, int half) {
+  return trait.group({row.base, row.at + run_bytes<T>(run)}, run % (T::length / 32), half);
 }
 
-// Value i of a row whose blocks are stride bytes apart.
+// The group of value i, in a row whose blocks are stride bytes apart.
+template <class T>
+DEVICE Group group_around(T trait, const uint8_t* row, int64_t stride, uint32_t i) {
+  return trait.group(bytes_at(row + i / T::length * stride), i % T::length / 32, i / 16 % 2);
+}
+
 template <class T>
 DEVICE float row_value(const uint8_t* row, int64_t stride, uint32_t i) {
-  const uint8_t* block = row + i / T::length * stride;
-  if constexpr (T::quantised) {
-    Group g = T::group(bytes_at(block), i % T::length / 32, i / 16 % 2);
-    uint32_t word = i & 8 ? (i & 4 ? g.q[3] : g.q[2]) : (i & 4 ? g.q[1] : g.q[0]);
-    float q = int8_t(word >> i % 4 * 8);
-    return T::is_signed ? g.scale * q : exact_product(g.scale, q) + g.offset;
+  if constexpr (T::integers) {
+    const Group g = group_around(T{}, row, stride, i);
+    return T::is_signed ? g.scale * g.level(i) : exact_product(g.scale, g.level(i)) + g.offset;
+  } else if constexpr (T::quantised) {
+    return T::value(row + i / T::length * stride, i % T::length);
   } else {
-    return T::value(block);
+    return T::value(row + i * stride);
   }
-}
-
-DEVICE float row_value(int type, const uint8_t* row, int64_t stride, uint32_t i) {
-  switch (type) {
-#define X(T, name, number) \
-  case number: return row_value<T>(row, stride, i);
-    WEIGHT_TYPES(X)
-#undef X
-  }
-  return row_value<I32>(row, stride, i);
 }

@@ -212,9 +212,12 @@ func tameIQ1M(block []byte, deviation float32) {
 	}
 }
 
-// CodeBook returns the entries of an IQ2 or IQ3 type, each as its values' magnitudes, or nil for another type.
+// CodeBook returns the entries of an IQ2 or IQ3 type, each as its values' magnitudes, or of an IQ1
+// type, each as its levels in eighths plus 128. It returns nil for another type.
 func CodeBook(t graph.Type) [][]byte {
 	switch t {
+	case graph.IQ1_S, graph.IQ1_M:
+		return entriesOf(bookIQ1[:])
 	case graph.IQ2_XXS:
 		return entriesOf(bookIQ2XXS[:])
 	case graph.IQ2_XS:

@@ -56,10 +56,8 @@ func bookOf(t graph.Type) *byte { return (*byte)(unsafe.Pointer(codeBooks()[t]))
 
 var codeBooks = sync.OnceValue(func() *[256]*codeBook {
 	books := new([256]*codeBook)
-	for _, t := range graph.Types() {
-		if entries := quant.CodeBook(t); entries != nil {
-			books[t] = newCodeBook(entries)
-		}
+	for _, t := range []graph.Type{graph.IQ2_XXS, graph.IQ2_XS, graph.IQ2_S, graph.IQ3_XXS, graph.IQ3_S} {
+		books[t] = newCodeBook(quant.CodeBook(t))
 	}
 	return books
 })
