@@ -43,7 +43,7 @@ func probedDevice(t *testing.T, variable string) *backend.Device {
 	support, _ := probes.Load(variable)
 	conn, err := connect(t.Context())
 	must(t, err)
-	d, err := backend.Open(conn, backend.Options{Name: variable, Patience: 4 * backend.DefaultPatience, Support: support.(*backend.Support)})
+	d, err := backend.Open(conn, backend.Options{Name: variable, Patience: backend.DefaultPatience, Support: support.(*backend.Support)})
 	must(t, err)
 	t.Cleanup(func() { must(t, d.Close()) })
 	return d

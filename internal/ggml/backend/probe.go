@@ -3,10 +3,10 @@ package backend
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"math"
 	"net"
+	"os"
 	"slices"
 
 	"github.com/weft/weft/devices"
@@ -23,6 +23,7 @@ type prober struct {
 	connect   func(context.Context) (net.Conn, error)
 	reference devices.Device
 	server    *Device // nil after a crash
+	timeouts  int
 	err       error
 }
 
@@ -47,10 +48,13 @@ func Probe(ctx context.Context, connect func(context.Context) (net.Conn, error))
 		return nil, errors.New("its back end cannot even copy a tensor, so it is of no use alone")
 	}
 	found := &Support{Ops: map[graph.Op][]graph.Type{}}
+	slow := map[graph.Type]bool{} // a quantised type's kernels share its decoder, so one wait is enough
 	for _, op := range slices.Sorted(maps.Keys(all)) {
 		for _, typ := range all[op] {
-			if works(Support{}, func(t *trial) { t.op(op, typ) }) {
+			if timeouts := p.timeouts; !slow[typ] && works(Support{}, func(t *trial) { t.op(op, typ) }) {
 				found.Ops[op] = append(found.Ops[op], typ)
+			} else if p.timeouts > timeouts && typ.Quantized() {
+				slow[typ] = true
 			}
 		}
 	}
@@ -71,6 +75,7 @@ func Probe(ctx context.Context, connect func(context.Context) (net.Conn, error))
 	if p.err != nil {
 		return nil, p.err
 	}
+	found.Doubtful = p.timeouts > 0
 	return found, nil
 }
 
@@ -89,38 +94,50 @@ func leastWorking(works func(group int64) bool) int64 {
 
 // works reports whether the server, if it is taken to have some support, agrees with the CPU on a graph.
 func (p *prober) works(ctx context.Context, s *Support, build func(*trial)) bool {
+	fresh := p.server == nil
+	agrees, err := p.try(ctx, s, build)
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded) && errors.Is(err, devices.ErrLost):
+		p.hangUp()
+		p.timeouts++
+	case errors.Is(err, devices.ErrLost):
+		// On a used server, an earlier graph may be to blame.
+		if p.hangUp(); !fresh {
+			return p.works(ctx, s, build)
+		}
+	case err != nil && !errors.Is(err, devices.ErrUnsupported):
+		p.err = err
+	}
+	return agrees
+}
+
+func (p *prober) try(ctx context.Context, s *Support, build func(*trial)) (agrees bool, err error) {
 	if p.err == nil && p.server == nil {
 		p.err = p.open(ctx)
 	}
 	if p.err != nil {
-		return false
+		return false, nil //nolint:nilerr // Probe returns it
 	}
 	t := newTrial(p.server.required)
 	build(t)
 	g, err := t.Build()
-	var want []graph.Data
-	if err == nil {
-		want, err = runOnce(ctx, p.reference, g)
+	if err != nil {
+		return false, err
 	}
-	if p.err = err; err != nil {
-		return false
+	want, err := runOnce(ctx, p.reference, g)
+	if err != nil {
+		return false, err
 	}
 	p.server.support = s
 	got, err := runOnce(ctx, p.server, g)
-	switch {
-	case errors.Is(err, devices.ErrLost):
-		p.hangUp()
-	case err != nil && !errors.Is(err, devices.ErrUnsupported):
-		p.err = fmt.Errorf("finding what the back end supports: %w", err)
-	}
-	return err == nil && slices.EqualFunc(got, want, agree)
+	return err == nil && slices.EqualFunc(got, want, agree), err
 }
 
 func (p *prober) open(ctx context.Context) error {
 	conn, err := p.connect(ctx)
 	if err == nil {
-		// A first use compiles a GPU's kernels, which is slow on a busy machine.
-		p.server, err = Open(conn, Options{Name: "the probed server", Patience: 4 * DefaultPatience})
+		// A kernel that takes longer than this to compile would lose the device in a real run.
+		p.server, err = Open(conn, Options{Name: "the probed server", Patience: DefaultPatience})
 	}
 	return err
 }

@@ -53,6 +53,10 @@ func lowerTopK(r *run, n *graph.Node, out view, in []view) {
 	r.inChunks(out.shape.Rows(), 3*length+2*count*count+8*count, func(first, rows int64) {
 		r.into(out.rows(first, rows), func(out view) {
 			keys := r.sortKeys(r.packed(in[0].rows(first, rows)))
+			if count == 1 {
+				r.choose(out, keys)
+				return
+			}
 			best := r.temporary(graph.I32, count, rows)
 			r.choose(best, keys)
 			r.rank(out, best, keys)
@@ -89,7 +93,7 @@ func indexStep(length int64) float32 { return 1 / float32(int64(1)<<bits.Len64(u
 // with that, and then by its index.
 func (r *run) choose(best, keys view) {
 	length, rows := keys.shape[0], keys.shape[1]
-	r.emit("TOP_K", best, keys)
+	r.greatest(best, keys)
 	values, last, threshold := r.like(best), r.temporary(graph.I32, rows), r.floats(1, rows)
 	r.gather(values, keys, best)
 	r.scale(values, values, -1, 0)
@@ -101,16 +105,20 @@ func (r *run) choose(best, keys view) {
 	r.emit("SGN", scores, scores)
 	r.emitWith("ARANGE", params{1: float(float32(length) * step), 2: float(step)}, ramp)
 	r.emit("SUB", scores, scores, ramp)
-	r.emit("TOP_K", best, scores)
+	r.greatest(best, scores)
+}
+
+func (r *run) greatest(best, x view) {
+	if best.shape[0] == 1 { // Vulkan's TOP_K of one is wrong for negative numbers
+		r.emit("ARGMAX", best.reshaped(best.shape[1]), x)
+	} else {
+		r.emit("TOP_K", best, x)
+	}
 }
 
 // rank orders the chosen indices by comparing each with every other: by key, and then by index.
 func (r *run) rank(out, best, keys view) {
 	count, rows := best.shape[0], best.shape[1]
-	if count == 1 {
-		r.copy(out, best)
-		return
-	}
 	values, indices, wins, tiebreaks := r.like(best), r.like(best), r.floats(count, count, rows), r.floats(count, count, rows)
 	r.gather(values, keys, best)
 	r.emit("REPEAT", wins, values.reshaped(1, count, rows))

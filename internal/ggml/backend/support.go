@@ -14,6 +14,8 @@ type Support struct {
 	Recurrences []recurrence  `json:"recurrences"`
 	// AnyLayout says that a quantised tensor may be unaligned, and have gaps.
 	AnyLayout bool `json:"any_layout"`
+	// Doubtful says that a kernel was left out for being slow, which it may be only on a busy machine.
+	Doubtful bool `json:"-"`
 }
 
 // head is all that decides whether flash attention has a kernel, but for the number of heads.

@@ -101,13 +101,10 @@ func (t *trial) op(op graph.Op, typ graph.Type) {
 			Masks: t.ints([]int32{0x5555, -2}, 2, 1), MaskOfRow: t.ints([]int32{-1, 0}), Places: t.ints([]int32{3, 0}, 2, 1), Changes: t.filled(9, 2, 1),
 		}))
 	case graph.OpMatMul:
-		w := t.random(typ, trialWidth, 32)
-		t.out(t.MatMul(w, t.floats(trialWidth)), t.MatMul(w, x))
-	case graph.OpMatMulExperts:
-		w := t.random(typ, trialWidth, 32, 4)
-		for _, rows := range []int64{1, trialRows} {
-			t.out(t.MatMulExperts(w, t.floats(trialWidth, 1, rows), t.ints(slices.Repeat([]int32{3, 1}, int(rows)), 2, rows)))
-		}
+		t.out(t.MatMul(t.random(typ, trialWidth, 32), t.floats(trialWidth)))
+	case graph.OpMatMulExperts: // of many rows, for which a GPU may have too little shared memory
+		chosen := t.ints(slices.Repeat([]int32{3, 1}, trialRows), 2, trialRows)
+		t.out(t.MatMulExperts(t.random(typ, trialWidth, 32, 4), x.Reshape(trialWidth, 1, trialRows), chosen))
 	case graph.OpMix:
 		t.out(t.floats(trialWidth, 3, 2).Mix(t.floats(3, 2)))
 	case graph.OpRoPE:
