@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -25,8 +26,39 @@ type device struct {
 // program is a client's graph, prepared on a worker.
 type program struct {
 	*translation
-	key    [32]byte // the hash of the request
-	remote *cluster.RemoteProgram
+	key     [32]byte // the hash of the request
+	remote  *cluster.RemoteProgram
+	scratch *cluster.RemoteBuffer
+}
+
+// load readies the program on a device, or holds nothing there if it fails.
+func (p *program) load(ctx context.Context, d *device) (err error) {
+	if p.scratchBytes > 0 {
+		if p.scratch, err = d.Alloc(ctx, p.scratchBytes); err != nil {
+			return err
+		}
+	}
+	placed := make(map[string]cluster.RemotePlacement, len(p.placed))
+	for _, at := range p.placed {
+		placed[at.name] = cluster.RemotePlacement{Buffer: at.buffer.remote, Offset: at.start}
+	}
+	for name, offset := range p.scratches {
+		placed[name] = cluster.RemotePlacement{Buffer: p.scratch, Offset: offset}
+	}
+	if p.remote, err = d.Prepare(ctx, p.graph, placed); err != nil {
+		p.free()
+	}
+	return err
+}
+
+func (p *program) free() {
+	if p.remote != nil {
+		p.remote.Free()
+	}
+	if p.scratch != nil {
+		p.scratch.Free()
+	}
+	p.remote, p.scratch = nil, nil
 }
 
 // forgetPrograms frees the device's programs, and reports whether it had any.
@@ -38,9 +70,7 @@ func (d *device) forgetPrograms() bool {
 
 func (d *device) keepPrograms(count int) {
 	for len(d.programs) > count {
-		if p := d.programs[len(d.programs)-1]; p.remote != nil {
-			p.remote.Free()
-		}
+		d.programs[len(d.programs)-1].free()
 		d.programs = slices.Delete(d.programs, len(d.programs)-1, len(d.programs))
 	}
 }
@@ -100,7 +130,7 @@ func (s *session) prepare(d *device) (*program, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, err := translate(request, target{s.version, d.Info(), func(handle uint64) (*buffer, error) {
+	t, err := translate(request, target{s.version, d.Info(), s.partSize, func(handle uint64) (*buffer, error) {
 		b, err := s.buffer(handle)
 		if err == nil && b.device != d {
 			err = fmt.Errorf("its buffer is on %s", b.device)
@@ -119,13 +149,9 @@ func (s *session) prepare(d *device) (*program, error) {
 	if err := s.flushNeeded(t); err != nil {
 		return nil, err
 	}
-	placed := make(map[string]cluster.RemotePlacement, len(t.placed))
-	for _, at := range t.placed {
-		placed[at.name] = cluster.RemotePlacement{Buffer: at.buffer.remote, Offset: at.start}
-	}
-	p.remote, err = d.Prepare(s.ctx, t.graph, placed)
+	err = p.load(s.ctx, d)
 	if (errors.Is(err, devices.ErrOutOfMemory) || errors.Is(err, protocol.ErrCapacity)) && d.forgetPrograms() {
-		p.remote, err = d.Prepare(s.ctx, t.graph, placed)
+		err = p.load(s.ctx, d)
 	}
 	s.log.Debug("prepared a graph", "device", d.String(), "nodes", len(request.Nodes), "inputs", len(t.inputs), "outputs", len(t.outputs), "stored", len(t.written))
 	return p, err

@@ -33,7 +33,7 @@ func (b bench) try(t *testing.T, request []byte) (translated bool) {
 	if err != nil {
 		return false
 	}
-	result, err := translate(g, target{wire.V5, b.info, (&session{buffers: b.buffers}).buffer})
+	result, err := translate(g, target{wire.V7, b.info, 16, (&session{buffers: b.buffers}).buffer})
 	if err != nil || result.graph == nil {
 		return false
 	}
@@ -62,7 +62,7 @@ func (b bench) try(t *testing.T, request []byte) (translated bool) {
 
 // randomGraph is a few nodes whose shapes often fit, and sometimes do not.
 func randomGraph(seed uint64) []byte {
-	rng, s := rand.New(rand.NewPCG(seed, 0)), sketch{version: wire.V5}
+	rng, s := rand.New(rand.NewPCG(seed, 0)), sketch{version: wire.V7}
 	spaces, functions := []*space{{1, 1 << 20}, {2, 2 << 20}}, slices.Sorted(maps.Keys(rules))
 	pick := func(values ...int64) int64 { return values[rng.IntN(len(values))] }
 	usual := []int64{pick(1, 2, 32), pick(1, 2), pick(1, 2), pick(1, 1, 2)}
@@ -85,7 +85,7 @@ func randomGraph(seed uint64) []byte {
 	var nodes []*wire.Tensor
 	for range 1 + rng.IntN(2) {
 		function := functions[rng.IntN(len(functions))]
-		sources, operands := slices.Clone(nodes), rules[function].operands
+		sources, operands := slices.Clone(nodes), max(rules[function].operands, 1)
 		for len(sources) < operands-rng.IntN(2) {
 			sources = append(sources, fresh())
 		}
@@ -114,7 +114,7 @@ func TestRandomGraphsAreRefusedOrRun(t *testing.T) {
 }
 
 func FuzzTranslate(f *testing.F) {
-	s := sketch{version: wire.V5}
+	s := sketch{version: wire.V7}
 	f.Add(s.encode(0, s.attentionStep(&space{1, 1 << 20}, &space{2, 2 << 20}).nodes...))
 	for seed := range uint64(64) {
 		f.Add(randomGraph(seed))

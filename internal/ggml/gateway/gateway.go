@@ -40,6 +40,8 @@ const (
 	maxOutputs = 256 << 20
 	// maxConstants bounds the tables that translating one graph makes.
 	maxConstants = 64 << 20
+	// defaultPartSize is how many scores, or rows of a batch of tables, a lowering takes at a time.
+	defaultPartSize = exactInFloat
 	// chunkSize is the most of a tensor that is read or cached as one segment.
 	chunkSize       = 64 << 20
 	greetingTimeout = 10 * time.Second
@@ -52,7 +54,9 @@ type Gateway struct {
 	Version *wire.Version
 	Logger  *slog.Logger
 
-	idleAfter time.Duration // 0 is the default
+	// 0 is the default of each.
+	idleAfter time.Duration
+	partSize  int64
 }
 
 // Serve takes clients until ctx ends or the listener fails. It closes the
@@ -152,6 +156,7 @@ func (g *Gateway) converse(ctx context.Context, conn *guest, places *places, log
 		return err
 	}
 	s := newSession(ctx, client, g.Version, remotes, log)
+	s.partSize = cmp.Or(g.partSize, defaultPartSize)
 	defer s.close()
 	for err == nil {
 		if err = s.serve(command); err == nil {

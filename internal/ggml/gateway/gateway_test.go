@@ -205,7 +205,7 @@ func TestABadRequestEndsItsConnectionAloneAndSaysWhy(t *testing.T) {
 		},
 		"has no buffer":              spoilt(func(c *client, x, _ *wire.Tensor) { must(t, c.Free(x.Buffer)) }),
 		"leave its buffer":           spoilt(func(_ *client, x, _ *wire.Tensor) { x.Address -= alignment }),
-		"SSM_SCAN of tensor":         spoilt(func(c *client, _, y *wire.Tensor) { c.op(y, "SSM_SCAN") }),
+		"RWKV_WKV7 of tensor":        spoilt(func(c *client, _, y *wire.Tensor) { c.op(y, "RWKV_WKV7") }),
 		"op number 96":               spoilt(func(_ *client, _, y *wire.Tensor) { y.Op = 96 }),
 		"the type f64 is not":        spoilt(func(_ *client, x, _ *wire.Tensor) { x.Type = 28 }),
 		"lacks operand 0":            spoilt(func(_ *client, _, y *wire.Tensor) { y.Sources[0] = 0 }),

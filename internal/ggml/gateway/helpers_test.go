@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"math"
+	"math/rand/v2"
 	"net"
 	"strconv"
 	"strings"
@@ -83,13 +84,13 @@ func (d lacking) Info() devices.Info {
 	return info
 }
 
-// newLab gives the second worker a device without ggml's own operations.
-func newLab(t *testing.T, v *wire.Version) *lab { return newImpatientLab(t, v, 0) }
+// newLab gives the second worker a device without the operations that the gateway can spell out.
+func newLab(t *testing.T, v *wire.Version) *lab { return newLabOf(t, &Gateway{Version: v}) }
 
-func newImpatientLab(t *testing.T, v *wire.Version, idleAfter time.Duration) *lab {
+func newLabOf(t *testing.T, g *Gateway) *lab {
 	l := &lab{t: t}
 	var addresses []string
-	for i, ops := range [][]graph.Op{nil, {graph.OpMaskedAttention, graph.OpClamp}} {
+	for i, ops := range [][]graph.Op{nil, {graph.OpMaskedAttention, graph.OpClamp, graph.OpLinearAttention}} {
 		cache, err := store.Open(t.TempDir(), 1<<30)
 		must(t, err)
 		w, err := worker.Start(t.Context(), worker.Config{
@@ -110,7 +111,7 @@ func newImpatientLab(t *testing.T, v *wire.Version, idleAfter time.Duration) *la
 	l.address = listener.Addr().String()
 	ctx, stop := context.WithCancel(context.Background())
 	served := make(chan error)
-	g := &Gateway{Cluster: c, Version: v, Logger: slog.New(slog.NewTextHandler(l, nil)), idleAfter: idleAfter}
+	g.Cluster, g.Logger = c, slog.New(slog.NewTextHandler(l, nil))
 	go func() { served <- g.Serve(ctx, listener) }()
 	t.Cleanup(func() {
 		stop()
@@ -263,4 +264,21 @@ func (c *client) expectEnded() {
 	if _, err := c.Devices(); err == nil {
 		c.t.Fatal("the connection goes on")
 	}
+}
+
+// random is a new F32 tensor of values from −1 to 1, and those.
+func (c *client) random(in *space, lengths ...int64) (*wire.Tensor, []float32) {
+	x := c.tensor(in, f32, lengths...)
+	rng, values := rand.New(rand.NewPCG(x.ID, 0)), make([]float32, x.Extents().Elements())
+	for i := range values {
+		values[i] = 2*rng.Float32() - 1
+	}
+	return c.set(x, values...), values
+}
+
+func (c *client) ints(x *wire.Tensor) []int32 {
+	c.t.Helper()
+	data := make([]byte, 4*x.Extents().Elements())
+	must(c.t, c.Get(*x, 0, data))
+	return graph.Data{Type: graph.I32, Bytes: data}.Ints()
 }

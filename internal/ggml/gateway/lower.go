@@ -1,7 +1,7 @@
 package gateway
 
 import (
-	"fmt"
+	"math"
 
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/ggml/wire"
@@ -29,44 +29,70 @@ var rules = map[wire.Op]rule{
 	"CONCAT":   {2, lowerConcat},
 	"GET_ROWS": {2, lowerGetRows},
 	"SET_ROWS": {2, lowerSetRows},
+	"FILL":     {0, lowerFill},
+	"PAD":      {1, lowerPad},
 
-	"ADD":   {2, pairwise((*graph.Tensor).Add)},
-	"SUB":   {2, pairwise((*graph.Tensor).Sub)},
-	"MUL":   {2, lowerMul},
-	"DIV":   {2, pairwise((*graph.Tensor).Div)},
-	"SCALE": {1, lowerScale},
-	"CLAMP": {1, lowerClamp},
+	"ADD":    {2, pairwise((*graph.Tensor).Add)},
+	"ADD_ID": {3, lowerAddExperts},
+	"SUB":    {2, pairwise((*graph.Tensor).Sub)},
+	"MUL":    {2, lowerMul},
+	"DIV":    {2, pairwise((*graph.Tensor).Div)},
+	"SCALE":  {1, lowerScale},
+	"CLAMP":  {1, lowerClamp},
 
 	"NEG":        {1, unary(func(x *graph.Tensor) *graph.Tensor { return x.Scale(-1, 0) })},
 	"SQR":        {1, unary(func(x *graph.Tensor) *graph.Tensor { return x.Mul(x) })},
 	"SQRT":       {1, unary((*graph.Tensor).Sqrt)},
 	"EXP":        {1, unary((*graph.Tensor).Exp)},
+	"LOG":        {1, lowerLog},
 	"TANH":       {1, unary((*graph.Tensor).Tanh)},
-	"SIGMOID":    {1, lowerSigmoid},
+	"SIGMOID":    {1, unary((*graph.Tensor).Sigmoid)},
+	"SOFTPLUS":   {1, unary((*graph.Tensor).Softplus)},
+	"STEP":       {1, unary((*graph.Tensor).Step)},
 	"RELU":       {1, unary((*graph.Tensor).ReLU)},
 	"SILU":       {1, unary((*graph.Tensor).SiLU)},
 	"GELU":       {1, unary((*graph.Tensor).GELU)},
 	"GELU_ERF":   {1, unary((*graph.Tensor).GELUErf)},
 	"GELU_QUICK": {1, unary(quickGELU)},
 
-	"SWIGLU":      {2, gated((*graph.Tensor).SwiGLU)},
-	"REGLU":       {2, gatedBy((*graph.Tensor).ReLU)},
-	"GEGLU":       {2, gatedBy((*graph.Tensor).GELU)},
-	"GEGLU_ERF":   {2, gatedBy((*graph.Tensor).GELUErf)},
-	"GEGLU_QUICK": {2, gatedBy(quickGELU)},
+	"SWIGLU":       {2, gated((*graph.Tensor).SwiGLU)},
+	"REGLU":        {2, gatedBy((*graph.Tensor).ReLU)},
+	"GEGLU":        {2, gatedBy((*graph.Tensor).GELU)},
+	"GEGLU_ERF":    {2, gatedBy((*graph.Tensor).GELUErf)},
+	"GEGLU_QUICK":  {2, gatedBy(quickGELU)},
+	"SWIGLU_OAI":   {2, lowerShiftedSwiGLU},
+	"SWIGLU_CLAMP": {2, lowerClampedSwiGLU},
 
+	"SUM":      {1, unary(func(x *graph.Tensor) *graph.Tensor { return flatten(x).Sum() })},
 	"SUM_ROWS": {1, unary((*graph.Tensor).Sum)},
+	"CUMSUM":   {1, lowerCumulativeSum},
 	"MEAN":     {1, unary((*graph.Tensor).Mean)},
 	"NORM":     {1, lowerNorm},
 	"RMS_NORM": {1, lowerRMSNorm},
+	"L2_NORM":  {1, lowerL2Norm},
+	"ARGMAX":   {1, lowerArgmax},
 	"ARGSORT":  {1, lowerArgsort},
 	"TOP_K":    {1, lowerTopK},
 
 	"MUL_MAT":        {2, lowerMatMul},
 	"MUL_MAT_ID":     {3, lowerExperts},
 	"ROPE":           {3, lowerRoPE},
+	"ROPE_BACK":      {3, lowerRoPE},
 	"SOFT_MAX":       {3, lowerSoftmax},
 	"FLASH_ATTN_EXT": {5, lowerAttention},
+
+	"SSM_CONV":        {2, lowerConv},
+	"SSM_SCAN":        {7, lowerScan},
+	"GATED_DELTA_NET": {6, lowerDeltaNet},
+
+	"LIGHTNING_INDEXER": {4, lowerIndexer},
+	"DSV4_HC_COMB":      {3, lowerHyperComb},
+	"DSV4_HC_PRE":       {2, lowerHyperPre},
+	"DSV4_HC_POST":      {4, lowerHyperPost},
+
+	"IM2COL":  {2, lowerIm2Col},
+	"POOL_2D": {1, lowerPool},
+	"UPSCALE": {1, lowerResize},
 }
 
 type (
@@ -76,12 +102,6 @@ type (
 
 func unary(f unaryFunc) lowering {
 	return func(t *translator, n *node) *graph.Tensor { return f(t.floats(n.sources[0])) }
-}
-
-// lowerSigmoid avoids the shorter form with tanh, which rounds small results to 0.
-func lowerSigmoid(t *translator, n *node) *graph.Tensor {
-	one := t.vector(1, func(int64) float64 { return 1 })
-	return one.Div(t.floats(n.sources[0]).Scale(-1, 0).Exp().Scale(1, 1))
 }
 
 func quickGELU(x *graph.Tensor) *graph.Tensor {
@@ -117,21 +137,21 @@ func lowerNorm(t *translator, n *node) *graph.Tensor {
 	return t.floats(n.sources[0]).LayerNorm(nil, nil, n.Float(0))
 }
 
+func lowerL2Norm(t *translator, n *node) *graph.Tensor {
+	x := t.floats(n.sources[0])
+	return x.Div(t.clamp(x.Mul(x).Sum().Sqrt(), n.Float(0), float32(math.Inf(1))))
+}
+
 func lowerScale(t *translator, n *node) *graph.Tensor {
-	return t.floats(n.sources[0]).Scale(n.Float(0), n.Float(1))
+	x, scale, bias := t.floats(n.sources[0]), n.Float(0), n.Float(1)
+	if math.IsInf(float64(bias), 0) { // as for a row of a mask; weft's attributes are finite
+		return x.Scale(scale, 0).Add(t.constant(graph.Floats([]float32{bias})))
+	}
+	return x.Scale(scale, bias)
 }
 
 func lowerClamp(t *translator, n *node) *graph.Tensor {
-	x, bounds := t.floats(n.sources[0]), []float32{n.Float(0), max(n.Float(0), n.Float(1))}
-	pair := t.constant(graph.Floats(bounds))
-	if t.supports(graph.OpClamp) {
-		return x.Clamp(pair)
-	}
-	// Pick the median of each element and the bounds. Arithmetic would round a bound
-	// away beside a huge element, and make NaN of an infinite one.
-	count := graph.Dim(x.Shape().Max().Elements())
-	triples := x.Copy(graph.F32).Reshape(1, count).Concat(t.repeat(pair, graph.Shape{2, count, 1, 1}), 0)
-	return reshape(triples.Gather(triples.TopK(2).Slice(0, 1, 1)), x.Shape())
+	return t.clamp(t.floats(n.sources[0]), n.Float(0), n.Float(1))
 }
 
 // gated takes the gate and the value from two operands, or from the halves of one.
@@ -153,21 +173,23 @@ func gatedBy(f unaryFunc) lowering {
 	return gated(func(gate, x *graph.Tensor) *graph.Tensor { return f(gate).Mul(x) })
 }
 
-func lowerArgsort(t *translator, n *node) *graph.Tensor {
-	x := t.floats(n.sources[0])
-	if ascending := n.Params[0] == 0; ascending {
-		x = x.Scale(-1, 0)
-	}
-	return t.best(x, n)
+// limited is gated for operands that stay within the node's limit. The gate has no lower one.
+func limited(t *translator, n *node, f binaryFunc) *graph.Tensor {
+	limit := n.Float(3)
+	return gated(func(gate, x *graph.Tensor) *graph.Tensor {
+		return f(t.clamp(gate, float32(math.Inf(-1)), limit), t.clamp(x, -limit, limit))
+	})(t, n)
 }
 
-func lowerTopK(t *translator, n *node) *graph.Tensor { return t.best(t.floats(n.sources[0]), n) }
+func lowerClampedSwiGLU(t *translator, n *node) *graph.Tensor {
+	return limited(t, n, (*graph.Tensor).SwiGLU)
+}
 
-func (t *translator) best(x *graph.Tensor, n *node) *graph.Tensor {
-	if n.Shape[0] > graph.MaxTopK {
-		return t.fail(unsupported("ranking more than %d elements of a row", graph.MaxTopK))
-	}
-	return x.TopK(int64(n.Shape[0]))
+// lowerShiftedSwiGLU is gpt-oss's activation.
+func lowerShiftedSwiGLU(t *translator, n *node) *graph.Tensor {
+	return limited(t, n, func(gate, x *graph.Tensor) *graph.Tensor {
+		return gate.Scale(n.Float(2), 0).Sigmoid().Mul(gate).Mul(x.Scale(1, 1))
+	})
 }
 
 // lowerMatMul adds the next products of the same activations too, such as K's and
@@ -200,38 +222,8 @@ func lowerExperts(t *translator, n *node) *graph.Tensor {
 	return t.b.MatMulExperts(t.read(n.sources[0]), t.floats(n.sources[1]), t.indices(n.sources[2]))
 }
 
-// repeat tiles x along each axis up to a shape.
-func (t *translator) repeat(x *graph.Tensor, to graph.Shape) *graph.Tensor {
-	for axis, length := range to {
-		shape := x.Shape()
-		if length%shape[axis] != 0 {
-			return t.fail(fmt.Errorf("%s cannot repeat to %s", shape, to))
-		}
-		if times := length / shape[axis]; times > 1 {
-			inner, outer := product(shape[:axis+1]), product(shape[axis+1:])
-			shape[axis] = length
-			typ := x.Type()
-			x = x.View(0, []graph.Dim{inner, times, outer}, []int64{typ.BlockBytes(), 0, typ.RowBytes(inner.Max())}).Reshape(shape[:]...)
-		}
-	}
-	return x
-}
-
-// broadcast repeats x only along the axes that weft's operations do not: those
-// that are neither 1 nor whole.
-func (t *translator) broadcast(x *graph.Tensor, to graph.Shape) *graph.Tensor {
-	for axis, length := range x.Shape() {
-		if length == 1 {
-			to[axis] = 1
-		}
-	}
-	return t.repeat(x, to)
-}
-
-func product(dims []graph.Dim) graph.Dim {
-	total := graph.Dim(1)
-	for _, d := range dims {
-		total *= d
-	}
-	return total
+// lowerAddExperts adds the bias of each chosen expert.
+func lowerAddExperts(t *translator, n *node) *graph.Tensor {
+	x := t.floats(n.sources[0])
+	return x.Add(reshape(t.read(n.sources[1]).GetRows(flatten(t.indices(n.sources[2]))), x.Shape()))
 }

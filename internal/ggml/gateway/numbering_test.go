@@ -42,7 +42,7 @@ func renumbered(t *testing.T, request []byte, at, count uint32) *wire.Graph {
 func TestAModelsGraphIsRefusedWhereverItsClientAddsOps(t *testing.T) {
 	b := newBench(t)
 	for _, v := range wire.Versions() {
-		s, to := sketch{version: v}, target{v, b.info, (&session{buffers: b.buffers}).buffer}
+		s, to := sketch{version: v}, target{v, b.info, 16, (&session{buffers: b.buffers}).buffer}
 		request := s.encode(0, s.layer(&space{1, 1 << 20})...)
 		_, err := translate(renumbered(t, request, 1, 0), to)
 		must(t, err)
@@ -102,9 +102,9 @@ func TestATopKOfEveryElementRunsBesideALaterOp(t *testing.T) {
 // The lowerings rely on this for the operands that they need.
 func TestEveryOpThatRunsHasItsFormChecked(t *testing.T) {
 	for function := range rules {
-		s := sketch{version: wire.V5}
+		s := sketch{version: wire.V7}
 		bare := s.op(s.tensor(&space{1, 1 << 20}, f32, 2), function)
-		if err := wire.V5.CheckNumbering(&wire.Graph{Tensors: []wire.Tensor{*bare}}); !errors.Is(err, wire.ErrNumbering) {
+		if err := wire.V7.CheckNumbering(&wire.Graph{Tensors: []wire.Tensor{*bare}}); !errors.Is(err, wire.ErrNumbering) {
 			t.Errorf("%s without operands: got %v", function, err)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 func TestAnIdleClientKeepsItsPlaceUntilANewOneNeedsIt(t *testing.T) {
 	t.Parallel()
-	l := newImpatientLab(t, wire.V4, time.Millisecond)
+	l := newLabOf(t, &Gateway{Version: wire.V4, idleAfter: time.Millisecond})
 	var clients []*client
 	var tensors []*wire.Tensor
 	arrive := func() {

@@ -11,9 +11,10 @@ import (
 
 // target is what a graph is translated for.
 type target struct {
-	version *wire.Version
-	info    devices.Info
-	buffer  func(handle uint64) (*buffer, error)
+	version  *wire.Version
+	info     devices.Info
+	partSize int64
+	buffer   func(handle uint64) (*buffer, error)
 }
 
 // tensor is a client's tensor that is known to lie inside one of its buffers.

@@ -26,11 +26,12 @@ const (
 
 // session is one client's connection, and owns all that the client makes.
 type session struct {
-	ctx     context.Context
-	client  *wire.ServerConn
-	version *wire.Version
-	log     *slog.Logger
-	devices []*device
+	ctx      context.Context
+	client   *wire.ServerConn
+	version  *wire.Version
+	log      *slog.Logger
+	devices  []*device
+	partSize int64
 
 	buffers  map[uint64]*buffer // by handle, which is also the first byte's address
 	lastBase uint64

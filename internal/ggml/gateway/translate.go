@@ -22,6 +22,9 @@ type translation struct {
 	needed  []region  // the placed tensors whose bytes matter before a run
 	written []region  // the state
 	outputs []region  // in the graph's order
+	// scratches is state that only the graph uses, by name, at offsets in a buffer of its own.
+	scratches    map[string]int64
+	scratchBytes int64
 }
 
 // binding gives a region a name in the graph.
@@ -52,7 +55,7 @@ func translate(g *wire.Graph, to target) (*translation, error) {
 		return &translation{}, err
 	}
 	t := &translator{
-		translation: translation{feed: map[string]graph.Data{}}, target: to, b: graph.NewBuilder(),
+		translation: translation{feed: map[string]graph.Data{}, scratches: map[string]int64{}}, target: to, b: graph.NewBuilder(),
 		results: map[*buffer]extents{}, products: map[*tensor][]*node{}, made: map[recipe]*graph.Tensor{}, constants: map[string]*graph.Tensor{},
 	}
 	if err := checkAliases(nodes); err != nil {
@@ -185,6 +188,17 @@ func (t *translator) declareState(root *tensor) *graph.Tensor {
 	at, shape := binding{t.newName(), root.region}, root.memoryShape()
 	t.placed, t.written = append(t.placed, at), append(t.written, at.region)
 	return t.b.State(at.name, root.typ(), shape[:]...)
+}
+
+// scratch is F32 state for an operation that works in place. Nodes that need one
+// shape share it, so each must be done with it before the next.
+func (t *translator) scratch(shape graph.Shape) *graph.Tensor {
+	return t.once(recipe{op: graph.OpState, shape: shape}, func() *graph.Tensor {
+		name := t.newName()
+		t.scratches[name] = t.scratchBytes
+		t.scratchBytes += (shape.Max().Bytes(graph.F32) + alignment - 1) / alignment * alignment
+		return t.b.State(name, graph.F32, shape[:]...)
+	})
 }
 
 // writeBack saves each result that no later one has overwritten. Those that the

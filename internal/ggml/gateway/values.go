@@ -102,10 +102,23 @@ func (t *translator) convert(x *graph.Tensor, to graph.Type) *graph.Tensor {
 		return x
 	case to == graph.F32 || isFloat(from) && isFloat(to):
 		return x.Copy(to)
+	case to == graph.I32 && from == graph.F32: // which holds whole numbers
+		return x.Round()
 	case isFloat(to):
 		return x.Copy(graph.F32).Copy(to)
+	case writable(to):
+		return t.quantize(x, to)
 	}
 	return t.fail(unsupported("converting %s to %s", x.Type(), to))
+}
+
+// quantize rounds x as ggml does.
+func (t *translator) quantize(x *graph.Tensor, to graph.Type) *graph.Tensor {
+	shape, size := x.Shape(), to.BlockBytes()
+	rows, block := product(shape[1:]), graph.Dim(to.BlockLen())
+	zeros := t.constant(graph.Data{Type: to, Shape: []int64{block.Max()}, Bytes: make([]byte, size)})
+	blank := zeros.View(0, []graph.Dim{block, shape[0] / block, rows}, []int64{size, 0, 0}).Reshape(shape[0], rows)
+	return reshape(t.setRows(blank, x.Reshape(shape[0], rows), t.sequence(rows.Max())), shape)
 }
 
 // store makes x, which is dense and no view of state, the value of a node.
@@ -183,7 +196,7 @@ func (t *translator) setRows(table, rows, indices *graph.Tensor) *graph.Tensor {
 // Constants travel as inputs, since nearly all are a few bytes.
 
 func (t *translator) affords(count int64) bool {
-	if t.constantBytes += 4 * count; t.constantBytes > maxConstants {
+	if t.constantBytes += 4 * min(count, maxConstants); t.constantBytes > maxConstants {
 		t.fail(unsupported("a graph that needs over %d MiB of tables", maxConstants>>20))
 	}
 	return !t.failed()
@@ -193,7 +206,7 @@ func (t *translator) constant(d graph.Data) *graph.Tensor {
 	key := d.Type.String() + string(d.Bytes)
 	if t.constants[key] == nil {
 		name := t.newName()
-		t.feed[name], t.constants[key] = d, t.b.Input(name, d.Type, graph.Dim(len(d.Bytes)/4))
+		t.feed[name], t.constants[key] = d, t.b.Input(name, d.Type, graph.Dim(d.Shape[0]))
 	}
 	return t.constants[key]
 }

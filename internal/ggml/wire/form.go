@@ -24,27 +24,32 @@ type form struct {
 	check func(t, first *Tensor) string
 }
 
-// forms has the ops that llama.cpp's common models use, and those that their
+// forms has the ops that the gateway runs, and those that their
 // numbers turn into when a few ops are added before them.
 var forms = map[Op]form{
 	"VIEW": {1, 1, 2, isView}, "RESHAPE": {1, 1, 0, isView}, "PERMUTE": {1, 1, 4, isView}, "TRANSPOSE": {1, 1, 0, isView},
 
 	"DUP": {1, 1, 0, keepsShape}, "CONT": {1, 1, 0, nil}, "CPY": {1, 2, 0, nil}, "REPEAT": {1, 1, 0, nil},
 	"CONCAT": {2, 2, 1, nil}, "GET_ROWS": {2, 2, 0, nil}, "SET_ROWS": {2, 3, 0, isView},
+	"FILL": {1, 1, 1, keepsShape}, "PAD": {1, 1, 9, nil},
 
 	"ADD": {2, 2, 0, keepsShape}, "SUB": {2, 2, 0, keepsShape}, "MUL": {2, 2, 0, keepsShape}, "DIV": {2, 2, 0, keepsShape},
 	"SQR": {1, 1, 0, keepsShape}, "SQRT": {1, 1, 0, keepsShape}, "SCALE": {1, 1, 2, keepsShape}, "CLAMP": {1, 1, 2, keepsShape},
-	"UNARY": {1, 1, 5, checkUnary}, "GLU": {1, 2, 4, checkGLU},
+	"LOG": {1, 1, 0, keepsShape}, "ADD_ID": {3, 3, 0, keepsShape}, "UNARY": {1, 1, 5, checkUnary}, "GLU": {1, 2, 4, checkGLU},
 
-	"SUM_ROWS": {1, 1, 0, reducesRows}, "MEAN": {1, 1, 0, reducesRows},
-	"NORM": {1, 1, 1, keepsShape}, "RMS_NORM": {1, 1, 1, keepsShape}, "SOFT_MAX": {1, 3, 2, keepsShape},
-	"ARGSORT": {1, 1, 1, checkArgsort}, "TOP_K": {1, 1, 0, givesIndices},
+	"SUM_ROWS": {1, 1, 0, reducesRows}, "MEAN": {1, 1, 0, reducesRows}, "SUM": {1, 1, 0, givesVector}, "L2_NORM": {1, 1, 1, keepsShape},
+	"CUMSUM": {1, 1, 0, keepsShape}, "NORM": {1, 1, 1, keepsShape}, "RMS_NORM": {1, 1, 1, keepsShape}, "SOFT_MAX": {1, 3, 2, keepsShape},
+	"ARGSORT": {1, 1, 1, checkArgsort}, "TOP_K": {1, 1, 0, givesIndices}, "ARGMAX": {1, 1, 0, givesIndices},
 
 	// The products' parameters, and attention's last two, are hints on precision and speed.
 	"MUL_MAT": {2, 2, 4, nil}, "MUL_MAT_ID": {3, 3, 4, nil}, "FLASH_ATTN_EXT": {3, 5, 5, nil},
-	"ROPE": {2, 3, 16, keepsShape},
+	"ROPE": {2, 3, 16, keepsShape}, "ROPE_BACK": {2, 3, 16, keepsShape},
 
-	"LEAKY_RELU": {1, 1, 1, keepsShape}, "FLASH_ATTN_BACK": {4, 4, 1, givesVector}, "SSM_CONV": {2, 2, 16, nil},
+	"SSM_CONV": {2, 2, 0, nil}, "SSM_SCAN": {7, 7, 1, givesVector}, "GATED_DELTA_NET": {6, 6, 1, nil},
+	"LIGHTNING_INDEXER": {4, 4, 0, nil}, "DSV4_HC_COMB": {3, 3, 2, nil}, "DSV4_HC_PRE": {2, 2, 2, nil}, "DSV4_HC_POST": {3, 4, 0, nil},
+	"IM2COL": {2, 2, 7, nil}, "POOL_2D": {1, 1, 7, nil}, "UPSCALE": {1, 1, 1, nil},
+
+	"LEAKY_RELU": {1, 1, 1, keepsShape}, "FLASH_ATTN_BACK": {4, 4, 1, givesVector},
 	"MAP_CUSTOM1": {1, 1, 16, callsCode}, "MAP_CUSTOM2": {2, 2, 16, callsCode}, "MAP_CUSTOM3": {3, 3, 16, callsCode},
 	"CUSTOM": {0, MaxSources, 16, callsCode}, "CROSS_ENTROPY_LOSS": {2, 2, 0, nil}, "CROSS_ENTROPY_LOSS_BACK": {3, 3, 0, nil},
 }
