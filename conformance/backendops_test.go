@@ -31,17 +31,20 @@ func init() {
 func suiteVariable(v *wire.Version) string { return fmt.Sprint("BACKEND_OPS_V", v.Major) }
 
 // emitted are the ops in llama.cpp's graphs of weft's architectures.
-var emitted = strings.Fields(`ADD ARGSORT CLAMP CONT CPY DIV FLASH_ATTN_EXT GEGLU GELU GET_ROWS MUL MUL_MAT MUL_MAT_HADAMARD
-	MUL_MAT_ID NORM RMS_NORM ROPE SCALE SET_ROWS SOFT_MAX SUM_ROWS SWIGLU TANH`)
+var emitted = strings.Fields(`ADD ADD_ID ARGSORT CLAMP CONCAT CONT CPY DIV FILL FLASH_ATTN_EXT GATED_DELTA_NET GEGLU GELU GET_ROWS
+	L2_NORM MUL MUL_MAT MUL_MAT_HADAMARD MUL_MAT_ID NORM RELU REPEAT RMS_NORM ROPE ROPE_BACK SCALE SET_ROWS SIGMOID SILU
+	SOFTPLUS SOFT_MAX SQR SQRT SSM_CONV SSM_SCAN SUM_ROWS SWIGLU SWIGLU_CLAMP SWIGLU_OAI TANH TOP_K
+	DSV4_HC_COMB DSV4_HC_POST DSV4_HC_PRE LIGHTNING_INDEXER`)
 
 // notEmitted matches the only refusals that those ops may meet: of types and
 // variants that llama.cpp does not use for a model that weft can load.
-var notEmitted = regexp.MustCompile(`the type (i8|i16|i64) |several positions|ranking more than` +
-	`|a table of i32|(writing rows of|converting \w+ to) (i32|q4_1|q[125]_\d|q\d_k|[it]q\d_\w+|\w\wfp4) |copying \w+ into`)
+var notEmitted = regexp.MustCompile(`the type (i8|i16|i64) |joining tensors of|copying \w+ into` +
+	`|(writing rows of|converting \w+ to) (i32|q4_1|q[125]_\d|q\d_k|[it]q\d_\w+|\w\wfp4) `)
 
 // chains are the suite's cases of several nodes, which it does not list.
-var chains = strings.Fields(`ADD_RMS_NORM MUL_MAT_ID_FUSION MUL_MAT_VEC_FUSION NORM_MUL_ADD RELU_SQR RMS_NORM_MUL_ADD
-	RMS_NORM_MUL_ROPE ROPE_SET_ROWS SOFTCAP TOPK_MOE`)
+var chains = strings.Fields(`ADD_ADD ADD_RMS_NORM GATED_DELTA_NET_CACHE_FUSION GELU_MUL GROUP_NORM_MUL_ADD L2_NORM_BATCH MOE_REDUCE
+	MUL_MAT_ID_FUSION MUL_MAT_VEC_FUSION NORM_MUL_ADD NORM_SCALE RELU_SQR RMS_NORM_MUL_ADD RMS_NORM_MUL_ROPE RMS_NORM_SCALE
+	ROPE_SET_ROWS SIGMOID_MUL SILU_MUL SNAKE_FUSE SOFTCAP SOFTPLUS_MUL SSM_CONV_BIAS_SILU SSM_SCAN_ROLLBACK TOPK_MOE TOPK_QSA`)
 
 // shortBytes is the most memory that a case may have with -short.
 const shortBytes = 4 << 20
@@ -72,7 +75,7 @@ func TestGGMLsOwnOpSuitePassesThroughTheGateway(t *testing.T) {
 	must(t, err)
 	for _, v := range wire.Versions() {
 		t.Run(v.String(), func(t *testing.T) {
-			s := suite{supplied(t, suiteVariable(v)), device, startGateway(t, "--local", "1", "--threads", "1", "--protocol", v.String())}
+			s := suite{supplied(t, suiteVariable(v)), device, v, startGateway(t, "--local", "1", "--threads", "1", "--protocol", v.String())}
 			cases := s.list(t)
 			var total tally
 			for _, op := range slices.Sorted(maps.Keys(cases)) {
@@ -90,6 +93,7 @@ func TestGGMLsOwnOpSuitePassesThroughTheGateway(t *testing.T) {
 // suite is one test-backend-ops, and a gateway of its version.
 type suite struct {
 	program, device string
+	version         *wire.Version
 	gateway         *runningGateway
 }
 
@@ -105,7 +109,8 @@ func (s suite) list(t *testing.T) map[string]int {
 		cases[string(match[1])]++
 	}
 	for _, op := range emitted {
-		if cases[op] == 0 {
+		// MUL_MAT_HADAMARD is a case's name and no op, and older versions lack some ops.
+		if has := s.version.SetFunction(new(wire.Tensor), wire.Op(op)); has && cases[op] == 0 {
 			t.Errorf("the suite lists no case of %s", op)
 		}
 	}
@@ -188,7 +193,7 @@ func (s suite) eachLine(t *testing.T, op string, visit func(string) bool) (finis
 	defer stop()
 	tasks.Go(func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			tasks.Go(func() { s.gateway.relay(ctx, conn, notes) })
+			tasks.Go(func() { s.relay(ctx, conn, notes) })
 		}
 	})
 	tasks.Go(func() {
@@ -205,16 +210,16 @@ func (s suite) eachLine(t *testing.T, op string, visit func(string) bool) (finis
 	return finished
 }
 
-// relay passes on one connection, which is one case. ggml's client aborts when a
-// server hangs up, so the relay then notes the gateway's reason and answers the
-// rest of the case with zeros.
-func (g *runningGateway) relay(ctx context.Context, client net.Conn, notes io.Writer) {
+// relay passes on one connection. ggml's client aborts when a server hangs up, so the
+// relay then notes the gateway's reason, answers the rest of the case with zeros, and
+// connects again for the next case.
+func (s suite) relay(ctx context.Context, client net.Conn, notes io.Writer) {
 	defer client.Close()
-	server, err := net.Dial("tcp", g.address)
+	server, err := net.Dial("tcp", s.gateway.address)
 	if err != nil {
 		return
 	}
-	defer server.Close()
+	defer func() { server.Close() }()
 	for refused := false; ; {
 		var command [1]byte
 		if _, err := io.ReadFull(client, command[:]); err != nil {
@@ -224,24 +229,32 @@ func (g *runningGateway) relay(ctx context.Context, client net.Conn, notes io.Wr
 		if err != nil {
 			return
 		}
+		if c := wire.Command(command[0]); refused && (c == wire.CmdAllocSize || c == wire.CmdAlloc) {
+			next, err := net.Dial("tcp", s.gateway.address)
+			if err != nil {
+				return
+			}
+			server.Close()
+			server, refused = next, false
+			_, _ = wire.Greet(server) // a failure shows at the next reply
+		}
 		if wire.Command(command[0]) == wire.CmdAlloc && testing.Short() && lastNumber(request) > shortBytes {
 			fmt.Fprintln(notes, largeNote)
 			_, _ = client.Write(zeros(uint64(binary.Size(wire.Allocated{})))) // no buffer
 			continue
 		}
 		_, _ = (&net.Buffers{command[:], request}).WriteTo(server) // a failure shows at the next reply
-		size, replies := replySize(wire.Command(command[0]), request)
-		if !replies {
+		if !s.version.Answers(wire.Command(command[0])) {
 			continue
 		}
 		reply, err := readFrame(server)
 		if err != nil {
-			reply = zeros(size)
+			reply = zeros(replySize(wire.Command(command[0]), request))
 		}
 		if err != nil && !refused {
 			refused = true
 			select {
-			case reason := <-g.errors:
+			case reason := <-s.gateway.errors:
 				fmt.Fprintf(notes, "%s%s\n", refusalNote, reason)
 			case <-ctx.Done():
 			}
@@ -262,16 +275,14 @@ func readFrame(r io.Reader) ([]byte, error) {
 }
 
 // replySize knows the commands that may follow a refusal.
-func replySize(command wire.Command, request []byte) (size uint64, replies bool) {
+func replySize(command wire.Command, request []byte) uint64 {
 	switch command {
-	case wire.CmdSet, wire.CmdCompute, wire.CmdRecompute:
-		return 0, false
 	case wire.CmdGet:
-		return lastNumber(request), true
+		return lastNumber(request)
 	case wire.CmdCopy, wire.CmdSetByHash:
-		return 1, true
+		return 1
 	}
-	return 0, true
+	return 0
 }
 
 // lastNumber is the size in an Alloc or a Get.

@@ -17,12 +17,12 @@ import (
 func BenchmarkGateway(b *testing.B) {
 	model, tools := os.Getenv("BENCH_GGUF"), os.Getenv("LLAMA_BIN")
 	if model == "" || tools == "" {
-		b.Fatal("set BENCH_GGUF to a model, and LLAMA_BIN to a folder with llama-bench and rpc-server")
+		b.Fatal("set BENCH_GGUF to a model, and LLAMA_BIN to a folder with llama-bench and ggml-rpc-server")
 	}
 	b.Setenv("GOMP_SPINCOUNT", "3000") // or an idle server spins on the busy one's cores
 	gateway := startGateway(b, "--local", "2").address
 	server := func() string {
-		return startRPCServer(b, filepath.Join(tools, "rpc-server"), runtime.NumCPU()).address.String()
+		return startRPCServer(b, filepath.Join(tools, "ggml-rpc-server"), runtime.NumCPU()).address.String()
 	}
 	servers := server() + "," + server()
 	for _, c := range []struct{ name, prompt, generated string }{{"decode", "0", "32"}, {"prefill", "256", "0"}} {

@@ -107,10 +107,48 @@ func TestLlamaCppKeepsItsPerplexityThroughTheGateway(t *testing.T) {
 	}
 }
 
-var meanDivergence = regexp.MustCompile(`Mean +KLD: +(\S+)`)
+// divergence saves the distributions that llama.cpp's CPU gives a text's tokens, and returns
+// a function that measures how far from those a run with other flags is. Random weights have
+// much the same perplexity however they are computed, so that would tell little.
+func (g *runningGateway) divergence(t *testing.T, spec synth.Spec, text string) func(t *testing.T, flags ...string) float64 {
+	t.Helper()
+	model := randomGGUF(t, spec, nil)
+	logits := func(t *testing.T, flags ...string) [][]float32 {
+		t.Helper()
+		saved := filepath.Join(t.TempDir(), "logits")
+		_, log := g.llama(t, "llama-perplexity", append([]string{
+			"-m", model, "-f", text, "-c", "256", "-b", "256", "--chunks", "4", "-t", "1", "--no-warmup", "--verbose", "--kl-divergence-base", saved,
+		}, flags...)...)
+		if slices.Contains(flags, "--rpc") && !bothWorkersCompute.Match(log) {
+			t.Error("llama.cpp did not use both workers")
+		}
+		_, rows := savedLogits(t, saved)
+		return rows
+	}
+	// On small batches, ggml's flash attention sums in F16, which changes some choices of experts.
+	want := logits(t, "--flash-attn", "off")
+	return func(t *testing.T, flags ...string) (mean float64) {
+		t.Helper()
+		for i, got := range logits(t, flags...) {
+			mean += klDivergence(want[i], got) / float64(len(want))
+		}
+		return mean
+	}
+}
 
-// Random weights have much the same perplexity however they are computed, so this
-// compares each token's distribution.
+// klDivergence takes two rows of logits that are at most 0.
+func klDivergence(want, got []float32) float64 {
+	var weighted, wantTotal, gotTotal float64
+	for i := range want {
+		weight := math.Exp(float64(want[i]))
+		weighted += weight * float64(want[i]-got[i])
+		wantTotal, gotTotal = wantTotal+weight, gotTotal+math.Exp(float64(got[i]))
+	}
+	return weighted/wantTotal + math.Log(gotTotal/wantTotal)
+}
+
+var bothWorkersCompute = regexp.MustCompile(`(?s)RPC0\S* compute buffer size.*RPC1\S* compute buffer size`)
+
 func TestEachArchitectureRunsThroughTheGateway(t *testing.T) {
 	g, text := startGateway(t, "--local", "2", "--threads", "1"), englishText(t)
 	ways := map[string]string{
@@ -118,33 +156,53 @@ func TestEachArchitectureRunsThroughTheGateway(t *testing.T) {
 		"flash_off":      "--flash-attn off",
 		"four_sequences": "--flash-attn on -b 1024 -ub 96",
 		"one_by_one":     "--flash-attn on -ub 1",
-		"q8_0_cache":     "--flash-attn on -ctk q8_0 -ctv q8_0",
 		"partly_local":   "--flash-attn off --override-tensor ffn_up=CPU",
 	}
-	for _, name := range ggmlFamilies {
-		spec := synth.Tiny(name)
-		if spec.HeadDim < 32 { // a block of the q8_0 cache
-			spec.HeadDim, spec.Width = 32, 32*spec.Heads
-		}
-		model := randomGGUF(t, spec, nil)
-		for way, flags := range ways {
-			t.Run(name+"/"+way, func(t *testing.T) {
-				args := append(strings.Fields(flags), "-m", model, "-f", text, "-c", "256", "--chunks", "4", "-t", "1", "--no-warmup",
-					"--kl-divergence-base", filepath.Join(t.TempDir(), "logits"))
-				args = append([]string{"-b", "256"}, args...)
-				g.llama(t, "llama-perplexity", args...)
-				out, log := g.llama(t, "llama-perplexity", slices.Concat(args, g.offload(), []string{"--kl-divergence"})...)
-				divergence := figure(t, meanDivergence, append(out, log...))
-				limit := 1e-3
-				if way == "q8_0_cache" { // ggml then rounds the queries to 8 bits too, and weft does not
-					limit = 5e-3
-				}
-				if t.Logf("mean divergence %g", divergence); !(divergence < limit) {
-					t.Errorf("the limit is %g", limit)
-				}
-			})
-		}
+	for _, name := range synth.Decoders() {
+		t.Run(name, func(t *testing.T) {
+			measure := g.divergence(t, synth.Tiny(name), text)
+			for way, flags := range ways {
+				t.Run(way, func(t *testing.T) {
+					wantDivergence(t, measure(t, append(strings.Fields(flags), g.offload()...)...), exactDivergence)
+				})
+			}
+		})
 	}
+}
+
+const exactDivergence = 1e-4
+
+func wantDivergence(t *testing.T, got, limit float64) {
+	t.Helper()
+	if t.Logf("mean divergence %.2g", got); !(got < limit) {
+		t.Errorf("the limit is %g", limit)
+	}
+}
+
+// A model that chooses among experts or positions magnifies the cache's rounding. So
+// the gateway may be twice as far from the exact result as llama.cpp is by itself.
+func TestEachKindOfCacheRunsThroughTheGatewayInEightBits(t *testing.T) {
+	g, text := startGateway(t, "--local", "2", "--threads", "1"), englishText(t)
+	flags := strings.Fields("--flash-attn on -ctk q8_0 -ctv q8_0")
+	for _, name := range strings.Fields("llama gemma3 gpt2 gpt-oss qwen3 qwen35 nemotron_h deepseek2 deepseek32 deepseek4") {
+		t.Run(name, func(t *testing.T) {
+			spec := synth.Tiny(name)
+			if spec.HeadDim < 32 { // a block of the cache
+				spec.HeadDim, spec.Width = 32, 32*spec.Heads
+			}
+			measure := g.divergence(t, spec, text)
+			own := measure(t, flags...)
+			t.Logf("llama.cpp by itself: %.2g", own)
+			wantDivergence(t, measure(t, slices.Concat(flags, g.offload())...), 2*own+exactDivergence)
+		})
+	}
+}
+
+func TestMXFP4ExpertsRunThroughTheGateway(t *testing.T) {
+	g, spec := startGateway(t, "--local", "2", "--threads", "1"), synth.Tiny("gpt-oss")
+	spec.Mix = "MXFP4"
+	const limit = 5e-3 // both round the activations to 8 bits, but not alike
+	wantDivergence(t, g.divergence(t, spec, englishText(t))(t, g.offload()...), limit)
 }
 
 func TestBERTRunsThroughTheGateway(t *testing.T) {

@@ -26,10 +26,16 @@ func randomGGUF(t *testing.T, spec synth.Spec, edit func(*gguf.Metadata)) string
 	if edit == nil {
 		return path
 	}
+	return editedGGUF(t, path, func(f *gguf.File) { edit(f.Metadata) })
+}
+
+// editedGGUF writes a copy of a file with other metadata or fewer tensors.
+func editedGGUF(t *testing.T, path string, edit func(*gguf.File)) string {
+	t.Helper()
 	f, err := gguf.Open(path)
 	must(t, err)
 	defer f.Close()
-	edit(f.Metadata)
+	edit(f)
 	var file bytes.Buffer
 	must(t, gguf.Write(&file, f.Metadata, f.Tensors, gguf.CopySource))
 	path = filepath.Join(t.TempDir(), "edited.gguf")
@@ -86,6 +92,12 @@ func llamaLogits(t *testing.T, path, text string, context int) (tokens []int32, 
 	_, _, err := run(t.Context(), filepath.Join(supplied(t, "LLAMA_BIN"), "llama-perplexity"), "-m", path, "-f", text, "-c", size, "-b", size,
 		"--chunks", "1", "--threads", "1", "--flash-attn", "off", "--no-warmup", "--kl-divergence-base", saved)
 	must(t, err)
+	return savedLogits(t, saved)
+}
+
+// savedLogits reads the file that llama-perplexity writes for --kl-divergence-base.
+func savedLogits(t *testing.T, saved string) (tokens []int32, rows [][]float32) {
+	t.Helper()
 	f, err := os.Open(saved)
 	must(t, err)
 	defer f.Close()
@@ -96,7 +108,7 @@ func llamaLogits(t *testing.T, path, text string, context int) (tokens []int32, 
 	must(t, binary.Read(f, binary.LittleEndian, &header))
 	tokens = make([]int32, header.Context*header.Chunks)
 	must(t, binary.Read(f, binary.LittleEndian, tokens))
-	for range context - 1 - context/2 {
+	for range header.Chunks * (header.Context - 1 - header.Context/2) {
 		var scale struct{ Step, Least float32 }
 		steps, row := make([]uint16, header.Vocab+header.Vocab%2), make([]float32, header.Vocab)
 		must(t, binary.Read(f, binary.LittleEndian, &scale))

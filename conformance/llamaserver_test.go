@@ -3,6 +3,7 @@
 package conformance
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"net"
@@ -19,14 +20,23 @@ func startLlamaServer(t *testing.T, flags ...string) *http.Client {
 	t.Helper()
 	socket := filepath.Join(scratch, "llama-"+strconv.FormatInt(time.Now().UnixNano(), 36)+".sock")
 	server := exec.CommandContext(t.Context(), filepath.Join(supplied(t, "LLAMA_BIN"), "llama-server"), append(flags, "--host", socket, "--threads", "1")...)
+	var log bytes.Buffer
+	server.Stderr = &log
 	must(t, server.Start())
-	t.Cleanup(func() { _ = server.Wait() }) // it was killed as the test ended
+	ended := make(chan struct{})
+	go func() { defer close(ended); _ = server.Wait() }()
+	t.Cleanup(func() { <-ended }) // it was killed as the test ended
 	client := &http.Client{Timeout: time.Minute, Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}}}
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
 		if response, err := client.Get("http://localhost/health"); err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK {
 			return client
+		}
+		select {
+		case <-ended:
+			t.Fatalf("llama-server ended with %s:\n%s", server.ProcessState, log.Bytes()[max(0, log.Len()-2000):])
+		default:
 		}
 	}
 	t.Fatal("llama-server did not load in a minute")
