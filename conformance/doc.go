@@ -16,13 +16,14 @@
 //	CONFORMANCE_CLAUDE  the program claude, from npm's @anthropic-ai/claude-code
 //	CONFORMANCE_CODEX   the program codex, from npm's @openai/codex
 //	LLAMA_BIN           a folder with llama-quantize, llama-perplexity, llama-tokenize,
-//	                    llama-imatrix and llama-server
+//	                    llama-imatrix and llama-server, built on ggml 0.25.3 with -DGGML_RPC=ON
 //	LLAMA_CONVERT       the path of llama.cpp's convert_hf_to_gguf.py
 //	RPC_SERVER_V4       an rpc-server built on ggml 0.12.0
 //	RPC_SERVER_V5       the same on ggml 0.21.0
 //	BACKEND_OPS_V4      test-backend-ops of ggml 0.12.0, built with -DGGML_RPC=ON
 //	                    and shared libraries
 //	BACKEND_OPS_V5      the same of ggml 0.21.0
+//	BACKEND_OPS_V7      the same of ggml 0.25.3
 //
 // The models to compare with transformers are listed in families/ and images.json. Set
 // CONFORMANCE_REFERENCES to a folder to keep what transformers computed between runs.
@@ -31,5 +32,5 @@
 // network namespace that has only loopback. That takes Linux with user namespaces, unshare and ip.
 //
 // BenchmarkGateway runs the model in BENCH_GGUF, with the llama-bench and the
-// rpc-server in LLAMA_BIN.
+// ggml-rpc-server in LLAMA_BIN.
 package conformance

@@ -33,7 +33,7 @@ var supplies = map[string]string{
 	"CONFORMANCE_VOCABS": "the models folder of llama.cpp's source, which has the files ggml-vocab-*.gguf",
 	"CONFORMANCE_CLAUDE": "the path of the program claude, from `npm install @anthropic-ai/claude-code`",
 	"CONFORMANCE_CODEX":  "the path of the program codex, from `npm install @openai/codex`",
-	"LLAMA_BIN":          "a folder with llama.cpp's llama-quantize, llama-perplexity, llama-tokenize, llama-imatrix and llama-server (conda-forge's llama.cpp will do)",
+	"LLAMA_BIN":          "a folder with llama.cpp's llama-quantize, llama-perplexity, llama-tokenize, llama-imatrix and llama-server, built on ggml 0.25.3 with -DGGML_RPC=ON",
 	"LLAMA_CONVERT":      "the path of llama.cpp's convert_hf_to_gguf.py",
 }
 

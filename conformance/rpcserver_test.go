@@ -57,6 +57,3 @@ func (s *rpcServer) start(t testing.TB) {
 		}
 	}
 }
-
-// ggmlFamilies are those whose ops both the gateway and the ggml device have.
-var ggmlFamilies = []string{"gemma3", "gpt2", "llama", "mixtral", "phi3", "qwen2", "qwen3", "qwen3moe"}

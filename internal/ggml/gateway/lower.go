@@ -63,7 +63,7 @@ var rules = map[wire.Op]rule{
 	"SWIGLU_OAI":   {2, lowerShiftedSwiGLU},
 	"SWIGLU_CLAMP": {2, lowerClampedSwiGLU},
 
-	"SUM":      {1, unary(func(x *graph.Tensor) *graph.Tensor { return flatten(x).Sum() })},
+	"SUM":      {1, lowerSum},
 	"SUM_ROWS": {1, unary((*graph.Tensor).Sum)},
 	"CUMSUM":   {1, lowerCumulativeSum},
 	"MEAN":     {1, unary((*graph.Tensor).Mean)},
@@ -135,6 +135,13 @@ func lowerRMSNorm(t *translator, n *node) *graph.Tensor {
 
 func lowerNorm(t *translator, n *node) *graph.Tensor {
 	return t.floats(n.sources[0]).LayerNorm(nil, nil, n.Float(0))
+}
+
+func lowerSum(t *translator, n *node) *graph.Tensor {
+	if x := n.sources[0]; x.Shape[0] > 1 && int64(x.Strides[0]) != x.typ().BlockBytes() { // ggml leaves that undefined
+		return t.fail(unsupported("summing rows with gaps"))
+	}
+	return flatten(t.floats(n.sources[0])).Sum()
 }
 
 func lowerL2Norm(t *translator, n *node) *graph.Tensor {

@@ -8,6 +8,9 @@ import "github.com/weft/weft/graph"
 // heads, plus the mask.
 func lowerIndexer(t *translator, n *node) *graph.Tensor {
 	queries, keys, weights := t.floats(n.sources[0]), t.read(n.sources[1]).Permute(0, 2, 1), t.floats(n.sources[2])
+	if keys.Type().Quantized() { // or a device would round the queries to 8 bits, and ggml does not
+		keys = keys.Copy(graph.F32)
+	}
 	q, slots := queries.Shape(), keys.Shape()[1]
 	scores := t.inParts(1, q[2].Max(), t.partSize/(slots*q[1]*q[3]).Max(), func(start, count int64) *graph.Tensor {
 		tokens := graph.Dim(count)

@@ -97,7 +97,7 @@ func (t *translator) byMatrix(table, indices *graph.Tensor, count graph.Dim, f f
 		return f(table, indices, 0, 1)
 	}
 	// Looking an index up converts it, and fails the run if it would reach into another matrix.
-	places := t.vector(rows, func(i int64) float64 { return float64(i) }).Gather(flatten(indices))
+	places := t.sequence(rows).Copy(graph.F32).Gather(flatten(indices))
 	places = t.repeat(reshape(places, indices.Shape()), graph.Shape{count, s[2], s[3], 1}).Reshape(count, all)
 	table = table.Reshape(s[0], s[1], all)
 	return t.inParts(1, all.Max(), t.partSize/rows, func(start, matrices int64) *graph.Tensor {

@@ -223,8 +223,9 @@ func (t *translator) table(count int64, at func(int64) int64) *graph.Tensor {
 	return t.constant(graph.Ints(values))
 }
 
+// sequence counts from 0. It may be as long as the context, so all layers share one.
 func (t *translator) sequence(count int64) *graph.Tensor {
-	return t.table(count, func(i int64) int64 { return i })
+	return t.once(recipe{op: graph.OpInput, offset: count}, func() *graph.Tensor { return t.table(count, func(i int64) int64 { return i }) })
 }
 
 // vector is a constant vector of F32.
