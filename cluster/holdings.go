@@ -23,7 +23,7 @@ type holding struct {
 	size   int64
 	onDisk int64 // the part of size that takes no memory
 	state  bool
-	layout string // equal for devices whose state is interchangeable
+	layout string // see stateLayout
 }
 
 // need is a buffer that a plan calls for.
@@ -34,13 +34,22 @@ type need struct {
 	from *holding
 }
 
+// stateLayout is equal for devices whose state is interchangeable. All builds of the CUDA
+// kernels lay it out alike, and no two GPUs promise the same bits anyway.
+func stateLayout(d split.Device) string {
+	if d.Kind == "cuda" {
+		return d.Kind
+	}
+	return d.Kind + " " + d.Tier
+}
+
 func needs(plan *split.Plan, table deviceTable) (list []need) {
 	for _, part := range plan.Parts {
 		d := part.Device
 		for _, n := range part.Graph.Nodes() {
 			if n.Resident() {
 				at := home{table.peers[d.Worker], d.Name, n.Name()}
-				list = append(list, need{node: n, holding: holding{home: at, size: n.MaxBytes(), onDisk: n.MaxBytes() - n.HeldBytes(), state: n.Op() == graph.OpState, layout: d.Kind + " " + d.Tier}})
+				list = append(list, need{node: n, holding: holding{home: at, size: n.MaxBytes(), onDisk: n.MaxBytes() - n.HeldBytes(), state: n.Op() == graph.OpState, layout: stateLayout(d)}})
 			}
 		}
 	}

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	keptReplays = 8
+	// With drafts, one answer's steps have many sizes: their rows, and those that a draft head continues.
+	keptReplays = 32
 	// Recording more steps than this would hold the thread for too long.
 	mostRecordedSteps = 8192
 )
