@@ -23,7 +23,8 @@ cuda-lint: ## Vet and lint the CUDA code
 gpu-check: ## Build dist/gpu-check.tar.gz: unpack it on a GPU host and run check.sh
 	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)
 	$(CUDA_ENV) go test -c $(CUDA_RELEASE) -o $(BUNDLE)/ ./devices/cuda ./devices/cpu
-	$(CUDA_ENV) go build $(CUDA_RELEASE) -o $(BUNDLE)/ ./bench/gpucheck
+	$(CUDA_ENV) go build $(CUDA_RELEASE) -o $(BUNDLE)/ ./bench/gpucheck ./cmd/coordinator
+	go build -ldflags '-s -w' -o $(BUNDLE)/ ./bench
 	cp bench/gpucheck/check.sh bench/gpucheck/cublas.py $(BUNDLE)
 	tar -C dist -czf $(BUNDLE).tar.gz gpu-check
 	test $$(du -m $(BUNDLE).tar.gz | cut -f1) -lt 60

@@ -64,3 +64,16 @@ func TestEnginesTakeTurnsToGoFirst(t *testing.T) {
 		t.Errorf("got %v and %v, %v; want turns 1, 4 and 2, 3", ours, peer, err)
 	}
 }
+
+func TestAPeerWithoutTheGPUIsRefused(t *testing.T) {
+	gpu := gpuNames{"cuda:0", "CUDA0"}
+	for listed, want := range map[string]bool{
+		"Available devices:\n  CUDA0: a card (8192 MiB, 8000 MiB free)\n":   true,
+		"Available devices:\n  Vulkan0: a card (8192 MiB, 8000 MiB free)\n": false,
+		"Available devices:\n  (none)\n":                                    false,
+	} {
+		if err := gpu.checkPeer(listed); (err == nil) != want {
+			t.Errorf("%q gives %v", listed, err)
+		}
+	}
+}

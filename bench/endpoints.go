@@ -22,6 +22,7 @@ type arrangement struct {
 	slots    int    // requests at once; 0 is 1
 	context  int
 	flags    []string
+	devices  string      // if set, those of weft's local worker
 	group    memoryGroup // if set, it holds the server, which must have no hosts
 }
 
@@ -47,6 +48,9 @@ func (r rig) serveWeft(ctx context.Context, running *servers, a arrangement) (e 
 		workers = "--local=1"
 	}
 	shared := []string{"--model", r.model, workers, "--parallel", a.parallel, "--cache-dir", r.memoDir(), "--context", strconv.Itoa(a.context)}
+	if a.devices != "" {
+		shared = append(shared, "--devices", a.devices)
+	}
 	if a.parallel != "auto" {
 		shared = append(shared, "--spread")
 	}

@@ -34,6 +34,7 @@ type options struct {
 	rounds           int
 	touchGiB         uint16
 	work             workload
+	gpu              gpuNames
 	jsonPath         string
 }
 
@@ -75,6 +76,8 @@ func parseFlags() options {
 	pflag.IntVar(&o.work.DecodeTokens, "max-tokens", 32, "tokens to decode")
 	pflag.IntVar(&o.work.Depth, "depth", 0, "tokens already in the cache")
 	pflag.Uint16Var(&o.touchGiB, "touch-memory", 0, "use and free this many `GiB` before each timed start or load of either side, on a virtual machine that gives free memory back to its host")
+	pflag.StringVar(&o.gpu.ours, "gpu", "cuda:0", "weft's `device` in the gpu cases, which need a --weft-bin that was built for it")
+	pflag.StringVar(&o.gpu.peers, "llama-gpu", "CUDA0", "the same `device`, as llama-server --list-devices names it")
 	pflag.StringVar(&o.jsonPath, "json", "", "also write every sample to this `file`")
 	pflag.Parse()
 	if o.scenarioMixes = []string{"Q4_0"}; pflag.CommandLine.Changed("generate") {

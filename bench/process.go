@@ -120,7 +120,7 @@ func freeAddress(ctx context.Context) (string, error) {
 
 // await calls ready until it succeeds, and returns its last error after a while.
 func await(ctx context.Context, ready func() error) error {
-	deadline := time.After(time.Minute)
+	deadline := time.After(3 * time.Minute) // a GPU's driver may have kernels to compile
 	for {
 		err := ready()
 		if err == nil {

@@ -49,6 +49,9 @@ var scenarios = []scenario{
 	{"short-request", shortRequest},
 	{"second-server", secondServer},
 	{"soak", soak},
+	{"gpu", sameGPU},
+	{"gpu-8b", gpu8B},
+	{"gpu-experts", gpuExperts},
 }
 
 func scenarioNames() (names []string) {
@@ -75,6 +78,7 @@ type rig struct {
 	weft
 	peer     llama
 	ik       ikLlama // its folder may be empty
+	gpu      gpuNames
 	modelDir string
 	model    string
 	cores    []int
@@ -91,7 +95,7 @@ func runScenarios(ctx context.Context, selected []scenario, o options, ours weft
 	if err != nil {
 		return err
 	}
-	r := rig{weft: weft{ours.bin, filepath.Join(ours.scratch, "scenario")}, peer: llama{o.llamaBin}, ik: ikLlama{o.ikBin}, modelDir: o.modelDir, cores: o.cores, rounds: o.rounds, touch: int(o.touchGiB) << 30}
+	r := rig{weft: weft{ours.bin, filepath.Join(ours.scratch, "scenario")}, peer: llama{o.llamaBin}, ik: ikLlama{o.ikBin}, gpu: o.gpu, modelDir: o.modelDir, cores: o.cores, rounds: o.rounds, touch: int(o.touchGiB) << 30}
 	for _, r.model = range append(models, o.models...) {
 		for _, s := range selected {
 			l := label{trial{model: r.model}.modelName(), s.name}
@@ -199,13 +203,21 @@ func (c comparison) row(l label) scenarioRow {
 	return r
 }
 
+// fourDigits keeps all of a greater number's whole digits, rather than give it an exponent.
+func fourDigits(x float64) string {
+	if x >= 1000 {
+		return fmt.Sprintf("%.0f", x)
+	}
+	return fmt.Sprintf("%.4g", x)
+}
+
 func scenarioTable(rows []scenarioRow) string {
 	verdict, bound := map[bool]string{true: "yes", false: "**no**"}, map[bool]string{true: "≥", false: "≤"}
 	var b strings.Builder
 	b.WriteString("| model | case | figure | weft | reference | which is | ratio | range | rounds | target | met |\n|---|---|---|--:|--:|---|--:|--:|--:|--:|---|\n")
 	for _, r := range rows {
-		fmt.Fprintf(&b, "| %s | %s | %s | %.4g | %.4g | %s | %.3g | %.2g–%.2g | %d | %s %g | %s |\n",
-			r.Model, r.Case, r.Figure, r.Weft, r.Reference, r.Against, r.Ratio, r.Least, r.Most, len(r.Samples), bound[r.AtLeast], r.Target, verdict[r.Met])
+		fmt.Fprintf(&b, "| %s | %s | %s | %s | %s | %s | %.3g | %.2g–%.2g | %d | %s %g | %s |\n",
+			r.Model, r.Case, r.Figure, fourDigits(r.Weft), fourDigits(r.Reference), r.Against, r.Ratio, r.Least, r.Most, len(r.Samples), bound[r.AtLeast], r.Target, verdict[r.Met])
 	}
 	return b.String()
 }

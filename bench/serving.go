@@ -27,19 +27,24 @@ func manyClients(ctx context.Context, r rig, hosts []host) (_ []comparison, err 
 	rng := rand.New(rand.NewPCG(4, 0))
 	crowd := func(e endpoint, size int) probe {
 		return probe{fmt.Sprintf("%s, %d at once", e.name, size), func() (float64, error) {
-			var group errgroup.Group
-			began := time.Now()
-			for range size {
-				q := question{Prompt: randomPrompt(rng, promptTokens), MaxTokens: answerTokens}
-				group.Go(func() error { _, err := e.ask(ctx, q); return err })
-			}
-			err := group.Wait()
-			return float64(size*answerTokens) / time.Since(began).Seconds(), err
+			return crowdRate(ctx, e, rng, size, promptTokens, answerTokens)
 		}}
 	}
 	rates, err := probeInTurns(r.rounds, crowd(ours.endpoint, clients), crowd(ours.endpoint, 1), crowd(peer, clients))
 	const figure = "8 clients, tokens/s"
 	return []comparison{atLeast(3, figure, rates[0], "one client", rates[1]), atLeast(1.3, figure, rates[0], peer.name, rates[2])}, err
+}
+
+// crowdRate has clients ask at once, and gives the tokens that they all got in a second.
+func crowdRate(ctx context.Context, e endpoint, rng *rand.Rand, clients, promptTokens, answerTokens int) (float64, error) {
+	var group errgroup.Group
+	began := time.Now()
+	for range clients {
+		q := question{Prompt: randomPrompt(rng, promptTokens), MaxTokens: answerTokens}
+		group.Go(func() error { _, err := e.ask(ctx, q); return err })
+	}
+	err := group.Wait()
+	return float64(clients*answerTokens) / time.Since(began).Seconds(), err
 }
 
 // secondTurn times the first token of both turns of a chat that opens with 2,000 tokens.

@@ -61,6 +61,7 @@ func checkModels(ctx context.Context, out io.Writer) error {
 		{"mixtral", "F16", floatTolerance, gpuFirst, graph.F16},
 		{"gemma3", "IQ4_XS", quantisedTolerance, gpuFirst, graph.Q8_0},
 		{"phi3", "MXFP4", quantisedTolerance, cpuFirst, graph.F16},
+		{"llama", "IQ3_S", quantisedTolerance, cpuFirst, graph.F16},
 		{"bert", "F16", floatTolerance, twoGPUs, graph.F16},
 	}
 	if gpus > 1 {

@@ -72,6 +72,8 @@ func reportSpeeds(in io.Reader, out io.Writer) error {
 		case kind == "Decode":
 			fmt.Fprintf(table, "decode %s\t%.0f tokens/s\t%.1f%% of the bandwidth\ttarget %d%%: %s\n",
 				rest, r.metrics["tok/s"], share, decodeTarget, verdict(share >= decodeTarget))
+		case kind == "Type":
+			fmt.Fprintf(table, "type %s\t%.0f GB/s\t%.1f TFLOP/s\t\n", rest, r.metrics["GB/s"], rate)
 		case kind == "MatMul" && peer == 0:
 			fmt.Fprintf(table, "matmul %s\t%.0f TFLOP/s\tno PyTorch to compare with\t\n", rest, rate)
 		case kind == "MatMul":

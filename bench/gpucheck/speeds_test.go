@@ -16,6 +16,7 @@ func TestSpeedsAreHeldToTheirTargets(t *testing.T) {
 		{"slow decode", strings.Replace(decode, "71.5", "69.9", 1), "MISSED", "1 of 1 targets"},
 		{"slow product", decode + matMul + "BenchmarkCuBLAS/8x8x8 50 100 TFLOP/s\n", "0.60× cuBLAS", "1 of 2 targets"},
 		{"no peer", decode + matMul, "no PyTorch", "<nil>"},
+		{"a type has no target", decode + "BenchmarkType/iq2_s/rows=1-16 5 3 ns/op 900 GB/s 5.6 TFLOP/s\n", "type iq2_s/rows=1  900 GB/s", "<nil>"},
 		{"all skipped", "PASS\n", "", "need a real GPU"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -6,10 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -68,25 +66,10 @@ func BenchmarkBandwidth(b *testing.B) {
 	b.ReportMetric(best/1e9, "GB/s")
 }
 
-// headerWriter keeps the start of a file, and then stops its writer.
-type headerWriter struct{ kept []byte }
-
-func (w *headerWriter) Write(data []byte) (int, error) {
-	if len(w.kept) > 32<<20 {
-		return 0, io.ErrShortWrite
-	}
-	w.kept = append(w.kept, data...)
-	return len(data), nil
-}
-
 // shapesOf builds a generated model's graph from a file that is mostly a hole.
 func shapesOf(t testing.TB, spec synth.Spec, limits nn.Limits) *graph.Graph {
-	var header headerWriter
-	if err := spec.Write(&header); !errors.Is(err, io.ErrShortWrite) {
-		check(t, err)
-	}
 	path := filepath.Join(t.TempDir(), "shapes.gguf")
-	check(t, errors.Join(os.WriteFile(path, header.kept, 0o600), os.Truncate(path, 20<<30)))
+	check(t, spec.WriteHollow(path))
 	m := must(models.Open(path, models.Options{}))
 	t.Cleanup(func() { m.Close() })
 	return must(m.Build(limits)).Graph
@@ -230,6 +213,26 @@ func BenchmarkMatMul(b *testing.B) {
 					run()
 				}
 				b.ReportMetric(2*float64(s[0]*s[1]*s[2])*productRepeats*float64(b.N)/b.Elapsed().Seconds()/1e12, "TFLOP/s")
+			})
+		}
+	}
+}
+
+// Each type's output matrix of an 8B model, which is too large for a GPU's cache in all but the smallest.
+func BenchmarkType(b *testing.B) {
+	const k, n = 4096, 128256
+	d := openHardwareOrSkip(b)
+	for _, typ := range slices.DeleteFunc(slices.Clone(weightTypes), func(t graph.Type) bool { return t == graph.F32 }) {
+		for _, rows := range []graph.Dim{1, 128} {
+			b.Run(fmt.Sprintf("%s/rows=%d", typ, rows), func(b *testing.B) {
+				run := repeatedProduct(b, d, typ, k, n, rows)
+				run()
+				for b.Loop() {
+					run()
+				}
+				rate := productRepeats * float64(b.N) / b.Elapsed().Seconds()
+				b.ReportMetric(rate*float64(typ.RowBytes(k)*n)/1e9, "GB/s")
+				b.ReportMetric(rate*2*k*n*float64(rows)/1e12, "TFLOP/s")
 			})
 		}
 	}

@@ -32,6 +32,19 @@ func TestMain(m *testing.M) {
 	os.Exit(status)
 }
 
+// onAGPU runs a test of whole models on the stand-in once, and not again for each GPU that it poses as.
+func onAGPU(t *testing.T, body func(t *testing.T)) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("whole models take long on the stand-in")
+	}
+	t.Parallel()
+	standin.Test(t, "", body)
+}
+
+// poseAs sets the compute capability of the GPUs that are opened from now on.
+func poseAs(capability int) { standin.Configure(fmt.Sprint("arch=", capability)) }
+
 // othersProducts matches the products that the ith of three GPUs leaves to the others.
 // These types differ only in their decoders, which are the same for every GPU.
 func othersProducts(i int) string {

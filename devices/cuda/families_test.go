@@ -1,6 +1,6 @@
-//go:build cuda && linux && amd64
+//go:build cuda
 
-package standin_test
+package cuda_test
 
 import (
 	"context"
@@ -14,7 +14,6 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/devices/cuda"
-	"github.com/weft/weft/devices/cuda/internal/standin"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
@@ -25,6 +24,13 @@ import (
 
 // tolerance bounds the length of the difference from the CPU's result, as a share of its length.
 const tolerance = 0.005
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
 
 func openModel(t *testing.T, path string) *models.Model {
 	m := must(models.Open(path, models.Options{ImageTokens: 9}))
@@ -90,7 +96,7 @@ func agreesWithTheCPU(t *testing.T, results func(devices.Device) [][]float32) {
 }
 
 func TestEveryFamilyGivesTheCPUsResultsOnAGPUAlone(t *testing.T) {
-	standin.Test(t, "", func(t *testing.T) {
+	onAGPU(t, func(t *testing.T) {
 		for _, name := range slices.Sorted(maps.Keys(models.TinyShapes())) {
 			t.Run(name, func(t *testing.T) {
 				network := networkOf(t, synth.Tiny(name), nn.Limits{Context: 192, Batch: 80, Sequences: 2})
@@ -112,7 +118,7 @@ func TestEveryFamilyGivesTheCPUsResultsOnAGPUAlone(t *testing.T) {
 }
 
 func TestEveryImageEncoderGivesTheCPUsResultsOnAGPUAlone(t *testing.T) {
-	standin.Test(t, "", func(t *testing.T) {
+	onAGPU(t, func(t *testing.T) {
 		photo := &picture.RGB{Size: image.Pt(40, 30), Pix: make([]uint8, 3*40*30)}
 		for i := range photo.Pix {
 			photo.Pix[i] = uint8(i * i / 7)

@@ -1,6 +1,6 @@
-//go:build cuda && linux && amd64
+//go:build cuda
 
-package standin_test
+package cuda_test
 
 import (
 	"bytes"
@@ -15,7 +15,6 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/devices/cpu"
 	"github.com/weft/weft/devices/cuda"
-	"github.com/weft/weft/devices/cuda/internal/standin"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/llm/cache"
 	"github.com/weft/weft/internal/llm/nn"
@@ -49,7 +48,7 @@ func onGPUs(t *testing.T, network *nn.Network, capabilities ...int) *fleet {
 	f := &fleet{t: t, network: network}
 	config := cluster.Config{Key: rpc.NewKey(), Spread: true, Parallel: split.Layers, Timeout: patience}
 	for i, capability := range capabilities {
-		standin.Configure(fmt.Sprint("arch=", capability))
+		poseAs(capability)
 		open := func() (devices.Device, error) { return cuda.Open(0) }
 		w := must(worker.Start(t.Context(), worker.Config{
 			Name: fmt.Sprint("gpu", i), Listen: "127.0.0.1:0", Key: config.Key, Devices: []worker.Opener{open}, Private: true, LeaseTimeout: patience,
@@ -94,7 +93,7 @@ func logitsOfRows(t *testing.T, p schedule.Program, network *nn.Network, state *
 
 // Each step has a token, two drafts that are right and two that must be undone.
 func TestDraftsOnAGPUChangeNoBit(t *testing.T) {
-	standin.Test(t, "", func(t *testing.T) {
+	onAGPU(t, func(t *testing.T) {
 		gpu, text := must(cuda.Open(0)), prompt(9)
 		t.Cleanup(func() { gpu.Close() })
 		for kind, family := range kindsOfState {
@@ -122,7 +121,7 @@ func TestDraftsOnAGPUChangeNoBit(t *testing.T) {
 }
 
 func TestADraftHeadOnGPUsDraftsAsOnACPUAndChangesNoBit(t *testing.T) {
-	standin.Test(t, "", func(t *testing.T) {
+	onAGPU(t, func(t *testing.T) {
 		for _, family := range []string{"qwen35", "deepseek32"} {
 			t.Run(family, func(t *testing.T) {
 				const length = 6
@@ -166,9 +165,9 @@ func awaitMirrors(t *testing.T, engines []*schedule.Engine) {
 	}
 }
 
-// The GPU that is lost is of another generation than the one that takes over.
+// On the stand-in, the GPU that is lost is of another generation than the one that takes over.
 func TestTheStateOfALostGPUComesBackFromItsMirror(t *testing.T) {
-	standin.Test(t, "", func(t *testing.T) {
+	onAGPU(t, func(t *testing.T) {
 		const length = 2
 		text := prompt(2*graph.PageSize + 10) // recurrent state is not mirrored for a shorter one
 		var fleets []*fleet

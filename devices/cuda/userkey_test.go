@@ -1,0 +1,5 @@
+//go:build cuda
+
+package cuda_test
+
+import _ "github.com/weft/weft/internal/net/userkey/ephemeral"
