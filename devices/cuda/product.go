@@ -44,11 +44,12 @@ func (f *product) routed() bool { return f.chosen != nil || f.node.Shape().Rank(
 func (f *product) experts() int64 { return f.matrix().Shape()[2].Max() }
 
 // batch is the number of rows that the caller sent. With experts, each is several columns.
+// In a stack, it is the columns of each matrix.
 func (f *product) batch(out graph.Extents) int64 {
 	if f.chosen != nil {
 		return out[2]
 	}
-	return out[1]
+	return out.Rows() / f.experts()
 }
 
 // hasTensorKernel reports whether there is a tensor-core kernel for the matrix.
@@ -147,7 +148,7 @@ func (q *queue) multiplyPlainly(s *step) {
 func (q *queue) choicesArgs(f *product) choicesArgs {
 	out := q.extents(f.node)
 	c := choicesArgs{
-		stride: out.Rows() / f.experts(), xStride: q.view(f.x).strides[1] / 4,
+		stride: f.batch(out), xStride: q.view(f.x).strides[1] / 4,
 		fault: fault{q.work, int64(f.node.Index())}, used: int32(out[1]), experts: int32(f.experts()),
 		spacing: f.node.Shape()[1].Max(), // a result's strides are those of its greatest extents
 	}
