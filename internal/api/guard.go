@@ -1,6 +1,8 @@
 package api
 
 import (
+	"crypto/sha256"
+	"crypto/subtle"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/weft/weft/internal/api/keys"
 	"github.com/weft/weft/internal/api/request"
+	"github.com/weft/weft/internal/llm/user"
 )
 
 // guard decides who may use the API. With keys, that is whoever has one. Without
@@ -17,6 +20,14 @@ import (
 type guard struct {
 	keys  *keys.Ring
 	hosts []string
+	owner string // the token in the server's record, or empty
+}
+
+// ownerName cannot be a key's name, which has no brackets.
+const ownerName = "(owner)"
+
+func (g guard) isOwner(r *http.Request) bool {
+	return g.owner != "" && subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+g.owner)) == 1
 }
 
 // check returns the request's user, who has no name if there are no keys.
@@ -31,6 +42,9 @@ func (g guard) check(r *http.Request) (keys.Holder, error) {
 }
 
 func (g guard) checkKey(r *http.Request) (keys.Holder, error) {
+	if g.isOwner(r) {
+		return keys.Holder{ID: user.ID{Name: ownerName, Digest: sha256.Sum256([]byte(g.owner))}}, nil
+	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
 		token = r.Header.Get("X-Api-Key") // as llama-server takes it too

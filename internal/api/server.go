@@ -43,6 +43,8 @@ type Model struct {
 	Open     runner.Opener
 	// OpenLocal is Open that never downloads, and returns ErrNotDownloaded instead. Nil is Open.
 	OpenLocal runner.Opener
+	// Altered is set if opening changes the weights that the files have.
+	Altered bool
 }
 
 // Config describes a server.
@@ -60,6 +62,8 @@ type Config struct {
 
 	Keys  *keys.Ring // nil if clients need none
 	Hosts []string   // names that a server with no key answers to, besides localhost
+	// OwnerToken, if set, counts as a key, and is the only one that opens the routes of package owner.
+	OwnerToken string
 
 	// Transfers, if set, lists the downloads and loads in progress.
 	Transfers func() []Transfer
@@ -126,7 +130,7 @@ func drain(web *http.Server, patience time.Duration) bool {
 }
 
 func newServer(cfg Config) *server {
-	s := &server{Config: cfg, guard: guard{keys: cfg.Keys, hosts: cfg.Hosts}, started: time.Now(), room: user.NewQuota(maxArrivingBytes)}
+	s := &server{Config: cfg, guard: guard{keys: cfg.Keys, hosts: cfg.Hosts, owner: cfg.OwnerToken}, started: time.Now(), room: user.NewQuota(maxArrivingBytes)}
 	s.imageRoom = user.NewQuota(maxHeldImageBytes)
 	s.responses = responses.NewStore(maxUserResponseBytes, maxResponseBytes)
 	s.Loading.Logger, s.KeepAlive = cfg.Logger, cmp.Or(cfg.KeepAlive, defaultKeepAlive)

@@ -55,3 +55,15 @@ func (p *Pool[T]) expiry(e *entry[T]) (last time.Time) {
 	}
 	return last
 }
+
+// Unload retires a model, whoever wants it. If it is idle, its memory is free on return.
+// Otherwise its requests finish first, and new ones load it again.
+func (p *Pool[T]) Unload(ctx context.Context, index int, why string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	e := p.entries[index]
+	p.retire(e, why)
+	for e.state == Unloading && e.leases == 0 && ctx.Err() == nil {
+		p.await(ctx.Done(), nil)
+	}
+}

@@ -36,5 +36,6 @@ func Main() int {
 		cli.Command(&cobra.Command{Use: "keygen", Short: "Print a new cluster key"}, keygen),
 		cli.Command(&cobra.Command{Use: "bench", Short: "Time a model or, without one, the workers"}, bench),
 	)
+	root.AddCommand(modelCommands()...)
 	return cli.Main(root)
 }

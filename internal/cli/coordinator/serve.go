@@ -3,10 +3,12 @@ package coordinator
 import (
 	"context"
 	"fmt"
+	"net"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft/internal/api"
+	"github.com/weft/weft/internal/api/owner"
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/runner"
@@ -65,7 +67,13 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 		ids = append(ids, o.id)
 		files := settingsOf(s, offers, i)
 		open := func(ctx context.Context) (*models.Model, error) { return files.open(ctx, c) }
-		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Patterns: o.patterns, Open: open, OpenLocal: files.openLocal})
+		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Patterns: o.patterns, Open: open, OpenLocal: files.openLocal, Altered: files.alters()})
+	}
+	if record, withdraw, err := owner.Announce(listener.Addr().(*net.TCPAddr)); err != nil {
+		cfg.Logger.Warn("ps, stop and run will not find this server, since its record cannot be written", "reason", err)
+	} else {
+		defer withdraw()
+		cfg.OwnerToken = record.Token
 	}
 	cfg.Logger.Info("ready", "url", "http://"+listener.Addr().String(), "models", ids, "key", ring != nil)
 	return api.Serve(ctx, listener, cfg)

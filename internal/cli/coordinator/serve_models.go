@@ -35,6 +35,8 @@ func settingsOf(s *cli.Serve, offers []offer, index int) modelFiles {
 	return settings
 }
 
+func (s modelFiles) alters() bool { return s.LoRA != "" || s.Quantize != nil }
+
 // openLocal opens a model only if that takes no download.
 func (s modelFiles) openLocal(ctx context.Context) (*models.Model, error) {
 	if isOnHub(s.Source.Model) {
