@@ -1,6 +1,7 @@
 # The CUDA build. CUDA_HOME is a 12.x toolkit: headers to build, nvcc 12.4.131 for the PTX.
 export CUDA_HOME ?= /usr/local/cuda
-CUDA_ENV = CGO_ENABLED=1 CGO_CFLAGS="-O2 -g -I$(CUDA_HOME)/include -I$(CUDA_HOME)/targets/x86_64-linux/include"
+# cuda.h is the same for x86-64 and arm64, so any target's will do, also to cross-compile.
+CUDA_ENV = CGO_ENABLED=1 CGO_CFLAGS="-O2 -g $(addprefix -I,$(CUDA_HOME)/include $(wildcard $(CUDA_HOME)/targets/*/include))"
 CUDA_PACKAGES = ./devices/cuda/... ./bench/gpucheck ./examples/gpu-workers
 CUDA_RELEASE = -tags cuda -ldflags '-s -w'
 BUNDLE = dist/gpu-check

@@ -35,9 +35,9 @@ type Config struct {
 	Timeout time.Duration
 	// Wait is how long a program waits for a worker to join, when those that are
 	// left after a loss cannot hold it. It waits a second at least, even if Wait is
-	// 0, and no longer than that for local workers. It waits once: after that each
-	// run looks for workers and fails at once, until one finds enough. Compile waits
-	// as long if no worker is left at all.
+	// 0, and no longer than that for local workers, unless one is starting itself again.
+	// It waits once: after that each run looks for workers and fails at once, until one
+	// finds enough. Compile waits as long if no worker is left at all.
 	Wait time.Duration
 	// RebalanceAfter is how long a worker that joins or returns must stay, before a
 	// program moves layers to it. 0 is [DefaultRebalanceAfter], and less is never.

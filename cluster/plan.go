@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
@@ -20,7 +19,7 @@ func (c *Cluster) Plan(ctx context.Context, g *graph.Graph) (*split.Plan, error)
 	if err == nil && len(table.devices) == 0 && c.cfg.Wait > 0 {
 		c.log.Warn("waiting for a worker to join", "for", c.cfg.Wait, "reason", ErrNoWorkers)
 	}
-	for deadline := c.waitDeadline(); err == nil && len(table.devices) == 0 && time.Now().Before(deadline); {
+	for deadline := c.waitDeadline(); err == nil && len(table.devices) == 0 && !c.isPast(deadline); {
 		if err = sleep(ctx, rosterRefresh); err == nil {
 			table, err = c.surveyWithoutCopies(ctx, nil)
 		}

@@ -126,6 +126,11 @@ func (p *Program) makeWay(ctx context.Context, cause error, attempts int) error 
 // since a worker that was only stalled, or whose device was reset, is soon back.
 func (c *Cluster) waitDeadline() time.Time { return time.Now().Add(max(c.cfg.Wait, 4*rosterRefresh)) }
 
+// isPast reports whether a wait for workers is over. It goes on for a local worker that is starting again.
+func (c *Cluster) isPast(deadline time.Time) bool {
+	return time.Now().After(deadline) && !c.children.Returning()
+}
+
 func (p *Program) deployOnce(ctx context.Context, loss error) error {
 	c := p.cluster
 	deadline := c.waitDeadline()
@@ -136,7 +141,7 @@ func (p *Program) deployOnce(ctx context.Context, loss error) error {
 			return err
 		}
 		// Runs that queued behind a wait must not each wait again.
-		if p.waitedOut = p.waitedOut || time.Now().After(deadline); p.waitedOut {
+		if p.waitedOut = p.waitedOut || c.isPast(deadline); p.waitedOut {
 			if loss == nil {
 				return err
 			}

@@ -21,5 +21,5 @@ var (
 func Count() (int, error) { return count() }
 
 // Open returns the device "cuda:index". After [devices.ErrLost], close the
-// device and open it again.
+// device and open it again. If that fails, only a new process can use the GPU.
 func Open(index int) (devices.Device, error) { return open(index) }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
+	"github.com/weft/weft/internal/host"
 )
 
 type device struct {
@@ -60,12 +61,15 @@ func (d *device) start() (err error) {
 
 func (d *device) Info() devices.Info {
 	info := devices.Info{
-		Name: d.name, Kind: "cuda", Description: d.String(), Tier: d.build.target, Memory: d.memory,
+		Name: d.name, Kind: "cuda", Description: d.String(), Tier: d.build.target, Memory: d.memory, Unified: d.integrated,
 		Ops: map[graph.Op][]graph.Type{}, Features: slices.Clone(features),
 	}
 	// A device that is lost or closed has no free memory.
 	_ = d.thread.do(func() (err error) {
-		info.FreeMemory, _, err = cu.MemInfo()
+		if info.FreeMemory, _, err = cu.MemInfo(); err == nil && d.integrated {
+			// The driver counts the system's file cache as taken, though it would make way.
+			info.FreeMemory = max(info.FreeMemory, min(host.ReadMemory().Available, d.memory))
+		}
 		return err
 	})
 	for op, l := range lowerings {

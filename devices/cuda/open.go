@@ -58,7 +58,8 @@ func open(index int) (devices.Device, error) {
 		return nil, fmt.Errorf("cuda:%d: %w", index, explain(err))
 	}
 	if c.capability < oldestCapability {
-		return nil, fmt.Errorf("cuda:%d: %w: %s, and weft needs 7.5 (GTX 16, RTX 20, T4) or later: use the CPU device", index, ErrOldGPU, c)
+		return nil, fmt.Errorf("cuda:%d: %w: %s, and weft needs 7.5 (GTX 16, RTX 20, T4) or later: "+
+			"ggml can use this card, with --devices ggml and llama.cpp's CUDA or Vulkan build", index, ErrOldGPU, c)
 	}
 	d, err := newDevice(c)
 	if err != nil {
@@ -74,6 +75,7 @@ type card struct {
 	capability      int64 // 86 for 8.6
 	multiprocessors int64
 	sharedLimit     int64 // for one block
+	integrated      bool  // its memory is the host's
 }
 
 func (c card) String() string {
@@ -94,5 +96,6 @@ func describe(index int) (c card, err error) {
 	}
 	c.capability = 10*attribute(cu.ComputeCapabilityMajor) + attribute(cu.ComputeCapabilityMinor)
 	c.multiprocessors, c.sharedLimit = attribute(cu.MultiprocessorCount), attribute(sharedMemoryOptIn)
+	c.integrated = attribute(cu.Integrated) != 0
 	return c, err
 }

@@ -26,6 +26,7 @@ const usableShare = 0.92
 type device struct {
 	name    string
 	open    Opener
+	restart func(cause error)
 	log     *slog.Logger
 	limit   int64
 	chosen  bool           // the user set the limit
@@ -51,11 +52,13 @@ type opening struct{ devices.Device }
 func (w *Worker) openDevices(ctx context.Context) error {
 	for _, open := range w.cfg.Devices {
 		hardware, err := open()
-		if err != nil {
+		if errors.Is(err, errLeftOut) {
+			continue
+		} else if err != nil {
 			return err
 		}
 		info := hardware.Info()
-		d := &device{name: info.Name, open: open, log: w.log, hardware: &opening{hardware}, limit: w.cfg.Memory, chosen: w.cfg.Memory > 0}
+		d := &device{name: info.Name, open: open, restart: w.restart, log: w.log, hardware: &opening{hardware}, limit: w.cfg.Memory, chosen: w.cfg.Memory > 0}
 		d.rates, d.figures = map[speedProbe]float64{}, store.NewFigures(w.cfg.CacheDir)
 		d.weights = map[weightKey]*sealedWeight{}
 		if !d.chosen {
@@ -174,6 +177,9 @@ func (d *device) reopen() (devices.Device, error) {
 		return hardware, nil
 	}
 	hardware, err := d.open()
+	if errors.Is(err, errNeedsRestart) {
+		d.restart(err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -37,12 +37,7 @@ func Offer(names []string, threads int, log *slog.Logger) ([]Opener, error) {
 // Openers turns the names into devices. Once ctx has ended, no rpc-server is started.
 func (o Offering) Openers(ctx context.Context, log *slog.Logger) (offered []Opener, err error) {
 	if len(o.Devices) == 0 {
-		o.Devices = []string{"cpu"}
-		if _, err := cuda.Count(); err == nil {
-			o.Devices = append(o.Devices, "cuda")
-		} else if !errors.Is(err, cuda.ErrNotBuilt) {
-			log.Warn("offering the CPU alone", "reason", err)
-		}
+		return o.byDefault(log), nil
 	}
 	for _, name := range o.Devices {
 		some, err := o.named(ctx, name, log)
@@ -54,20 +49,38 @@ func (o Offering) Openers(ctx context.Context, log *slog.Logger) (offered []Open
 	return offered, nil
 }
 
+// errLeftOut is from a device that nobody asked for by name, and that the worker can do without.
+var errLeftOut = errors.New("the device is left out")
+
+func (o Offering) byDefault(log *slog.Logger) []Opener {
+	offered := []Opener{o.openCPU}
+	count, err := cuda.Count()
+	if err != nil && !errors.Is(err, cuda.ErrNotBuilt) {
+		log.Warn("offering the CPU alone", "reason", err)
+	}
+	for index := range count {
+		offered = append(offered, cudaOpener(index, func(err error) error {
+			log.Warn("leaving out a GPU", "reason", err)
+			return errLeftOut
+		}))
+	}
+	return offered
+}
+
 func (o Offering) named(ctx context.Context, name string, log *slog.Logger) (offered []Opener, err error) {
 	kind, which, narrowed := strings.Cut(strings.ToLower(strings.TrimSpace(name)), ":")
 	index, badNumber := strconv.Atoi(which)
 	switch {
 	case kind == "cpu" && !narrowed:
-		return []Opener{func() (devices.Device, error) { return openCPU(o.Threads) }}, nil
+		return []Opener{o.openCPU}, nil
 	case kind == "cuda" && !narrowed:
 		count, err := cuda.Count()
 		for index := range count {
-			offered = append(offered, cudaOpener(index))
+			offered = append(offered, cudaOpener(index, nil))
 		}
 		return offered, err
 	case kind == "cuda" && badNumber == nil:
-		return []Opener{cudaOpener(index)}, nil
+		return []Opener{cudaOpener(index, nil)}, nil
 	case kind == "ggml" && (!narrowed || isGGMLName(which)):
 		return o.startedGGML(ctx, which, log)
 	case kind == "ggml":
@@ -105,10 +118,26 @@ func (o Offering) startedGGML(ctx context.Context, name string, log *slog.Logger
 	return offered, nil
 }
 
-func cudaOpener(index int) Opener { return func() (devices.Device, error) { return cuda.Open(index) } }
+// cudaOpener passes the error of a first opening through excuse, if that is set.
+func cudaOpener(index int, excuse func(error) error) Opener {
+	worked := false
+	return func() (devices.Device, error) {
+		d, err := cuda.Open(index)
+		switch {
+		case err == nil:
+			worked = true
+		case !worked && excuse != nil:
+			err = excuse(err)
+		case worked && !errors.Is(err, devices.ErrOutOfMemory):
+			// After some faults, the driver gives this process no new context.
+			err = fmt.Errorf("%w: %w", errNeedsRestart, err)
+		}
+		return d, err
+	}
+}
 
-func openCPU(threads int) (devices.Device, error) {
-	d, err := cpu.New(cpu.Options{Threads: threads})
+func (o Offering) openCPU() (devices.Device, error) {
+	d, err := cpu.New(cpu.Options{Threads: o.Threads})
 	if err != nil {
 		return nil, err
 	}

@@ -43,6 +43,11 @@ type Config struct {
 	// does not gossip, and it reads weights from the coordinator's own paths.
 	Private bool
 
+	// Restart, if set, is called once when only a new process can use a lost device
+	// again. It should start one with its argument as Restarts, and must not wait for Close.
+	Restart  func(Restarts)
+	Restarts Restarts
+
 	// LeaseTimeout is how long a client may be silent. 0 is DefaultLeaseTimeout.
 	LeaseTimeout time.Duration
 	Logger       *slog.Logger
@@ -61,11 +66,12 @@ type Worker struct {
 	counters counters
 	loans    loans
 
-	ctx      context.Context
-	stop     context.CancelFunc
-	tasks    sync.WaitGroup
-	draining atomic.Bool
-	close    func() error
+	ctx           context.Context
+	stop          context.CancelFunc
+	tasks         sync.WaitGroup
+	draining      atomic.Bool
+	restartPutOff atomic.Bool
+	close         func() error
 
 	mu     sync.Mutex
 	leases map[protocol.Token]*lease

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -35,22 +36,42 @@ func Main(own ...worker.Opener) int {
 
 func serve(ctx context.Context, s *cli.Worker, own []worker.Opener) error {
 	log := s.Logger(true)
-	cfg, err := workerConfig(ctx, s, log)
-	if err != nil {
+	before := earlierRestarts()
+	next, err := serveOnce(ctx, s, own, before, log)
+	if again, allowed := before.With(time.Now()); err != nil && len(before) > 0 && allowed && ctx.Err() == nil {
+		log.Error("the worker did not come back, and tries once more", "reason", err)
+		next = again
+		select {
+		case <-time.After(resetPause):
+		case <-ctx.Done():
+		}
+	}
+	if next == nil || ctx.Err() != nil {
 		return err
 	}
+	return restart(next)
+}
+
+// serveOnce returns the restarts for the next process, if the worker asks for one.
+func serveOnce(ctx context.Context, s *cli.Worker, own []worker.Opener, before worker.Restarts, log *slog.Logger) (worker.Restarts, error) {
+	cfg, err := workerConfig(ctx, s, log)
+	if err != nil {
+		return nil, err
+	}
 	cfg.Devices = append(cfg.Devices, own...)
+	broken := make(chan worker.Restarts, 1)
+	cfg.Restarts, cfg.Restart = before, func(next worker.Restarts) { broken <- next }
 	// The port is taken first, so that a worker that cannot have it never joins.
 	var endpoints *monitor.Server
 	if s.HTTP != "" {
 		if endpoints, err = monitor.Listen(ctx, s.HTTP, cfg.Key, log); err != nil {
-			return fmt.Errorf("--http: %w", err)
+			return nil, fmt.Errorf("--http: %w", err)
 		}
 		defer endpoints.Close()
 	}
 	w, err := worker.Start(ctx, cfg)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if endpoints != nil {
 		endpoints.Serve(w)
@@ -61,7 +82,12 @@ func serve(ctx context.Context, s *cli.Worker, own []worker.Opener) error {
 			log.Warn("mDNS does not work here: name another worker with --join", "reason", err)
 		}
 	}
-	<-ctx.Done()
+	select {
+	case next := <-broken:
+		closeSoon(w)
+		return next, nil
+	case <-ctx.Done():
+	}
 	log.Info("draining: clients are moving their work; interrupt again to stop at once")
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.DrainTimeout)
 	defer cancel()
@@ -69,7 +95,7 @@ func serve(ctx context.Context, s *cli.Worker, own []worker.Opener) error {
 	if endpoints != nil {
 		endpoints.Close() // before the devices that it reads
 	}
-	return w.Close()
+	return nil, w.Close()
 }
 
 func logStart(w *worker.Worker, hasKey bool, log *slog.Logger) {

@@ -55,8 +55,12 @@ func start() (*worker.Worker, error) {
 		return nil, err
 	}
 	return worker.Start(context.Background(), worker.Config{
-		Name: spec.Name, Listen: "127.0.0.1:0", Key: spec.Key, Private: true, Logger: log,
+		Name: spec.Name, Listen: spec.Listen, Key: spec.Key, Private: true, Logger: log,
 		Devices: offered, Memory: spec.Memory, Sharers: spec.Sharers, CacheDir: spec.CacheDir,
+		Restarts: spec.Restarts, Restart: func(next worker.Restarts) {
+			_ = json.NewEncoder(os.Stdout).Encode(farewell{next}) // without a parent there is nothing to do
+			os.Exit(1)
+		},
 		// Its one client cannot vanish unnoticed, but may be stopped in a debugger.
 		LeaseTimeout: 24 * time.Hour,
 	})

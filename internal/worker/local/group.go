@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -44,6 +45,12 @@ func (g Group) Addresses() []string {
 		addresses[i] = c.address
 	}
 	return addresses
+}
+
+// Returning reports whether a worker is starting again, or has so lately that its client may not have found it.
+func (g Group) Returning() bool {
+	const toBeFound = 5 * time.Second
+	return slices.ContainsFunc(g, func(c *child) bool { return time.Since(*c.backAt.Load()) < toBeFound })
 }
 
 // Stop ends the workers, and waits for that.

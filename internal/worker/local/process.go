@@ -3,19 +3,27 @@
 package local
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"runtime"
+	"sync/atomic"
+	"time"
 
+	"github.com/weft/weft/internal/worker"
 	"github.com/weft/weft/rpc"
 )
 
 // marker, in the environment, turns the program into a worker before its main.
 const marker = "_WEFT_LOCAL_WORKER"
+
+// restartPatience is how long clients should wait for a worker that is starting again.
+const restartPatience = time.Minute
 
 // Spec describes a worker. It goes by a pipe, which keeps the key from others.
 type Spec struct {
@@ -29,26 +37,83 @@ type Spec struct {
 	CacheDir   string
 	// Notices has it say which devices it leaves out, and why a start is slow.
 	Notices bool
+
+	// [Start] sets these too.
+	Listen   string
+	Restarts worker.Restarts
 }
 
-// greeting is the child's one message.
+// greeting is the child's first message.
 type greeting struct{ Address, Error string }
 
-// child is a running worker.
+// farewell is its only other, by which it asks to be started again.
+type farewell struct{ Restarts worker.Restarts }
+
+// child is a running worker, which may be one process after another.
 type child struct {
 	address string
-	process *os.Process
+	cancel  context.CancelFunc
 	exited  chan struct{}
+	// backAt is when its latest restart ended, or is far ahead during one.
+	backAt atomic.Pointer[time.Time]
 }
 
-// spawn starts a worker on loopback. It exits when its standard input closes,
-// which the system sees to if this process dies.
+// spawn starts a worker on loopback. The context bounds only that.
 func spawn(ctx context.Context, spec Spec) (*child, error) {
+	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	c := &child{cancel: cancel, exited: make(chan struct{})}
+	c.backAt.Store(new(time.Time))
+	greeted := make(chan error, 1)
+	go func() {
+		defer close(c.exited)
+		// On Linux the child dies with the thread that started it.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		c.supervise(life, spec, greeted)
+	}()
+	var err error
+	select {
+	case err = <-greeted:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		c.stop()
+		return nil, fmt.Errorf("worker %s did not start: %w", spec.Name, err)
+	}
+	return c, nil
+}
+
+// supervise runs the worker, and again at the same address for as long as it asks for that.
+func (c *child) supervise(ctx context.Context, spec Spec, greeted chan<- error) {
+	spec.Listen = "127.0.0.1:0"
+	next, err := run(ctx, spec, func(address string) {
+		c.address = address
+		greeted <- nil
+	})
+	if err != nil {
+		greeted <- err
+		return
+	}
+	for spec.Listen = c.address; next != nil && ctx.Err() == nil; {
+		spec.Restarts = next
+		c.backAt.Store(new(time.Now().Add(restartPatience)))
+		next, err = run(ctx, spec, func(string) { c.backAt.Store(new(time.Now())) })
+		if err != nil && ctx.Err() == nil {
+			c.backAt.Store(new(time.Time))
+			fmt.Fprintf(os.Stderr, "worker %s did not start again: %v\n", spec.Name, err) // where its own log goes
+		}
+	}
+}
+
+// run is one process's life. An error means that it never became ready. The process
+// exits when its standard input closes, which the system sees to if this one dies.
+func run(ctx context.Context, spec Spec, ready func(address string)) (next worker.Restarts, err error) {
 	self, err := os.Executable()
 	if err != nil {
-		return nil, fmt.Errorf("finding this program, to start a local worker: %w", err)
+		return nil, fmt.Errorf("finding this program: %w", err)
 	}
-	cmd := exec.Command(self)
+	cmd := exec.CommandContext(ctx, self)
 	cmd.Env, cmd.Stderr = append(os.Environ(), marker+"="+spec.Name), os.Stderr
 	dieWithParent(cmd)
 	stdin, inErr := cmd.StdinPipe()
@@ -56,40 +121,31 @@ func spawn(ctx context.Context, spec Spec) (*child, error) {
 	if err := errors.Join(inErr, outErr); err != nil {
 		return nil, err
 	}
-	p := &child{exited: make(chan struct{})}
-	greeted := make(chan error, 1)
-	go func() {
-		defer close(p.exited)
-		// On Linux the child dies with the thread that started it.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		if err := cmd.Start(); err != nil {
-			greeted <- err
-			return
-		}
-		p.process = cmd.Process
-		stop := context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })
-		var g greeting
-		err := errors.Join(json.NewEncoder(stdin).Encode(spec), json.NewDecoder(stdout).Decode(&g))
-		if p.address = g.Address; !stop() {
-			err = context.Cause(ctx)
-		} else if g.Error != "" {
-			err = errors.New(g.Error)
-		}
-		greeted <- err
-		_ = cmd.Wait() // the heartbeats tell of an early end
-	}()
-	if err := <-greeted; err != nil {
-		p.stop()
-		return nil, fmt.Errorf("worker %s did not start: %w", spec.Name, err)
+	if err := cmd.Start(); err != nil {
+		return nil, err
 	}
-	return p, nil
+	defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }() // the heartbeats tell of an early end
+	var g greeting
+	messages := json.NewDecoder(stdout)
+	if err := errors.Join(json.NewEncoder(stdin).Encode(spec), messages.Decode(&g)); err != nil {
+		return nil, err
+	} else if g.Error != "" {
+		return nil, errors.New(g.Error)
+	}
+	ready(g.Address)
+	// A driver may print lines of its own.
+	for lines := bufio.NewScanner(io.MultiReader(messages.Buffered(), stdout)); lines.Scan(); {
+		var f farewell
+		if json.Unmarshal(lines.Bytes(), &f) == nil && len(f.Restarts) > 0 {
+			return f.Restarts, nil
+		}
+	}
+	_, _ = io.Copy(io.Discard, stdout) // after a line that was too long
+	return nil, nil
 }
 
 // stop ends the worker, which has nothing to save, and waits for that.
-func (p *child) stop() {
-	if p.process != nil {
-		_ = p.process.Kill() // fails only if it has ended
-	}
-	<-p.exited
+func (c *child) stop() {
+	c.cancel()
+	<-c.exited
 }

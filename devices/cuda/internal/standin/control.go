@@ -29,7 +29,9 @@ func Active() bool {
 
 // Configure applies settings, which are words:
 //
-//	devices=2 arch=86 version=12040 memory=1000000 processors=4
+//	devices=2 arch=86 version=12040 memory=1000000 processors=4 integrated=1
+//	old=1                       the first device is too old
+//	fuse:/tmp/file              a launch that finds the file removes it, and the process can use no GPU again
 //	fail:cuMemAlloc=2@3         the fourth call from now returns error 2
 //	lose:cuStreamQuery=719      the next returns 719, and its context stays broken
 //	heal                        forget the errors that are still to come

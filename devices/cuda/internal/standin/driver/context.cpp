@@ -63,6 +63,7 @@ int standin::attribute(CUdevice_attribute which) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return s.arch / 10;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return s.arch % 10;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return s.processors;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: return s.integrated;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return 32;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return 1024;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return s.arch == 75 ? 1024 : s.arch % 10 ? 1536 : 2048;
@@ -101,6 +102,8 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) ENTRY(init, {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice device) ENTRY(init, {
   check_device(device);
   *value = attribute(which);
+  if (device < driver().settings.old && which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) *value = 6;
+  if (device < driver().settings.old && which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) *value = 1;
 })
 
 CUresult cuCtxCreate(CUcontext* made, unsigned, CUdevice device) ENTRY(init, { stack.push_back(*made = new_context(device)); })

@@ -17,7 +17,8 @@ const char* entry_point = "";
 void configure(Driver& d, const char* text) {
   Settings& s = d.settings;
   std::map<std::string, long*> numbers = {{"devices", &s.devices}, {"arch", &s.arch}, {"version", &s.version},
-                                          {"memory", &s.memory}, {"processors", &s.processors}};
+                                          {"memory", &s.memory}, {"processors", &s.processors},
+                                          {"integrated", &s.integrated}, {"old", &s.old}};
   std::istringstream words(text);
   for (std::string word; words >> word;) {
     char name[64] = "";
@@ -25,6 +26,7 @@ void configure(Driver& d, const char* text) {
     sscanf(word.c_str(), "%63[^=]=%ld@%ld", name, &value, &skip);
     if (numbers.count(name)) *numbers[name] = value;
     else if (word.starts_with("fail:") || word.starts_with("lose:")) d.injections[name + 5] = {skip, value, word[0] == 'l'};
+    else if (word.starts_with("fuse:")) s.fuse = word.substr(5);
     else if (word == "heal") d.injections.clear();
     else complain("unknown setting " + word);
   }
@@ -74,6 +76,9 @@ CUresult enter(const char* symbol, Needs needs, const Work& body) {
     if (needs >= init && !d.initialised) refuse(CUDA_ERROR_NOT_INITIALIZED, "called before cuInit");
     if (needs >= context && !current()) refuse(CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
     if (needs >= context && !d.contexts.count(current())) refuse(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the current context was destroyed");
+    bool launches = name == "cuLaunchKernelEx" || name == "cuGraphLaunch";
+    if (launches && !d.settings.fuse.empty() && remove(d.settings.fuse.c_str()) == 0) d.poisoned = true;
+    if (d.poisoned && (needs >= live_context || name == "cuCtxCreate")) return CUDA_ERROR_LAUNCH_FAILED;
     if (needs >= live_context && current()->broken) return current()->broken;
     inject(name);
     body();

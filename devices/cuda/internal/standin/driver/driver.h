@@ -27,7 +27,9 @@ struct Failure {
 void complain(const std::string& what);
 
 struct Settings {
-  long devices = 1, arch = 90, version = 12040, memory = 1l << 30, processors = 4;
+  long devices = 1, arch = 90, version = 12040, memory = 1l << 30, processors = 4, integrated = 0;
+  long old = 0;  // the first so many devices have compute capability 6.1
+  std::string fuse;  // a file whose presence poisons the process at its next launch
 };
 
 struct Injection {
@@ -56,6 +58,7 @@ struct Driver {
   std::mutex lock;
   Settings settings;
   bool initialised = false;
+  bool poisoned = false;  // no context works, and none can be made
   long step = 0;  // counts calls and pieces of work
   std::map<std::string, Injection> injections;  // by entry point
   std::map<std::string, long> counts;           // of calls, and of launches by kernel
