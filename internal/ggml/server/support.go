@@ -88,7 +88,7 @@ func (m memo) fill(ctx context.Context, probe func() (*backend.Support, error)) 
 	if err != nil {
 		return nil, err
 	}
-	if text, err := json.Marshal(support); err == nil && !support.Doubtful {
+	if text, err := json.Marshal(support); err == nil && (support == nil || !support.Doubtful) {
 		_ = os.WriteFile(string(m), text, 0o600) // a torn file reads as none
 	}
 	return support, nil
