@@ -30,7 +30,7 @@ func diagnose(ctx context.Context, s *cli.Nodes, _ []string) error {
 }
 
 func examine(ctx context.Context, s cli.Cluster) (doctor.Report, error) {
-	if s.Local != 0 {
+	if s.Local = localWorkers(s); s.Local != 0 {
 		return examineLocal(ctx, s)
 	}
 	if len(s.Join) == 0 {

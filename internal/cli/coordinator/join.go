@@ -24,10 +24,18 @@ type connection struct {
 	unloads bool
 }
 
+// localWorkers is how many private workers a command starts: one if it knows of no cluster.
+func localWorkers(s cli.Cluster) int {
+	if s.Local == 0 && len(s.Join) == 0 && s.KeyFile == "" {
+		return 1
+	}
+	return s.Local
+}
+
 // moreMemory knows that local workers divide one machine, so more of them add nothing.
 func moreMemory(s cli.Cluster) string {
 	switch {
-	case s.Local == 0:
+	case localWorkers(s) == 0:
 		return "add a worker"
 	case s.Memory > 0:
 		return "raise --memory"
@@ -62,7 +70,7 @@ func joinFor(ctx context.Context, s cli.Cluster, log *slog.Logger, streams int) 
 		cfg.Pins = append(cfg.Pins, pin)
 	}
 	var err error
-	switch {
+	switch s.Local = localWorkers(s); {
 	case s.Local != 0: // ahead of join, which a config file often sets
 		cfg.Local = cluster.LocalWorkers{Count: s.Local, Threads: s.Threads, Memory: int64(s.Memory), Devices: s.Devices, GGMLServer: s.GGMLServer}
 	case len(s.Join) > 0:

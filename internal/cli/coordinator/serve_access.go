@@ -38,7 +38,7 @@ func apiKeys(s *cli.Serve) (ring *keys.Ring, err error) {
 // notClusterKey keeps the key that admits workers from being sent over plain HTTP.
 func notClusterKey(s *cli.Serve) keys.Check {
 	clusterKey, _ := s.Key() // joining reports a key that cannot be read
-	if s.KeyFile == "" && s.Local == 0 {
+	if s.KeyFile == "" && localWorkers(s.Cluster) == 0 {
 		clusterKey, _ = rpc.UserKey()
 	}
 	return func(key string) error {
