@@ -7,9 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
+	"regexp"
 	"strings"
-	"syscall"
 	"text/tabwriter"
 	"unicode"
 
@@ -25,9 +24,8 @@ const interrupted = 130
 // Main runs a program and returns its exit status. A first SIGINT or SIGTERM ends
 // the command's context, and a second the process.
 func Main(root *cobra.Command) int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := untilSignal()
 	defer stop()
-	context.AfterFunc(ctx, stop)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.Version = fmt.Sprintf("%s (protocol %d)", protocol.Release(), protocol.Version)
 	root.SetFlagErrorFunc(pointToHelp)
@@ -81,11 +79,19 @@ func Group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// PrintJSON writes v to standard output as one line.
+// rawControls are the control characters that encoding/json leaves as they are.
+var rawControls = regexp.MustCompile(`[\x{7f}-\x{9f}]`)
+
+// PrintJSON writes v to standard output as one line, which cannot steer a terminal.
 func PrintJSON[T any](v T) error {
-	encoder := json.NewEncoder(os.Stdout)
+	var line strings.Builder
+	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(v)
+	if err := encoder.Encode(v); err != nil {
+		return err
+	}
+	_, err := os.Stdout.WriteString(rawControls.ReplaceAllStringFunc(line.String(), func(c string) string { return fmt.Sprintf(`\u%04x`, []rune(c)[0]) }))
+	return err
 }
 
 // Printable replaces the characters by which text could steer a terminal.

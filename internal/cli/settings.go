@@ -150,6 +150,7 @@ type Run struct {
 	Vision
 	Image       []string `flag:"image" whole:"true" flagonly:"true" help:"show the model the image in this \x60FILE\x60, before the first message; may repeat"`
 	System      string   `flag:"system" help:"the system prompt's \x60TEXT\x60"`
+	NoHistory   bool     `flag:"no-history" help:"neither read nor save the history of what is typed in a chat"`
 	Raw         bool     `flag:"raw" help:"continue the prompt as it is, without the chat template"`
 	MaxTokens   int      `flag:"max-tokens" help:"stop an answer after this many tokens (default only at its end)"`
 	Temperature *float64 `flag:"temperature" help:"0 is greedy (default the model's, else 0.8)"`

@@ -22,10 +22,12 @@ type conversation struct {
 	template *prompt.Template
 	context  int
 	canGrow  bool // the model was trained for a longer context
-	system   []prompt.Message
+	system   string
 	turns    []prompt.Message // questions and their answers, in pairs
 	asked    []prompt.Message // the turns of the latest prompt, which count once it is answered
 }
+
+const needsTemplate = " needs a chat template, and there is none or --raw is set: put the text in the prompt"
 
 func newConversation(l *session, s *cli.Run, images []prompt.Image) (c *conversation, err error) {
 	if err := l.ReadTokenizer(); err != nil {
@@ -40,11 +42,8 @@ func newConversation(l *session, s *cli.Run, images []prompt.Image) (c *conversa
 	if len(images) > 0 && c.template == nil {
 		return nil, errors.New("--image needs a chat template, and there is none or --raw is set: use a chat model, without --raw")
 	}
-	if s.System != "" {
-		if c.template == nil {
-			return nil, errors.New("--system needs a chat template, and there is none or --raw is set: put the text in the prompt")
-		}
-		c.system = []prompt.Message{{Role: prompt.System, Content: s.System}}
+	if c.system = s.System; c.system != "" && c.template == nil {
+		return nil, errors.New("--system" + needsTemplate)
 	}
 	return c, nil
 }
@@ -57,7 +56,7 @@ func (c *conversation) ask(ctx context.Context, text string) (runner.Prompt, err
 		return runner.Prompt{Tokens: tokens, Continuation: true}, c.checkFit(tokens)
 	}
 	for turns := append(slices.Clone(c.turns), prompt.Message{Role: prompt.User, Content: text, Images: c.images}); ; turns = turns[2:] {
-		p, err := c.model.Prepare(ctx, prompt.Request{Messages: slices.Concat(c.system, turns)})
+		p, err := c.model.Prepare(ctx, prompt.Request{Messages: c.withSystem(turns)})
 		if err != nil {
 			return p, err
 		}
@@ -74,6 +73,15 @@ func (c *conversation) ask(ctx context.Context, text string) (runner.Prompt, err
 		return p, nil
 	}
 }
+
+func (c *conversation) withSystem(turns []prompt.Message) []prompt.Message {
+	if c.system == "" {
+		return turns
+	}
+	return slices.Concat([]prompt.Message{{Role: prompt.System, Content: c.system}}, turns)
+}
+
+func (c *conversation) clear() { c.turns = nil }
 
 func (c *conversation) checkFit(tokens []int32) error {
 	if len(tokens) > c.context {

@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -163,49 +162,6 @@ func samplingOf(s *cli.Run) runner.Sampling {
 	return runner.Sampling{Temperature: s.Temperature, TopK: s.TopK, TopP: s.TopP, MinP: s.MinP, Seed: s.Seed}
 }
 
-// chat answers each line of standard input.
-func (r *terminal) chat(ctx context.Context) error {
-	interactive := isTerminal(os.Stdin)
-	if interactive {
-		fmt.Fprintln(os.Stderr, "Type a message. Ctrl-D ends the chat.")
-	}
-	lines := bufio.NewScanner(decoded(os.Stdin))
-	lines.Buffer(nil, maxText)
-	for {
-		if interactive {
-			fmt.Fprint(os.Stderr, "> ")
-		}
-		if more, err := scan(ctx, lines); !more {
-			return err
-		}
-		if strings.TrimSpace(lines.Text()) == "" {
-			continue
-		}
-		prompt, err := r.talk.ask(ctx, lines.Text())
-		if err == nil {
-			err = r.answer(ctx, prompt)
-		}
-		if interactive && errors.Is(err, schedule.ErrContextFull) {
-			fmt.Fprintln(os.Stderr, err)
-		} else if err != nil {
-			return err
-		}
-	}
-}
-
-// scan waits for a line or for ctx to end. Standard input cannot be interrupted,
-// so in that case the read is left to end with the process.
-func scan(ctx context.Context, lines *bufio.Scanner) (bool, error) {
-	scanned := make(chan bool, 1)
-	go func() { scanned <- lines.Scan() }()
-	select {
-	case more := <-scanned:
-		return more, lines.Err()
-	case <-ctx.Done():
-		return false, ctx.Err()
-	}
-}
-
 // completion is an answer as far as it came.
 type completion struct {
 	Text, Reasoning strings.Builder
@@ -213,53 +169,46 @@ type completion struct {
 	schedule.Result
 }
 
-// add shows the answer on out and the reasoning on log, so that a pipe gets only the answer.
-func (c *completion) add(e runner.Event, out, log func(string) error) error {
+func (c *completion) add(e runner.Event, shown *display) error {
 	c.Result = e.Result
 	for _, token := range e.Tokens {
 		c.Tokens = append(c.Tokens, token.ID)
 	}
 	for _, d := range e.Deltas {
-		part, show := &c.Text, out
 		if d.Kind == reply.Reasoning {
-			part, show = &c.Reasoning, log
-		} else if c.Text.Len() == 0 && c.Reasoning.Len() > 0 {
-			_ = log("\n\n") // it only sets the two apart
+			c.Reasoning.WriteString(d.Text)
+		} else {
+			c.Text.WriteString(d.Text)
 		}
-		part.WriteString(d.Text)
-		if err := show(d.Text); err != nil {
+		if err := shown.add(d); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *terminal) generate(ctx context.Context, prompt runner.Prompt) (*completion, error) {
-	c := new(completion)
+func (r *terminal) generate(ctx context.Context, prompt runner.Prompt, receive func(runner.Event) error) error {
 	g, err := r.Generate(ctx, runner.Request{
 		Prompts: []runner.Prompt{prompt}, Sampling: samplingOf(r.settings), MaxTokens: r.settings.MaxTokens,
 	})
 	if err != nil {
-		return c, err
+		return err
 	}
 	defer g.Close()
-	out, log := streamTo(os.Stdout), streamTo(os.Stderr)
-	if r.settings.JSON {
-		out = func(string) error { return nil }
-		log = out
-	}
-	return c, g.Each(func(e runner.Event) error { return c.add(e, out, log) })
+	return g.Each(receive)
 }
 
 func (r *terminal) answer(ctx context.Context, prompt runner.Prompt) error {
-	result, err := r.generate(ctx, prompt)
-	if !r.settings.JSON && (err == nil || result.Text.Len() > 0) {
-		fmt.Println()
+	result, shown := new(completion), newDisplay(r.settings.JSON)
+	err := r.generate(ctx, prompt, func(e runner.Event) error { return result.add(e, shown) })
+	shown.end(err != nil)
+	// What the user saw of a stopped answer stays in the chat, since the next message may speak of it.
+	if err == nil || result.Text.Len() > 0 && !r.settings.JSON {
+		r.talk.record(result.Text.String(), result.Reasoning.String())
 	}
 	if err != nil {
 		return r.Advise(err)
 	}
-	r.talk.record(result.Text.String(), result.Reasoning.String())
 	if r.settings.JSON {
 		stats := r.Program().Stats()
 		return cli.PrintJSON(answer{
@@ -275,15 +224,4 @@ func (r *terminal) answer(ctx context.Context, prompt runner.Prompt) error {
 	fmt.Fprintf(os.Stderr, "[prompt: %d tokens at %.1f/s; answer: %d tokens at %.1f/s; context: %d]\n",
 		result.Prefill.Tokens, result.Prefill.PerSecond(), len(result.Tokens), result.Decode.PerSecond(), r.Network.Limits.Context)
 	return nil
-}
-
-func streamTo(f *os.File) func(string) error {
-	escape := isTerminal(f)
-	return func(text string) error {
-		if escape {
-			text = cli.Printable(strings.ReplaceAll(text, "\r", ""))
-		}
-		_, err := f.WriteString(text)
-		return err
-	}
 }
