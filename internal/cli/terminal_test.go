@@ -146,6 +146,8 @@ func TestAChatOnATerminal(t *testing.T) {
 	if got := last("a paste", "\x1b[200~ONE\r\tTWO\r/bye\x1b[201~?\r", "ONE\n\tTWO\n/bye?"); strings.Count(got, "|user") != 3 {
 		t.Errorf("the third prompt is %q", got)
 	}
+	last("a paste that is folded", "<\x1b[200~"+strings.Repeat("L\r", 50)+"\x1b[201~>\r", "<"+strings.Repeat("L\n", 50)+">")
+	last("that one again", "\x1b[A!\r", "<"+strings.Repeat("L\n", 50)+">!")
 	last("quotes", "\"\"\"A\rB\"\"\"\r", "A\nB")
 
 	c.enter("DROPPED\x03")

@@ -27,6 +27,7 @@ const (
 // Editor reads from standard input and draws on standard error, which must both be the terminal.
 type Editor struct {
 	shell *readline.Shell
+	folds *folds
 	found *term.State
 }
 
@@ -47,8 +48,9 @@ func New(prompt string, history *History, words map[string]string) (*Editor, err
 		return nil, err
 	}
 	shell.Prompt.Primary(func() string { return prompt })
-	shell.History.Add("history", history)
-	shell.PasteTransformer = cli.Printable
+	folds := &folds{History: history}
+	shell.History.Add("history", folds)
+	shell.PasteTransformer = func(text string) string { return folds.fold(cli.Printable(text)) }
 	shell.AcceptMultiline = func(line []rune) bool { return !isInQuotes(string(line)) }
 	shell.Completer = func(line []rune, cursor int) readline.Completions {
 		var described []string
@@ -60,7 +62,7 @@ func New(prompt string, history *History, words map[string]string) (*Editor, err
 		return readline.CompleteValuesDescribed(described...)
 	}
 	fmt.Fprint(os.Stderr, bracketedPasteOn)
-	return &Editor{shell: shell, found: found}, nil
+	return &Editor{shell: shell, folds: folds, found: found}, nil
 }
 
 func isInQuotes(text string) bool {
@@ -105,7 +107,7 @@ func (e *Editor) Read(ctx context.Context) (string, error) {
 	case r := <-read:
 		switch {
 		case !errors.Is(r.err, readline.ErrInterrupt):
-			return unquote(r.text), r.err
+			return e.folds.unfold(unquote(r.text)), r.err
 		case r.text == "":
 			return "", ErrInterrupt
 		}
