@@ -174,7 +174,7 @@ linters:
             - github.com/weft/weft/internal/llm/user
           deny: [{ pkg: github.com/weft/weft, desc: the scheduler knows no family and no text }]
         runner:
-          files: ["**/internal/llm/runner/**", "!$test"]
+          files: ["**/internal/llm/runner/**", "**/internal/llm/source/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/weft/weft/graph$
