@@ -104,10 +104,7 @@ func unary(f unaryFunc) lowering {
 	return func(t *translator, n *node) *graph.Tensor { return f(t.floats(n.sources[0])) }
 }
 
-func quickGELU(x *graph.Tensor) *graph.Tensor {
-	const slope = 1.702
-	return x.Scale(slope, 0).SiLU().Scale(1/slope, 0)
-}
+func quickGELU(x *graph.Tensor) *graph.Tensor { return x.Scale(1.702, 0).Sigmoid().Mul(x) }
 
 func pairwise(f binaryFunc) lowering {
 	return func(t *translator, n *node) *graph.Tensor {
