@@ -30,6 +30,7 @@ var rules = map[wire.Op]rule{
 	"GET_ROWS": {2, lowerGetRows},
 	"SET_ROWS": {2, lowerSetRows},
 	"FILL":     {0, lowerFill},
+	"ARANGE":   {0, lowerRange},
 	"PAD":      {1, lowerPad},
 
 	"ADD":    {2, pairwise((*graph.Tensor).Add)},
@@ -41,6 +42,8 @@ var rules = map[wire.Op]rule{
 	"CLAMP":  {1, lowerClamp},
 
 	"NEG":        {1, unary(func(x *graph.Tensor) *graph.Tensor { return x.Scale(-1, 0) })},
+	"SGN":        {1, unary(sign)},
+	"ABS":        {1, unary(func(x *graph.Tensor) *graph.Tensor { return x.Mul(sign(x)) })},
 	"SQR":        {1, unary(func(x *graph.Tensor) *graph.Tensor { return x.Mul(x) })},
 	"SQRT":       {1, unary((*graph.Tensor).Sqrt)},
 	"EXP":        {1, unary((*graph.Tensor).Exp)},
@@ -103,6 +106,8 @@ type (
 func unary(f unaryFunc) lowering {
 	return func(t *translator, n *node) *graph.Tensor { return f(t.floats(n.sources[0])) }
 }
+
+func sign(x *graph.Tensor) *graph.Tensor { return x.Step().Sub(x.Scale(-1, 0).Step()) }
 
 func quickGELU(x *graph.Tensor) *graph.Tensor { return x.Scale(1.702, 0).Sigmoid().Mul(x) }
 

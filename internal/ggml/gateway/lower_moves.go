@@ -28,9 +28,8 @@ func lowerCopy(t *translator, n *node) *graph.Tensor {
 
 // truncate rounds toward 0, as C converts a float to an integer.
 func truncate(x *graph.Tensor) *graph.Tensor {
-	nearest := x.Round().Copy(graph.F32)
-	sign := x.Step().Scale(2, -1)
-	return nearest.Sub(nearest.Sub(x).Mul(sign).Step().Mul(sign))
+	nearest, outward := x.Round().Copy(graph.F32), sign(x)
+	return nearest.Sub(nearest.Sub(x).Mul(outward).Step().Mul(outward))
 }
 
 func lowerRepeat(t *translator, n *node) *graph.Tensor {
@@ -42,10 +41,19 @@ func lowerConcat(t *translator, n *node) *graph.Tensor {
 	if n.typ().Quantized() && n.typ() != graph.Q8_0 { // whose blocks alone survive a second rounding
 		return t.fail(unsupported("joining tensors of %s", n.typ()))
 	}
+	for i, x := range n.sources[:2] {
+		if x.Empty() {
+			return t.floats(n.sources[1-i]).Copy(graph.F32)
+		}
+	}
 	return t.floats(n.sources[0]).Concat(t.floats(n.sources[1]), int(n.Params[0]))
 }
 
 func lowerFill(t *translator, n *node) *graph.Tensor { return t.filled(n.shape(), n.Float(0)) }
+
+func lowerRange(t *translator, n *node) *graph.Tensor {
+	return t.sequence(int64(n.Shape[0])).Copy(graph.F32).Scale(n.Float(2), n.Float(0))
+}
 
 // lowerPad has the lengths before and after each axis as its parameters.
 func lowerPad(t *translator, n *node) *graph.Tensor {

@@ -119,3 +119,14 @@ func TestAnInfiniteBiasMakesARowOfAMask(t *testing.T) {
 		t.Errorf("got %v", c.floats(y))
 	}
 }
+
+func TestARangeJoinedWithNothingKeepsItsSignsAndSizes(t *testing.T) {
+	c := newLab(t, wire.V7).connect()
+	s := c.alloc(0, 1024)
+	x := floatParams(c.op(c.tensor(s, f32, 3), "ARANGE"), -2, 4, 2)
+	joined := c.op(c.tensor(s, f32, 3), "CONCAT", c.tensor(s, f32, 0), x)
+	signs, sizes := c.op(c.tensor(s, f32, 3), "SGN", joined), c.op(c.tensor(s, f32, 3), "ABS", joined)
+	c.compute(0, x, joined, signs, sizes)
+	c.expect(signs, -1, 0, 1)
+	c.expect(sizes, 2, 0, 2)
+}

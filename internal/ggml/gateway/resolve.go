@@ -103,7 +103,7 @@ func (r *resolver) node(t *wire.Tensor, function wire.Op) (n *node, err error) {
 		if n.sources[i], err = r.tensor(id); err != nil {
 			return nil, err
 		}
-		if n.sources[i].Empty() && function != "SET_ROWS" {
+		if n.sources[i].Empty() && function != "SET_ROWS" && (function != "CONCAT" || i == 1 && n.sources[0].Empty()) {
 			return nil, unsupported("an operand without elements")
 		}
 	}

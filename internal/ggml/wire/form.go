@@ -31,7 +31,7 @@ var forms = map[Op]form{
 
 	"DUP": {1, 1, 0, keepsShape}, "CONT": {1, 1, 0, nil}, "CPY": {1, 2, 0, nil}, "REPEAT": {1, 1, 0, nil},
 	"CONCAT": {2, 2, 1, nil}, "GET_ROWS": {2, 2, 0, nil}, "SET_ROWS": {2, 3, 0, isView},
-	"FILL": {1, 1, 1, keepsShape}, "PAD": {1, 1, 9, nil},
+	"FILL": {1, 1, 1, keepsShape}, "PAD": {1, 1, 9, nil}, "ARANGE": {0, 0, 3, hasStep},
 
 	"ADD": {2, 2, 0, keepsShape}, "SUB": {2, 2, 0, keepsShape}, "MUL": {2, 2, 0, keepsShape}, "DIV": {2, 2, 0, keepsShape},
 	"SQR": {1, 1, 0, keepsShape}, "SQRT": {1, 1, 0, keepsShape}, "SCALE": {1, 1, 2, keepsShape}, "CLAMP": {1, 1, 2, keepsShape},
@@ -124,6 +124,8 @@ func reducesRows(t, _ *Tensor) string {
 }
 
 func givesVector(t, _ *Tensor) string { return unless(t.Extents().Rows() == 1, "it has several rows") }
+
+func hasStep(t, _ *Tensor) string { return unless(t.Params[2] != 0, "it has no step") }
 
 func givesIndices(t, _ *Tensor) string {
 	return unless(t.Type == Type(graph.I32), "it holds no indices")
