@@ -18,12 +18,23 @@ import (
 // ProbeVersion changes whenever [Probe] would answer otherwise.
 const ProbeVersion = 2
 
+// outcome is what a server made of a graph.
+type outcome int
+
+const (
+	right outcome = iota
+	wrong
+	crashed
+	tooSlow
+)
+
 // prober tries small graphs on a server, beside weft's own CPU. It keeps its first error.
 type prober struct {
 	connect   func(context.Context) (net.Conn, error)
 	reference devices.Device
-	server    *Device // nil after a crash
-	timeouts  int
+	ops       map[graph.Op][]graph.Type // all that have a lowering
+	server    *Device                   // nil after a crash
+	found     Support
 	err       error
 }
 
@@ -34,90 +45,93 @@ func Probe(ctx context.Context, connect func(context.Context) (net.Conn, error))
 	if err != nil {
 		return nil, err
 	}
-	p := &prober{connect: connect, reference: reference}
+	p := &prober{connect: connect, reference: reference, ops: lowerable(func(graph.Type) bool { return true })}
 	defer func() {
 		p.hangUp()
 		err = errors.Join(err, reference.Close())
 	}()
-	all := lowerable(func(graph.Type) bool { return true })
-	works := func(s Support, build func(*trial)) bool {
-		s.Ops = all
-		return p.works(ctx, &s, build)
-	}
-	if !works(Support{}, func(t *trial) { t.op(graph.OpCopy, graph.F32) }) && p.err == nil {
+	if p.try(ctx, Support{}, func(t *trial) { t.op(graph.OpCopy, graph.F32) }) != right && p.err == nil {
 		return nil, errors.New("its back end cannot even copy a tensor, so it is of no use alone")
 	}
-	found := &Support{Ops: map[graph.Op][]graph.Type{}}
-	slow := map[graph.Type]bool{} // a quantised type's kernels share its decoder, so one wait is enough
-	for _, op := range slices.Sorted(maps.Keys(all)) {
-		for _, typ := range all[op] {
-			if timeouts := p.timeouts; !slow[typ] && works(Support{}, func(t *trial) { t.op(op, typ) }) {
-				found.Ops[op] = append(found.Ops[op], typ)
-			} else if p.timeouts > timeouts && typ.Quantized() {
-				slow[typ] = true
-			}
-		}
-	}
+	p.findOps(ctx)
 	for _, h := range forEachCache(slices.Concat(commonHeads, otherHeads)) {
-		group := leastWorking(func(group int64) bool {
-			return works(Support{Attention: []flashKernel{{h, 1}}}, func(t *trial) { t.flash(h, group) })
-		})
-		if group > 0 {
-			found.Attention = append(found.Attention, flashKernel{h, group})
+		if group := p.leastGroup(ctx, h); group > 0 {
+			p.found.Attention = append(p.found.Attention, flashKernel{h, group})
 		}
 	}
 	for _, kind := range recurrences {
-		if works(Support{Recurrences: []recurrence{kind}}, func(t *trial) { t.linear(kind) }) {
-			found.Recurrences = append(found.Recurrences, kind)
+		if p.try(ctx, Support{Recurrences: []recurrence{kind}}, func(t *trial) { t.linear(kind) }) == right {
+			p.found.Recurrences = append(p.found.Recurrences, kind)
 		}
 	}
-	found.AnyLayout = works(Support{Attention: found.Attention, AnyLayout: true}, (*trial).oddLayouts)
+	p.found.AnyLayout = p.try(ctx, Support{Attention: p.found.Attention, AnyLayout: true}, (*trial).oddLayouts) == right
 	if p.err != nil {
 		return nil, p.err
 	}
-	found.Doubtful = p.timeouts > 0
-	return found, nil
+	return &p.found, nil
 }
 
-// leastWorking finds the least group of heads, a power of two, that a kernel takes, or 0.
-func leastWorking(works func(group int64) bool) int64 {
-	const greatest = 32
-	if works(1) {
-		return 1
+func (p *prober) findOps(ctx context.Context) {
+	p.found.Ops = map[graph.Op][]graph.Type{}
+	slow := map[graph.Type]bool{} // a quantised type's kernels share its decoder, so one wait is enough
+	for _, op := range slices.Sorted(maps.Keys(p.ops)) {
+		for _, typ := range p.ops[op] {
+			if slow[typ] {
+				continue
+			}
+			got := p.try(ctx, Support{}, func(t *trial) { t.op(op, typ) })
+			if slow[typ] = got == tooSlow && typ.Quantized(); got == right {
+				p.found.Ops[op] = append(p.found.Ops[op], typ)
+			}
+		}
 	}
-	least := int64(0)
-	for group := int64(greatest); group > 1 && works(group); group /= 2 {
+}
+
+// leastGroup finds the least group of heads, a power of two, that flash attention takes, or 0.
+func (p *prober) leastGroup(ctx context.Context, h head) (least int64) {
+	const greatest = 32
+	try := func(group int64) outcome {
+		return p.try(ctx, Support{Attention: []flashKernel{{h, 1}}}, func(t *trial) { t.flash(h, group) })
+	}
+	if got := try(1); got == right {
+		return 1
+	} else if got != crashed {
+		return 0
+	}
+	for group := int64(greatest); group > 1 && try(group) == right; group /= 2 {
 		least = group
 	}
 	return least
 }
 
-// works reports whether the server, if it is taken to have some support, agrees with the CPU on a graph.
-func (p *prober) works(ctx context.Context, s *Support, build func(*trial)) bool {
+// try runs a graph on a server that is taken to have every operation, and the kernels of s.
+func (p *prober) try(ctx context.Context, s Support, build func(*trial)) outcome {
 	fresh := p.server == nil
-	agrees, err := p.try(ctx, s, build)
-	switch {
-	case errors.Is(err, os.ErrDeadlineExceeded) && errors.Is(err, devices.ErrLost):
-		p.hangUp()
-		p.timeouts++
-	case errors.Is(err, devices.ErrLost):
-		// On a used server, an earlier graph may be to blame.
-		if p.hangUp(); !fresh {
-			return p.works(ctx, s, build)
-		}
-	case err != nil && !errors.Is(err, devices.ErrUnsupported):
-		p.err = err
-	}
-	return agrees
-}
-
-func (p *prober) try(ctx context.Context, s *Support, build func(*trial)) (agrees bool, err error) {
-	if p.err == nil && p.server == nil {
+	if p.err == nil && fresh {
 		p.err = p.open(ctx)
 	}
 	if p.err != nil {
-		return false, nil //nolint:nilerr // Probe returns it
+		return wrong
 	}
+	s.Ops, p.server.support = p.ops, &s
+	switch agrees, err := p.compare(ctx, build); {
+	case agrees:
+		return right
+	case errors.Is(err, devices.ErrLost):
+		if p.hangUp(); errors.Is(err, os.ErrDeadlineExceeded) {
+			p.found.Doubtful = true
+			return tooSlow
+		} else if !fresh { // an earlier graph may be to blame
+			return p.try(ctx, s, build)
+		}
+		return crashed
+	case !errors.Is(err, devices.ErrUnsupported):
+		p.err = err
+	}
+	return wrong
+}
+
+func (p *prober) compare(ctx context.Context, build func(*trial)) (agrees bool, err error) {
 	t := newTrial(p.server.required)
 	build(t)
 	g, err := t.Build()
@@ -128,7 +142,6 @@ func (p *prober) try(ctx context.Context, s *Support, build func(*trial)) (agree
 	if err != nil {
 		return false, err
 	}
-	p.server.support = s
 	got, err := runOnce(ctx, p.server, g)
 	return err == nil && slices.EqualFunc(got, want, agree), err
 }
