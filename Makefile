@@ -27,3 +27,4 @@ integration: ## Faults between separate hosts; needs Docker, or root on Linux
 	go test -tags integration -timeout 30m ./integration $(ARGS)
 
 include cuda.mk
+include release.mk
