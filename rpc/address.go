@@ -15,7 +15,7 @@ import (
 const DefaultPort = 7420
 
 // ErrNeedsKey means that an address beyond loopback was given without a key.
-var ErrNeedsKey = errors.New("is not on loopback, so it needs a cluster key: pass the workers' key with --key-file (`coordinator keygen` makes one for a new cluster)")
+var ErrNeedsKey = errors.New("is not on loopback, so it needs a cluster key: pair this machine (`coordinator invite` on another prints how), or pass the workers' key with --key-file")
 
 // Resolve looks up a host or host:port. An empty host stands for all interfaces.
 // Without a key it returns only loopback addresses, and fails if there are none.

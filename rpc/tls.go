@@ -11,7 +11,7 @@ import (
 )
 
 // ErrWrongKey means that the other end does not hold the same key.
-var ErrWrongKey = errors.New("it has a different cluster key: give every worker and coordinator the same --key-file (without one, each user has a key of their own)")
+var ErrWrongKey = errors.New("it has a different cluster key: pair the two machines with `coordinator invite`, or give every worker and coordinator the same --key-file (with neither, each user has a key of their own)")
 
 // tlsConfig serves for both ends. Every holder of the key derives the same
 // Ed25519 identity, and accepts a peer only if the handshake proves that one.

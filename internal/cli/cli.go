@@ -21,6 +21,9 @@ import (
 // interrupted is the status by which shells know that a signal ended a program.
 const interrupted = 130
 
+// configFlag is the flag that [config.Bind] declares for the config file.
+const configFlag = "config"
+
 // Main runs a program and returns its exit status. A first SIGINT or SIGTERM ends
 // the command's context, and a second the process.
 func Main(root *cobra.Command) int {
@@ -61,8 +64,12 @@ func Command[S any](cmd *cobra.Command, run func(ctx context.Context, settings *
 		if err := config.Load(cmd.Flags(), allKeys()...); err != nil {
 			return err
 		}
-		// Local workers override a join, but not one that was typed over a stored default.
-		if flags := cmd.Flags(); flags.Changed("join") && flags.Lookup("local") != nil && !flags.Changed("local") {
+		flags := cmd.Flags()
+		if member, ok := any(settings).(interface{ setConfigFile(string) }); ok {
+			member.setConfigFile(flags.Lookup(configFlag).Value.String())
+		}
+		// Local workers override a cluster, but not one that was typed over a stored default.
+		if (flags.Changed("join") || flags.Changed("invite")) && flags.Lookup("local") != nil && !flags.Changed("local") {
 			if err := flags.Set("local", "0"); err != nil {
 				return err
 			}

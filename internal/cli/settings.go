@@ -9,7 +9,6 @@ import (
 
 	"github.com/weft/weft/config"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/rpc"
 )
 
 // Every setting of both programs is declared in this package, since they share
@@ -19,20 +18,6 @@ import (
 type Output struct {
 	JSON     bool       `flag:"json" help:"print JSON"`
 	LogLevel slog.Level `flag:"log-level" default:"info" help:"log from this \x60LEVEL\x60 up: debug, info, warn or error"`
-}
-
-// Membership says which cluster to be part of.
-type Membership struct {
-	Join    []string `flag:"join" help:"any worker's \x60ADDR\x60, as host or host:port"`
-	KeyFile string   `flag:"key-file" path:"true" help:"the \x60FILE\x60 with the cluster key; without one, only this user's programs connect, on loopback"`
-}
-
-// Key reads the key file. With none it is zero, which stands for the user's own key.
-func (m Membership) Key() (rpc.Key, error) {
-	if m.KeyFile == "" {
-		return rpc.Key{}, nil
-	}
-	return rpc.ReadKey(m.KeyFile)
 }
 
 // Resources is what a worker offers.
@@ -75,8 +60,8 @@ type Worker struct {
 	Resources
 	Cache
 	Monitoring
-	MDNS         bool          `flag:"mdns" default:"true" help:"find workers with the same key on the local network; --mdns=false turns it off"`
-	Listen       string        `flag:"listen" help:"the UDP \x60ADDR\x60 to listen on (default :7420 with a key, else 127.0.0.1:7420)"`
+	Pair         string        `flag:"pair" help:"join the cluster that this \x60CODE\x60 is for, and save it; --invite on another machine prints one"`
+	Listen       string        `flag:"listen" help:"the UDP \x60ADDR\x60 to listen on (default :7420 in a cluster, else 127.0.0.1:7420)"`
 	Advertise    string        `flag:"advertise" help:"the \x60ADDR\x60 at which others reach this worker, if that is not its own"`
 	Name         string        `flag:"name" help:"the worker's \x60NAME\x60 (default the host's)"`
 	CacheSize    *config.Size  `flag:"cache-size" help:"the most \x60SIZE\x60 of weights to keep on disk; 0 keeps none (default by the disk's free space)"`
@@ -96,6 +81,9 @@ type Cluster struct {
 	Membership
 	Resources
 	Cache
+	Inviting
+	Invite         bool          `flag:"invite" flagonly:"true" help:"first print a line that adds another machine, wait for it, and use every worker"`
+	NoWorker       bool          `flag:"no-worker" help:"start no worker on this machine for the saved cluster"`
 	Local          int           `flag:"local" help:"start \x60N\x60 workers on this machine, and use all of them"`
 	Spread         bool          `flag:"spread" help:"use every worker, not the fewest that fit"`
 	Parallel       string        `flag:"parallel" default:"auto" help:"the \x60WAY\x60 to share a model among workers: auto, layers or tensor"`

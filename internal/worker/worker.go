@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,6 +29,7 @@ type Config struct {
 	Listen    string
 	Advertise string // chosen from Listen and Join if empty
 	Join      []string
+	Known     []string // where members once were; see [member.Config]
 	Key       rpc.Key
 
 	Devices []Opener
@@ -120,7 +122,7 @@ func Start(ctx context.Context, cfg Config) (_ *Worker, err error) {
 }
 
 func (w *Worker) startGossip(ctx context.Context) (err error) {
-	w.address = member.OwnAddress(ctx, w.listener.Addr(), w.cfg.Join, w.cfg.Key)
+	w.address = member.OwnAddress(ctx, w.listener.Addr(), slices.Concat(w.cfg.Join, w.cfg.Known), w.cfg.Key)
 	if w.cfg.Advertise != "" {
 		found, err := rpc.Resolve(ctx, w.cfg.Advertise, w.cfg.Key)
 		if err != nil {
@@ -129,7 +131,7 @@ func (w *Worker) startGossip(ctx context.Context) (err error) {
 		w.address = found[0]
 	}
 	if !w.cfg.Private {
-		w.members, err = member.New(member.Config{Listener: w.listener, Key: w.cfg.Key, Advertise: w.address, Seeds: w.cfg.Join, Logger: w.log, AllNetworks: w.cfg.Advertise == ""})
+		w.members, err = member.New(member.Config{Listener: w.listener, Key: w.cfg.Key, Advertise: w.address, Seeds: w.cfg.Join, Known: w.cfg.Known, Logger: w.log, AllNetworks: w.cfg.Advertise == ""})
 	}
 	return err
 }

@@ -37,5 +37,6 @@ func Main() int {
 		cli.Command(&cobra.Command{Use: "bench", Short: "Time a model or, without one, the workers"}, bench),
 	)
 	root.AddCommand(modelCommands()...)
+	root.AddCommand(pairingCommands()...)
 	return cli.Main(root)
 }

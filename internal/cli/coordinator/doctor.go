@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
+	"slices"
 
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/cli/doctor"
@@ -14,7 +16,7 @@ import (
 )
 
 func diagnose(ctx context.Context, s *cli.Nodes, _ []string) error {
-	report, err := examine(ctx, s.Cluster)
+	report, err := examine(ctx, s.Cluster, s.Logger(false))
 	if err != nil {
 		return err
 	}
@@ -29,26 +31,29 @@ func diagnose(ctx context.Context, s *cli.Nodes, _ []string) error {
 	return err
 }
 
-func examine(ctx context.Context, s cli.Cluster) (doctor.Report, error) {
-	if s.Local = localWorkers(s); s.Local != 0 {
+func examine(ctx context.Context, s cli.Cluster, log *slog.Logger) (doctor.Report, error) {
+	switch s.Local = localWorkers(s); {
+	case s.Local != 0 && s.Invite:
+		return doctor.Report{}, errInviteLocal
+	case s.Local != 0:
 		return examineLocal(ctx, s)
 	}
-	if len(s.Join) == 0 {
-		return doctor.Report{}, errors.New("say what to examine: --join ADDR for a cluster, or --local N for workers on this machine")
-	}
-	key, err := s.Key()
+	t, err := locate(ctx, s, log)
 	if err != nil {
 		return doctor.Report{}, err
 	}
-	return doctor.Examine(ctx, s.Join, key)
+	defer t.close()
+	seeds := slices.Concat(t.workers, t.missing())
+	if len(seeds) == 0 {
+		return doctor.Report{}, t.check(log)
+	}
+	return doctor.Examine(ctx, seeds, t.Key)
 }
 
 // examineLocal starts the workers itself, since a cluster keeps their key private.
 func examineLocal(ctx context.Context, s cli.Cluster) (doctor.Report, error) {
 	key := rpc.NewKey()
-	workers, err := local.Start(ctx, s.Local, local.Spec{
-		Key: key, Threads: s.Threads, Memory: int64(s.Memory), Devices: s.Devices, GGMLServer: s.GGMLServer, CacheDir: s.Dir(), Notices: true,
-	})
+	workers, err := local.Start(ctx, s.Local, localSpec(s, key, true))
 	if err != nil {
 		return doctor.Report{}, err
 	}

@@ -14,10 +14,13 @@ import (
 	"github.com/weft/weft/split"
 )
 
+var errInviteLocal = errors.New("the workers of --local are private, so no machine can be invited to them: leave out --local")
+
 // connection is a cluster, and the bars that show its loading.
 type connection struct {
 	*cluster.Cluster
 	bars *bars
+	site *site
 	// moreMemory is the step by which this cluster gets more.
 	moreMemory string
 	// unloads is set if models that hold memory now will make room for another.
@@ -26,10 +29,13 @@ type connection struct {
 
 // localWorkers is how many private workers a command starts: one if it knows of no cluster.
 func localWorkers(s cli.Cluster) int {
-	if s.Local == 0 && len(s.Join) == 0 && s.KeyFile == "" {
-		return 1
+	if s.Local != 0 || len(s.Join) > 0 || s.Invite || s.NoWorker {
+		return s.Local
 	}
-	return s.Local
+	if known, err := s.Known(); err != nil || !known.Key.IsZero() { // locate reports the error
+		return 0
+	}
+	return 1
 }
 
 // moreMemory knows that local workers divide one machine, so more of them add nothing.
@@ -39,6 +45,8 @@ func moreMemory(s cli.Cluster) string {
 		return "add a worker"
 	case s.Memory > 0:
 		return "raise --memory"
+	case s.Local == 0:
+		return "add a machine with --invite"
 	}
 	return "use more machines, with --join in place of --local"
 }
@@ -51,7 +59,7 @@ func join(ctx context.Context, s cli.Cluster, out cli.Output) (*connection, erro
 func joinFor(ctx context.Context, s cli.Cluster, log *slog.Logger, streams int) (*connection, error) {
 	bars := new(bars)
 	cfg := cluster.Config{
-		Spread: s.Spread, Streams: streams, Timeout: s.WorkerTimeout, Wait: s.Wait, NoMirror: s.NoMirror, CacheDir: s.Dir(), Logger: log,
+		Spread: s.Spread || s.Invite, Streams: streams, Timeout: s.WorkerTimeout, Wait: s.Wait, NoMirror: s.NoMirror, CacheDir: s.Dir(), Logger: log,
 		Progress: bars.load,
 	}
 	cfg.RebalanceAfter = cmp.Or(s.RebalanceAfter, -1)
@@ -70,22 +78,26 @@ func joinFor(ctx context.Context, s cli.Cluster, log *slog.Logger, streams int) 
 		cfg.Pins = append(cfg.Pins, pin)
 	}
 	var err error
-	switch s.Local = localWorkers(s); {
-	case s.Local != 0: // ahead of join, which a config file often sets
-		cfg.Local = cluster.LocalWorkers{Count: s.Local, Threads: s.Threads, Memory: int64(s.Memory), Devices: s.Devices, GGMLServer: s.GGMLServer}
-	case len(s.Join) > 0:
-		cfg.Join = s.Join
-		if cfg.Key, err = s.Key(); err != nil {
+	c := &connection{bars: bars, site: new(site), moreMemory: moreMemory(s)}
+	switch count := localWorkers(s); {
+	case count != 0 && s.Invite:
+		return nil, errInviteLocal
+	case count != 0: // ahead of join, which a config file often sets
+		cfg.Local = cluster.LocalWorkers{Count: count, Threads: s.Threads, Memory: int64(s.Memory), Devices: s.Devices, GGMLServer: s.GGMLServer}
+	default:
+		if c.site, err = locate(ctx, s, log); err != nil {
 			return nil, err
 		}
-	default:
-		return nil, errors.New("say where to run: --local N starts workers on this machine, and --join ADDR uses a cluster")
+		cfg.Join, cfg.Key, err = c.site.workers, c.site.Key, c.site.check(log)
 	}
-	c, err := cluster.Join(ctx, cfg)
+	if err == nil {
+		c.Cluster, err = cluster.Join(ctx, cfg)
+	}
 	if err != nil {
+		c.site.close()
 		return nil, err
 	}
-	return &connection{Cluster: c, bars: bars, moreMemory: moreMemory(s)}, nil
+	return c, nil
 }
 
 // joinAndList joins, and has list describe the workers.
@@ -104,5 +116,6 @@ func joinAndList(ctx context.Context, s cli.Cluster, out cli.Output, list func(*
 
 func (c *connection) close() {
 	_ = c.Close() // the command's own result is the one to tell
+	c.site.close()
 	c.bars.finish()
 }

@@ -37,8 +37,9 @@ func apiKeys(s *cli.Serve) (ring *keys.Ring, err error) {
 
 // notClusterKey keeps the key that admits workers from being sent over plain HTTP.
 func notClusterKey(s *cli.Serve) keys.Check {
-	clusterKey, _ := s.Key() // joining reports a key that cannot be read
-	if s.KeyFile == "" && localWorkers(s.Cluster) == 0 {
+	known, _ := s.Known() // joining reports a key that cannot be read
+	clusterKey := known.Key
+	if clusterKey.IsZero() && s.KeyFile == "" && s.Local == 0 && len(s.Join) > 0 {
 		clusterKey, _ = rpc.UserKey()
 	}
 	return func(key string) error {

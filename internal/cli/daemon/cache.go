@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/worker/store"
 )
 
 func cacheCommand() *cobra.Command {
@@ -36,7 +37,7 @@ type cacheListing struct {
 }
 
 func listCache(_ context.Context, s *listSettings, _ []string) error {
-	cache, err := openCache(s.Cache, nil)
+	cache, err := store.OpenSized(s.Dir(), nil)
 	if err != nil {
 		return err
 	}
@@ -66,7 +67,7 @@ func listCache(_ context.Context, s *listSettings, _ []string) error {
 }
 
 func pruneCache(_ context.Context, s *cli.Prune, _ []string) error {
-	cache, err := openCache(s.Cache, nil)
+	cache, err := store.OpenSized(s.Dir(), nil)
 	if err != nil {
 		return err
 	}

@@ -3,23 +3,21 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"strconv"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/weft/weft/config"
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/cli/doctor"
 	"github.com/weft/weft/internal/ggml/server"
+	"github.com/weft/weft/internal/net/pair"
 	"github.com/weft/weft/internal/worker"
 	"github.com/weft/weft/internal/worker/monitor"
 	"github.com/weft/weft/internal/worker/store"
-	"github.com/weft/weft/rpc"
 )
 
 // Main runs the worker and returns its exit status. It offers own after the
@@ -53,7 +51,17 @@ func serve(ctx context.Context, s *cli.Worker, own []worker.Opener) error {
 }
 
 // serveOnce returns the restarts for the next process, if the worker asks for one.
-func serveOnce(ctx context.Context, s *cli.Worker, own []worker.Opener, before worker.Restarts, log *slog.Logger) (worker.Restarts, error) {
+func serveOnce(ctx context.Context, s *cli.Worker, own []worker.Opener, before worker.Restarts, log *slog.Logger) (_ worker.Restarts, err error) {
+	var admission *pair.Admission
+	if s.Pair != "" {
+		if admission, err = s.Redeem(ctx, s.Pair); err != nil {
+			return nil, err
+		}
+	}
+	if admission != nil {
+		defer admission.Close()
+		log.Info("paired: from now on, `worker` alone joins this cluster")
+	}
 	cfg, err := workerConfig(ctx, s, log)
 	if err != nil {
 		return nil, err
@@ -77,11 +85,14 @@ func serveOnce(ctx context.Context, s *cli.Worker, own []worker.Opener, before w
 		endpoints.Serve(w)
 	}
 	logStart(w, !cfg.Key.IsZero(), log)
-	if s.MDNS {
-		if err := w.Members().Discover(ctx); err != nil {
-			log.Warn("mDNS does not work here: name another worker with --join", "reason", err)
-		}
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	serving, stop := context.WithCancel(ctx)
+	defer stop()
+	if admission != nil {
+		tasks.Go(func() { admission.Confirm(w.Address().String()) })
 	}
+	tasks.Go(func() { keepInTouch(serving, s.Membership, w, cfg.Key, log) })
 	select {
 	case next := <-broken:
 		closeSoon(w)
@@ -112,17 +123,14 @@ func logStart(w *worker.Worker, hasKey bool, log *slog.Logger) {
 
 func workerConfig(ctx context.Context, s *cli.Worker, log *slog.Logger) (cfg worker.Config, err error) {
 	cfg = worker.Config{
-		Name: s.Name, Listen: s.Listen, Advertise: s.Advertise, Join: s.Join,
+		Name: s.Name, Advertise: s.Advertise, Join: s.Join,
 		Memory: int64(s.Memory), ModelsDir: s.ModelsDir, CacheDir: s.Dir(), Logger: log,
 	}
-	if cfg.Key, err = s.Key(); err != nil {
+	known, err := s.Known()
+	if err != nil {
 		return cfg, err
 	}
-	if cfg.Listen == "" {
-		if cfg.Listen = ":" + strconv.Itoa(rpc.DefaultPort); cfg.Key.IsZero() {
-			cfg.Listen = "127.0.0.1" + cfg.Listen
-		}
-	}
+	cfg.Key, cfg.Known, cfg.Listen = known.Key, known.Addresses, s.ListenAddress(known.Key)
 	if s.ModelsDir != "" {
 		if _, err := os.ReadDir(s.ModelsDir); err != nil {
 			return cfg, fmt.Errorf("--models-dir: %w", err)
@@ -133,19 +141,8 @@ func workerConfig(ctx context.Context, s *cli.Worker, log *slog.Logger) (cfg wor
 		return cfg, err
 	}
 	// A worker is still of use without a cache.
-	if cfg.Cache, err = openCache(s.Cache, s.CacheSize); err != nil {
+	if cfg.Cache, err = store.OpenSized(s.Dir(), (*int64)(s.CacheSize)); err != nil {
 		log.Warn("weights will not be cached", "reason", err)
 	}
 	return cfg, nil
-}
-
-// openCache sizes the cache by its disk if size is nil.
-func openCache(s cli.Cache, size *config.Size) (*store.Store, error) {
-	if s.Dir() == "" {
-		return nil, errors.New("this user has no cache folder: name one with --cache-dir")
-	}
-	if size == nil {
-		return store.OpenByDisk(s.Dir())
-	}
-	return store.Open(s.Dir(), int64(*size))
 }

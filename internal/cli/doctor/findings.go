@@ -83,9 +83,9 @@ func (e *examination) explainAbsence(a absentee) Finding {
 	owner := slices.IndexFunc(e.workers, func(w Worker) bool { return w.Advertised == a.address })
 	switch {
 	case errors.Is(a.err, rpc.ErrWrongKey):
-		return Finding{Broken, "key", a.address + " has a different cluster key", "give every worker and coordinator the same --key-file (without one, each user has a key of their own)"}
+		return Finding{Broken, "key", a.address + " has a different cluster key", "pair the two machines with `coordinator invite`, or give every worker and coordinator the same --key-file (with neither, each user has a key of their own)"}
 	case errors.Is(a.err, rpc.ErrNeedsKey):
-		return Finding{Broken, "key", a.address + " is not on loopback, so it needs a cluster key", "pass the workers' key with --key-file"}
+		return Finding{Broken, "key", a.address + " is not on loopback, so it needs a cluster key", "pair this machine, or pass the workers' key with --key-file"}
 	case errors.Is(a.err, protocol.ErrVersion):
 		return Finding{Broken, "protocol", fmt.Sprintf("%s: %v", a.address, a.err), sameRelease}
 	case !errors.Is(a.err, rpc.ErrNoAnswer):

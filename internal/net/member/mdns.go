@@ -25,11 +25,13 @@ import (
 // A worker asks for its cluster with an mDNS question whose name holds its own
 // address, and members that hear it contact that address. They do not answer by
 // mDNS: hashicorp/mdns answers by unicast, which the asker's firewall would drop.
+// A coordinator sends a roll call, on which every worker asks, and listens for those questions.
 
 const (
 	mdnsPort         = 5353
 	firstAskInterval = time.Second
 	lastAskInterval  = 8 * time.Second
+	rollCallInterval = time.Second / 2
 	signatureBytes   = 8
 	maxWaitingAskers = 64
 )
@@ -48,44 +50,69 @@ func (l *List) Discover(ctx context.Context) error {
 	zone := newZone(l.cfg.Key)
 	var networks sync.WaitGroup
 	defer networks.Wait()
-	if err := l.discoverOn(ctx, &networks, zone, l.cfg.Advertise, own); err != nil {
+	first, err := l.discoverOn(ctx, &networks, zone, l.cfg.Advertise, own)
+	if err != nil {
 		return err
 	}
+	questions := []func() error{first}
 	for _, address := range l.ownAddresses()[1:] {
 		if !address.Addr().Is4() {
 			continue
 		}
-		if err := l.discoverOn(ctx, &networks, zone, address, address.Addr()); err != nil {
+		if question, err := l.discoverOn(ctx, &networks, zone, address, address.Addr()); err != nil {
 			l.cfg.Logger.Debug("mDNS does not work on one network", "address", address, "reason", err)
+		} else {
+			questions = append(questions, question)
 		}
 	}
+	networks.Go(func() { answerRollCalls(ctx, zone.rollCalls, questions) })
 	l.welcome(ctx, zone.askers)
 	return nil
 }
 
 // discoverOn listens on the network of own and, with no seeds, asks there to be
-// contacted at address, until ctx ends.
-func (l *List) discoverOn(ctx context.Context, tasks *sync.WaitGroup, zone *zone, address netip.AddrPort, own netip.Addr) error {
+// contacted at address, until ctx ends. It returns a function that asks once.
+func (l *List) discoverOn(ctx context.Context, tasks *sync.WaitGroup, zone *zone, address netip.AddrPort, own netip.Addr) (func() error, error) {
 	network, err := interfaceOf(own)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if address != l.cfg.Advertise && network.Flags&net.FlagMulticast == 0 {
-		return errors.New("it has no multicast")
+		return nil, errors.New("it has no multicast")
 	}
 	server, err := mdns.NewServer(&mdns.Config{Zone: zone, Iface: network, Logger: slog.NewLogLogger(l.cfg.Logger.Handler(), slog.LevelDebug)})
 	if err != nil {
-		return err
+		return nil, err
 	}
+	question := func() error { return ask(zone.question(address), own, network) }
 	tasks.Go(func() {
 		if len(l.cfg.Seeds) == 0 {
 			l.cfg.Logger.Info("looking for the cluster by mDNS", "interface", network.Name)
-			l.keepAsking(ctx, zone.question(address), own, network)
+			l.keepAsking(ctx, question)
 		}
 		<-ctx.Done()
 		_ = server.Shutdown() // it only closes sockets
 	})
-	return nil
+	return question, nil
+}
+
+// answerRollCalls asks once for any number of roll calls in an interval, since
+// anyone can repeat one.
+func answerRollCalls(ctx context.Context, calls <-chan struct{}, questions []func() error) {
+	for {
+		select {
+		case <-calls:
+		case <-ctx.Done():
+			return
+		}
+		for _, question := range questions {
+			_ = question() // the coordinator calls again
+		}
+		select {
+		case <-time.After(rollCallInterval):
+		case <-ctx.Done():
+		}
+	}
 }
 
 func interfaceOf(ip netip.Addr) (*net.Interface, error) {
@@ -105,10 +132,10 @@ func interfaceOf(ip netip.Addr) (*net.Interface, error) {
 }
 
 // keepAsking goes on after others are found, since two groups may have formed apart.
-func (l *List) keepAsking(ctx context.Context, name string, from netip.Addr, network *net.Interface) {
+func (l *List) keepAsking(ctx context.Context, question func() error) {
 	var warn sync.Once
 	for interval := firstAskInterval; ; interval = min(2*interval, lastAskInterval) {
-		if err := ask(name, from, network); err != nil {
+		if err := question(); err != nil {
 			warn.Do(func() { l.cfg.Logger.Warn("cannot send mDNS; will keep trying", "error", err) })
 		}
 		select {
@@ -162,17 +189,19 @@ func (l *List) welcome(ctx context.Context, askers <-chan netip.AddrPort) {
 // zone makes and recognises one cluster's questions, which are named
 // ADDRESS+SIGNATURE._sub._weft-CLUSTER._udp.local., all in hex.
 type zone struct {
-	suffix string
-	secret []byte
-	askers chan netip.AddrPort
+	suffix    string
+	secret    []byte
+	askers    chan netip.AddrPort
+	rollCalls chan struct{}
 }
 
 func newZone(key rpc.Key) *zone {
 	const clusterBytes = 5 // a service's name has at most 15 characters
 	return &zone{
-		suffix: fmt.Sprintf("._sub._weft-%x._udp.local.", key.Derive("mdns name")[:clusterBytes]),
-		secret: key.Derive("mdns signature"),
-		askers: make(chan netip.AddrPort, maxWaitingAskers),
+		suffix:    fmt.Sprintf("._sub._weft-%x._udp.local.", key.Derive("mdns name")[:clusterBytes]),
+		secret:    key.Derive("mdns signature"),
+		askers:    make(chan netip.AddrPort, maxWaitingAskers),
+		rollCalls: make(chan struct{}, 1),
 	}
 }
 
@@ -188,6 +217,9 @@ func (z *zone) question(asker netip.AddrPort) string {
 	address, _ := asker.MarshalBinary() // never fails
 	return hex.EncodeToString(slices.Concat(address, z.sign(address))) + z.suffix
 }
+
+// rollCall is not in hex, so it names no asker.
+func (z *zone) rollCall() string { return "who" + z.suffix }
 
 func (z *zone) asker(question string) (asker netip.AddrPort, ok bool) {
 	label, ours := strings.CutSuffix(strings.ToLower(question), z.suffix)
@@ -206,6 +238,11 @@ func (z *zone) Records(q dns.Question) []dns.RR {
 		select {
 		case z.askers <- asker:
 		default: // it will ask again
+		}
+	} else if strings.EqualFold(q.Name, z.rollCall()) {
+		select {
+		case z.rollCalls <- struct{}{}:
+		default: // one answer serves all
 		}
 	}
 	return nil

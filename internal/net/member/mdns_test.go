@@ -46,6 +46,17 @@ func TestAFloodOfQuestionsIsDroppedUnanswered(t *testing.T) {
 	}
 }
 
+func TestARollCallIsHeardOnlyByItsClusterAndAFloodCountsOnce(t *testing.T) {
+	ours, theirs := newZone(rpc.NewKey()), newZone(rpc.NewKey())
+	for range 3 {
+		ours.Records(dns.Question{Name: ours.rollCall()})
+		theirs.Records(dns.Question{Name: ours.rollCall()})
+	}
+	if len(ours.rollCalls) != 1 || len(theirs.rollCalls) != 0 || len(ours.askers) != 0 {
+		t.Errorf("%d calls and %d askers wait, and %d calls in another cluster", len(ours.rollCalls), len(ours.askers), len(theirs.rollCalls))
+	}
+}
+
 func FuzzOnlyASignedQuestionNamesAnAsker(f *testing.F) {
 	var key rpc.Key
 	if err := key.UnmarshalText([]byte("weft1-" + strings.Repeat("ab", 32))); err != nil {

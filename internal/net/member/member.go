@@ -38,6 +38,9 @@ type Config struct {
 	Advertise netip.AddrPort
 	Seeds     []string // addresses of other members, by name or number
 	Logger    *slog.Logger
+	// Known is where members once were. They are tried like seeds, but may be out of
+	// date, so a failure is not reported and mDNS is still used.
+	Known []string
 	// AllNetworks advertises every address that the port is open on, after Advertise.
 	AllNetworks bool
 }
@@ -61,6 +64,12 @@ type List struct {
 
 // New starts gossiping, alone until [List.Join].
 func New(cfg Config) (*List, error) {
+	if cfg.Advertise.Addr().IsLoopback() { // other machines could not reach it
+		cfg.Known = slices.DeleteFunc(slices.Clone(cfg.Known), func(known string) bool {
+			address, _ := netip.ParseAddrPort(known)
+			return !address.Addr().IsLoopback()
+		})
+	}
 	l := &List{
 		cfg: cfg, stop: func() {}, addresses: protocol.Addresses{}, choices: map[string]choice{},
 		alive: map[string]bool{}, vanished: map[string]time.Time{}, behind: map[string]bool{},
@@ -96,6 +105,9 @@ func (l *List) Join(ctx context.Context) error {
 	}
 	ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	l.rejoiner.Go(func() {
+		if len(l.cfg.Known) > 0 {
+			l.rejoin(ctx)
+		}
 		_ = protocol.Every(ctx, rejoinInterval, func() error { l.readvertise(); l.rejoin(ctx); return nil })
 	})
 	return nil
@@ -106,7 +118,7 @@ func (l *List) rejoin(ctx context.Context) {
 	maps.DeleteFunc(l.vanished, func(_ string, since time.Time) bool { return time.Since(since) > forgetAfter })
 	maps.DeleteFunc(l.addresses, func(name string, _ []string) bool { return !l.alive[name] && l.vanished[name].IsZero() })
 	maps.DeleteFunc(l.choices, func(_ string, c choice) bool { return time.Since(c.made) > choiceLasts })
-	missing := slices.AppendSeq(slices.Clone(l.cfg.Seeds), maps.Keys(l.vanished))
+	missing := slices.AppendSeq(slices.Concat(l.cfg.Seeds, l.cfg.Known), maps.Keys(l.vanished))
 	behind := slices.Collect(maps.Keys(l.behind))
 	clear(l.behind)
 	l.mu.Unlock()

@@ -25,7 +25,8 @@ func serve() int {
 	// Ctrl-C reaches the whole process group, and is the parent's to answer.
 	signal.Ignore(os.Interrupt)
 	var g greeting
-	if w, err := start(); err != nil {
+	w, err := start()
+	if err != nil {
 		g.Error = err.Error()
 	} else {
 		g.Address = w.Address().String()
@@ -34,6 +35,9 @@ func serve() int {
 		return 1
 	}
 	_, _ = io.Copy(io.Discard, os.Stdin) // any end of it is the parent's
+	if members := w.Members(); members != nil {
+		_ = members.Close() // so that no coordinator waits for it
+	}
 	return 0
 }
 
@@ -43,7 +47,7 @@ func start() (*worker.Worker, error) {
 		return nil, err
 	}
 	logFrom := func(level slog.Level) *slog.Logger {
-		return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})).With("worker", spec.Name)
+		return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})).With("worker", spec.label())
 	}
 	log, notices := logFrom(slog.LevelError), logFrom(slog.LevelError)
 	if spec.Notices {
@@ -54,14 +58,18 @@ func start() (*worker.Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return worker.Start(context.Background(), worker.Config{
-		Name: spec.Name, Listen: spec.Listen, Key: spec.Key, Private: true, Logger: log,
+	cfg := worker.Config{
+		Name: spec.Name, Key: spec.Key, Logger: log,
 		Devices: offered, Memory: spec.Memory, Sharers: spec.Sharers, CacheDir: spec.CacheDir,
 		Restarts: spec.Restarts, Restart: func(next worker.Restarts) {
 			_ = json.NewEncoder(os.Stdout).Encode(farewell{next}) // without a parent there is nothing to do
 			os.Exit(1)
 		},
-		// Its one client cannot vanish unnoticed, but may be stopped in a debugger.
-		LeaseTimeout: 24 * time.Hour,
-	})
+	}
+	if spec.Member != nil {
+		return spec.Member.start(cfg, notices)
+	}
+	// Its one client cannot vanish unnoticed, but may be stopped in a debugger.
+	cfg.Listen, cfg.Private, cfg.LeaseTimeout = spec.Listen, true, 24*time.Hour
+	return worker.Start(context.Background(), cfg)
 }

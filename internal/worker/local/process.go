@@ -4,6 +4,7 @@ package local
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -37,11 +38,16 @@ type Spec struct {
 	CacheDir   string
 	// Notices has it say which devices it leaves out, and why a start is slow.
 	Notices bool
+	// Member is nil for a private worker, on loopback.
+	Member *Member
 
 	// [Start] sets these too.
 	Listen   string
 	Restarts worker.Restarts
 }
+
+// label is never empty, though a member's name may be, which stands for the host's.
+func (s Spec) label() string { return cmp.Or(s.Name, "on this machine") }
 
 // greeting is the child's first message.
 type greeting struct{ Address, Error string }
@@ -58,7 +64,7 @@ type child struct {
 	backAt atomic.Pointer[time.Time]
 }
 
-// spawn starts a worker on loopback. The context bounds only that.
+// spawn starts a worker. The context bounds only that.
 func spawn(ctx context.Context, spec Spec) (*child, error) {
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	c := &child{cancel: cancel, exited: make(chan struct{})}
@@ -79,7 +85,7 @@ func spawn(ctx context.Context, spec Spec) (*child, error) {
 	}
 	if err != nil {
 		c.stop()
-		return nil, fmt.Errorf("worker %s did not start: %w", spec.Name, err)
+		return nil, fmt.Errorf("worker %s did not start: %w", spec.label(), err)
 	}
 	return c, nil
 }
@@ -101,7 +107,7 @@ func (c *child) supervise(ctx context.Context, spec Spec, greeted chan<- error) 
 		next, err = run(ctx, spec, func(string) { c.backAt.Store(new(time.Now())) })
 		if err != nil && ctx.Err() == nil {
 			c.backAt.Store(new(time.Time))
-			fmt.Fprintf(os.Stderr, "worker %s did not start again: %v\n", spec.Name, err) // where its own log goes
+			fmt.Fprintf(os.Stderr, "worker %s did not start again: %v\n", spec.label(), err) // where its own log goes
 		}
 	}
 }
@@ -114,12 +120,15 @@ func run(ctx context.Context, spec Spec, ready func(address string)) (next worke
 		return nil, fmt.Errorf("finding this program: %w", err)
 	}
 	cmd := exec.CommandContext(ctx, self)
-	cmd.Env, cmd.Stderr = append(os.Environ(), marker+"="+spec.Name), os.Stderr
+	cmd.Env, cmd.Stderr = append(os.Environ(), marker+"="+spec.label()), os.Stderr
 	dieWithParent(cmd)
 	stdin, inErr := cmd.StdinPipe()
 	stdout, outErr := cmd.StdoutPipe()
 	if err := errors.Join(inErr, outErr); err != nil {
 		return nil, err
+	}
+	if spec.Member != nil {
+		cmd.Cancel, cmd.WaitDelay = stdin.Close, leaveTimeout
 	}
 	if err := cmd.Start(); err != nil {
 		return nil, err

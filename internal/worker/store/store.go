@@ -61,6 +61,17 @@ func OpenByDisk(dir string) (*Store, error) {
 	return s, nil
 }
 
+// OpenSized opens a user's cache with a cap of size or, if that is nil, by its disk.
+func OpenSized(dir string, size *int64) (*Store, error) {
+	switch {
+	case dir == "":
+		return nil, errors.New("this user has no cache folder: name one with --cache-dir")
+	case size == nil:
+		return OpenByDisk(dir)
+	}
+	return Open(dir, *size)
+}
+
 func (s *Store) makeDirs() error {
 	if err := os.MkdirAll(s.wholeDir, 0o700); err != nil {
 		return err
