@@ -121,13 +121,14 @@ linters:
             - github.com/weft/weft/internal/worker/store
           deny: [{ pkg: github.com/weft/weft, desc: the engine knows no front end }]
         model-files:
-          files: ["**/internal/llm/tokenizer/**", "**/internal/llm/grammar/**", "**/internal/llm/picture/**", "**/internal/llm/mmproj/**", "**/internal/llm/hub/**", "**/internal/llm/modelfile/**", "**/internal/llm/cache/**", "**/internal/llm/spill/**", "**/internal/llm/user/**", "!$test"]
+          files: ["**/internal/llm/tokenizer/**", "**/internal/llm/grammar/**", "**/internal/llm/picture/**", "**/internal/llm/mmproj/**", "**/internal/llm/hub/**", "**/internal/llm/library/**", "**/internal/llm/modelfile/**", "**/internal/llm/cache/**", "**/internal/llm/spill/**", "**/internal/llm/user/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/weft/weft/graph$
             - github.com/weft/weft/internal/format/
             - github.com/weft/weft/internal/llm/tokenizer
             - github.com/weft/weft/internal/llm/mmproj
+            - github.com/weft/weft/internal/llm/hub
             - github.com/weft/weft/internal/llm/user
           deny: [{ pkg: github.com/weft/weft, desc: these know no layer and no family }]
         text:

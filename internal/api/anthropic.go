@@ -73,12 +73,12 @@ func (s *server) countMessageTokens(w http.ResponseWriter, r *http.Request) erro
 // anthropicModel also reports whether the model may be one that writes text.
 func (s *server) anthropicModel(ctx context.Context, at int) (anthropic.Model, bool) {
 	f, err := s.factsOf(ctx, at)
-	return anthropic.NewModel(s.Models[at].ID, s.started, f.context), err != nil || f.kind == generation
+	return anthropic.NewModel(s.model(at).ID, s.started, f.context), err != nil || f.kind == generation
 }
 
 func (s *server) listAnthropicModels(w http.ResponseWriter, r *http.Request) error {
 	var models []anthropic.Model
-	for at := range s.Models {
+	for _, at := range s.offered() {
 		if m, writes := s.anthropicModel(r.Context(), at); writes {
 			models = append(models, m)
 		}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 
 	"github.com/weft/weft/graph"
@@ -41,13 +39,8 @@ func (s *server) factsFrom(m *runner.Runner) facts {
 	if m.Program() == nil {
 		f.context = min(f.trainedContext, cmp.Or(s.Loading.Limits.Context, s.Loading.Limits.CacheTokens, f.trainedContext))
 	}
-	byType := map[graph.Type]int64{}
-	for _, t := range m.Model.Tensors {
-		f.weightBytes += t.Bytes()
-		f.parameters += t.Len()
-		byType[t.Type] += t.Len()
-	}
-	f.weightType = slices.MaxFunc(slices.Sorted(maps.Keys(byType)), func(a, b graph.Type) int { return cmp.Compare(byType[a], byType[b]) })
+	weights := m.Weights()
+	f.parameters, f.weightBytes, f.weightType = weights.Parameters, weights.Bytes, weights.Type
 	return f
 }
 
@@ -65,10 +58,10 @@ func (h *header) forget() {
 }
 
 func (s *server) openLocal(ctx context.Context, at int) (*runner.Runner, error) {
-	if m := s.Models[at]; m.OpenLocal != nil {
+	if m := s.model(at); m.OpenLocal != nil {
 		return s.open(ctx, m.OpenLocal)
 	}
-	return s.open(ctx, s.Models[at].Open)
+	return s.open(ctx, s.model(at).Open)
 }
 
 // factsOf neither loads nor downloads, so its error may be ErrNotDownloaded.
@@ -76,7 +69,7 @@ func (s *server) factsOf(ctx context.Context, at int) (facts, error) {
 	if m := s.pool.Status()[at]; m.Loaded {
 		return s.factsFrom(m.Instance), nil
 	}
-	h := &s.headers[at]
+	h := s.model(at).header
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.facts == nil {
@@ -105,13 +98,13 @@ func (s *server) textOf(ctx context.Context, at int) (*runner.Runner, error) {
 		defer l.Release()
 		return l.Model, nil
 	} else if err != nil {
-		return nil, unavailable(s.Models[at].ID, err)
+		return nil, unavailable(s.model(at).ID, err)
 	}
 	return m, nil
 }
 
 func (s *server) readText(ctx context.Context, at int) (*runner.Runner, error) {
-	h := &s.headers[at]
+	h := s.model(at).header
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.text == nil {
@@ -137,7 +130,7 @@ func (s *server) preview(ctx context.Context, req request.Chat) (runner.Prompt, 
 	}
 	m, err := s.textOf(ctx, at)
 	if err == nil {
-		err = checkKind(s.Models[at].ID, m, generation)
+		err = checkKind(s.model(at).ID, m, generation)
 	}
 	if err != nil {
 		return runner.Prompt{}, nil, err

@@ -37,7 +37,7 @@ func (s *server) newJob(ctx context.Context, g request.Generation) (*job, error)
 	if err != nil {
 		return nil, err
 	}
-	return &job{Generation: g, id: s.Models[at].ID, at: at, received: received}, nil
+	return &job{Generation: g, id: s.model(at).ID, at: at, received: received}, nil
 }
 
 // start waits for the model, and starts every answer or none. The lease is given up when they end.

@@ -159,7 +159,7 @@ func (s *server) props(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	f, tok, id, d := s.factsFrom(m), m.Tokenizer, s.Models[at].ID, sample.Defaults(m.Model.Sampling)
+	f, tok, id, d := s.factsFrom(m), m.Tokenizer, s.model(at).ID, sample.Defaults(m.Model.Sampling)
 	p := llamaserver.Props{
 		// Clients show the path as the model's name, and the real one is not theirs to know.
 		TotalSlots: s.Loading.Limits.Sequences, ModelAlias: id, ModelPath: id, ChatTemplate: tok.ChatTemplate(), ToolTemplate: tok.ToolTemplate(),

@@ -15,7 +15,7 @@ import (
 func (s *server) lease(ctx context.Context, at int) (*lease, error) {
 	l, err := s.pool.Acquire(ctx, at)
 	if err != nil && !errors.Is(err, pool.ErrFull) && ctx.Err() == nil {
-		err = unavailable(s.Models[at].ID, err)
+		err = unavailable(s.model(at).ID, err)
 	}
 	return l, err
 }
@@ -26,7 +26,7 @@ func (s *server) acquire(ctx context.Context, at int, want kind) (*lease, error)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkKind(s.Models[at].ID, l.Model, want); err != nil {
+	if err := checkKind(s.model(at).ID, l.Model, want); err != nil {
 		l.Release()
 		return nil, err
 	}
@@ -40,7 +40,7 @@ func (s *server) acquireNamed(ctx context.Context, name string, want kind) (*lea
 		return nil, "", err
 	}
 	l, err := s.acquire(ctx, at, want)
-	return l, s.Models[at].ID, err
+	return l, s.model(at).ID, err
 }
 
 func unavailable(id string, err error) error {

@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -31,19 +32,46 @@ func patternsOf(models []Model) (patterns []pattern) {
 	return patterns
 }
 
+// named returns the index of the model that has a name, or -1. That model may be withdrawn.
+func (s *server) named(name string) int {
+	for _, name := range []string{name, strings.TrimSuffix(name, ":latest")} { // ollama's clients add that
+		if at := slices.IndexFunc(s.Models, func(m Model) bool { return strings.EqualFold(m.ID, name) }); at >= 0 {
+			return at
+		}
+		if at := slices.IndexFunc(s.Models, func(m Model) bool { return m.Alias != "" && m.Alias == name }); at >= 0 {
+			return at
+		}
+	}
+	s.rescan(rescanAfter)
+	entries := s.entries()
+	hasID := func(e entry) bool {
+		return strings.EqualFold(e.ID, strings.TrimSuffix(name, ":latest")) || strings.EqualFold(e.ID, name)
+	}
+	is := func(e entry) bool { return e.Is != nil && e.Is(name) }
+	for _, withdrawn := range []bool{false, true} {
+		for _, matches := range []func(entry) bool{hasID, is} {
+			if at := slices.IndexFunc(entries, func(e entry) bool { return e.withdrawn == withdrawn && matches(e) }); at >= 0 {
+				return at
+			}
+		}
+	}
+	return -1
+}
+
+// errRemoved is for a model that was offered once. No other answers in its place.
+var errRemoved = &request.Error{Status: http.StatusNotFound, Code: "model_not_found", Param: "model",
+	Message: "the model has been removed from the server's machine: `coordinator pull` gets it back, and /v1/models lists the others"}
+
 // lookUp returns the index of the model that was given a name. It only compares, so that
 // no request can open a file or start a download of its choosing.
 func (s *server) lookUp(name string) (int, error) {
 	if name == "" {
 		return 0, nil
 	}
-	for _, name := range []string{name, strings.TrimSuffix(name, ":latest")} { // ollama's clients add that
-		if at := slices.IndexFunc(s.Models, func(m Model) bool { return strings.EqualFold(m.ID, name) }); at >= 0 {
-			return at, nil
-		}
-		if at := slices.IndexFunc(s.Models, func(m Model) bool { return m.Alias != "" && m.Alias == name }); at >= 0 {
-			return at, nil
-		}
+	if at := s.named(name); at >= 0 && s.model(at).withdrawn {
+		return 0, errRemoved
+	} else if at >= 0 {
+		return at, nil
 	}
 	for _, p := range s.patterns {
 		if p.MatchString(name) {
@@ -51,8 +79,8 @@ func (s *server) lookUp(name string) (int, error) {
 		}
 	}
 	var ids []string
-	for _, m := range s.Models {
-		ids = append(ids, m.ID)
+	for _, at := range s.offered() {
+		ids = append(ids, s.model(at).ID)
 	}
 	return 0, &request.Error{Status: http.StatusNotFound, Code: "model_not_found", Param: "model", Message: fmt.Sprintf(
 		"the model %q is not served here: use one of %s, or give the server that name with --model 'NAME=FILE', where a * in NAME stands for any text",
@@ -61,10 +89,11 @@ func (s *server) lookUp(name string) (int, error) {
 
 // find is lookUp for a route. Agents insist on their makers' names, so a server's only
 // language model answers to any, unless it is plainly another file's. An embedder never
-// does, since its vectors would be stored among another model's.
+// does, since its vectors would be stored among another model's. Discovered models do not count
+// here, so that a download never changes which model an agent gets.
 func (s *server) find(ctx context.Context, name string, want kind) (int, error) {
 	at, unknown := s.lookUp(name)
-	if unknown == nil || want != generation || strings.HasSuffix(strings.ToLower(name), ".gguf") {
+	if unknown == nil || errors.Is(unknown, errRemoved) || want != generation || strings.HasSuffix(strings.ToLower(name), ".gguf") {
 		return at, unknown
 	}
 	var candidates []int

@@ -47,7 +47,8 @@ func writeOllamaError(w http.ResponseWriter, e *request.Error) error {
 
 func (*server) ollamaRefuse(http.ResponseWriter, *http.Request) error {
 	return request.NewError(http.StatusBadRequest, "unsupported",
-		"this server is weft, where no request can download, add or remove a model: use one that /api/tags lists, or start the server with --model NAME")
+		"this server is weft, where no request can download, add or remove a model: use one that /api/tags lists, or start the server with --model NAME. "+
+			"With --all-models, it offers whatever `coordinator pull` fetches on its machine")
 }
 
 func withKeepAlive(r *http.Request, keep *time.Duration) *http.Request {
@@ -119,7 +120,7 @@ func (s *server) ollamaLoad(w http.ResponseWriter, r *http.Request, req ollama.C
 	if err != nil {
 		return err
 	}
-	response := o.response(s.Models[at].ID, ollama.Message{})
+	response := o.response(s.model(at).ID, ollama.Message{})
 	if response.Done, response.DoneReason = true, "unload"; unload {
 		s.pool.Dismiss(r.Context(), at)
 		return writeJSON(w, http.StatusOK, response)
@@ -166,5 +167,5 @@ func (s *server) ollamaVectors(w http.ResponseWriter, r *http.Request, parse fun
 		return embedded{}, err
 	}
 	s.pool.Dismiss(r.Context(), at)
-	return embedded{model: s.Models[at].ID}, nil
+	return embedded{model: s.model(at).ID}, nil
 }

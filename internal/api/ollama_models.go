@@ -40,10 +40,10 @@ func (s *server) ollamaModel(id string, f facts) ollama.Model {
 
 func (s *server) ollamaTags(w http.ResponseWriter, r *http.Request) error {
 	list := ollama.Models{Models: []ollama.Model{}}
-	for at, m := range s.Models {
+	for _, at := range s.offered() {
 		f, _ := s.factsOf(r.Context(), at) // a request for the model will say what is wrong with it
 		if f.kind != reranking {
-			list.Models = append(list.Models, s.ollamaModel(m.ID, f))
+			list.Models = append(list.Models, s.ollamaModel(s.model(at).ID, f))
 		}
 	}
 	return writeJSON(w, http.StatusOK, list)
@@ -86,7 +86,7 @@ func (s *server) ollamaShow(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	id := s.Models[at].ID
+	id := s.model(at).ID
 	f, err := s.factsOf(r.Context(), at)
 	if err != nil && !errors.Is(err, ErrNotDownloaded) {
 		return unavailable(id, err)
@@ -104,33 +104,22 @@ func (s *server) ollamaShow(w http.ResponseWriter, r *http.Request) error {
 	case embedding:
 		show.Capabilities = []string{"embedding"}
 	case generation:
-		if err := s.showAbilities(r, at, f, &show); err != nil {
+		if err := s.showAbilities(r, at, &show); err != nil {
 			return err
 		}
 	}
 	return writeJSON(w, http.StatusOK, show)
 }
 
-func (s *server) showAbilities(r *http.Request, at int, f facts, show *ollama.Show) error {
+func (s *server) showAbilities(r *http.Request, at int, show *ollama.Show) error {
 	m, err := s.textOf(r.Context(), at)
 	if err != nil {
 		return err
 	}
-	thinks := false
-	if m.Template != nil {
-		if thinks, err = m.Template.Thinks(r.Context()); err != nil {
-			return err
-		}
+	if show.Capabilities, err = m.Capabilities(r.Context()); err != nil {
+		return err
 	}
 	_, fills := m.Tokenizer.Infill()
-	for _, c := range []struct {
-		name string
-		has  bool
-	}{{"completion", true}, {"tools", m.Template != nil}, {"insert", fills}, {"vision", f.readsImages}, {"thinking", thinks}} {
-		if c.has {
-			show.Capabilities = append(show.Capabilities, c.name)
-		}
-	}
 	if show.Template = m.Tokenizer.ChatTemplate(); fills {
 		show.Template += "{# .Suffix #}" // Continue sends a suffix only if it finds this word
 	}

@@ -39,8 +39,8 @@ func (s *server) describe(m Model) openai.Model {
 
 func (s *server) listModels(w http.ResponseWriter, _ *http.Request) error {
 	list := openai.Models{Object: "list"}
-	for _, m := range s.Models {
-		list.Data = append(list.Data, s.describe(m))
+	for _, at := range s.offered() {
+		list.Data = append(list.Data, s.describe(s.model(at).Model))
 	}
 	return writeJSON(w, http.StatusOK, list)
 }
@@ -53,7 +53,7 @@ func (s *server) getModel(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusOK, s.describe(s.Models[at]))
+	return writeJSON(w, http.StatusOK, s.describe(s.model(at).Model))
 }
 
 func (s *server) embeddings(w http.ResponseWriter, r *http.Request) error {

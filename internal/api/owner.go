@@ -14,6 +14,7 @@ func init() {
 	register(dialect{writeError: writeOpenAIError, routes: []route{
 		{http.MethodGet, owner.ModelsRoute, ownerOnly((*server).ownerModels)},
 		{http.MethodPost, owner.UnloadRoute, ownerOnly((*server).ownerUnload)},
+		{http.MethodPost, owner.RescanRoute, ownerOnly((*server).ownerRescan)},
 	}})
 }
 
@@ -28,7 +29,7 @@ func ownerOnly(serve handler) handler {
 
 func (s *server) ownerModels(w http.ResponseWriter, _ *http.Request) error {
 	list := []owner.Model{}
-	for at, status := range s.pool.Status() {
+	for at, status := range s.statuses() {
 		if !status.Loaded {
 			continue
 		}
@@ -45,7 +46,7 @@ func (s *server) ownerModels(w http.ResponseWriter, _ *http.Request) error {
 			}
 		}
 		list = append(list, owner.Model{
-			ID: status.Name, Path: path, Altered: s.Models[at].Altered, Kind: kindOf(r.Network).name, ReadsImages: r.NoImages == nil,
+			ID: status.Name, Path: path, Altered: s.model(at).Altered, Kind: kindOf(r.Network).name, ReadsImages: r.NoImages == nil,
 			Context: r.Network.Limits.Context, Bytes: bytesOf(r), GPUShare: acceleratedShare(plan), Workers: workers,
 			Requests: status.Leases, Stopping: status.State == pool.Unloading, Expires: status.Expires.UTC(),
 		})
@@ -55,10 +56,19 @@ func (s *server) ownerModels(w http.ResponseWriter, _ *http.Request) error {
 
 func (s *server) ownerUnload(w http.ResponseWriter, r *http.Request) error {
 	id := r.URL.Query().Get("model")
-	at := slices.IndexFunc(s.Models, func(m Model) bool { return m.ID == id })
+	at := slices.IndexFunc(s.entries(), func(e entry) bool { return e.ID == id })
 	if at < 0 {
 		return request.NewError(http.StatusNotFound, "model_not_found", "no model has that id")
 	}
 	s.pool.Unload(r.Context(), at, "its owner stopped it")
 	return writeJSON(w, http.StatusOK, struct{}{})
+}
+
+func (s *server) ownerRescan(w http.ResponseWriter, r *http.Request) error {
+	s.rescan(0)
+	at := s.named(r.URL.Query().Get("model"))
+	if at >= 0 {
+		s.model(at).header.forget() // it may have been updated
+	}
+	return writeJSON(w, http.StatusOK, at >= 0 && !s.model(at).withdrawn)
 }

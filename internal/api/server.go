@@ -40,7 +40,9 @@ type Model struct {
 	Alias string // another name that it answers to
 	// Patterns are further names, in which * stands for any text.
 	Patterns []string
-	Open     runner.Opener
+	// Is, if set, accepts further names of a discovered model. It must only compare.
+	Is   func(name string) bool
+	Open runner.Opener
 	// OpenLocal is Open that never downloads, and returns ErrNotDownloaded instead. Nil is Open.
 	OpenLocal runner.Opener
 	// Altered is set if opening changes the weights that the files have.
@@ -51,8 +53,10 @@ type Model struct {
 type Config struct {
 	Cluster *cluster.Cluster
 	Models  []Model // the first answers requests that name none
-	Loading runner.Options
-	Queue   int // what the engines that Loading starts were given
+	// Discover, if set, returns the further models to offer at this moment. Calls do not overlap.
+	Discover func() []Model
+	Loading  runner.Options
+	Queue    int // what the engines that Loading starts were given
 	// IdleUnload is how long a model stays loaded without use; 0 is for ever.
 	IdleUnload time.Duration
 	// Grace is how long requests in progress may go on once the server is told to stop.
@@ -77,7 +81,7 @@ type server struct {
 	guard     guard
 	pool      *pool.Pool[*runner.Runner]
 	patterns  []pattern
-	headers   []header // of each model
+	catalog   catalog
 	metrics   *metrics
 	started   time.Time
 	roll      roll
@@ -135,19 +139,13 @@ func newServer(cfg Config) *server {
 	s.responses = responses.NewStore(maxUserResponseBytes, maxResponseBytes)
 	s.Loading.Logger, s.KeepAlive = cfg.Logger, cmp.Or(cfg.KeepAlive, defaultKeepAlive)
 	s.Loading.Crowded = func() bool { return s.pool.Held() > 0 }
-	s.patterns, s.headers = patternsOf(cfg.Models), make([]header, len(cfg.Models))
-	var sources []pool.Source[*runner.Runner]
-	for at, m := range cfg.Models {
-		sources = append(sources, pool.Source[*runner.Runner]{
-			Name: m.ID,
-			Open: func(ctx context.Context) (*runner.Runner, error) {
-				defer s.headers[at].forget() // the files may have changed
-				return s.fetch(ctx, m.Open)
-			},
-			Load: func(ctx context.Context, r *runner.Runner) error { return r.Load(ctx, s.Cluster) },
-		})
+	s.patterns = patternsOf(cfg.Models)
+	s.pool = pool.New[*runner.Runner](nil, pool.Options{Idle: cfg.IdleUnload, MaxUsers: s.capacity(), Logger: cfg.Logger})
+	var entries []entry
+	for _, m := range cfg.Models {
+		entries = s.enter(entries, m)
 	}
-	s.pool = pool.New(sources, pool.Options{Idle: cfg.IdleUnload, MaxUsers: s.capacity(), Logger: cfg.Logger})
+	s.catalog.entries.Store(&entries)
 	s.metrics = newMetrics(s.pool)
 	return s
 }

@@ -80,7 +80,11 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) error {
 		Events: append([]cluster.Event{}, s.Cluster.Events()...), Transfers: []Transfer{},
 	}
 	leaving := slices.ContainsFunc(workers, func(w cluster.Worker) bool { return w.Draining })
-	for at, m := range s.pool.Status() {
+	offered := s.offered()
+	for at, m := range s.statuses() {
+		if !m.Loaded && !slices.Contains(offered, at) {
+			continue
+		}
 		d := describeModel(m, leaving)
 		if f, err := s.factsOf(r.Context(), at); err == nil { // else its load will say what is wrong
 			d.Kind, d.Architecture, d.ReadsImages = f.kind.name, f.architecture, f.readsImages

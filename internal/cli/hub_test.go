@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -50,6 +51,24 @@ func patched(model []byte, name string, skip int, with string) []byte {
 	model = bytes.Clone(model)
 	copy(model[bytes.Index(model, []byte(name))+len(name)+skip:], with)
 	return model
+}
+
+// TestModelScripts has a hub whose default type is $MODEL. Only it and one other may be downloaded.
+func TestModelScripts(t *testing.T) {
+	model, err := os.ReadFile(writeModel(t))
+	other, otherErr := os.ReadFile(writeSeededModel(t, 1))
+	if err := errors.Join(err, otherErr); err != nil {
+		t.Fatal(err)
+	}
+	files := map[string][]byte{
+		"m-Q4_K_M.gguf": model, "m-Q8_0.gguf": other, "m-Q6_K.gguf": append(bytes.Clone(model), 0),
+		"m-Q2_K.gguf": patched(model, "general.architecture", 4+8, "zebra"),
+	}
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/models", RequireExplicitExec: true,
+		Cmds:  map[string]func(*testscript.TestScript, bool, []string){"await": await, "call": call},
+		Setup: scriptSetup(t, map[string]string{"HF_ENDPOINT": serveHub(t, files, "m-Q4_K_M.gguf", "m-Q8_0.gguf")}),
+	})
 }
 
 func TestHubScripts(t *testing.T) {

@@ -48,7 +48,8 @@ func scriptSetup(t *testing.T, variables map[string]string) func(*testscript.Env
 		home := filepath.Join(env.WorkDir, "home")
 		for name, value := range map[string]string{
 			"MODEL": model, "HOME": home, "LocalAppData": home, "AppData": home,
-			"HF_ENDPOINT": down.URL, "WEFT_THREADS": "1", "WEFT_WORKER_TIMEOUT": "20s",
+			"OLLAMA_MODELS": filepath.Join(home, "ollama"),
+			"HF_ENDPOINT":   down.URL, "WEFT_THREADS": "1", "WEFT_WORKER_TIMEOUT": "20s",
 		} {
 			env.Setenv(name, value)
 		}

@@ -18,6 +18,7 @@ type Serve struct {
 	// The key model is shared with `run`, which takes one, so a config file lists the rest under another.
 	Model      []string `flag:"model" short:"m" whole:"true" help:"a model to serve, as \x60[ID=]NAME\x60: a GGUF file, a Hugging Face folder or a hub name; may repeat, and an ID with * is a pattern of names"`
 	MoreModels []string `flag:"more-models" help:"a \x60LIST\x60 of further models, for a config file, whose model holds one"`
+	AllModels  *bool    `flag:"all-models" help:"also offer each model that the command list shows, as it comes and goes (default true on loopback with no --model, key or --api-hosts)"`
 	LoRA       string   `flag:"lora" path:"true" help:"merge the LoRA adapter in this GGUF \x60FILE\x60 or PEFT folder into the first model"`
 	// The key listen is the worker's.
 	Listen    string `flag:"listen" flagonly:"true" help:"the TCP \x60ADDR\x60 to listen on (default --api-listen)"`

@@ -14,6 +14,7 @@ import (
 const (
 	ModelsRoute = "/owner/v1/models"
 	UnloadRoute = "/owner/v1/unload"
+	RescanRoute = "/owner/v1/rescan"
 )
 
 // patience bounds a call to a server that is stuck or suspended.
@@ -61,6 +62,11 @@ func (s Server) Loaded(ctx context.Context) ([]Model, error) {
 func (s Server) Unload(ctx context.Context, id string) error {
 	_, err := call[struct{}](ctx, s, http.MethodPost, UnloadRoute+"?model="+url.QueryEscape(id))
 	return err
+}
+
+// Rescan tells the server that a model was pulled or removed, and reports whether it now offers it.
+func (s Server) Rescan(ctx context.Context, name string) (offered bool, err error) {
+	return call[bool](ctx, s, http.MethodPost, RescanRoute+"?model="+url.QueryEscape(name))
 }
 
 func call[T any](ctx context.Context, s Server, method, path string) (reply T, err error) {

@@ -102,12 +102,19 @@ func New[T Instance](sources []Source[T], options Options) *Pool[T] {
 	p := &Pool[T]{options: options, turn: make(chan struct{}, 1), changed: make(chan struct{})}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	for _, s := range sources {
-		p.entries = append(p.entries, &entry[T]{
-			Source: s, state: Unloaded, places: user.NewQuota(int64(options.MaxUsers)), waiters: map[*waiter[T]]struct{}{},
-			wanted: map[user.ID]time.Time{},
-		})
+		p.Add(s)
 	}
 	return p
+}
+
+// Add gives a further source the next index.
+func (p *Pool[T]) Add(s Source[T]) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.entries = append(p.entries, &entry[T]{
+		Source: s, state: Unloaded, places: user.NewQuota(int64(p.options.MaxUsers)), waiters: map[*waiter[T]]struct{}{},
+		wanted: map[user.ID]time.Time{},
+	})
 }
 
 // Close unloads every model, once its leases are released.

@@ -25,7 +25,6 @@ func Main() int {
 			Short:   "Run a graph file and print its outputs",
 			Example: "  coordinator graph run graph.yaml --input x=x.npy --local 2",
 		}, runGraph)),
-		cli.Command(&cobra.Command{Use: "plan", Short: "Show where a model or a graph would run, and why"}, plan),
 		cli.Command(&cobra.Command{Use: "tokenize", Short: "Turn standard input into a model's token ids"}, tokenize),
 		cli.Command(&cobra.Command{Use: "perplexity", Short: "Measure a model's perplexity on a text"}, perplexity),
 		cli.Command(&cobra.Command{Use: "nodes", Short: "List the workers and their devices"}, nodes),

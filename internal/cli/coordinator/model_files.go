@@ -11,6 +11,7 @@ import (
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/llm/hub"
+	"github.com/weft/weft/internal/llm/library"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/source"
 )
@@ -32,26 +33,38 @@ func openModel(ctx context.Context, s cli.Model, c *connection) (*models.Model, 
 	return modelFiles{Model: s}.open(ctx, c)
 }
 
-// open downloads a model only if it would fit c, which may be nil.
-func (s modelFiles) open(ctx context.Context, c *connection) (*models.Model, error) {
+func (s modelFiles) options() (models.Options, error) {
 	quantize, err := quantizeType(s.Model)
 	vision := cmp.Or(s.vision, &cli.Vision{})
-	if err := cmp.Or(err, models.CheckImageTokens(vision.ImageTokens)); err != nil {
-		return nil, err
-	}
+	options := models.Options{Quantize: quantize, Projector: vision.MMProj, ImageTokens: vision.ImageTokens}
+	return options, cmp.Or(err, models.CheckImageTokens(vision.ImageTokens))
+}
+
+// open downloads a model only if it would fit c, which may be nil.
+func (s modelFiles) open(ctx context.Context, c *connection) (m *models.Model, err error) {
 	spec, finish := s.spec(c)
 	defer finish()
-	spec.Options = models.Options{Quantize: quantize, Projector: vision.MMProj, ImageTokens: vision.ImageTokens}
-	m, err := spec.Open(ctx)
+	if spec.Options, err = s.options(); err == nil {
+		m, err = spec.Open(ctx)
+	}
 	return m, adviseOffline(err)
+}
+
+// openFound opens a model that is on this machine, in place of the one that s names.
+func (s modelFiles) openFound(found library.Model) (*models.Model, error) {
+	options, err := s.options()
+	if err != nil {
+		return nil, err
+	}
+	return source.Spec{Options: options, LoRA: s.LoRA, Images: s.vision != nil}.OpenFound(found)
 }
 
 // locate returns a model's path. It downloads one only if inspect accepts it and it would fit c, which may be nil.
 func (s modelFiles) locate(ctx context.Context, inspect source.Inspection, c *connection) (string, error) {
 	spec, finish := s.spec(c)
 	defer finish()
-	path, err := spec.Locate(ctx, inspect)
-	return path, adviseOffline(err)
+	found, err := spec.Locate(ctx, inspect)
+	return found.Path, adviseOffline(err)
 }
 
 // spec shows a download on bars, until finish is called.

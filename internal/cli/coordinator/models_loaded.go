@@ -16,6 +16,7 @@ import (
 	"github.com/weft/weft/internal/api/owner"
 	"github.com/weft/weft/internal/api/pool"
 	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/llm/source"
 )
 
 const noServer = "no server of this user's is running: `coordinator serve` starts one"
@@ -63,11 +64,9 @@ func stop(ctx context.Context, out *cli.Output, args []string) error {
 	name := args[0]
 	all, err := loadedModels(ctx)
 	// An id comes first, since a server may offer one file under several.
-	meant := slices.DeleteFunc(slices.Clone(all), func(m loadedModel) bool {
-		return !strings.EqualFold(strings.TrimSuffix(m.ID, ":latest"), strings.TrimSuffix(name, ":latest"))
-	})
-	if len(meant) == 0 {
-		meant = loadedFrom(all, localPath(ctx, name))
+	meant := loadedAs(all, name, "")
+	if local, found := source.FindLocal(ctx, name); found && len(meant) == 0 {
+		meant = loadedAs(all, name, local.Path)
 	}
 	switch {
 	case len(meant) > 0:
@@ -93,9 +92,11 @@ func stop(ctx context.Context, out *cli.Output, args []string) error {
 	return nil
 }
 
-// loadedFrom keeps the models that were read from a file or a folder.
-func loadedFrom(all []loadedModel, path string) []loadedModel {
-	return slices.DeleteFunc(all, func(m loadedModel) bool { return !sameFile(m.Path, path) })
+// loadedAs returns the models that have an id, or were read from a path.
+func loadedAs(all []loadedModel, id, path string) []loadedModel {
+	return slices.DeleteFunc(slices.Clone(all), func(m loadedModel) bool {
+		return !strings.EqualFold(strings.TrimSuffix(m.ID, ":latest"), strings.TrimSuffix(id, ":latest")) && !sameFile(m.Path, path)
+	})
 }
 
 func unload(ctx context.Context, models []loadedModel) (err error) {

@@ -10,10 +10,13 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/graph/graphfile"
 	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/llm/library"
 	"github.com/weft/weft/internal/llm/models"
+	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/split"
 )
 
@@ -107,70 +110,119 @@ func nameOf(n *graph.Node) string {
 // defaultDrafts is the default of --draft, whose rows, and any draft head, take some memory.
 const defaultDrafts = 7
 
-func plan(ctx context.Context, s *cli.Plan, _ []string) error {
-	if s.Graph != "" {
+// modelPlanner plans models from their headers.
+type modelPlanner struct {
+	*connection
+	settings *cli.Plan
+	files    modelFiles
+	opts     runner.Options
+}
+
+func plan(ctx context.Context, s *cli.Plan, args []string) error {
+	switch {
+	case s.Graph != "" && len(args) > 0:
+		return errors.New("both a model and --graph are given: plan one at a time")
+	case s.Graph != "":
 		return planGraph(ctx, s)
+	case len(args) > 0:
+		s.Model.Model = args[0]
 	}
 	if s.Model.Model == "" {
-		return errors.New("say what to plan: --model M or --graph FILE")
+		return errors.New("say what to plan: a model such as owner/repo, --model M or --graph FILE")
 	}
-	files := modelFiles{Model: s.Model}
+	p := &modelPlanner{settings: s, files: modelFiles{Model: s.Model}, opts: optionsOf(s.Cluster, s.Loading, cli.Speculation{Draft: defaultDrafts})}
 	if !s.NoImages {
-		files.vision = &s.Vision
+		p.files.vision, p.opts.Images = &s.Vision, true
 	}
-	opts := optionsOf(s.Cluster, s.Loading, cli.Speculation{Draft: defaultDrafts})
 	if s.Slots < 0 || s.Slots > maxSlots {
 		return fmt.Errorf("--slots is %d, and must be from 1 to %d", s.Slots, maxSlots)
 	} else if s.Slots > 0 {
-		opts.Limits.Sequences, opts.Limits.Steer = s.Slots, true
+		p.opts.Limits.Sequences, p.opts.Limits.Steer = s.Slots, true
 	}
-	l, err := files.prepare(ctx, s.Cluster, s.Output, opts)
+	options, err := p.files.options()
 	if err != nil {
 		return err
 	}
-	defer l.close()
-	p, err := l.Predict(ctx, l.Network.Graph)
-	if err != nil {
-		return l.Advise(err)
+	if p.connection, err = joinFor(ctx, s.Cluster, s.Logger(false), p.opts.Limits.Sequences); err != nil {
+		return err
 	}
-	summary := summarizePlan(p)
-	summary.Context, summary.Rate, summary.DraftHead = l.Network.Limits.Context, predictedRate(p), l.Network.Limits.DraftHead
+	defer p.close()
+	spec, finish := p.files.spec(p.connection)
+	defer finish()
+	if spec.Options = options; len(args) > 0 && !s.DOT {
+		return p.planTypes(ctx, spec)
+	}
+	return spec.ReadHeaders(ctx, func(m library.Model) error {
+		return p.predict(ctx, p.files, m, func(r *runner.Runner, plan *split.Plan, summary planSummary) error {
+			return explainPlan(ctx, s, p.Cluster, r, plan, summary)
+		})
+	})
+}
+
+// predict chooses a model's context, and calls use with its plan while the model is open.
+func (p *modelPlanner) predict(ctx context.Context, files modelFiles, found library.Model, use func(*runner.Runner, *split.Plan, planSummary) error) error {
+	m, err := files.openFound(found)
+	if err != nil {
+		return err
+	}
+	r, err := runner.New(m, p.opts)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	if err := r.ReadTokenizer(); err != nil {
+		return err
+	}
+	if err := r.Fit(ctx, p.Cluster); err != nil {
+		return err
+	}
+	plan, err := p.Predict(ctx, r.Network.Graph)
+	if err != nil {
+		return r.Advise(err)
+	}
+	summary := summarizePlan(plan)
+	summary.Context, summary.Rate, summary.DraftHead = r.Network.Limits.Context, predictedRate(plan), r.Network.Limits.DraftHead
 	if summary.DraftHead {
-		if summary.Rate, err = rateWithoutHead(ctx, l); err != nil {
+		if summary.Rate, err = rateWithoutHead(ctx, p.Cluster, r); err != nil {
 			return err
 		}
 	}
-	if p.Seconds > 0 {
-		summary.DiskShare = p.DiskSeconds / p.Seconds
+	if plan.Seconds > 0 {
+		summary.DiskShare = plan.DiskSeconds / plan.Seconds
 	}
-	encoder, err := l.PlanEncoder(p)
+	return use(r, plan, summary)
+}
+
+// explainPlan prints a model's plan with those of its image encoder, copies and mirrors.
+func explainPlan(ctx context.Context, s *cli.Plan, c *cluster.Cluster, r *runner.Runner, p *split.Plan, summary planSummary) error {
+	encoder, err := r.PlanEncoder(p)
 	if s.Slots > 0 {
-		for _, another := range split.Copies(l.Network.Graph, p, encoder)[1:] {
+		for _, another := range split.Copies(r.Network.Graph, p, encoder)[1:] {
 			summary.Copies = append(summary.Copies, summarizePlan(another))
 		}
 	}
-	if why := cmp.Or(err, l.NoImages); why == nil {
+	if why := cmp.Or(err, r.NoImages); why == nil {
 		summary.Encoder = new(summarizePlan(encoder))
 	} else if !s.NoImages && !errors.Is(why, models.ErrNoEncoder) {
 		summary.NoImages = why.Error()
 	}
-	if !l.Network.Embeds() {
-		if summary.Mirrors, err = planMirrors(ctx, l.Cluster, p, encoder); err != nil {
+	if !r.Network.Embeds() {
+		if summary.Mirrors, err = planMirrors(ctx, c, p, encoder); err != nil {
 			return err
 		}
 	}
-	return printPlan(s, p, l.Network.Graph, summary)
+	return printPlan(s, p, r.Network.Graph, summary)
 }
 
 // rateWithoutHead is that of steps with no drafts, since the head is asked only where it makes an answer faster.
-func rateWithoutHead(ctx context.Context, l *session) (float64, error) {
-	limits := l.Network.Limits
+func rateWithoutHead(ctx context.Context, c *cluster.Cluster, r *runner.Runner) (float64, error) {
+	limits := r.Network.Limits
 	limits.DraftHead = false
-	network, err := l.Model.Build(limits)
+	network, err := r.Model.Build(limits)
 	if err != nil {
 		return 0, err
 	}
-	p, err := l.Predict(ctx, network.Graph)
+	p, err := c.Predict(ctx, network.Graph)
 	if err != nil {
 		return 0, err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/runner"
+	"github.com/weft/weft/internal/llm/source"
 )
 
 const (
@@ -66,16 +67,22 @@ func serve(ctx context.Context, s *cli.Serve, _ []string) error {
 	for i, o := range offers {
 		ids = append(ids, o.id)
 		files := settingsOf(s, offers, i)
+		local, _ := source.FindLocal(ctx, o.name)
 		open := func(ctx context.Context) (*models.Model, error) { return files.open(ctx, c) }
-		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Patterns: o.patterns, Open: open, OpenLocal: files.openLocal, Altered: files.alters()})
+		cfg.Models = append(cfg.Models, api.Model{ID: o.id, Alias: o.name, Patterns: o.patterns, Open: open, OpenLocal: files.openLocal, Altered: files.alters(local)})
 	}
-	if record, withdraw, err := owner.Announce(listener.Addr().(*net.TCPAddr)); err != nil {
+	address := listener.Addr().(*net.TCPAddr)
+	if offersAll(s, address, ring != nil) {
+		d := &discovery{settings: s, loading: loading, log: cfg.Logger}
+		cfg.Discover = func() []api.Model { return d.models(context.WithoutCancel(ctx)) }
+	}
+	if record, withdraw, err := owner.Announce(address); err != nil {
 		cfg.Logger.Warn("ps, stop and run will not find this server, since its record cannot be written", "reason", err)
 	} else {
 		defer withdraw()
 		cfg.OwnerToken = record.Token
 	}
-	cfg.Logger.Info("ready", "url", "http://"+listener.Addr().String(), "models", ids, "key", ring != nil)
+	cfg.Logger.Info("ready", "url", "http://"+listener.Addr().String(), "models", ids, "all_models", cfg.Discover != nil, "key", ring != nil)
 	return api.Serve(ctx, listener, cfg)
 }
 

@@ -12,9 +12,10 @@ import (
 
 	"github.com/weft/weft/internal/api"
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/llm/hub"
+	"github.com/weft/weft/internal/llm/library"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/runner"
+	"github.com/weft/weft/internal/llm/source"
 )
 
 // offer is a model's id in the API, and its path or hub name.
@@ -23,33 +24,38 @@ type offer struct {
 	patterns []string // further names, with stars
 }
 
-// settingsOf says how to open the offer at an index.
-func settingsOf(s *cli.Serve, offers []offer, index int) modelFiles {
-	settings := modelFiles{cli.Model{Source: cli.Source{Model: offers[index].name}, Loading: s.Loading}, &cli.Vision{ImageTokens: s.ImageTokens}}
-	if index == 0 {
-		settings.LoRA, settings.vision.MMProj = s.LoRA, s.MMProj
-	}
-	if s.NoImages {
-		settings.vision = nil
+// servedFiles says how to open any model but the first.
+func servedFiles(s *cli.Serve, name string) modelFiles {
+	settings := modelFiles{Model: cli.Model{Source: cli.Source{Model: name}, Loading: s.Loading}}
+	if !s.NoImages {
+		settings.vision = &cli.Vision{ImageTokens: s.ImageTokens}
 	}
 	return settings
 }
 
-func (s modelFiles) alters() bool { return s.LoRA != "" || s.Quantize != nil }
+// settingsOf says how to open the offer at an index.
+func settingsOf(s *cli.Serve, offers []offer, index int) modelFiles {
+	settings := servedFiles(s, offers[index].name)
+	if index == 0 {
+		if settings.LoRA = s.LoRA; settings.vision != nil {
+			settings.vision.MMProj = s.MMProj
+		}
+	}
+	return settings
+}
+
+// alters reports whether opening a model changes the weights that its file has.
+func (s modelFiles) alters(found library.Model) bool {
+	return s.LoRA != "" || s.Quantize != nil || found.Adapter != ""
+}
 
 // openLocal opens a model only if that takes no download.
 func (s modelFiles) openLocal(ctx context.Context) (*models.Model, error) {
-	if isOnHub(s.Source.Model) {
-		client, err := hub.FromEnv()
-		if err != nil {
-			return nil, err
-		}
-		var found bool
-		if s.Source.Model, found = client.Local(ctx, s.Source.Model); !found {
-			return nil, api.ErrNotDownloaded
-		}
+	local, found := source.FindLocal(ctx, s.Source.Model)
+	if !found && isOnHub(s.Source.Model) {
+		return nil, api.ErrNotDownloaded
 	}
-	return s.open(ctx, nil)
+	return s.openFound(local)
 }
 
 // checkFiles reads the headers of all that is on disk, so that a wrong path or
@@ -75,7 +81,13 @@ func checkModel(ctx context.Context, settings modelFiles, loading runner.Options
 	if isOnHub(settings.Source.Model) {
 		return nil
 	}
-	m, err := settings.open(ctx, nil)
+	found, _ := source.FindLocal(ctx, settings.Source.Model)
+	return settings.check(found, loading)
+}
+
+// check refuses a model that could load on no cluster.
+func (s modelFiles) check(found library.Model, loading runner.Options) error {
+	m, err := s.openFound(found)
 	if err != nil {
 		return err
 	}

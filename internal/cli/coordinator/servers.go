@@ -9,7 +9,7 @@ import (
 
 	"github.com/weft/weft/internal/api/owner"
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/llm/hub"
+	"github.com/weft/weft/internal/llm/source"
 )
 
 // loadedModel is a model on one of this user's servers.
@@ -36,24 +36,14 @@ func loadedModels(ctx context.Context) (all []loadedModel, err error) {
 func findLoaded(ctx context.Context, name string) (owner.Server, owner.Model, bool) {
 	all, _ := loadedModels(ctx) // the caller can load the model itself
 	if len(all) > 0 {
-		path := localPath(ctx, cmp.Or(name, cli.DefaultModel))
+		local, _ := source.FindLocal(ctx, cmp.Or(name, cli.DefaultModel))
 		for _, m := range all {
-			if !m.Altered && !m.Stopping && sameFile(m.Path, path) {
+			if !m.Altered && !m.Stopping && local.Adapter == "" && sameFile(m.Path, local.Path) {
 				return m.server, m.Model, true
 			}
 		}
 	}
 	return owner.Server{}, owner.Model{}, false
-}
-
-// localPath is where this machine has the model of a name, or else the name.
-func localPath(ctx context.Context, name string) string {
-	if client, err := hub.FromEnv(); err == nil && isOnHub(name) {
-		if path, found := client.Local(ctx, name); found {
-			return path
-		}
-	}
-	return name
 }
 
 func sameFile(a, b string) bool {

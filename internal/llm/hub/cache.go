@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
 // repoCache is one repository's part of the cache.
@@ -37,20 +38,21 @@ func (r repoCache) mainCommit() string {
 	return digestPattern.FindString(strings.TrimSpace(string(ref)))
 }
 
-// listings returns those that were saved, the main branch's first.
-func (r repoCache) listings() []listing {
+// listings returns those that were saved: the main branch's first, and then the newest.
+func (r repoCache) listings() (found []listing) {
 	main := r.mainCommit()
-	var found []listing
 	saved, _ := os.ReadDir(r.path(listingDir))
+	savedAt := map[string]time.Time{}
 	for _, entry := range saved {
 		var l listing
 		text, _ := os.ReadFile(r.path(listingDir, entry.Name()))
-		if json.Unmarshal(text, &l) != nil || !l.isValid() {
-			continue
+		if info, err := entry.Info(); err == nil && json.Unmarshal(text, &l) == nil && l.isValid() {
+			found, savedAt[l.Commit] = append(found, l), info.ModTime()
 		}
-		if found = append(found, l); l.Commit == main {
-			found[0], found[len(found)-1] = l, found[0]
-		}
+	}
+	slices.SortStableFunc(found, func(a, b listing) int { return savedAt[b.Commit].Compare(savedAt[a.Commit]) })
+	if at := slices.IndexFunc(found, func(l listing) bool { return l.Commit == main }); at > 0 {
+		found = slices.Concat(found[at:at+1], found[:at], found[at+1:])
 	}
 	return found
 }

@@ -21,6 +21,7 @@ import (
 const (
 	maxAttempts  = 4 // in a row that bring nothing new
 	lockInterval = 100 * time.Millisecond
+	incomplete   = ".incomplete" // ends the name of a blob that is arriving
 )
 
 var errCorrupt = errors.New("what arrived does not match the hub's size and checksum: try again, and suspect any proxy on the way")
@@ -95,7 +96,7 @@ func (c *Client) fetch(ctx context.Context, m *Model, f File, report func(int64)
 		} else if locked {
 			break
 		}
-		if info, err := os.Stat(blob + ".incomplete"); err == nil {
+		if info, err := os.Stat(blob + incomplete); err == nil {
 			report(info.Size()) // the other process's progress
 		}
 		if err := pause(ctx, lockInterval); err != nil {
@@ -127,7 +128,7 @@ func isIntact(blob string, f File) bool {
 }
 
 func (c *Client) fetchBlob(ctx context.Context, address *url.URL, f File, blob string, report func(int64)) error {
-	file, err := os.OpenFile(blob+".incomplete", os.O_RDWR|os.O_CREATE, fileMode)
+	file, err := os.OpenFile(blob+incomplete, os.O_RDWR|os.O_CREATE, fileMode)
 	if err != nil {
 		return err
 	}

@@ -123,33 +123,6 @@ func (r repoCache) describeCached(listings []listing) string {
 	return ""
 }
 
-func (c *Client) latestModel(ctx context.Context, repo repoCache, name modelName) (*Model, error) {
-	commit, err := c.latestCommit(ctx, repo.name)
-	if err != nil {
-		return nil, err
-	}
-	l, err := c.list(ctx, repo.name, commit)
-	if err != nil {
-		return nil, err
-	}
-	files, err := choose(l.Files, name, func(f File) ([]byte, error) {
-		if f.Size > maxIndexBytes {
-			return nil, fmt.Errorf("it has %d bytes, and the limit is %d", f.Size, maxIndexBytes)
-		}
-		text := make([]byte, f.Size)
-		return text, c.readRange(ctx, c.fileURL(repo.name, commit, f), text, 0)
-	})
-	if err == nil {
-		err = checkDigests(files)
-	}
-	if err != nil {
-		return nil, err
-	}
-	m := newModel(repo, l, files)
-	m.latest = true
-	return m, nil
-}
-
 // AddProjector adds to a GGUF model's files the mmproj file that goes with it, if the
 // repository has one in the model's folder or at its top.
 func (m *Model) AddProjector() {
@@ -192,6 +165,14 @@ func (m *Model) cachedPath(f File) string {
 		return m.repo.blob(f)
 	}
 	return ""
+}
+
+// Bytes is the size of m's files.
+func (m *Model) Bytes() (total int64) {
+	for _, f := range m.Files {
+		total += f.Size
+	}
+	return total
 }
 
 // MissingBytes is the size of the files that Download has to fetch.

@@ -15,15 +15,19 @@ type snapshot struct {
 }
 
 func (r repoCache) readSnapshot(commit string) snapshot {
-	s := snapshot{r, listing{Commit: commit}}
-	dir := os.DirFS(r.snapshot(commit, ""))
+	return snapshot{r, listing{Commit: commit, Files: filesIn(r.snapshot(commit, ""))}}
+}
+
+// filesIn lists the files under a folder, and those that its links lead to.
+func filesIn(folder string) (files []File) {
+	dir := os.DirFS(folder)
 	_ = fs.WalkDir(dir, ".", func(name string, _ fs.DirEntry, _ error) error {
 		if info, err := fs.Stat(dir, name); err == nil && info.Mode().IsRegular() {
-			s.Files = append(s.Files, File{Name: name, Size: info.Size()})
+			files = append(files, File{Name: name, Size: info.Size()})
 		}
 		return nil
 	})
-	return s
+	return files
 }
 
 // hasNamed reports whether the snapshot has the very file or type that name asks for.

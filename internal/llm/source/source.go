@@ -12,6 +12,7 @@ import (
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/internal/llm/hub"
+	"github.com/weft/weft/internal/llm/library"
 	"github.com/weft/weft/internal/llm/lora"
 	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/runner"
@@ -20,7 +21,7 @@ import (
 
 // Spec says which model to open, and how.
 type Spec struct {
-	Name    string // a path or a hub name
+	Name    string // a path, a hub name, or the name of a model that ollama or LM Studio has
 	Options models.Options
 	LoRA    string // an adapter to merge, if any
 	Images  bool   // a download includes the image encoder
@@ -47,18 +48,42 @@ type Inspection func(path string) (weightBytes int64, err error)
 
 // Open opens the model's files.
 func (s Spec) Open(ctx context.Context) (*models.Model, error) {
-	path, err := s.Locate(ctx, s.inspect)
+	found, err := s.Locate(ctx, s.inspect)
 	if err != nil {
 		return nil, err
 	}
-	m, err := models.Open(path, s.Options)
-	if err != nil || s.LoRA == "" {
-		return m, err
+	return s.OpenFound(found)
+}
+
+// OpenFound opens a model that is on this machine, with the files that go with it.
+func (s Spec) OpenFound(found library.Model) (*models.Model, error) {
+	if s.Images && s.Options.Projector == "" && found.Projector != "" && canUseProjector(found) {
+		s.Options.Projector = found.Projector
 	}
-	if err := lora.Apply(m, s.LoRA); err != nil {
-		return nil, errors.Join(err, m.Close())
+	m, err := models.Open(found.Path, s.Options)
+	if err != nil {
+		return nil, err
+	}
+	for _, adapter := range []string{found.Adapter, s.LoRA} {
+		if adapter == "" {
+			continue
+		}
+		if err := lora.Apply(m, adapter); err != nil {
+			return nil, errors.Join(err, m.Close())
+		}
 	}
 	return m, nil
+}
+
+// canUseProjector lets a model whose image encoder weft does not know still read text.
+func canUseProjector(found library.Model) bool {
+	m, err := models.Open(found.Path, models.Options{Projector: found.Projector})
+	if err != nil {
+		return false
+	}
+	defer m.Close()
+	encoder, err := m.OpenEncoder()
+	return err == nil && encoder.Close() == nil
 }
 
 // inspect applies the loader's own checks, so the two cannot disagree.
@@ -74,31 +99,74 @@ func (s Spec) inspect(path string) (weightBytes int64, err error) {
 	return runner.LeastWeightBytes(m)
 }
 
-// IsOnHub lets a file come before a repository of the same name.
-func IsOnHub(name string) bool {
+func isFile(name string) bool {
 	_, err := os.Stat(name)
-	return err != nil && !errors.Is(err, fs.ErrPermission) && hub.IsName(name)
+	return err == nil || errors.Is(err, fs.ErrPermission)
 }
 
-// Locate returns the model's path. It downloads one only if inspect accepts it and it would fit.
-func (s Spec) Locate(ctx context.Context, inspect Inspection) (string, error) {
-	if !IsOnHub(s.Name) {
-		return s.Name, nil
+// IsOnHub lets a file come before a repository of the same name.
+func IsOnHub(name string) bool { return !isFile(name) && hub.IsName(name) }
+
+// FindLocal returns the model that a name has on this machine. A file comes before all
+// else. A name that has no model is given back as a path, so that opening it says what is wrong.
+func FindLocal(ctx context.Context, name string) (m library.Model, found bool) {
+	if isFile(name) {
+		return library.Model{Name: name, Path: name}, true
 	}
-	client, err := hub.FromEnv()
+	if m, found = library.Find(ctx, name); !found {
+		m.Name, m.Path = name, name
+	}
+	return m, found
+}
+
+// Locate returns the model's files. It downloads them only if inspect accepts them and they would fit.
+func (s Spec) Locate(ctx context.Context, inspect Inspection) (library.Model, error) {
+	if local, found := FindLocal(ctx, s.Name); !IsOnHub(s.Name) || found && local.Store != library.HubCache {
+		return local, nil
+	}
+	client, err := s.client()
 	if err != nil {
-		return "", err
-	}
-	if s.Notify != nil {
-		client.Notify = s.Notify
+		return library.Model{}, err
 	}
 	remote, err := client.Resolve(ctx, s.Name)
 	if err != nil {
-		return "", err
+		return library.Model{}, err
 	}
+	s.addProjector(remote)
+	path, err := s.download(ctx, client, remote, inspect)
+	return library.Model{Name: s.Name, Store: library.HubCache, Path: path}, err
+}
+
+// Pull brings the cache's copy of a hub model up to the latest commit, and returns the bytes that it lacked.
+func (s Spec) Pull(ctx context.Context) (path string, downloaded int64, err error) {
+	client, err := s.client()
+	if err != nil {
+		return "", 0, err
+	}
+	remote, err := client.Latest(ctx, s.Name)
+	if err != nil {
+		return "", 0, err
+	}
+	s.addProjector(remote)
+	path, err = s.download(ctx, client, remote, s.inspect)
+	return path, remote.MissingBytes(), err
+}
+
+func (s Spec) client() (*hub.Client, error) {
+	client, err := hub.FromEnv()
+	if err == nil && s.Notify != nil {
+		client.Notify = s.Notify
+	}
+	return client, err
+}
+
+func (s Spec) addProjector(remote *hub.Model) {
 	if s.Images && s.Options.Projector == "" {
 		remote.AddProjector()
 	}
+}
+
+func (s Spec) download(ctx context.Context, client *hub.Client, remote *hub.Model, inspect Inspection) (string, error) {
 	if remote.LacksWeights() {
 		if err := client.Preview(ctx, remote, func(path string) error { return s.vet(ctx, remote, path, inspect) }); err != nil {
 			return "", err
