@@ -163,6 +163,7 @@ func (b *batch) send() {
 		if last := &b.device.last; last.Device == b.pending.Device && slices.Equal(last.Tensors, b.pending.Tensors) {
 			err = c.Recompute(last.Device)
 		} else {
+			b.device.conn.extra = b.device.conn.compiling
 			err = c.Compute(b.pending.Encode())
 			*last, b.pending = b.pending, *last
 		}

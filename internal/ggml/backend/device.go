@@ -24,6 +24,8 @@ const (
 	// DefaultPatience is a worker's, for [Open].
 	DefaultPatience  = 30 * time.Second
 	greetingPatience = 10 * time.Second
+	// compilingShare makes the patience for a new graph ten times the usual.
+	compilingShare = 9
 	// serverDevice is the one of the server's devices that is used, and blasDevice that of [Options.BLAS].
 	serverDevice, blasDevice = 0, 1
 	// A server that claims more than these is broken.
@@ -86,7 +88,7 @@ func Dial(address netip.AddrPort, patience time.Duration) (*Device, error) {
 
 // Open takes over a new connection to a server, and closes it after an error.
 func Open(conn net.Conn, o Options) (*Device, error) {
-	d := &Device{name: o.Name, description: o.Description, support: o.Support, blas: o.BLAS, conn: &patientConn{conn, min(o.Patience, greetingPatience)}}
+	d := &Device{name: o.Name, description: o.Description, support: o.Support, blas: o.BLAS, conn: &patientConn{Conn: conn, patience: min(o.Patience, greetingPatience)}}
 	if d.effort.Store(firstEffort); d.support == nil {
 		d.support = assumedSupport()
 	}
@@ -97,7 +99,7 @@ func Open(conn net.Conn, o Options) (*Device, error) {
 		}
 		return nil, errors.Join(fmt.Errorf("%s: %w", d.name, err), conn.Close())
 	}
-	d.conn.patience = o.Patience
+	d.conn.patience, d.conn.compiling = o.Patience, compilingShare*o.Patience
 	return d, nil
 }
 
@@ -166,14 +168,18 @@ func (d *Device) talk(about []*buffer, converse func(*wire.Client) error) error 
 type patientConn struct {
 	net.Conn
 	patience time.Duration
+	// compiling is added from when a new graph is sent until the server answers, since
+	// a GPU's back end compiles each kernel at its first use.
+	compiling, extra time.Duration
 }
 
 func (c *patientConn) Read(p []byte) (int, error) {
-	_ = c.SetReadDeadline(time.Now().Add(c.patience)) // Read reports a closed connection
+	_ = c.SetReadDeadline(time.Now().Add(c.patience + c.extra)) // Read reports a closed connection
+	c.extra = 0
 	return c.Conn.Read(p)
 }
 
 func (c *patientConn) Write(p []byte) (int, error) {
-	_ = c.SetWriteDeadline(time.Now().Add(c.patience))
+	_ = c.SetWriteDeadline(time.Now().Add(c.patience + c.extra))
 	return c.Conn.Write(p)
 }

@@ -148,9 +148,11 @@ func (p *prober) compare(ctx context.Context, build func(*trial)) (agrees bool, 
 
 func (p *prober) open(ctx context.Context) error {
 	conn, err := p.connect(ctx)
-	if err == nil {
-		// A kernel that takes longer than this to compile would lose the device in a real run.
-		p.server, err = Open(conn, Options{Name: "the probed server", Patience: DefaultPatience})
+	if err != nil {
+		return err
+	}
+	if p.server, err = Open(conn, Options{Name: "the probed server", Patience: DefaultPatience}); err == nil {
+		p.server.conn.compiling = 0 // that time is for a real run, which compiles many kernels
 	}
 	return err
 }
