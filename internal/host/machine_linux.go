@@ -36,7 +36,9 @@ func Describe() Machine {
 func ReadMemory() Memory { return thisSystem.memory() }
 
 // InstalledMemory is the main memory that the system has, whatever this process may use.
-func InstalledMemory() int64 { return number(field(thisSystem.read("proc/meminfo"), "MemTotal:")) << 10 }
+func InstalledMemory() int64 {
+	return number(field(thisSystem.read("proc/meminfo"), "MemTotal:")) << 10
+}
 
 func (s system) describe(allowed []int) Machine {
 	cores := map[string]bool{}

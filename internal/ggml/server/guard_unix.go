@@ -30,7 +30,7 @@ func startGuarded(cmd *exec.Cmd) (release func(), err error) {
 // reap collects the watchdog, which falls to a worker that is a container's first process.
 func reap(group int) {
 	for os.Getpid() == 1 {
-		if _, err := syscall.Wait4(-group, nil, 0, nil); err != nil && err != syscall.EINTR { //nolint:errorlint // it is a bare Errno
+		if _, err := syscall.Wait4(-group, nil, 0, nil); err != nil && err != syscall.EINTR {
 			return
 		}
 	}
