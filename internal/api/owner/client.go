@@ -17,8 +17,11 @@ const (
 	RescanRoute = "/owner/v1/rescan"
 )
 
-// patience bounds a call to a server that is stuck or suspended.
-const patience = 30 * time.Second
+// These bound a call to a server that is stuck or suspended.
+const (
+	listPatience = 10 * time.Second
+	workPatience = time.Minute // to free a model's memory, or read new models' headers
+)
 
 // Model is a model that a server has loaded.
 type Model struct {
@@ -55,21 +58,21 @@ func (s Server) Do(ctx context.Context, method, path string, body io.Reader) (*h
 
 // Loaded lists the models that the server has on its workers.
 func (s Server) Loaded(ctx context.Context) ([]Model, error) {
-	return call[[]Model](ctx, s, http.MethodGet, ModelsRoute)
+	return call[[]Model](ctx, s, listPatience, http.MethodGet, ModelsRoute)
 }
 
 // Unload unloads a model once its requests have ended, whoever else wanted it kept.
 func (s Server) Unload(ctx context.Context, id string) error {
-	_, err := call[struct{}](ctx, s, http.MethodPost, UnloadRoute+"?model="+url.QueryEscape(id))
+	_, err := call[struct{}](ctx, s, workPatience, http.MethodPost, UnloadRoute+"?model="+url.QueryEscape(id))
 	return err
 }
 
 // Rescan tells the server that a model was pulled or removed, and reports whether it now offers it.
 func (s Server) Rescan(ctx context.Context, name string) (offered bool, err error) {
-	return call[bool](ctx, s, http.MethodPost, RescanRoute+"?model="+url.QueryEscape(name))
+	return call[bool](ctx, s, workPatience, http.MethodPost, RescanRoute+"?model="+url.QueryEscape(name))
 }
 
-func call[T any](ctx context.Context, s Server, method, path string) (reply T, err error) {
+func call[T any](ctx context.Context, s Server, patience time.Duration, method, path string) (reply T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	response, err := s.Do(ctx, method, path, nil)

@@ -34,11 +34,12 @@ func (c *Client) Download(ctx context.Context, m *Model, progress func(done, tot
 		c.fetchExtras(ctx, m, progress)
 		return m.path(), ctx.Err()
 	}
-	done, total := int64(0), m.MissingBytes()
+	done, told, total := int64(0), int64(-1), m.MissingBytes()
 	for _, f := range m.Files {
 		report := func(n int64) {
-			if progress != nil && !f.Cached {
-				progress(done+min(n, f.Size), total)
+			if now := done + min(n, f.Size); progress != nil && !f.Cached && now != told {
+				told = now
+				progress(now, total)
 			}
 		}
 		if err := c.fetch(ctx, m, f, report); err != nil {
