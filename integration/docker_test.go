@@ -68,6 +68,7 @@ func newContainers(l *lab) *containers {
 		address, err := exec.Command("docker", "inspect", "--format", "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}", c.name(h)).Output()
 		must(t, err)
 		h.ip, h.cacheDir, h.smallDir = strings.TrimSpace(string(address)), "/cache", "/small"
+		must(t, execute(c.command(h, "tool", nil, []string{"ip", "route", "delete", "default"})))
 	}
 	return c
 }

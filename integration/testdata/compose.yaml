@@ -2,6 +2,7 @@
 x-host: &host
   image: ${IMAGE:?}
   pull_policy: never
+  dns: 127.0.0.1 # a name that is not a host's fails at once
   cap_add: [NET_ADMIN]
   tmpfs: [/cache, "/small:size=256k"]
   volumes: ["${SHARED:?}:${SHARED:?}:ro"]
@@ -17,6 +18,9 @@ services:
   w7: { <<: *host, hostname: w7 }
   w8: { <<: *host, hostname: w8 }
 
+# An internal network would drop multicast, and so mDNS. Nothing leaves this one
+# either: the test deletes each host's default route.
 networks:
   default:
-    internal: true
+    driver_opts:
+      com.docker.network.bridge.enable_ip_masquerade: "false"
