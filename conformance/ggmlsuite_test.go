@@ -5,7 +5,7 @@ package conformance
 import (
 	"context"
 	"net"
-	"strings"
+	"slices"
 	"sync"
 	"testing"
 
@@ -15,7 +15,7 @@ import (
 	"github.com/weft/weft/internal/ggml/wire"
 )
 
-const vulkanServer, blasServer = "RPC_SERVER_VULKAN", "RPC_SERVER_BLAS"
+const vulkanServer = "RPC_SERVER_VULKAN"
 
 // fresh connects to the server after starting it again.
 func (s *rpcServer) fresh(t *testing.T) func(context.Context) (net.Conn, error) {
@@ -61,16 +61,11 @@ func TestAnRPCServerPassesTheDeviceSuite(t *testing.T) {
 	}
 }
 
-func TestVulkanPassesTheDeviceSuite(t *testing.T) {
-	d := probedDevice(t, vulkanServer)
-	devicetest.Run(t, d)
-}
-
-// ggml's BLAS back end aborts at all but products.
-func TestAProbeOutlivesABackEndThatLacksKernels(t *testing.T) {
-	server := startRPCServer(t, supplied(t, blasServer), 1, "--device", "BLAS")
-	_, err := backend.Probe(t.Context(), server.fresh(t))
-	if err == nil || !strings.Contains(err.Error(), "cannot even copy") {
-		t.Errorf("probing BLAS alone gave %v", err)
+// ggml's Vulkan back end aborts at a copy of Q4_K, which is tried before any product. It does
+// not pass the suite: it rounds products of F32 to f16.
+func TestAProbeOutlivesAMissingKernel(t *testing.T) {
+	ops := probedDevice(t, vulkanServer).Info().Ops
+	if slices.Contains(ops[graph.OpCopy], graph.Q4_K) || !slices.Contains(ops[graph.OpMatMul], graph.Q4_K) {
+		t.Errorf("it copies %v and multiplies %v", ops[graph.OpCopy], ops[graph.OpMatMul])
 	}
 }

@@ -17,17 +17,16 @@ import (
 type rpcServer struct {
 	program string
 	threads int
-	flags   []string
 	address netip.AddrPort
 	kill    func()
 	log     *bytes.Buffer // of its latest start
 }
 
-func startRPCServer(t testing.TB, program string, threads int, flags ...string) *rpcServer {
+func startRPCServer(t testing.TB, program string, threads int) *rpcServer {
 	t.Helper()
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	s := &rpcServer{program: program, threads: threads, flags: flags, address: netip.MustParseAddrPort(free.Addr().String())}
+	s := &rpcServer{program: program, threads: threads, address: netip.MustParseAddrPort(free.Addr().String())}
 	must(t, free.Close())
 	s.start(t)
 	return s
@@ -37,7 +36,7 @@ func (s *rpcServer) start(t testing.TB) {
 	t.Helper()
 	var log bytes.Buffer
 	cmd := exec.Command(s.program, "--port", strconv.Itoa(int(s.address.Port())), "--threads", strconv.Itoa(s.threads))
-	cmd.Args, cmd.Stderr = append(cmd.Args, s.flags...), &log
+	cmd.Stderr = &log
 	must(t, cmd.Start())
 	kill := sync.OnceFunc(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 	s.kill, s.log = kill, &log

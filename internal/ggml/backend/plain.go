@@ -102,11 +102,6 @@ func lowerMaskedAttention(r *run, n *graph.Node, out view, in []view) {
 			return
 		}
 	}
-	widened := func(v view) view {
-		wide := r.like(v)
-		r.copy(wide, v)
-		return wide
-	}
 	for item := range queries.shape[3] {
 		r.inChunks(queries.shape[1], plainElements(queries.swapped(1, 2), out, slots), func(row, rows int64) {
 			floor := r.floats(1) // gives zeros to a row that sees nothing
@@ -115,12 +110,12 @@ func lowerMaskedAttention(r *run, n *graph.Node, out view, in []view) {
 				queries: queries.slice(3, item, 1).slice(1, row, rows).split(2, heads/kvHeads), extras: []view{floor},
 				slots: slots, slotElements: 2*kvHeads*(keys.shape[0]+values.shape[0]) + heads*rows, scale: n.Attrs().Scale,
 				entries: func(first, count int64) (view, view) {
-					return widened(keys.slice(3, item, 1).slice(1, first, count)), widened(values.slice(3, item, 1).slice(1, first, count))
+					return r.widened(keys.slice(3, item, 1).slice(1, first, count)), r.widened(values.slice(3, item, 1).slice(1, first, count))
 				},
 			}
 			for _, mask := range in[3:] {
 				plain.mask = func(first, count int64) view {
-					part := widened(mask.slice(3, item%mask.shape[3], 1).slice(1, row, rows).slice(0, first, count))
+					part := r.widened(mask.slice(3, item%mask.shape[3], 1).slice(1, row, rows).slice(0, first, count))
 					return part.split(2, min(part.shape[2], heads/kvHeads))
 				}
 			}

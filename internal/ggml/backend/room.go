@@ -87,6 +87,13 @@ func (r *run) copied(v view) view {
 	return packed
 }
 
+// widened is v in scratch, as F32.
+func (r *run) widened(v view) view {
+	wide := r.like(v)
+	r.copy(wide, v)
+	return wide
+}
+
 // packed is v without gaps and aligned: a copy, unless it is so already.
 func (r *run) packed(v view) view {
 	if r.dry() || !r.fits(v) {

@@ -128,6 +128,9 @@ func lowerCopy(r *run, _ *graph.Node, out view, in []view) {
 	if in[0].typ.BlockLen() > 1 {
 		in[0] = r.weights(in[0])
 	}
+	if from := in[0].typ; from != out.typ && from != graph.F32 && out.typ != graph.F32 { // Vulkan has no kernel between F16 and BF16
+		in[0] = r.widened(in[0])
+	}
 	r.copy(out, in[0])
 }
 

@@ -163,8 +163,8 @@ func (t *trial) copies(typ graph.Type) {
 	if typ.BlockLen() == 1 {
 		t.out(x.Transpose().Copy(typ))
 	}
-	if typ == graph.F32 {
-		t.out(x.Copy(graph.F16))
+	if slices.Contains(floatTypes, typ) {
+		t.out(x.Copy(graph.F32).Copy(typ), x.Copy(graph.F16))
 	}
 }
 
