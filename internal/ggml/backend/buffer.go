@@ -3,6 +3,7 @@ package backend
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/dustin/go-humanize"
 
@@ -55,6 +56,7 @@ type buffer struct {
 	device *Device
 	start  place
 	size   int64
+	writes atomic.Int64
 	freed  bool
 	// unchecked is what has been written since it was last found finite.
 	unchecked []extent
@@ -105,6 +107,7 @@ func (b *buffer) ReadAt(p []byte, offset int64) (int, error) { return b.access(p
 
 func (b *buffer) WriteAt(p []byte, offset int64) (int, error) {
 	return b.access(p, offset, func(at place, c *wire.Client, data []byte) error {
+		b.writes.Add(1)
 		b.noteWritten(extent{offset, offset + int64(len(data))})
 		return at.write(c, data)
 	})

@@ -126,7 +126,25 @@ func TestPagesFarApartInACachePast4GiBAreCopiedTogether(t *testing.T) {
 func TestACacheWrittenFromOutsideIsMaskedOnlyIfItIsFinite(t *testing.T) {
 	s := newServer(t, wire.V7)
 	d := s.open(t, time.Minute)
-	g, err := layers(8).Build()
+	program, placed := prepare(t, d, layers(8))
+	for _, c := range []struct {
+		value  []byte
+		masked bool
+	}{{[]byte{0, 0x3c}, true}, {[]byte{0, 0x7e}, false}, {nil, false}, {[]byte{0, 0}, true}} {
+		for _, cache := range []string{"a", "b"} {
+			_, err := placed[cache].Buffer.WriteAt(c.value, 2*pageBytes+10)
+			must(t, err)
+		}
+		must(t, program.Compute(t.Context(), []int64{1}, inputs(at(64))))
+		if masked := s.last("FLASH_ATTN_EXT") != nil; masked != c.masked {
+			t.Errorf("after writing %x, a mask was used: %v", c.value, masked)
+		}
+	}
+}
+
+func prepare(t *testing.T, d devices.Device, b *graph.Builder) (devices.Program, map[string]devices.Placement) {
+	t.Helper()
+	g, err := b.Build()
 	must(t, err)
 	placed := map[string]devices.Placement{}
 	for _, n := range g.Nodes() {
@@ -138,18 +156,20 @@ func TestACacheWrittenFromOutsideIsMaskedOnlyIfItIsFinite(t *testing.T) {
 	}
 	program, err := d.Prepare(g, placed)
 	must(t, err)
-	defer program.Free()
-	for _, c := range []struct {
-		value  []byte
-		masked bool
-	}{{[]byte{0, 0x3c}, true}, {[]byte{0, 0x7e}, false}, {nil, false}, {[]byte{0, 0}, true}} {
-		for _, cache := range []string{"a", "b"} {
-			_, err = placed[cache].Buffer.WriteAt(c.value, 2*pageBytes+10)
-			must(t, err)
-		}
-		must(t, program.Compute(t.Context(), []int64{1}, inputs(at(64))))
-		if masked := s.last("FLASH_ATTN_EXT") != nil; masked != c.masked {
-			t.Errorf("after writing %x, a mask was used: %v", c.value, masked)
+	t.Cleanup(program.Free)
+	return program, placed
+}
+
+func TestAWeightThatTheHostReadsCanBeRewritten(t *testing.T) {
+	s, b := newServer(t, wire.V7), graph.NewBuilder()
+	b.Output("y", b.State("x", graph.F32, 4).Clamp(b.Weight("bounds", nil, graph.F32, 2)))
+	program, placed := prepare(t, s.open(t, time.Minute), b)
+	for _, high := range []float32{1, 2} {
+		_, err := placed["bounds"].Buffer.WriteAt(graph.Floats([]float32{0, high}).Bytes, 0)
+		must(t, err)
+		must(t, program.Compute(t.Context(), nil, inputs{}))
+		if got := s.last("CLAMP")[0].Float(1); got != high {
+			t.Errorf("the bound is %g, want %g", got, high)
 		}
 	}
 }

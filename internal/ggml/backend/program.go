@@ -31,10 +31,16 @@ type program struct {
 	tables, scratch, overrun place
 
 	turn      sync.Mutex // guards the rest
-	constants map[*graph.Node][]byte
+	constants map[*graph.Node]constant
 	// Memory for a batch, kept from run to run.
 	spare    wire.Graph
 	spareIDs map[view]uint64
+}
+
+// constant is the host's copy of a weight, as of a count of writes to its buffer.
+type constant struct {
+	data   []byte
+	writes int64
 }
 
 // Prepare plans g's memory. The lowering waits for each run, whose extents and
@@ -45,7 +51,7 @@ func (d *Device) Prepare(g *graph.Graph, placed map[string]devices.Placement) (d
 	}
 	p := &program{
 		device: d, graph: g, places: make([]place, g.Len()), holders: map[*graph.Node]*buffer{}, private: privatePorts(g),
-		routers: routers(g), room: newRoom(), constants: map[*graph.Node][]byte{}, spareIDs: map[view]uint64{},
+		routers: routers(g), room: newRoom(), constants: map[*graph.Node]constant{}, spareIDs: map[view]uint64{},
 	}
 	if err := p.placeResidents(placed); err != nil {
 		return nil, err

@@ -166,14 +166,17 @@ func (r *run) download(v view) []byte {
 
 // read is fetch for a value that other nodes may want too, and for a weight, other runs.
 func (r *run) read(n *graph.Node) graph.Data {
-	data, constant := r.constants[n]
-	if !constant {
-		data = r.fetch(n)
-		if r.known[n] = data; n.Op() == graph.OpWeight && r.err == nil && !r.dry() {
-			r.constants[n] = data
+	if n.Op() != graph.OpWeight || r.dry() {
+		r.known[n] = r.fetch(n)
+		return n.Data(r.params, r.known[n])
+	}
+	c, writes := r.constants[n], r.holders[n].writes.Load()
+	if c.data == nil || c.writes != writes {
+		if c = (constant{r.fetch(n), writes}); r.err == nil {
+			r.constants[n] = c
 		}
 	}
-	return n.Data(r.params, data)
+	return n.Data(r.params, c.data)
 }
 
 // within reports whether an index of n is below limit, and else fails the run.
