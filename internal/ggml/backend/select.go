@@ -50,7 +50,7 @@ func lowerTopK(r *run, n *graph.Node, out view, in []view) {
 	if length > longestSelection {
 		r.refuse("choosing among more than 8,388,608 elements")
 	}
-	r.inChunks(out.shape.Rows(), 3*length+2*count*count+8*count, func(first, rows int64) {
+	r.inChunks(out.shape.Rows(), 4*length+2*count*count+8*count, func(first, rows int64) {
 		r.into(out.rows(first, rows), func(out view) {
 			keys := r.sortKeys(r.packed(in[0].rows(first, rows)))
 			if count == 1 {
@@ -101,7 +101,10 @@ func (r *run) choose(best, keys view) {
 	r.gather(threshold, values, last.reshaped(1, rows))
 
 	scores, ramp, step := r.like(keys), r.floats(length), indexStep(length)
-	r.emit("ADD", scores, keys, threshold)
+	// ggml's CPU back end adds one element at a time unless the addend is a vector.
+	thresholds := r.floats(min(length&-length, 256), rows)
+	r.emit("REPEAT", thresholds, threshold)
+	r.emit("ADD", scores, keys, thresholds)
 	r.emit("SGN", scores, scores)
 	r.emitWith("ARANGE", params{1: float(float32(length) * step), 2: float(step)}, ramp)
 	r.emit("SUB", scores, scores, ramp)
