@@ -44,7 +44,7 @@ linters:
             - github.com/weft/weft/internal/format/packed
           deny: [{ pkg: github.com/weft/weft, desc: graph is the lowest floor }]
         format:
-          files: ["**/internal/format/**", "**/graph/graphfile/**", "**/internal/shard/**", "**/internal/suggest/**", "**/internal/host/**", "**/internal/graphtest/**", "**/config/**", "!$test"]
+          files: ["**/internal/format/**", "**/graph/graphfile/**", "**/internal/shard/**", "**/internal/suggest/**", "**/internal/host/**", "**/internal/graphtest/**", "**/internal/outside/**", "**/config/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/weft/weft/graph$
@@ -185,7 +185,7 @@ linters:
             - github.com/weft/weft/internal/llm/
           deny: [{ pkg: github.com/weft/weft, desc: the runner knows no API and no command }]
         front-ends:
-          files: ["**/internal/api/**", "**/internal/ggml/gateway/**", "**/train/**", "!$test"]
+          files: ["**/internal/api/**", "**/internal/ggml/gateway/**", "**/train/**", "**/llm/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/weft/weft/graph$

@@ -1,10 +1,8 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -60,10 +58,7 @@ func (s *server) embed(ctx context.Context, req request.Embedding) (out embedded
 		return out, err
 	}
 	for i, vector := range out.vectors {
-		out.vectors[i] = vector[:min(cmp.Or(req.Dimensions, m.Model.Embedder.Dimensions, len(vector)), len(vector))]
-		if keeps := m.Model.Embedder.KeepsLength; keeps && req.Normalize || !keeps && len(out.vectors[i]) < len(vector) {
-			normalize(out.vectors[i])
-		}
+		out.vectors[i] = m.Shorten(vector, req.Dimensions, req.Normalize)
 	}
 	return out, nil
 }
@@ -117,17 +112,4 @@ func (f frame) cut(tok *tokenizer.Tokenizer, text string, limit int) []int32 {
 func foreignIDs(in request.Input, model string) error {
 	return request.Invalid(in.Param(), "is token ids without the special tokens of %s, so they may be of another vocabulary, such as OpenAI's: "+
 		"send text, which LangChain does with check_embedding_ctx_length=False. If they are this model's ids, set add_special_tokens to false", model)
-}
-
-// normalize scales a vector to length 1.
-func normalize(vector []float32) {
-	var squares float64
-	for _, v := range vector {
-		squares += float64(v) * float64(v)
-	}
-	if squares > 0 {
-		for i, v := range vector {
-			vector[i] = float32(float64(v) / math.Sqrt(squares))
-		}
-	}
 }

@@ -5,14 +5,14 @@ import (
 
 	"github.com/weft/weft/internal/api/request"
 	"github.com/weft/weft/internal/llm/nn"
+	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
 const (
 	// contextAdvice has its condition because a --context past the model's own is cut to it.
-	contextAdvice = "shorten it or, if the model was trained for more, raise the server's --context"
-	// maxBytesPerToken is far past any real text's, and spares tokenizing megabytes to refuse them.
-	maxBytesPerToken = 128
+	contextAdvice    = "shorten it or, if the model was trained for more, raise the server's --context"
+	maxBytesPerToken = runner.MaxBytesPerToken
 )
 
 // tokensOf returns an input's tokens, which fit the network.
