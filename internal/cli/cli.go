@@ -32,6 +32,7 @@ func Main(root *cobra.Command) int {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.Version = fmt.Sprintf("%s (protocol %d)", protocol.Release(), protocol.Version)
 	root.SetFlagErrorFunc(pointToHelp)
+	completeRest(root)
 	switch err := root.ExecuteContext(ctx); {
 	case err == nil:
 		return 0
