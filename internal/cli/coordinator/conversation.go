@@ -27,16 +27,22 @@ type conversation struct {
 	asked    []prompt.Message // the turns of the latest prompt, which count once it is answered
 }
 
+// question is a prompt, and the messages that it was made from, if a template made it.
+type question struct {
+	runner.Prompt
+	messages []prompt.Message
+}
+
 const needsTemplate = " needs a chat template, and there is none or --raw is set: put the text in the prompt"
 
-func newConversation(l *session, s *cli.Run, images []prompt.Image) (c *conversation, err error) {
-	if err := l.ReadTokenizer(); err != nil {
+func newConversation(m *runner.Runner, s *cli.Run, images []prompt.Image) (c *conversation, err error) {
+	if err := m.ReadTokenizer(); err != nil {
 		return nil, err
 	}
-	c = &conversation{model: l.Runner, images: images, context: l.Network.Limits.Context, canGrow: int64(l.Network.Limits.Context) < l.Model.Config.Context}
+	c = &conversation{model: m, images: images, context: m.Network.Limits.Context, canGrow: int64(m.Network.Limits.Context) < m.Model.Config.Context}
 	if !s.Raw {
-		if c.template = l.Template; l.NoTemplate != nil && !errors.Is(l.NoTemplate, prompt.ErrNoTemplate) {
-			return nil, fmt.Errorf("%s: %w", l.Model.Path, l.NoTemplate)
+		if c.template = m.Template; m.NoTemplate != nil && !errors.Is(m.NoTemplate, prompt.ErrNoTemplate) {
+			return nil, fmt.Errorf("%s: %w", m.Model.Path, m.NoTemplate)
 		}
 	}
 	if len(images) > 0 && c.template == nil {
@@ -50,27 +56,27 @@ func newConversation(l *session, s *cli.Run, images []prompt.Image) (c *conversa
 
 // ask returns the prompt for a message. The oldest turns make way for it, and
 // for an answer, if they must.
-func (c *conversation) ask(ctx context.Context, text string) (runner.Prompt, error) {
+func (c *conversation) ask(ctx context.Context, text string) (question, error) {
 	if c.template == nil {
 		tokens := c.model.Tokenizer.Encode(text, tokenizer.Options{AddSpecial: true, ParseSpecial: true})
-		return runner.Prompt{Tokens: tokens, Continuation: true}, c.checkFit(tokens)
+		return question{Prompt: runner.Prompt{Tokens: tokens, Continuation: true}}, c.checkFit(tokens)
 	}
 	for turns := append(slices.Clone(c.turns), prompt.Message{Role: prompt.User, Content: text, Images: c.images}); ; turns = turns[2:] {
 		p, err := c.model.Prepare(ctx, prompt.Request{Messages: c.withSystem(turns)})
 		if err != nil {
-			return p, err
+			return question{}, err
 		}
 		if answerRoom := c.context / 8; len(turns) > 1 && len(p.Tokens) > c.context-answerRoom {
 			continue
 		}
 		if err := c.checkFit(p.Tokens); err != nil {
-			return p, err
+			return question{}, err
 		}
 		if dropped := len(c.turns) + 1 - len(turns); dropped > 0 {
 			fmt.Fprintf(os.Stderr, "The context is nearly full, so the %d oldest messages are forgotten.\n", dropped)
 		}
 		c.asked = turns
-		return p, nil
+		return question{p, c.withSystem(turns)}, nil
 	}
 }
 

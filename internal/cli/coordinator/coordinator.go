@@ -11,12 +11,7 @@ import (
 func Main() int {
 	root := &cobra.Command{Use: "coordinator", Short: "Run language models and tensor graphs on a weft cluster"}
 	root.AddCommand(
-		cli.Command(&cobra.Command{
-			Use: "run [PROMPT]", Args: cobra.ArbitraryArgs,
-			Short:   "Answer a prompt, or chat if there is none",
-			Long:    "Answer a prompt, or chat if there is none. Piped text is added to the prompt, and the prompt - is that text alone.\nThe default model is " + cli.DefaultModel + ".",
-			Example: `  coordinator run --local 2 "Why is the sky blue?"`,
-		}, run),
+		runCommand(),
 		serveCommand(),
 		prefixesCommand(),
 		gatewayCommand(),
