@@ -32,5 +32,6 @@ func Main() int {
 	)
 	root.AddCommand(modelCommands()...)
 	root.AddCommand(pairingCommands()...)
+	cli.CompleteModels(root, modelNames)
 	return cli.Main(root)
 }
