@@ -158,7 +158,7 @@ func (d *Device) talk(about []*buffer, converse func(*wire.Client) error) error 
 		}
 	}
 	if err := converse(d.client); err != nil {
-		d.ended = fmt.Errorf("%s: %w: see the rpc-server's own log: %w", d.name, devices.ErrLost, err)
+		d.ended = fmt.Errorf("%s: %w: the rpc-server's output may say why: %w", d.name, devices.ErrLost, err)
 		_ = d.conn.Close() // frees the server for the next opening
 	}
 	return d.ended
