@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -11,6 +12,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"time"
+
+	"github.com/weft/weft/rpc"
 )
 
 // weft is the engine under test: its two programs in a folder.
@@ -18,6 +21,12 @@ type weft struct{ bin, scratch string }
 
 // newWeft builds the programs into scratch, unless bin names a folder that has them.
 func newWeft(ctx context.Context, bin, scratch string) (weft, error) {
+	// With a key of their own, the workers stay out of any cluster that this user has saved.
+	keyFile := filepath.Join(scratch, "cluster.key")
+	key, _ := rpc.NewKey().MarshalText() // never fails
+	if err := errors.Join(os.WriteFile(keyFile, key, 0o600), os.Setenv("WEFT_KEY_FILE", keyFile)); err != nil {
+		return weft{}, err
+	}
 	if bin != "" {
 		return weft{bin, scratch}, nil
 	}

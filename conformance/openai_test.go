@@ -28,7 +28,7 @@ func serveWith(t *testing.T, key string, flags ...string) string {
 	cmd := exec.CommandContext(t.Context(), filepath.Join(scratch, "coordinator"), "serve", "--json", "--local", "2", "--threads", "1",
 		"--parallel", "layers", "--worker-timeout", "30s", "--listen", "127.0.0.1:0", "--cache-dir", t.TempDir())
 	cmd.Args = append(cmd.Args, flags...)
-	cmd.Env = append(os.Environ(), "WEFT_API_KEY="+key)
+	cmd.Env = append(os.Environ(), "WEFT_API_KEY="+key, "XDG_CONFIG_HOME="+scratch) // away from the user's saved cluster
 	stderr, err := cmd.StderrPipe()
 	must(t, err)
 	must(t, cmd.Start())

@@ -30,7 +30,11 @@ func (f Saved) Path() (string, error) {
 // exist, and like a key file may have any permissions.
 func (f Saved) read() (saved.Cluster, error) {
 	if f.ClusterFile != "" {
-		return saved.Read(f.ClusterFile)
+		c, err := saved.Read(f.ClusterFile)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%w: pair this machine to make it, or correct --cluster-file", err)
+		}
+		return c, err
 	}
 	path, err := saved.DefaultPath()
 	info, statErr := os.Stat(path)

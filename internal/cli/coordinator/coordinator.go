@@ -25,7 +25,7 @@ func Main() int {
 		cli.Command(&cobra.Command{Use: "nodes", Short: "List the workers and their devices"}, nodes),
 		cli.Command(&cobra.Command{
 			Use: "doctor", Short: "Test each worker and each pair of workers, and say what to fix",
-			Example: "  coordinator doctor --join attic --key-file cluster.key",
+			Example: "  coordinator doctor\n  coordinator doctor --join attic --key-file cluster.key",
 		}, diagnose),
 		cli.Command(&cobra.Command{Use: "keygen", Short: "Print a new cluster key"}, keygen),
 		cli.Command(&cobra.Command{Use: "bench", Short: "Time a model or, without one, the workers"}, bench),

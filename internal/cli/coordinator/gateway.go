@@ -15,7 +15,7 @@ import (
 func gatewayCommand() *cobra.Command {
 	return cli.Command(&cobra.Command{
 		Use: "gateway", Short: "Offer the workers' devices to llama.cpp and other clients of ggml's RPC",
-		Example: "  coordinator gateway --join attic --key-file cluster.key\n  llama-cli -m model.gguf --rpc 127.0.0.1:50052",
+		Example: "  coordinator gateway\n  llama-cli -m model.gguf --rpc 127.0.0.1:50052",
 	}, serveGateway)
 }
 

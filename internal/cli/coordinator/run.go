@@ -38,7 +38,7 @@ func runCommand() *cobra.Command {
 		Long: "Answer a prompt, or chat if there is none. Piped text is added to the prompt, and the prompt - is that text alone.\n" +
 			"If a server of this user's has the model loaded, it answers, unless a flag says where or how to load.\n" +
 			"The default model is " + cli.DefaultModel + ".",
-		Example: `  coordinator run --local 2 "Why is the sky blue?"`,
+		Example: "  coordinator run \"Why is the sky blue?\"\n  coordinator run --invite",
 	}
 	return cli.Command(cmd, func(ctx context.Context, s *cli.Run, args []string) error {
 		return run(ctx, s, args, needsOwnCopy(s, cmd.Flags()))

@@ -24,7 +24,7 @@ func serveCommand() *cobra.Command {
 	return cli.Command(&cobra.Command{
 		Use: "serve", Short: "Serve models over OpenAI's HTTP API, with a web page",
 		Long:    "Serve models over OpenAI's HTTP API, with a web page. A model loads on its first request.\nThe default model is " + cli.DefaultModel + ".",
-		Example: "  coordinator serve --local 2\n  coordinator serve --join attic --key-file cluster.key --model big.gguf --listen :8080 --api-key-file api.key",
+		Example: "  coordinator serve\n  coordinator serve --invite --model big.gguf --listen :8080 --api-key-file api.key",
 	}, serve)
 }
 

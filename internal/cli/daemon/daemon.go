@@ -27,6 +27,8 @@ func Main(own ...worker.Opener) int {
 	root := cli.Command(&cobra.Command{
 		Use:   "worker",
 		Short: "Offer this machine's processors and memory to a weft cluster",
+		Long: "Offer this machine's processors and memory to a weft cluster. To join one, paste the line that\n" +
+			"`coordinator run --invite` prints on another machine. After that, no flag is needed.",
 	}, func(ctx context.Context, s *cli.Worker, _ []string) error { return serve(ctx, s, own) })
 	root.AddCommand(cacheCommand(), healthCommand())
 	return cli.Main(root)

@@ -3,13 +3,13 @@ package saved
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/weft/weft/internal/net/userkey"
 	"github.com/weft/weft/rpc"
 )
 
@@ -69,7 +69,7 @@ func Write(path string, c Cluster) error {
 		Cluster
 	}{header{version}, c}, "", "  ")
 	if err == nil {
-		err = replace(path, append(text, '\n'))
+		err = userkey.Replace(path, append(text, '\n'))
 	}
 	if err != nil {
 		return fmt.Errorf("saving the cluster: %w: name another place with --cluster-file", err)
@@ -99,21 +99,4 @@ func latest(addresses []string) []string {
 		}
 	}
 	return kept
-}
-
-// replace renames a finished file into place, so that a reader never sees half of one.
-func replace(path string, text []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*") // with mode 0600
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(text)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
 }

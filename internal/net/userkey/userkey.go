@@ -48,6 +48,16 @@ func IsPrivate(info fs.FileInfo) bool {
 // create links a finished file into place. A link never replaces a file, so of
 // programs that start at once, one wins and all read the same whole key.
 func create(path string, text []byte) error {
+	if err := write(path, text, os.Link); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// Replace puts at path a file that only its owner can use. A reader never sees half of it.
+func Replace(path string, text []byte) error { return write(path, text, os.Rename) }
+
+func write(path string, text []byte, place func(finished, path string) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
@@ -60,8 +70,5 @@ func create(path string, text []byte) error {
 	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
-	if err := os.Link(f.Name(), path); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
+	return place(f.Name(), path)
 }
