@@ -50,6 +50,7 @@ func scriptSetup(t *testing.T, variables map[string]string) func(*testscript.Env
 			"MODEL": model, "HOME": home, "LocalAppData": home, "AppData": home,
 			"OLLAMA_MODELS": filepath.Join(home, "ollama"),
 			"HF_ENDPOINT":   down.URL, "WEFT_THREADS": "1", "WEFT_WORKER_TIMEOUT": "20s",
+			"WEFT_CACHE_SIZE": "1GiB", // by default a disk that is nearly full caches nothing
 		} {
 			env.Setenv(name, value)
 		}
