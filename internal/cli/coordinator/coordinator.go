@@ -5,6 +5,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft/internal/cli"
+	"github.com/weft/weft/internal/cli/service"
 )
 
 // Main runs the coordinator and returns its exit status.
@@ -13,6 +14,7 @@ func Main() int {
 	root.AddCommand(
 		runCommand(),
 		serveCommand(),
+		service.Server(),
 		prefixesCommand(),
 		gatewayCommand(),
 		cli.Group("graph", "Work with graph files", cli.Command(&cobra.Command{

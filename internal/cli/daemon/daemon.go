@@ -13,6 +13,7 @@ import (
 
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/cli/doctor"
+	"github.com/weft/weft/internal/cli/service"
 	"github.com/weft/weft/internal/ggml/server"
 	"github.com/weft/weft/internal/net/pair"
 	"github.com/weft/weft/internal/worker"
@@ -30,7 +31,7 @@ func Main(own ...worker.Opener) int {
 		Long: "Offer this machine's processors and memory to a weft cluster. To join one, paste the line that\n" +
 			"`coordinator run --invite` prints on another machine. After that, no flag is needed.",
 	}, func(ctx context.Context, s *cli.Worker, _ []string) error { return serve(ctx, s, own) })
-	root.AddCommand(cacheCommand(), healthCommand())
+	root.AddCommand(cacheCommand(), healthCommand(), service.Worker())
 	return cli.Main(root)
 }
 

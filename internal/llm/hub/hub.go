@@ -74,6 +74,9 @@ func FromEnv() (*Client, error) {
 	}, nil
 }
 
+// CacheDir is the folder that holds the models.
+func (c *Client) CacheDir() string { return c.cacheDir }
+
 func userHome() string {
 	home, _ := os.UserHomeDir()
 	return home
