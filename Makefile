@@ -16,7 +16,7 @@ lint:
 generate: ## Rewrite the CPU kernels' assembly
 	cd $(GENERATORS) && go run ./matmul && go run ./vector && go run ./arm64
 
-bench: ## Against llama.cpp and ik_llama.cpp; see docs/performance.md
+bench: ## Against llama.cpp and ik_llama.cpp; see docs/reference/performance.md
 	go run ./bench $(ARGS)
 
 conformance: ## Against transformers, llama.cpp and published tokenizer cases; see conformance/doc.go

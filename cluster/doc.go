@@ -28,4 +28,14 @@
 // needs some whose source has changed, the run fails with [graph.ErrSourceChanged].
 //
 // [Remote] is for a caller that places tensors itself, and has none of the above.
+//
+// # Mirrors and moves
+//
+// [Program.Mirror] copies blocks of state to other workers while runs go on. A block's version
+// rises before any run writes to it, and a copy counts only if all of it arrived at the current
+// version. Copies are paced, so that tokens and heartbeats do not queue behind them.
+//
+// A move to a worker that has joined loads the new plan beside the old one, and copies state in
+// rounds, by the chunks whose digests differ. The last round, between two runs, is its only pause.
+// [Program.Plan] and [Program.Depth] change then.
 package cluster

@@ -33,4 +33,9 @@
 //
 // BenchmarkGateway runs the model in BENCH_GGUF, with the llama-bench and the
 // ggml-rpc-server in LLAMA_BIN.
+//
+// A family is compared with transformers on a small random model with uneven shapes and
+// perturbed norms: on one worker, on three by layers, which must give the same bits, and on
+// three by tensors. Its next 24 greedy tokens may part from the reference's only where the two
+// best are within the tolerance. llama.cpp and weft also read one random GGUF of each family.
 package conformance

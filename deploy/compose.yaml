@@ -1,4 +1,4 @@
-# Two workers and a coordinator on one host. docs/deploy.md has the commands.
+# Two workers and a coordinator on one host. docs/guides/service.md has the commands.
 name: weft
 
 x-common: &common

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,7 +25,7 @@ const (
 	kubernetes = "kubernetes/workers.yaml"
 )
 
-var files = []string{"Dockerfile", "Dockerfile.cuda", compose, unit, kubernetes, "../docs/cluster.md", "../docs/deploy.md"}
+var files = []string{"Dockerfile", "Dockerfile.cuda", compose, unit, kubernetes, "../docs/guides/service.md"}
 
 func find(t *testing.T, file, pattern string) [][]string {
 	t.Helper()
@@ -68,7 +67,11 @@ func TestEveryCommandAndFlagExists(t *testing.T) {
 	}
 	// A program's name follows its folder, a guide's indent or prompt, or the tool that runs it.
 	const command = `(?m)(?:/usr/local/bin/|^    (?:\w+\$ )?|--rm | -- )(worker|coordinator)\b([^#>|\n]*)`
-	for _, file := range slices.DeleteFunc(slices.Clone(files), func(f string) bool { return f == kubernetes }) {
+	guides, err := filepath.Glob("../docs/guides/*.md")
+	if err != nil || len(guides) == 0 {
+		t.Fatalf("no guides: %v", err)
+	}
+	for _, file := range append(guides, "Dockerfile", "Dockerfile.cuda", compose, unit) {
 		for _, match := range find(t, file, command) {
 			words := strings.Fields(strings.NewReplacer(`"`, "", ",", "", "]", "").Replace(match[2]))
 			usage := match[1]

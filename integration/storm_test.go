@@ -226,7 +226,7 @@ func (x *storm) stopIfFailed() {
 	x.t.FailNow()
 }
 
-// tooManyLosses matches the errors that docs/recovery.md allows: too few workers, or over eight losses in a row.
+// tooManyLosses matches the errors that docs/reference/recovery.md allows: too few workers, or over eight losses in a row.
 var tooManyLosses = regexp.MustCompile(`cannot take over|no worker is left|worker \S+ was lost|the link to the next worker broke`)
 
 func (x *storm) keepAsking(ctx context.Context, s *server, choices []*completion, random *rand.Rand, calm *atomic.Bool) {

@@ -1,4 +1,4 @@
-# Needs a secret named weft-key and an image: see docs/deploy.md.
+# Needs a secret named weft-key and an image: see docs/guides/service.md.
 apiVersion: v1
 kind: Service
 metadata:

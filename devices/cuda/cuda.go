@@ -8,7 +8,7 @@ import (
 
 // Errors that this package's errors match, besides those of package devices.
 var (
-	ErrNotBuilt  = errors.New(`this build has no CUDA support: on Linux, build it with "go build -tags cuda" as docs/cuda.md describes`)
+	ErrNotBuilt  = errors.New(`this build has no CUDA support: on Linux, build it with "go build -tags cuda" as docs/reference/cuda.md describes`)
 	ErrNoDriver  = errors.New("no NVIDIA driver was found")
 	ErrNoGPU     = errors.New("no such GPU")
 	ErrOldDriver = errors.New("the NVIDIA driver is too old")

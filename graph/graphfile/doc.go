@@ -9,5 +9,5 @@
 //	outputs: [sum]
 //
 // Operations and their attributes are those of package graph, by the same
-// names. The format is described in docs/graph-file.md.
+// names. The format is described in docs/reference/graph-file.md.
 package graphfile

@@ -11,7 +11,7 @@ import (
 )
 
 func TestTheManualsConvolutionGivesWhatItSays(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/graph-file.md")
+	manual, err := os.ReadFile("../../docs/reference/graph-file.md")
 	if err != nil {
 		t.Fatal(err)
 	}

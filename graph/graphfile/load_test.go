@@ -224,7 +224,7 @@ func TestMistakesNameTheFileTheLineAndTheFix(t *testing.T) {
 }
 
 func TestTheManualListsEveryOpAndAttribute(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/graph-file.md")
+	manual, err := os.ReadFile("../../docs/reference/graph-file.md")
 	if err != nil {
 		t.Fatal(err)
 	}

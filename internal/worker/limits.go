@@ -2,7 +2,7 @@ package worker
 
 import "time"
 
-// What one worker takes on. docs/limits.md states each.
+// What one worker takes on. docs/reference/limits.md states each.
 const (
 	// DefaultLeaseTimeout is how long a silent client keeps what it holds.
 	DefaultLeaseTimeout = 10 * time.Second

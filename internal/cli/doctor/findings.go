@@ -26,7 +26,7 @@ const (
 // Finding is one thing to fix.
 type Finding struct {
 	Severity Severity `json:"severity"`
-	// Kind is a stable name for programs. docs/cluster.md lists them.
+	// Kind is a stable name for programs. docs/reference/cluster.md lists them.
 	Kind    string `json:"kind"`
 	Problem string `json:"problem"`
 	Fix     string `json:"fix"`

@@ -1,4 +1,4 @@
-// Package backend offers a stock ggml rpc-server as a device. docs/ggml-device.md
+// Package backend offers a stock ggml rpc-server as a device. docs/reference/ggml-device.md
 // is its manual.
 //
 // The server trusts its client, and aborts on a request that it cannot serve, so

@@ -1,5 +1,5 @@
 // Package gateway serves ggml's RPC protocol, and shows each device of a cluster's
-// workers as one of ggml's. docs/ggml.md is its manual.
+// workers as one of ggml's. docs/reference/ggml.md is its manual.
 //
 // A client's addresses are only numbers: each is looked up among the buffers of
 // its connection. Its graphs are translated into weft's, which the builder here
@@ -23,7 +23,7 @@ import (
 	"github.com/weft/weft/internal/ggml/wire"
 )
 
-// What the gateway takes on. docs/ggml.md states each.
+// What the gateway takes on. docs/reference/ggml.md states each.
 const (
 	maxClients = 16
 	// maxConnections counts those that wait for a place too.

@@ -52,7 +52,7 @@ func (o *Opener) connect(ctx context.Context) (*conn, error) {
 	if err != nil && ctx.Err() == nil {
 		if !errors.Is(err, errors.ErrUnsupported) && !o.warned {
 			o.warned = true
-			o.Logger.Warn("ggml's rpc-server gets no private network here, so other users of this machine could reach it as it starts: see docs/ggml-device.md",
+			o.Logger.Warn("ggml's rpc-server gets no private network here, so other users of this machine could reach it as it starts: see docs/reference/ggml-device.md",
 				"device", o.name(), "reason", err)
 		}
 		s, err = onLoopback(command)

@@ -1,5 +1,5 @@
 // Package server runs ggml's stock rpc-server for a worker: one process for each
-// device, with one connection. docs/ggml-device.md is its manual.
+// device, with one connection. docs/reference/ggml-device.md is its manual.
 package server
 
 import (

@@ -286,7 +286,7 @@ func TestEachPublishedTemplatesTurnsAreReadBack(t *testing.T) {
 		checkRoundTrip(t, template, true)
 		checkRandomModel(t, template, 2)
 	})
-	// docs/chat.md names these.
+	// docs/reference/chat.md names these.
 	want := []string{"HuggingFaceTB-SmolLM3-3B", "google-gemma-2-2b-it", "llama-cpp-rwkv-world", "microsoft-Phi-3.5-mini-instruct"}
 	if slices.ContainsFunc(generic, func(name string) bool { return !slices.Contains(want, name) }) {
 		t.Errorf("of %d templates, these get the generic prompt: %q", ran, generic)

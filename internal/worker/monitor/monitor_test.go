@@ -99,12 +99,12 @@ func TestMetricsFollowWhatAClientHolds(t *testing.T) {
 
 func TestEveryMetricIsDocumented(t *testing.T) {
 	_, s := start(t)
-	page, err := os.ReadFile("../../../docs/deploy.md")
+	page, err := os.ReadFile("../../../docs/reference/deploy.md")
 	must(t, err)
 	served := regexp.MustCompile(`# TYPE (weft_\w+)`).FindAllStringSubmatch(metrics(t, s), -1)
 	for _, match := range served {
 		if !strings.Contains(string(page), "`"+match[1]+"`") {
-			t.Errorf("%s is not in docs/deploy.md", match[1])
+			t.Errorf("%s is not in docs/reference/deploy.md", match[1])
 		}
 	}
 	if documented := strings.Count(string(page), "`weft_"); documented != len(served) {
