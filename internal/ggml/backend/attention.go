@@ -101,17 +101,28 @@ func (r *run) spansFor(a *attention, p *paging, cache *graph.Node) []*span {
 func (r *run) attendInPlace(a *attention, s *span) {
 	width, slots := a.cache.shape[0], s.length*graph.PageSize
 	cache := a.cache.slice(1, s.start*graph.PageSize, slots).reshaped(width, slots)
-	if s.gathered != nil { // as words, so that no bit changes
-		words := a.cache.typ.RowBytes(width) * graph.PageSize / 4
-		pages := r.temporary(graph.I32, words, s.length)
-		r.emit("GET_ROWS", pages, packedAt(a.cache.place, graph.I32, words, a.cache.shape[1]/graph.PageSize), r.upload(s.gathered))
-		cache.place = pages.place
+	if s.gathered != nil {
+		cache.place = r.gatherPages(a.cache, s.gathered)
 	}
 	keys, values := a.split(cache)
 	queries := r.packed(a.queries.slice(2, s.first, s.count)).swapped(1, 2)
 	r.into(a.out.slice(2, s.first, s.count), func(out view) {
 		r.flashAttend(out, a.Scale, a.SoftCap, append([]view{queries, keys, values, r.upload(s.mask)}, a.sinks...))
 	})
+}
+
+// gatherPages copies some of a cache's pages together, as words, so that no bit changes.
+func (r *run) gatherPages(cache view, pages *table) place {
+	const longestRow = 512 // Vulkan's GET_ROWS copies only half of a longer row of words
+	words := cache.strides[1] * graph.PageSize / 4
+	piece := min(words&-words, longestRow)
+	byPiece := func(at place, count int64) view {
+		return packedAt(at, graph.I32, piece, words/piece, count).swapped(1, 2)
+	}
+	copies, indices := r.temporary(graph.I32, words, pages.shape[0]), r.upload(pages)
+	indices.shape[1], indices.strides[1] = words/piece, 0
+	r.emit("GET_ROWS", byPiece(copies.place, pages.shape[0]), byPiece(cache.place, cache.shape[1]/graph.PageSize), indices)
+	return copies.place
 }
 
 // flashAttend takes queries, keys and values, and maybe a mask and sinks.

@@ -193,7 +193,7 @@ func (t *trial) flash(h head, group int64) {
 	t.attend(h, group*kvHeads, kvHeads)
 }
 
-// attend has a prompt, and then one row whose pages lie so far apart that they are copied together.
+// attend has rows that end a page, and then one row whose pages lie so far apart that they are copied together.
 func (t *trial) attend(h head, heads, kvHeads int64) {
 	const pages = (sparsest + 1) * spanUnit
 	stored := h.ValueSize
@@ -207,7 +207,7 @@ func (t *trial) attend(h head, heads, kvHeads int64) {
 	if h.Sinks {
 		a.Sinks = t.filled(2, heads)
 	}
-	for _, rows := range []rowRange{{0, trialRows}, {graph.PageSize, 1}} {
+	for _, rows := range []rowRange{{graph.PageSize - trialRows, trialRows}, {graph.PageSize, 1}} {
 		a.Queries, a.Keys = t.floats(h.KeySize, heads, rows.count), t.floats(h.KeySize, kvHeads, rows.count)
 		if a.Latent = h.ValueSize - stored; !h.Latent {
 			a.Values = t.floats(h.ValueSize, kvHeads, rows.count)
