@@ -38,4 +38,6 @@
 // perturbed norms: on one worker, on three by layers, which must give the same bits, and on
 // three by tensors. Its next 24 greedy tokens may part from the reference's only where the two
 // best are within the tolerance. llama.cpp and weft also read one random GGUF of each family.
+// Logits are compared with transformers' at ten places in a prompt, and with llama.cpp's over the
+// second half of 256 tokens.
 package conformance
