@@ -193,6 +193,29 @@ func TestAResultThatOverrunsGetsRoomOfItsOwn(t *testing.T) {
 	}
 }
 
+func TestAttentionHasRoomForAllThatAnIndexerSelects(t *testing.T) {
+	const heads, rows = 8, 4
+	s, b := newServer(t, wire.V7), graph.NewBuilder()
+	queries, keys := b.State("queries", graph.F32, headSize, heads, rows), b.State("keys", graph.F32, headSize, rows)
+	paging := graph.Paging{
+		Cache:     b.EntryCache("index", graph.F16, headSize, 1, 1),
+		Positions: b.Constant("positions", graph.Ints([]int32{60, 61, 62, 63})),
+		Sequences: b.Constant("sequences", graph.Ints(make([]int32, rows))), Pages: b.Constant("pages", graph.Ints([]int32{0})),
+	}
+	selected := b.Indexer(graph.Indexer{
+		Queries: queries, Keys: keys, Weights: b.State("weights", graph.F32, heads, rows), Paging: paging, Ratio: 1, Count: graph.PageSize,
+	})
+	paging.Cache = b.EntryCache("entries", graph.F16, headSize, 1, 1)
+	b.Output("y", b.SparseAttention(graph.SparseAttention{
+		Queries: queries, Keys: keys, Paging: paging, Selected: selected, Ratio: 1, Latent: headSize, Scale: 1,
+	}))
+	_, err := load(t, s.open(t, time.Minute), b).Run(t.Context(), nil)
+	must(t, err)
+	if got := s.last("SOFT_MAX")[0].Shape[0]; got != graph.PageSize {
+		t.Errorf("the rows attend to %d entries, want %d", got, graph.PageSize)
+	}
+}
+
 func TestDecodingSendsItsGraphOnceAndReadsBackOnlyItsOutputs(t *testing.T) {
 	s := newServer(t, wire.V7)
 	model := load(t, s.open(t, time.Minute), layers(8))

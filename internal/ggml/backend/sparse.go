@@ -132,6 +132,9 @@ func (c *entryCache) seenBlocks(n *graph.Node) [][]int32 {
 	r, seen := c.run, make([][]int32, c.rows())
 	if operand, _, _ := n.SparseOperands(); operand >= 0 {
 		selected := r.read(n.Operands()[operand]).Ints()
+		if r.dry() { // an indexer has then selected nothing, but the worst case is a full selection
+			clear(selected)
+		}
 		for row, count := 0, len(selected)/len(seen); row < len(seen); row++ {
 			seen[row] = slices.DeleteFunc(selected[row*count:][:count], func(block int32) bool {
 				return block == -1 || !r.within(n, "block", block, c.ended(int64(row)))
