@@ -6,7 +6,6 @@ import (
 
 	"github.com/weft/weft/cluster"
 	"github.com/weft/weft/graph"
-	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/schedule"
 )
@@ -40,27 +39,14 @@ func draftHead(ctx context.Context, r rig) (_ []comparison, err error) {
 	}
 	var running servers
 	defer running.stop(&err)
-	seed, err := r.startCluster(ctx, &running, host{cores: r.cores, flags: []string{"--cache-size", "0", "--models-dir", r.modelDir}})
+	c, err := r.coordinate(ctx, &running, path, cluster.Config{}, host{cores: r.cores})
 	if err != nil {
 		return nil, err
 	}
-	c, err := cluster.Join(ctx, cluster.Config{Join: []string{seed}, CacheDir: r.memoDir()})
-	if err != nil {
-		return nil, err
-	}
-	defer c.Close()
-	m, err := models.Open(path, models.Options{})
-	if err != nil {
-		return nil, err
-	}
-	defer m.Close()
+	defer c.close()
 	var engines [2]speculator
 	for drafts := range engines {
-		network, err := m.Build(nn.Limits{Context: shortContext, Drafts: drafts, DraftHead: drafts > 0})
-		if err != nil {
-			return nil, err
-		}
-		program, err := c.Compile(ctx, network.Graph)
+		program, network, err := c.compile(ctx, nn.Limits{Context: shortContext, Drafts: drafts, DraftHead: drafts > 0})
 		if err != nil {
 			return nil, err
 		}

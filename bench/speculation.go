@@ -5,12 +5,10 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/weft/weft/cluster"
-	"github.com/weft/weft/internal/llm/models"
 	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/schedule"
 	"github.com/weft/weft/split"
@@ -21,7 +19,7 @@ import (
 
 const (
 	speculationSteps = 192
-	defaultDrafts    = 7
+	defaultDrafts    = 7 // the default of --draft
 )
 
 // oracle drafts a text, but for the positions that it has wrong.
@@ -67,25 +65,16 @@ func speculation(ctx context.Context, r rig, delay *time.Duration) (results []co
 	defer running.stop(&err)
 	hosts := r.apart(2)
 	for i := range hosts {
-		hosts[i].delay, hosts[i].flags = delay, []string{"--cache-size", "0", "--models-dir", filepath.Dir(r.model)}
+		hosts[i].delay = delay
 	}
-	seed, err := r.startCluster(ctx, &running, hosts...)
+	c, err := r.coordinate(ctx, &running, r.model, cluster.Config{Spread: true, Parallel: split.Layers}, hosts...)
 	if err != nil {
 		return nil, err
 	}
-	c, err := cluster.Join(ctx, cluster.Config{Join: []string{seed}, Spread: true, Parallel: split.Layers, CacheDir: r.memoDir()})
-	if err != nil {
-		return nil, err
-	}
-	defer c.Close()
-	m, err := models.Open(r.model, models.Options{})
-	if err != nil {
-		return nil, err
-	}
-	defer m.Close()
+	defer c.close()
 	var plain, pipelined, serial speculator
 	for _, s := range []*speculator{&pipelined, &serial, &plain} {
-		if *s, err = newSpeculator(ctx, c, m, s != &plain, s != &serial); err != nil {
+		if *s, err = newSpeculator(ctx, c, s != &plain, s != &serial); err != nil {
 			return nil, err
 		}
 		defer s.Close()
@@ -110,18 +99,13 @@ func speculation(ctx context.Context, r rig, delay *time.Duration) (results []co
 		atLeast(0.95, "decode with drafts that are always wrong, tokens/s", rates[3], probes[0].name, rates[0])), nil
 }
 
-// newSpeculator's program ends with the cluster. Programs share their weights on the workers.
-func newSpeculator(ctx context.Context, c *cluster.Cluster, m *models.Model, drafts, pipelined bool) (speculator, error) {
+func newSpeculator(ctx context.Context, c ownCoordinator, drafts, pipelined bool) (speculator, error) {
 	limits := nn.Limits{Context: shortContext}
 	if drafts {
 		limits.Drafts = defaultDrafts
 	}
-	network, err := m.Build(limits)
+	program, network, err := c.compile(ctx, limits)
 	if err != nil {
-		return speculator{}, err
-	}
-	var program schedule.Program
-	if program, err = c.Compile(ctx, network.Graph); err != nil {
 		return speculator{}, err
 	}
 	if !pipelined {
