@@ -66,6 +66,7 @@ linters:
           allow:
             - github.com/weft/weft/graph$
             - github.com/weft/weft/devices$
+            - github.com/weft/weft/devices/cpu$
             - github.com/weft/weft/internal/ggml/wire
             - github.com/weft/weft/internal/ggml/backend
             - github.com/weft/weft/internal/format/quant
