@@ -100,6 +100,14 @@ func (t *trial) op(op graph.Op, typ graph.Type) {
 		t.out(t.floats(64, 2).Steer(graph.Steering{
 			Masks: t.ints([]int32{0x5555, -2}, 2, 1), MaskOfRow: t.ints([]int32{-1, 0}), Places: t.ints([]int32{3, 0}, 2, 1), Changes: t.filled(9, 2, 1),
 		}))
+	default:
+		t.layerOp(op, typ, x)
+	}
+}
+
+func (t *trial) layerOp(op graph.Op, typ graph.Type, x *graph.Tensor) {
+	const size, heads = 32, 2
+	switch op {
 	case graph.OpMatMul:
 		t.out(t.MatMul(t.random(typ, trialWidth, 32), t.floats(trialWidth)))
 	case graph.OpMatMulExperts: // of many rows, for which a GPU may have too little shared memory
@@ -111,14 +119,6 @@ func (t *trial) op(op graph.Op, typ graph.Type) {
 		for _, rows := range []int64{1, 3} {
 			t.out(t.floats(64, 2, rows).RoPE(t.counting(5, rows), t.floats(16), true), t.floats(64, 2, rows).RoPE(t.counting(5, rows), t.floats(32), false))
 		}
-	default:
-		t.stateful(op, typ, x)
-	}
-}
-
-func (t *trial) stateful(op graph.Op, typ graph.Type, x *graph.Tensor) {
-	const size, heads = 32, 2
-	switch op {
 	case graph.OpAttention:
 		t.attend(head{KeySize: size, ValueSize: size, Cache: typ, SoftCap: true, Sinks: true}, heads, 1)
 	case graph.OpMaskedAttention:
