@@ -62,19 +62,21 @@ func Load(ctx context.Context, c *cluster.Cluster, name string, opts Options) (*
 	}
 	files, err := source.Spec{Name: name, LoRA: opts.LoRA, Images: opts.Images, Room: &source.Room{Cluster: c}, Progress: opts.Progress}.Open(ctx)
 	if err != nil {
-		return nil, err
+		return nil, optionsError{err}
 	}
 	limits := nn.Limits{Context: opts.Context, Sequences: cmp.Or(opts.Slots, 1), Drafts: draftTokens, Steer: true}
 	r, err := runner.New(files, runner.Options{Limits: limits, Queue: queue, Images: opts.Images})
 	if err != nil {
-		return nil, err
+		return nil, optionsError{err}
 	}
 	if err := r.Load(ctx, c); err != nil {
 		r.Close()
-		return nil, err
+		return nil, optionsError{err}
 	}
 	if !opts.Images {
 		r.NoImages = errors.New("its image encoder is not loaded: set Options.Images")
+	} else if r.NoImages != nil {
+		r.NoImages = optionsError{r.NoImages}
 	}
 	return &Model{runner: r, close: sync.OnceFunc(r.Close)}, nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/cluster"
+	"github.com/weft/weft/devices"
 	"github.com/weft/weft/internal/llm/synth"
 	"github.com/weft/weft/llm"
 )
@@ -49,6 +50,20 @@ func load(t *testing.T, family string, opts llm.Options) *llm.Model {
 	must(t, err)
 	t.Cleanup(m.Close)
 	return m
+}
+
+func TestAdviceNamesOptionsAndNoFlag(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "tiny.gguf")
+	must(t, synth.Tiny("llama").WriteFile(path))
+	c, err := cluster.Join(t.Context(), cluster.Config{Local: cluster.LocalWorkers{Count: 1, Threads: 1, Memory: 16 << 10}, Timeout: 20 * time.Second})
+	must(t, err)
+	defer c.Close()
+	_, err = llm.Load(t.Context(), c, path, llm.Options{Context: 1 << 20})
+	refuses(t, err, "set Options.Context from 1 to")
+	_, err = llm.Load(t.Context(), c, path, llm.Options{})
+	if !errors.Is(err, devices.ErrOutOfMemory) || !strings.HasSuffix(err.Error(), "add a worker, or choose a smaller quantisation") {
+		t.Errorf("a model that does not fit gave %v", err)
+	}
 }
 
 func ask(text string, maxTokens int) llm.Request {
