@@ -83,7 +83,8 @@ func (s *server) rescan(age time.Duration) {
 			entries = s.enter(entries, m)
 		case entries[at].withdrawn:
 			m.ID = entries[at].ID // as the pool spells it
-			if entries[at].Model, entries[at].withdrawn = m, false; at < len(before) && before[at].withdrawn {
+			entries[at].Model, entries[at].withdrawn = m, false
+			if at < len(before) && before[at].withdrawn { // it is back, perhaps with other files
 				entries[at].header.forget()
 			}
 		}

@@ -140,7 +140,7 @@ func newServer(cfg Config) *server {
 	s.Loading.Logger, s.KeepAlive = cfg.Logger, cmp.Or(cfg.KeepAlive, defaultKeepAlive)
 	s.Loading.Crowded = func() bool { return s.pool.Held() > 0 }
 	s.patterns = patternsOf(cfg.Models)
-	s.pool = pool.New[*runner.Runner](nil, pool.Options{Idle: cfg.IdleUnload, MaxUsers: s.capacity(), Logger: cfg.Logger})
+	s.pool = pool.New[*runner.Runner](pool.Options{Idle: cfg.IdleUnload, MaxUsers: s.capacity(), Logger: cfg.Logger})
 	var entries []entry
 	for _, m := range cfg.Models {
 		entries = s.enter(entries, m)

@@ -83,5 +83,6 @@ func call[T any](ctx context.Context, s Server, patience time.Duration, method, 
 	if response.StatusCode != http.StatusOK {
 		return reply, fmt.Errorf("the server at %s answers %s: restart it, if it is of another version", s.URL, response.Status)
 	}
-	return reply, json.NewDecoder(response.Body).Decode(&reply)
+	err = json.NewDecoder(response.Body).Decode(&reply)
+	return reply, err
 }

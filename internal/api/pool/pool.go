@@ -97,17 +97,14 @@ type waiter[T Instance] struct {
 	err    error
 }
 
-// New returns a pool with nothing loaded.
-func New[T Instance](sources []Source[T], options Options) *Pool[T] {
+// New returns a pool with no sources.
+func New[T Instance](options Options) *Pool[T] {
 	p := &Pool[T]{options: options, turn: make(chan struct{}, 1), changed: make(chan struct{})}
 	p.ctx, p.stop = context.WithCancel(context.Background())
-	for _, s := range sources {
-		p.Add(s)
-	}
 	return p
 }
 
-// Add gives a further source the next index.
+// Add gives a source the next index.
 func (p *Pool[T]) Add(s Source[T]) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -125,7 +122,7 @@ func (p *Pool[T]) Close() {
 	p.tasks.Wait()
 }
 
-// Acquire returns the model of sources[index], and loads it if it must. A load
+// Acquire returns the model of the source at an index, and loads it if it must. A load
 // goes on when ctx ends, so that a client that times out finds it done next time.
 func (p *Pool[T]) Acquire(ctx context.Context, index int) (*Lease[T], error) {
 	p.mu.Lock()

@@ -86,7 +86,10 @@ func inWorld(t *testing.T, idle time.Duration, test func(w *world)) {
 			}
 			sources = append(sources, Source[*fake]{Name: "abcd"[i : i+1], Open: open, Load: load})
 		}
-		w.Pool = New(sources, Options{Idle: idle, MaxUsers: 3, Logger: slog.New(slog.DiscardHandler)})
+		w.Pool = New[*fake](Options{Idle: idle, MaxUsers: 3, Logger: slog.New(slog.DiscardHandler)})
+		for _, s := range sources {
+			w.Add(s)
+		}
 		test(w)
 		if w.Close(); w.free != 10 || w.opened != 0 {
 			t.Errorf("%d bytes are free at the end, and %d models open", w.free, w.opened)
