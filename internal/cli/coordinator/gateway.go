@@ -37,12 +37,12 @@ func serveGateway(ctx context.Context, s *cli.Gateway, _ []string) error {
 		return fmt.Errorf("%w: choose another address with --listen", err)
 	}
 	defer listener.Close()
-	c, err := joinFor(ctx, s.Cluster, s.Logger(true), 1)
+	log := s.Logger(true)
+	c, err := joinFor(ctx, s.Cluster, log, 1)
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	log := s.Logger(true)
 	if !address.IP.IsLoopback() {
 		log.Warn("anyone who reaches this address can use the cluster, without its key", "address", listener.Addr())
 	}

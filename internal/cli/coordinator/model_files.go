@@ -92,8 +92,6 @@ func adviseOffline(err error) error {
 	return fmt.Errorf("%w\n%s", err, advice)
 }
 
-func isOnHub(name string) bool { return source.IsOnHub(name) }
-
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return !errors.Is(err, fs.ErrNotExist)

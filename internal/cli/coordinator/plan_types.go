@@ -60,7 +60,6 @@ func (p *modelPlanner) planTypes(ctx context.Context, spec source.Spec) error {
 	if p.settings.JSON {
 		err = cli.PrintJSON(verdicts)
 	} else if err = printVerdicts(verdicts); err == nil && found {
-
 		if best.DownloadBytes > 0 {
 			fmt.Printf("to download it: coordinator pull %s\n", best.Name)
 		}

@@ -3,18 +3,13 @@ package coordinator
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weft/weft/internal/cli"
-	"github.com/weft/weft/internal/llm/picture"
 	"github.com/weft/weft/internal/llm/prompt"
 	"github.com/weft/weft/internal/llm/runner"
 	"github.com/weft/weft/internal/llm/sample"
@@ -137,39 +132,6 @@ func (r *terminal) checkImages(images []prompt.Image) error {
 		return fmt.Errorf("--image: %s cannot read images: %w", r.own.Model.Path, r.own.NoImages)
 	}
 	return nil
-}
-
-func readImages(paths []string) (images []prompt.Image, err error) {
-	for _, path := range paths {
-		file, err := readImage(path)
-		if err != nil {
-			return nil, fmt.Errorf("--image %s: %w", path, err)
-		}
-		images = append(images, prompt.Image{File: file})
-	}
-	return images, nil
-}
-
-// maxImageBytes holds the largest BMP file that is within the limit on pixels.
-const maxImageBytes = 256 << 20
-
-func readImage(path string) ([]byte, error) {
-	if strings.Contains(path, "://") && !exists(path) {
-		return nil, errors.New("weft fetches no URL: download the image, and give its file")
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, errors.Unwrap(err)
-	}
-	defer f.Close()
-	file, err := io.ReadAll(io.LimitReader(f, maxImageBytes+1))
-	if err == nil && len(file) > maxImageBytes {
-		err = fmt.Errorf("it is over the limit of %d MiB: scale it down", maxImageBytes>>20)
-	}
-	if err == nil {
-		_, err = picture.Open(file)
-	}
-	return file, err
 }
 
 func samplingOf(s *cli.Run) runner.Sampling {

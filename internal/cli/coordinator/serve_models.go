@@ -52,7 +52,7 @@ func (s modelFiles) alters(found library.Model) bool {
 // openLocal opens a model only if that takes no download.
 func (s modelFiles) openLocal(ctx context.Context) (*models.Model, error) {
 	local, found := source.FindLocal(ctx, s.Source.Model)
-	if !found && isOnHub(s.Source.Model) {
+	if !found && source.IsOnHub(s.Source.Model) {
 		return nil, api.ErrNotDownloaded
 	}
 	return s.openFound(local)
@@ -78,7 +78,7 @@ func checkFiles(ctx context.Context, s *cli.Serve, offers []offer, loading runne
 }
 
 func checkModel(ctx context.Context, settings modelFiles, loading runner.Options) error {
-	if isOnHub(settings.Source.Model) {
+	if source.IsOnHub(settings.Source.Model) {
 		return nil
 	}
 	found, _ := source.FindLocal(ctx, settings.Source.Model)
@@ -141,7 +141,7 @@ func offerOf(text string) (offer, error) {
 			o.id, o.patterns = "", []string{id}
 		}
 	}
-	if isOnHub(o.name) {
+	if source.IsOnHub(o.name) {
 		o.id = cmp.Or(o.id, o.name)
 	} else {
 		path, err := filepath.Abs(o.name)
