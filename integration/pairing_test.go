@@ -136,6 +136,7 @@ func TestPairingIsRememberedAndAThirdMachineJoinsLater(t *testing.T) {
 	first := l.desk.pairWith(w1)
 	second := w1.pairWith(w2)
 	l.desk.sees("desk", "w1", "w2")
+	l.desk.command("coordinator", "doctor").output() // its own worker is new to the others, which is no fault
 
 	first.stop()
 	l.desk.sees("desk", "w2")

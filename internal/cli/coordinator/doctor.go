@@ -8,12 +8,17 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/weft/weft/internal/cli"
 	"github.com/weft/weft/internal/cli/doctor"
+	"github.com/weft/weft/internal/net/member"
+	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/internal/worker/local"
 	"github.com/weft/weft/rpc"
 )
+
+const gossipPollInterval = 50 * time.Millisecond
 
 func diagnose(ctx context.Context, s *cli.Nodes, _ []string) error {
 	report, err := examine(ctx, s.Cluster, s.Logger(false))
@@ -47,7 +52,29 @@ func examine(ctx context.Context, s cli.Cluster, log *slog.Logger) (doctor.Repor
 	if len(seeds) == 0 {
 		return doctor.Report{}, t.check(log)
 	}
+	if len(t.started) > 0 && t.failure == nil {
+		awaitGossip(ctx, t)
+	}
 	return doctor.Examine(ctx, seeds, t.Key)
+}
+
+// awaitGossip gives the worker that this command has just started time to become known
+// to the others. Examined sooner, it would be reported as no member.
+func awaitGossip(ctx context.Context, t *site) {
+	ctx, cancel := context.WithTimeout(ctx, searchTime)
+	defer cancel()
+	ask := func(address string) member.Found {
+		found, _ := member.Search{Key: t.Key, Addresses: []string{address}}.Find(ctx) // the examination reports silence
+		return found
+	}
+	_ = protocol.Every(ctx, gossipPollInterval, func() error {
+		own := ask(t.ownAddress())
+		unaware := func(other string) bool { return other != own.Name && !slices.Contains(ask(other).Members, own.Name) }
+		if len(own.Members) > 1 && !slices.ContainsFunc(own.Members, unaware) {
+			cancel()
+		}
+		return nil
+	})
 }
 
 // examineLocal starts the workers itself, since a cluster keeps their key private.
