@@ -123,10 +123,10 @@ type Vision struct {
 	ImageTokens int    `flag:"image-tokens" help:"the most tokens that an image takes, where the model can choose (default the model's, at most 1280 for Qwen)"`
 }
 
-// Speculation says where guesses at the next tokens come from.
+// Speculation says where draft tokens come from.
 type Speculation struct {
-	Draft      int    `flag:"draft" default:"7" help:"check up to \x60N\x60 guessed tokens in each step; 0 is none"`
-	DraftModel string `flag:"draft-model" help:"guess with the small model of this \x60NAME\x60, and not from the text so far"`
+	Draft      int    `flag:"draft" default:"7" help:"check up to \x60N\x60 draft tokens in each step; 0 is none"`
+	DraftModel string `flag:"draft-model" help:"draft with the small model of this \x60NAME\x60, and not from the text so far"`
 }
 
 // Run is the settings of `coordinator run`.
