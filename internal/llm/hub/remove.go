@@ -35,7 +35,7 @@ func (c *Client) Remove(ctx context.Context, name string) (freed int64, err erro
 	if slices.ContainsFunc(versions, (*Model).isDownloading) {
 		return 0, fmt.Errorf("%s is being downloaded: stop that first", name)
 	}
-	// No link in the cache can lead a deletion out of a root.
+	// Files are deleted through a root, so that no link can lead out of the repository's folder.
 	root, err := os.OpenRoot(repo.path())
 	if err != nil {
 		return 0, err
@@ -48,7 +48,8 @@ func (c *Client) Remove(ctx context.Context, name string) (freed int64, err erro
 	if err := errors.Join(r.err, root.Close()); err != nil {
 		return r.freed, fmt.Errorf("%s: %w", name, err)
 	}
-	if len(filesIn(repo.path("snapshots"))) == 0 {
+	// A repository that keeps any file keeps its snapshots folder, or huggingface_hub would call it corrupt.
+	if len(filesIn(repo.path())) == 0 {
 		removeEmptyFolders(repo.path())
 	}
 	return r.freed, nil
@@ -63,7 +64,7 @@ func (r repoCache) known() []listing {
 	return listings
 }
 
-// versionsOf returns a model at each commit at which the cache has some of its weights.
+// versionsOf returns a model, with its projector, at each commit at which the cache has some of its weights.
 func (c *Client) versionsOf(ctx context.Context, repo repoCache, name modelName) (versions []*Model) {
 	var found []*Model
 	for _, l := range repo.known() {
@@ -76,7 +77,7 @@ func (c *Client) versionsOf(ctx context.Context, repo repoCache, name modelName)
 			found = append(found, m)
 		}
 	}
-	// A download saves its listing only when it ends, so the hub must say whose the parts are.
+	// A download saves its listing only when it ends, so only the hub can say which model an unfinished one is of.
 	if parts := filesIn(repo.path("blobs")); len(found) == 0 && len(parts) > 0 || slices.ContainsFunc(parts, isIncomplete) {
 		once := *c
 		once.impatient = true
@@ -87,6 +88,7 @@ func (c *Client) versionsOf(ctx context.Context, repo repoCache, name modelName)
 	for _, m := range found {
 		// A bare name may have stood for another type at another commit.
 		if m.hasWeights() && (len(versions) == 0 || m.entry() == versions[0].entry()) {
+			m.AddProjector() // only now, since another type's projector is no sign of this one
 			versions = append(versions, m)
 		}
 	}
@@ -95,6 +97,7 @@ func (c *Client) versionsOf(ctx context.Context, repo repoCache, name modelName)
 
 func isIncomplete(f File) bool { return strings.HasSuffix(f.Name, incomplete) }
 
+// hasWeights reports whether the cache has any of m's weights, even in part.
 func (m *Model) hasWeights() bool {
 	return slices.ContainsFunc(m.Files, func(f File) bool {
 		_, linkErr := os.Lstat(m.repo.snapshot(m.listing.Commit, f.Name))
@@ -117,7 +120,6 @@ func (m *Model) isDownloading() bool {
 
 // ownFiles returns those of m's files that nothing else in its snapshot needs.
 func (m *Model) ownFiles() []File {
-	m.AddProjector()
 	others := filter(m.repo.readSnapshot(m.listing.Commit).Files, func(f File) bool { return !hasFile(m.Files, f.Name) })
 	if m.entry() != "" {
 		shared := len(ggufModels(others, m.repo.name)) > 0
@@ -128,6 +130,7 @@ func (m *Model) ownFiles() []File {
 	return filter(m.Files, func(f File) bool { return !shared || f.isWeights() || f.Name == shardIndex })
 }
 
+// isPaperwork reports whether f is a licence, a model card or the like, which needs no other file.
 func isPaperwork(f File) bool {
 	return slices.Contains([]string{"", ".gitattributes", ".md", ".txt", ".png", ".jpg"}, path.Ext(f.Name))
 }
@@ -169,7 +172,8 @@ func (r *removal) unlink(m *Model) {
 		if blob := r.blobOf(name); blob != "" {
 			r.blobs = append(r.blobs, blob)
 		}
-		if r.remove(name); digestPattern.MatchString(f.Digest) {
+		r.remove(name)
+		if digestPattern.MatchString(f.Digest) {
 			r.remove(filepath.Join("blobs", f.Digest+incomplete))
 		}
 	}

@@ -108,6 +108,35 @@ func TestRemoveTakesAnUnfinishedDownloadOnceItHasStopped(t *testing.T) {
 	expectFreed(t, c, "o/r", 10)
 }
 
+func TestRemoveRefusesWhileTheProjectorIsBeingDownloaded(t *testing.T) {
+	newFakeHub(t, map[string][]byte{"m-Q8_0.gguf": weights, "mmproj-F16.gguf": []byte("encoder")})
+	c := newClient(t)
+	m := pull(t, c, "o/r")
+	lock := flock.New(m.repo.lock(m.Files[1]))
+	must(t, lock.Lock())
+	defer lock.Close()
+	if _, err := c.Remove(t.Context(), "o/r"); err == nil || !strings.Contains(err.Error(), "being downloaded") || !m.canRun() {
+		t.Errorf("got %v, and the cache lists %q", err, listedNames(t, c))
+	}
+}
+
+func TestRemoveKeepsTheLayoutAroundAnotherTypesUnfinishedDownload(t *testing.T) {
+	newFakeHub(t, map[string][]byte{"m-Q4_K_M.gguf": []byte("four"), "m-Q8_0.gguf": weights})
+	c := newClient(t)
+	pull(t, c, "o/r:Q4_K_M")
+	other, err := c.Latest(t.Context(), "o/r:Q8_0")
+	must(t, err)
+	must(t, replaceWith(other.repo.blob(other.Files[0])+incomplete, weights[:10]))
+	expectFreed(t, c, "o/r:Q4_K_M", len("four"))
+	if _, err := os.Stat(other.repo.path("snapshots")); err != nil {
+		t.Error(err)
+	}
+	expectFreed(t, c, "o/r:Q8_0", 10)
+	if _, err := os.Stat(other.repo.path()); err == nil {
+		t.Error("the repository's folder is left")
+	}
+}
+
 func TestLatestUpdatesAModelAndRemoveTakesBothVersions(t *testing.T) {
 	h := newFakeHub(t, map[string][]byte{"m-Q8_0.gguf": weights})
 	c, older := newClient(t), strings.Repeat("c", 40)
