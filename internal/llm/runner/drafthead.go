@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/weft/weft/split"
@@ -18,15 +17,12 @@ func (r *Runner) checkDraftHeadFits(ctx context.Context, c Planner) (err error) 
 	limits := steps[r.ampleStep(steps)]
 	var plans []*split.Plan
 	for _, limits.DraftHead = range []bool{true, false} {
-		network, err := r.Model.Build(limits)
+		plan, _, err := r.planLimits(ctx, c, limits)
 		if err != nil {
-			break // a cache so large is past the limits of a graph
-		}
-		plan, err := c.Plan(ctx, network.Graph)
-		if _, short := errors.AsType[*split.FitError](err); short {
-			break
-		} else if err != nil {
 			return err
+		}
+		if plan == nil {
+			break
 		}
 		plans = append(plans, plan)
 	}

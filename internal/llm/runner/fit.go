@@ -132,12 +132,21 @@ func (r *Runner) climb(ctx context.Context, c Planner, steps []nn.Limits, accept
 
 // tryLimits gives no plan if the network does not fit beside the image encoder.
 func (r *Runner) tryLimits(ctx context.Context, c Planner, limits nn.Limits) (*split.Plan, *nn.Network, error) {
+	plan, network, err := r.planLimits(ctx, c, limits)
+	if err == nil && plan != nil && !r.leavesRoom(plan) {
+		plan = nil
+	}
+	return plan, network, err
+}
+
+// planLimits builds and plans a network. It gives no plan if the network does not fit.
+func (r *Runner) planLimits(ctx context.Context, c Planner, limits nn.Limits) (*split.Plan, *nn.Network, error) {
 	network, err := r.Model.Build(limits)
 	if err != nil {
 		return nil, nil, nil //nolint:nilerr // a cache so large is past the limits of a graph
 	}
 	plan, err := c.Plan(ctx, network.Graph)
-	if _, short := errors.AsType[*split.FitError](err); short || err == nil && !r.leavesRoom(plan) {
+	if _, short := errors.AsType[*split.FitError](err); short {
 		return nil, network, nil
 	}
 	return plan, network, err
