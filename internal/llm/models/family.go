@@ -87,8 +87,8 @@ var families = map[string]family{}
 
 func register(f family) { families[f.arch] = f }
 
-// Architectures lists the families by their GGUF names.
-func Architectures() []string { return slices.Sorted(maps.Keys(families)) }
+// architectures lists the families by their GGUF names.
+func architectures() []string { return slices.Sorted(maps.Keys(families)) }
 
 func familyOf(f *modelfile.File) (family, error) {
 	for _, candidate := range families {
@@ -97,5 +97,5 @@ func familyOf(f *modelfile.File) (family, error) {
 			return candidate, nil
 		}
 	}
-	return family{}, fmt.Errorf("unknown architecture %.80q: use a model of the %s family", f.Kind, strings.Join(Architectures(), ", "))
+	return family{}, fmt.Errorf("unknown architecture %.80q: use a model of the %s family", f.Kind, strings.Join(architectures(), ", "))
 }

@@ -101,14 +101,14 @@ func (e Encoder) PatchFactors(name string, factor func(at, grid image.Point) flo
 	return e.feed(name, graph.F32, values, 1, e.Pixels.Shape()[1])
 }
 
-// PatchPositions is each patch's place Down or Across the grid.
-func (e Encoder) PatchPositions(axis Axis) *graph.Tensor {
+// patchPositions is each patch's place Down or Across the grid.
+func (e Encoder) patchPositions(axis Axis) *graph.Tensor {
 	return e.PatchIndices(axisInput(axis), func(at, _ image.Point) int32 { return int32([axes]int{Down: at.Y, Across: at.X}[axis]) })
 }
 
 // RotatePatches turns pair i of each head, which is values i and i + len(frequencies), by the patch's place on axisOf[i].
 func (e Encoder) RotatePatches(x *graph.Tensor, frequencies []float32, axisOf []Axis) *graph.Tensor {
-	return e.rotateByAxes(x, frequencies, axisOf, true, e.PatchPositions)
+	return e.rotateByAxes(x, frequencies, axisOf, true, e.patchPositions)
 }
 
 // WindowMask lets a patch see only the square, with so many patches on a side, in which it lies.

@@ -1,12 +1,12 @@
 package reply
 
-// TagFrame is the frame of reasoning between two tags.
-func TagFrame(opening, closing string) Frame {
+// tagFrame is the frame of reasoning between two tags.
+func tagFrame(opening, closing string) Frame {
 	return Frame{Sign: closing, Reasoning: Span{Mark(opening), Mark(closing)}, Enter: opening + "\n", Leave: "\n" + closing + "\n\n"}
 }
 
 // Think is the frame of most models, and of any that shows no other.
-var Think = TagFrame("<think>", "</think>")
+var Think = tagFrame("<think>", "</think>")
 
 // frames are those that take more than a pair of tags.
 var frames = []Frame{

@@ -37,7 +37,7 @@ func LearnFrame(source, renderings string, hasToken func(string) bool) (frame Fr
 	}
 	// Unless the answer follows it, a tag may be that of a call or of the turn's end.
 	if parts := taggedReasoning.FindStringSubmatch(renderings); parts != nil && (parts[5] != "" || parts[4][1] == '/') {
-		frame = TagFrame(parts[2], parts[4])
+		frame = tagFrame(parts[2], parts[4])
 		frame.Enter, frame.Leave = parts[1], parts[3]
 		return frame, true
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/weft/weft/internal/llm/tokenizer"
 )
 
-// ErrNoInfill means that a model was not trained to fill in a text.
-var ErrNoInfill = errors.New("the model has no tokens for filling in the middle of a text: serve one that has, such as Qwen2.5-Coder")
+// errNoInfill means that a model was not trained to fill in a text.
+var errNoInfill = errors.New("the model has no tokens for filling in the middle of a text: serve one that has, such as Qwen2.5-Coder")
 
 // Infill asks for the text between a prefix and a suffix.
 type Infill struct {
@@ -46,7 +46,7 @@ const (
 func (r *Runner) Infill(in Infill) (p Prompt, cut bool, err error) {
 	marks, ok := r.Tokenizer.Infill()
 	if !ok {
-		return p, false, ErrNoInfill
+		return p, false, errNoInfill
 	}
 	p.Continuation = true
 	p.ends = []int32{marks.Prefix, marks.Suffix, marks.Middle, marks.Repository, marks.Separator, marks.Pad}
