@@ -58,10 +58,8 @@ fetch() {
 		cp -- "$source/$1" "$scratch/$1"
 	elif has curl; then
 		curl --fail --silent --show-error --location --proto-redir =https --output "$scratch/$1" "$source/$1"
-	elif has wget; then
-		wget -q -O "$scratch/$1" "$source/$1"
 	else
-		fail "downloading needs curl or wget: install one"
+		fail "downloading needs curl: install it, or download the release into a folder and name that"
 	fi || fail "cannot get $source/$1: check that a release is there"
 }
 

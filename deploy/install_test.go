@@ -60,8 +60,8 @@ func TestInstall(t *testing.T) {
 	}
 	script := filepath.Join(release, "install.sh")
 	needDownloader := func(t *testing.T) {
-		if exec.Command("sh", "-c", "command -v curl || command -v wget").Run() != nil {
-			t.Skip("this needs curl or wget")
+		if exec.Command("sh", "-c", "command -v curl").Run() != nil {
+			t.Skip("this needs curl")
 		}
 	}
 

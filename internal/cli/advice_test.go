@@ -43,6 +43,11 @@ func sharedFlags(path string) []string {
 		{[]string{coordinator + "graph"}, flagsOf[GraphRun]()},
 		{[]string{"internal/llm/models/encoder", "internal/llm/models/mmproj", "internal/llm/models/gemma4_vision", "internal/llm/runner/encoder", "internal/llm/runner/images"}, encoders},
 		{[]string{"internal/llm/models/gemma_embedding"}, []string{"sentence-transformers-dense-modules"}}, // of llama.cpp's converter
+		// These name the command that has the flag, or are the flags of ggml's own program.
+		{[]string{coordinator + "models_commands"}, flagsOf[Plan]()},
+		{[]string{coordinator + "models_stored"}, append(slices.Clone(models), "all-models")},
+		{[]string{"internal/cli/daemon/daemon"}, append(flagsOf[Worker](), "invite")},
+		{[]string{"internal/ggml/server/conn", "internal/ggml/server/list"}, append(flagsOf[Worker](), "host", "port", "device")},
 		{[]string{"internal/llm/", coordinator + "model"}, models},
 		{[]string{"cluster/", "split/", "internal/shard/", coordinator + "join"}, flagsOf[Cluster]()},
 		// Any command can show what a worker or its device says, so these name the worker's flags alone.
