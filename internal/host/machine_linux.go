@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,18 +20,29 @@ type system struct{ root fs.FS }
 var thisSystem = system{os.DirFS("/")}
 
 // Describe counts cores within the affinity mask and the cgroup's quota.
-func Describe() Machine {
+func Describe() Machine { return thisSystem.describe(allowedCPUs()) }
+
+// UsableCores names each physical core that the process may use by its first thread.
+func UsableCores() []int { return thisSystem.cores(allowedCPUs()) }
+
+func allowedCPUs() (allowed []int) {
 	var mask unix.CPUSet
-	var allowed []int
-	if unix.SchedGetaffinity(0, &mask) == nil {
-		for cpu := 0; len(allowed) < mask.Count(); cpu++ {
-			if mask.IsSet(cpu) {
-				allowed = append(allowed, cpu)
-			}
+	if unix.SchedGetaffinity(0, &mask) != nil {
+		return nil
+	}
+	for cpu := 0; len(allowed) < mask.Count(); cpu++ {
+		if mask.IsSet(cpu) {
+			allowed = append(allowed, cpu)
 		}
 	}
-	return thisSystem.describe(allowed)
+	return allowed
 }
+
+// ID is the same for all containers on one running kernel. It is empty if it is not known.
+func ID() string { return thisSystem.read("proc/sys/kernel/random/boot_id") }
+
+// YieldCore lets another thread, of any process, have this core.
+func YieldCore() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
 // ReadMemory reports memory within the cgroup's limit.
 func ReadMemory() Memory { return thisSystem.memory() }
@@ -40,13 +52,19 @@ func InstalledMemory() int64 {
 	return number(field(thisSystem.read("proc/meminfo"), "MemTotal:")) << 10
 }
 
-func (s system) describe(allowed []int) Machine {
-	cores := map[string]bool{}
+func (s system) cores(allowed []int) (cores []int) {
 	for _, cpu := range allowed {
 		siblings := s.read(fmt.Sprintf("sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu))
-		cores[cmp.Or(siblings, strconv.Itoa(cpu))] = true
+		core := cpu
+		_, _ = fmt.Sscanf(siblings, "%d", &core) // else it counts as a core of its own
+		cores = append(cores, core)
 	}
-	count := int64(cmp.Or(len(cores), runtime.NumCPU()))
+	slices.Sort(cores)
+	return slices.Compact(cores)
+}
+
+func (s system) describe(allowed []int) Machine {
+	count := int64(cmp.Or(len(s.cores(allowed)), runtime.NumCPU()))
 	for _, dir := range s.cgroups("cpu") {
 		quota, period, _ := strings.Cut(cmp.Or(s.read(dir+"/cpu.max"),
 			s.read(dir+"/cpu.cfs_quota_us")+" "+s.read(dir+"/cpu.cfs_period_us")), " ")

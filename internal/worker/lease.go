@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weft/weft/internal/host"
 	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
@@ -57,7 +58,7 @@ func (w *Worker) serveLease(ctx context.Context, s *rpc.Stream) error {
 
 func (l *lease) answerBeats(s *rpc.Stream, watchdog *protocol.Watchdog) error {
 	w := l.worker
-	welcome := &protocol.Welcome{Lease: l.token, Instance: w.instance, Name: w.cfg.Name, Address: w.address.String(), Release: protocol.Release(), Host: hostID(), Cores: usableCores()}
+	welcome := &protocol.Welcome{Lease: l.token, Instance: w.instance, Name: w.cfg.Name, Address: w.address.String(), Release: protocol.Release(), Host: host.ID(), Cores: host.UsableCores()}
 	for beat := (protocol.Beat{WantMembers: true}); ; welcome = nil {
 		status := &protocol.Status{Draining: w.draining.Load()}
 		if beat.WantMembers && w.members != nil {

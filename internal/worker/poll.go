@@ -1,6 +1,10 @@
 package worker
 
-import "time"
+import (
+	"time"
+
+	"github.com/weft/weft/internal/host"
+)
 
 // pollTime is how long a part that is in a generation stays awake for its next run or input. A
 // core that has idled can take longer to wake than the message takes to come.
@@ -10,7 +14,7 @@ const pollTime = 2 * time.Millisecond
 // pollTime. Meanwhile the device fetches the weights that it will read next.
 func (p *ports) pollUntil(done func() bool) {
 	for began := time.Now(); !done() && time.Since(began) < pollTime && p.poller.turn() && !done(); {
-		if yieldCore(); p.warmer != nil {
+		if host.YieldCore(); p.warmer != nil {
 			p.warmer.Warm()
 		}
 	}

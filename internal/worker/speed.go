@@ -10,6 +10,7 @@ import (
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/format/quant"
+	"github.com/weft/weft/internal/host"
 	"github.com/weft/weft/internal/net/protocol"
 	"github.com/weft/weft/rpc"
 )
@@ -182,7 +183,7 @@ func (d *device) rate(ctx context.Context, hardware devices.Device, p speedProbe
 	}
 	info := hardware.Info()
 	most := p.probeBytes(info, d.within(info).FreeMemory)
-	key := fmt.Sprint(info.Name, info.Description, info.Tier, info.Threads, len(usableCores()), p, most>>24)
+	key := fmt.Sprint(info.Name, info.Description, info.Tier, info.Threads, len(host.UsableCores()), p, most>>24)
 	rate, err := d.figures.Best(key, func() (float64, error) { return p.measure(ctx, hardware, most) })
 	if err != nil {
 		d.log.Warn("cannot measure a device's speed", "device", d.name, "error", d.noting(hardware, err))

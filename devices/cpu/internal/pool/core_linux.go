@@ -7,9 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// yieldCore lets another thread, of any process, have this core.
-func yieldCore() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
-
 func currentCore() int32 {
 	core := int32(nowhere)
 	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&core)), 0, 0)

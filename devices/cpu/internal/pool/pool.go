@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weft/weft/internal/host"
 )
 
 // Task is work in independent units.
@@ -268,9 +270,9 @@ func (p *Pool) spin(thread int, start time.Time, patience time.Duration) bool {
 			return false
 		case p.crowded:
 			runtime.Gosched()
-			yieldCore()
+			host.YieldCore()
 		case waited > selfishSpin:
-			yieldCore()
+			host.YieldCore()
 			p.sit(thread)
 		}
 	}
