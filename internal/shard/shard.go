@@ -16,6 +16,9 @@ const (
 	batchBytes = 128 << 10
 )
 
+// Locate turns an offset in the share into one in the whole.
+func (s Source) Locate(offset int64) int64 { return s.Start + offset/s.Run*s.Stride + offset%s.Run }
+
 // ReadAt reads the runs as if they lay end to end.
 func (s Source) ReadAt(p []byte, offset int64) (n int, err error) {
 	var batch []byte
@@ -25,7 +28,7 @@ func (s Source) ReadAt(p []byte, offset int64) (n int, err error) {
 			return n, io.EOF
 		}
 		run, skip := at/s.Run, at%s.Run
-		from := s.Start + run*s.Stride + skip
+		from := s.Locate(at)
 		runs := min(int64(len(rest))/s.Run, s.Count-run, batchBytes/s.Stride)
 		if skip > 0 || runs < 2 || s.Stride-s.Run > smallGap {
 			rest = rest[:min(int64(len(rest)), s.Run-skip)]

@@ -36,7 +36,7 @@ func (w *Worker) serveKeep(s *rpc.Stream, r *protocol.Keep) error {
 	}
 	done := w.cfg.Cache.Keep(hashes)
 	if respond(s, protocol.Response{}) == nil {
-		_, _ = s.Read(make([]byte, 1)) // however the stream ends, the load has
+		awaitEnd(s) // the load ends with the stream
 	}
 	done()
 	return respond(s, protocol.Response{})

@@ -60,11 +60,7 @@ func (l *lease) answerBeats(s *rpc.Stream, watchdog *protocol.Watchdog) error {
 	w := l.worker
 	welcome := &protocol.Welcome{Lease: l.token, Instance: w.instance, Name: w.cfg.Name, Address: w.address.String(), Release: protocol.Release(), Host: host.ID(), Cores: host.UsableCores()}
 	for beat := (protocol.Beat{WantMembers: true}); ; welcome = nil {
-		status := &protocol.Status{Draining: w.draining.Load()}
-		if beat.WantMembers && w.members != nil {
-			status.Members, status.Addresses = w.members.Members(), w.members.Addresses()
-		}
-		if err := respond(s, protocol.Response{Welcome: welcome, Status: status}); err != nil {
+		if err := respond(s, protocol.Response{Welcome: welcome, Status: w.status(beat.WantMembers)}); err != nil {
 			return err
 		}
 		beat = protocol.Beat{}
@@ -74,6 +70,14 @@ func (l *lease) answerBeats(s *rpc.Stream, watchdog *protocol.Watchdog) error {
 		watchdog.Heard()
 		l.heard.Store(new(time.Now()))
 	}
+}
+
+func (w *Worker) status(withMembers bool) *protocol.Status {
+	status := &protocol.Status{Draining: w.draining.Load()}
+	if withMembers && w.members != nil {
+		status.Members, status.Addresses = w.members.Members(), w.members.Addresses()
+	}
+	return status
 }
 
 func (w *Worker) admit(l *lease) error {

@@ -146,7 +146,7 @@ func TestAnInputThatHasBeenReadNoLongerCountsAsWaiting(t *testing.T) {
 	must(q.claim(0, "x", 8)).fill(make([]byte, 8))
 	r := must(q.get(0))
 	before := q.queued
-	if data := must(q.await(r, "x")); before != 8 || len(data) != 8 || q.queued != 0 {
+	if data := must(q.await(r, "x", q.slotOf(r, "x"))); before != 8 || len(data) != 8 || q.queued != 0 {
 		t.Errorf("%d bytes were waiting, %d were read and %d still wait", before, len(data), q.queued)
 	}
 	if q.finish(r); q.queued != 0 {

@@ -77,9 +77,6 @@ func (l *lease) serveLend(ctx context.Context, s *rpc.Stream, r *protocol.Lend) 
 	return nil
 }
 
-// awaitEnd returns when the client has no more use for a stream on which it sends nothing.
-func awaitEnd(s *rpc.Stream) { _, _ = s.Read(make([]byte, 1)) }
-
 func (w *Worker) serveBorrow(s *rpc.Stream, r *protocol.Borrow) error {
 	lent := w.loans.take(r.Token)
 	if lent == nil {

@@ -30,13 +30,9 @@ func (w *Worker) serveInspect(s *rpc.Stream) error {
 	if err != nil {
 		return err
 	}
-	status := &protocol.Status{Draining: w.draining.Load()}
-	if w.members != nil {
-		status.Members, status.Addresses = w.members.Members(), w.members.Addresses()
-	}
 	return respond(s, protocol.Response{
 		Welcome: &protocol.Welcome{Instance: w.instance, Name: w.cfg.Name, Address: w.address.String(), Release: protocol.Release()},
-		Status:  status, Devices: w.Devices(), Port: &port,
+		Status:  w.status(true), Devices: w.Devices(), Port: &port,
 	})
 }
 

@@ -154,9 +154,8 @@ func (q *queue) slotOf(r *run, name string) *slot {
 	return r.slot(name)
 }
 
-// await returns an input of r once it has come.
-func (q *queue) await(r *run, name string) ([]byte, error) {
-	s := q.slotOf(r, name)
+// await returns an input of r once it has come to its slot.
+func (q *queue) await(r *run, name string, s *slot) ([]byte, error) {
 	select {
 	case <-s.filled:
 		return q.take(r, name, s), nil

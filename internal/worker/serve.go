@@ -142,3 +142,6 @@ func (l *lease) serve(ctx context.Context, s *rpc.Stream, r *protocol.Request) e
 }
 
 func respond(s io.Writer, r protocol.Response) error { return rpc.Send(s, &r) }
+
+// awaitEnd returns when the client has no more use for a stream on which it sends nothing.
+func awaitEnd(s *rpc.Stream) { _, _ = s.Read(make([]byte, 1)) }

@@ -102,7 +102,7 @@ func TestTheCapFollowsTheDisk(t *testing.T) {
 }
 
 func TestTheCacheLeavesTheDisksSpareSpaceFree(t *testing.T) {
-	s, err := OpenByDisk(t.TempDir())
+	s, err := openByDisk(t.TempDir())
 	must(t, err)
 	if d, err := s.disk(); err != nil || d.total <= 0 || d.free > d.total {
 		t.Fatalf("the disk is %+v, %v", d, err)
@@ -124,7 +124,7 @@ func TestTheCacheLeavesTheDisksSpareSpaceFree(t *testing.T) {
 }
 
 func TestVersion1sCacheIsReadOnAFullDisk(t *testing.T) {
-	s, err := OpenByDisk(version1(t))
+	s, err := openByDisk(version1(t))
 	must(t, err)
 	s.disk = func() (disk, error) { return disk{total: 1 << 40}, nil }
 	newSample(1, weightBytes).expectSent(t, s, weightBytes, weightBytes)

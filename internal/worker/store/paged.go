@@ -128,8 +128,7 @@ var bounces = sync.Pool{New: func() any { return new(bounce) }}
 // read takes a range in one direct read, so that it is held in memory only once, if it can.
 func (p *Paged) read(dst []byte, offset int64) error {
 	view := p.view
-	place := func(offset int64) int64 { return view.Start + offset/view.Run*view.Stride + offset%view.Run }
-	from, to := place(offset)/sectorBytes*sectorBytes, place(offset+int64(len(dst))-1)+1
+	from, to := view.Locate(offset)/sectorBytes*sectorBytes, view.Locate(offset+int64(len(dst))-1)+1
 	buffer, _ := bounces.Get().(*bounce)
 	defer bounces.Put(buffer)
 	view.Whole = p.file
@@ -143,6 +142,3 @@ func (p *Paged) read(dst []byte, offset int64) error {
 	}
 	return nil
 }
-
-// Keeps reports whether the cache takes in weights at all.
-func (s *Store) Keeps() bool { return s != nil && (s.capBytes > 0 || s.disk != nil) }

@@ -48,8 +48,8 @@ func Open(dir string, capBytes int64) (*Store, error) {
 	return s, nil
 }
 
-// OpenByDisk is Open with a cap that follows the free space of the folder's disk.
-func OpenByDisk(dir string) (*Store, error) {
+// openByDisk is Open with a cap that follows the free space of the folder's disk.
+func openByDisk(dir string) (*Store, error) {
 	s, err := Open(dir, 0)
 	if err != nil {
 		return nil, err
@@ -67,7 +67,7 @@ func OpenSized(dir string, size *int64) (*Store, error) {
 	case dir == "":
 		return nil, errors.New("this user has no cache folder: name one with --cache-dir")
 	case size == nil:
-		return OpenByDisk(dir)
+		return openByDisk(dir)
 	}
 	return Open(dir, *size)
 }
@@ -176,3 +176,6 @@ func (s *Store) removePartials(hash Hash, keep string) {
 		}
 	}
 }
+
+// Keeps reports whether the cache takes in weights at all.
+func (s *Store) Keeps() bool { return s != nil && (s.capBytes > 0 || s.disk != nil) }
