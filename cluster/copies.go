@@ -283,3 +283,14 @@ func (c *Cluster) evict(p *Program) {
 		_ = p.Close() // it only frees memory
 	}
 }
+
+// leavesToACopy reports whether another copy of the program is on a worker, or may be loading there.
+func (p *Program) leavesToACopy(worker string) bool {
+	r := &p.cluster.copies
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	own := r.find(p)
+	return own != nil && slices.ContainsFunc(r.members, func(m *familyMember) bool {
+		return m != own && m.family == own.family && m.ctx.Err() == nil && (!m.ready || slices.Contains(workersOf(m.Plan()), worker))
+	})
+}

@@ -258,3 +258,16 @@ func (d *deployment) creditScratch(table deviceTable) {
 		}
 	}
 }
+
+func (d *deployment) has(worker *peer) bool {
+	return slices.ContainsFunc(d.participants, func(s *participant) bool { return s.peer == worker })
+}
+
+func (d *deployment) peerNamed(name string) *peer {
+	for _, s := range d.participants {
+		if s.peer.name == name {
+			return s.peer
+		}
+	}
+	return nil
+}

@@ -56,6 +56,14 @@ func needs(plan *split.Plan, table deviceTable) (list []need) {
 	return list
 }
 
+func homesOf(list []need) map[home]bool {
+	homes := make(map[home]bool, len(list))
+	for _, n := range list {
+		homes[n.home] = true
+	}
+	return homes
+}
+
 // holdings tracks a program's buffers, which outlive its plans.
 type holdings struct {
 	mu     sync.Mutex
@@ -131,4 +139,25 @@ func free(buffers []holding) {
 		calls.Go(func() { _, _ = p.call(context.Background(), protocol.Request{Free: &protocol.Free{Handles: list}}) })
 	}
 	calls.Wait()
+}
+
+// find returns a buffer of a state tensor on a worker that is not lost.
+func (hs *holdings) find(name string) (holding, bool) {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	for _, h := range hs.all {
+		if h.state && h.name == name && h.peer.ctx.Err() == nil {
+			return h, true
+		}
+	}
+	return holding{}, false
+}
+
+func (hs *holdings) addAll(other *holdings) {
+	other.mu.Lock()
+	all := maps.Clone(other.all)
+	other.mu.Unlock()
+	for _, h := range all {
+		hs.add(h)
+	}
 }

@@ -34,10 +34,9 @@ func bulkConnections() int { return min(max(runtime.NumCPU(), 4), 12) }
 // load gives the workers, all at once, the weights and state that plan needs
 // and they lack, and frees those that it does not need.
 func (p *Program) load(ctx context.Context, plan *split.Plan, table deviceTable) error {
-	wanted := map[home]bool{}
-	missing := map[*peer][]need{}
-	for _, n := range needs(plan, table) {
-		wanted[n.home] = true
+	all := needs(plan, table)
+	wanted, missing := homesOf(all), map[*peer][]need{}
+	for _, n := range all {
 		if _, held := p.holdings.at(n.home); held {
 			continue
 		}

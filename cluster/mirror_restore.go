@@ -26,10 +26,7 @@ func (p *Program) restoreState(ctx context.Context, plan *split.Plan, table devi
 	}
 	defer func() { p.blank = p.blank || m.ledger.hasLosses() }()
 	all := needs(plan, table)
-	wanted := map[home]bool{}
-	for _, n := range all {
-		wanted[n.home] = true
-	}
+	wanted := homesOf(all)
 	p.holdings.release(func(h holding) bool { return !wanted[h.home] && !h.state })
 	steps, err := m.planRestore(plan, all)
 	if err == nil {
@@ -112,16 +109,4 @@ func (m *Mirror) restore(ctx context.Context, steps []restoration) (err error) {
 		m.program.cluster.log.Info("restored the state from its mirror", "copied_bytes", bytesOf(spans))
 	}
 	return nil
-}
-
-// find returns a buffer of a state tensor on a worker that is not lost.
-func (hs *holdings) find(name string) (holding, bool) {
-	hs.mu.Lock()
-	defer hs.mu.Unlock()
-	for _, h := range hs.all {
-		if h.state && h.name == name && h.peer.ctx.Err() == nil {
-			return h, true
-		}
-	}
-	return holding{}, false
 }

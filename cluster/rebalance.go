@@ -80,10 +80,6 @@ func (r *rebalancer) newcomers() (names []string) {
 	return names
 }
 
-func (d *deployment) has(worker *peer) bool {
-	return slices.ContainsFunc(d.participants, func(s *participant) bool { return s.peer == worker })
-}
-
 // survey lists the devices that a move may use. It times no link, which would disturb
 // the runs in progress and be disturbed by them.
 func (r *rebalancer) survey(admitted []string) (deviceTable, error) {
@@ -105,17 +101,6 @@ func (r *rebalancer) survey(admitted []string) (deviceTable, error) {
 		table.devices[i].Link = table.peers[d.Worker].likelyLink()
 	}
 	return table, err
-}
-
-// leavesToACopy reports whether another copy of the program is on a worker, or may be loading there.
-func (p *Program) leavesToACopy(worker string) bool {
-	r := &p.cluster.copies
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	own := r.find(p)
-	return own != nil && slices.ContainsFunc(r.members, func(m *familyMember) bool {
-		return m != own && m.family == own.family && m.ctx.Err() == nil && (!m.ready || slices.Contains(workersOf(m.Plan()), worker))
-	})
 }
 
 // likelyLink is the worker's link as it was measured, or else a usual one with its delay to here.

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -99,10 +98,7 @@ func (m *move) run() (err error) {
 		m.undo()
 		return err
 	}
-	wanted := map[home]bool{}
-	for _, n := range needs(m.plan, m.table) {
-		wanted[n.home] = true
-	}
+	wanted := homesOf(needs(m.plan, m.table))
 	p.holdings.release(func(h holding) bool { return !wanted[h.home] })
 	p.moves.Add(1)
 	c.roster.noteShares(m.table, m.newcomers, string(m.reason))
@@ -245,18 +241,6 @@ func (m *move) undo() {
 	if m.next != nil {
 		m.next.close()
 	}
-	own := map[home]bool{}
-	for _, n := range m.missing {
-		own[n.home] = true
-	}
+	own := homesOf(m.missing)
 	m.stage.holdings.release(func(h holding) bool { return own[h.home] })
-}
-
-func (hs *holdings) addAll(other *holdings) {
-	other.mu.Lock()
-	all := maps.Clone(other.all)
-	other.mu.Unlock()
-	for _, h := range all {
-		hs.add(h)
-	}
 }

@@ -35,10 +35,7 @@ func (p *Program) sharesOf(d *deployment) stateShares {
 		}
 	}
 	for _, part := range d.plan.Parts {
-		for _, n := range part.Graph.Nodes() {
-			if n.Op() != graph.OpState {
-				continue
-			}
+		for _, n := range statesOf(part) {
 			if h, held := p.holdings.at(home{d.peerNamed(part.Device.Worker), part.Device.Name, n.Name()}); held {
 				all.add(h)
 			}
@@ -71,15 +68,6 @@ func (all stateShares) add(h holding) {
 		s.stride /= length
 	}
 	s.shares = append(s.shares, share{h, from * s.stride / shape[axis], to * s.stride / shape[axis]})
-}
-
-func (d *deployment) peerNamed(name string) *peer {
-	for _, s := range d.participants {
-		if s.peer.name == name {
-			return s.peer
-		}
-	}
-	return nil
 }
 
 // locate deals data out to the workers that hold the ranges. Of several copies of a byte it takes all, or one.

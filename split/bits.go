@@ -3,8 +3,6 @@ package split
 import (
 	"maps"
 	"slices"
-
-	"github.com/weft/weft/graph"
 )
 
 // arithmetic is equal for devices that give the same bits: the CPUs of one tier.
@@ -48,15 +46,4 @@ func (p *Plan) devicesByTask() map[int]*Device {
 		}
 	}
 	return where
-}
-
-// Following plans g by the first of some layouts that fits and agrees with the options, or returns nil.
-func Following(g *graph.Graph, table []Device, opts Options, layouts []*Layout) *Plan {
-	own := opts
-	own.Pins, own.Follow = pinsFor(g, opts.Pins), layouts
-	p := follow(g, table, own)
-	if p != nil {
-		p.table, p.opts = slices.Clone(table), opts
-	}
-	return p
 }

@@ -151,7 +151,7 @@ func seat(members []Device, earlier *Plan) []Device {
 	newcomers := slices.DeleteFunc(slices.Clone(members), func(d Device) bool { return slices.Contains(earlier.seats, d.String()) })
 	seated := make([]Device, len(members))
 	for rank, name := range earlier.seats {
-		if i := slices.IndexFunc(members, func(d Device) bool { return d.String() == name }); i >= 0 {
+		if i := rowOf(members, name); i >= 0 {
 			seated[rank] = members[i]
 		} else {
 			seated[rank], newcomers = newcomers[0], newcomers[1:]

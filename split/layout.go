@@ -81,7 +81,7 @@ func follow(g *graph.Graph, table []Device, opts Options) *Plan {
 // members returns the rows of l's devices, or nil unless each has one of its own.
 func (l *Layout) members(table []Device) (members []Device) {
 	for rank, name := range l.Devices {
-		i := slices.IndexFunc(table, func(d Device) bool { return d.String() == name })
+		i := rowOf(table, name)
 		if i < 0 || slices.Index(l.Devices, name) != rank {
 			return nil
 		}
@@ -119,7 +119,7 @@ func (l *Layout) asEarlierPlan(g *graph.Graph, table []Device, own *Plan) *Plan 
 	}
 	if own != nil {
 		for task, home := range own.homes {
-			if slices.ContainsFunc(table, func(d Device) bool { return d.String() == home }) {
+			if rowOf(table, home) >= 0 {
 				homes[task] = home
 			}
 		}
@@ -137,4 +137,15 @@ func (l *Layout) byTensors(g *graph.Graph, members []Device, opts Options) (*Pla
 	s.demand()
 	s.seconds = s.predict()
 	return s.assemble()
+}
+
+// Following plans g by the first of some layouts that fits and agrees with the options, or returns nil.
+func Following(g *graph.Graph, table []Device, opts Options, layouts []*Layout) *Plan {
+	own := opts
+	own.Pins, own.Follow = pinsFor(g, opts.Pins), layouts
+	p := follow(g, table, own)
+	if p != nil {
+		p.table, p.opts = slices.Clone(table), opts
+	}
+	return p
 }

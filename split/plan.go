@@ -293,3 +293,8 @@ func (p *Plan) DOT(g *graph.Graph) string {
 	}
 	return g.DOT(func(n *graph.Node) string { return labels[n.Index()] })
 }
+
+// rowOf finds a device by its full name, or returns -1.
+func rowOf(table []Device, name string) int {
+	return slices.IndexFunc(table, func(d Device) bool { return d.String() == name })
+}

@@ -1,8 +1,6 @@
 package split
 
 import (
-	"slices"
-
 	"github.com/weft/weft/graph"
 )
 
@@ -42,11 +40,6 @@ func newStageCosts(plan *Plan, table []Device, ones []int64) stageCosts {
 		}
 	}
 	return c
-}
-
-// rowOf finds a device by its full name, or returns -1.
-func rowOf(table []Device, name string) int {
-	return slices.IndexFunc(table, func(d Device) bool { return d.String() == name })
 }
 
 // seconds predicts the time of all the traffic.

@@ -56,7 +56,7 @@ func (p *planner) keep(task *graph.Node) bool {
 		return false
 	}
 	home := p.opts.Keep.homes[task.Index()]
-	d := slices.IndexFunc(p.table, func(d Device) bool { return d.String() == home })
+	d := rowOf(p.table, home)
 	if d < 0 || !p.permits(p.leaderOf(task), d) {
 		return false
 	}

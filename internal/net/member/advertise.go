@@ -148,3 +148,18 @@ func (*metadata) NotifyMsg([]byte)                {}
 func (*metadata) GetBroadcasts(int, int) [][]byte { return nil }
 func (*metadata) LocalState(bool) []byte          { return nil }
 func (*metadata) MergeRemoteState([]byte, bool)   {}
+
+// OwnHosts lists this machine's IPv4 addresses on networks or, if it has none, its IPv6 ones.
+func OwnHosts() []netip.Addr {
+	all := onNetworks()
+	if slices.ContainsFunc(all, netip.Addr.Is4) {
+		return slices.DeleteFunc(all, netip.Addr.Is6)
+	}
+	return all
+}
+
+// IsOwnHost reports whether ip is this machine's on some network.
+func IsOwnHost(ip netip.Addr) bool {
+	_, err := interfaceOf(ip)
+	return err == nil && !ip.IsLoopback()
+}

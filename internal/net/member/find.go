@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"github.com/hashicorp/mdns"
@@ -119,19 +118,4 @@ func callRoll(ctx context.Context, tasks *sync.WaitGroup, zone *zone) <-chan net
 		})
 	}
 	return zone.askers
-}
-
-// OwnHosts lists this machine's IPv4 addresses on networks or, if it has none, its IPv6 ones.
-func OwnHosts() []netip.Addr {
-	all := onNetworks()
-	if slices.ContainsFunc(all, netip.Addr.Is4) {
-		return slices.DeleteFunc(all, netip.Addr.Is6)
-	}
-	return all
-}
-
-// IsOwnHost reports whether ip is this machine's on some network.
-func IsOwnHost(ip netip.Addr) bool {
-	_, err := interfaceOf(ip)
-	return err == nil && !ip.IsLoopback()
 }
