@@ -105,10 +105,7 @@ func (w *Worker) Devices() []protocol.Device { return w.describe(w.ctx, protocol
 func (w *Worker) describe(ctx context.Context, r protocol.Describe) (list []protocol.Device) {
 	var diskRate float64
 	if r.Disk {
-		var err error
-		if diskRate, err = w.diskRate(); err != nil {
-			w.log.Warn("cannot measure the disk's speed", "error", err)
-		}
+		diskRate = w.diskRate()
 	}
 	var claims []claim
 	list = make([]protocol.Device, 0, len(w.devices)) // claims point into it

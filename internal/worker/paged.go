@@ -3,11 +3,7 @@ package worker
 import (
 	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"os"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/weft/weft/devices"
 	"github.com/weft/weft/internal/net/protocol"
@@ -70,38 +66,3 @@ func (w *Worker) fillPaged(s *rpc.Stream, file *store.Paged, size int64, weight 
 }
 
 func (w *Worker) spoolDir() string { return cmp.Or(w.cfg.CacheDir, os.TempDir()) }
-
-// diskRate is how fast the worker reads experts, in bytes a second, a few at a time as one token does.
-func (w *Worker) diskRate() (float64, error) {
-	const expertBytes, experts, atOnce, chunk = 1 << 20, 128, 4, 256 << 10
-	file := store.NewPaged(expertBytes, experts)
-	defer file.Close()
-	if err := file.Spool(w.spoolDir()); err != nil {
-		return 0, err
-	}
-	buffers := make([]byte, atOnce*expertBytes)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(buffers) // never fails; a disk may compress zeros
-	for offset := int64(0); offset < expertBytes*experts; offset += chunk {
-		if _, err := file.WriteAt(buffers[:chunk], offset); err != nil {
-			return 0, err
-		}
-	}
-	var took time.Duration
-	for range 2 { // the first pass waits for the writes
-		began, order := time.Now(), rand.Perm(experts)
-		for ; len(order) > 0; order = order[atOnce:] {
-			var reads errgroup.Group
-			for i, expert := range order[:atOnce] {
-				reads.Go(func() error {
-					_, err := file.ReadAt(buffers[i*expertBytes:][:expertBytes], int64(expert)*expertBytes)
-					return err
-				})
-			}
-			if err := reads.Wait(); err != nil {
-				return 0, err
-			}
-		}
-		took = time.Since(began)
-	}
-	return expertBytes * experts / took.Seconds(), nil
-}

@@ -65,6 +65,7 @@ type Worker struct {
 	members  *member.List // nil if private
 	devices  []*device
 	unified  *unifiedMemory // nil if only the CPU uses the host's memory
+	disk     diskSpeed
 	counters counters
 	loans    loans
 
