@@ -158,7 +158,7 @@ func (m *move) gains() *split.Plan {
 			gain := split.Part{Device: d, ScratchBytes: m.plan.Parts[i].ScratchBytes}
 			for _, n := range m.missing {
 				if n.peer.name == d.Worker && n.device == d.Name {
-					gain.WeightBytes += n.size
+					gain.WeightBytes += n.size - n.onDisk
 				}
 			}
 			gains.Parts = append(gains.Parts, gain)
