@@ -128,7 +128,7 @@ func (c *Cluster) waitDeadline() time.Time { return time.Now().Add(max(c.cfg.Wai
 
 // isPast reports whether a wait for workers is over. It goes on for a local worker that is starting again.
 func (c *Cluster) isPast(deadline time.Time) bool {
-	return time.Now().After(deadline) && !c.children.Returning()
+	return time.Now().After(deadline) && !c.children.Returning(c.cfg.Timeout)
 }
 
 func (p *Program) deployOnce(ctx context.Context, loss error) error {

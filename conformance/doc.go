@@ -20,6 +20,9 @@
 //	LLAMA_CONVERT       the path of llama.cpp's convert_hf_to_gguf.py
 //	RPC_SERVER_V4       an rpc-server built on ggml 0.12.0
 //	RPC_SERVER_V5       the same on ggml 0.21.0
+//	RPC_SERVER_V7       the same on ggml 0.25.3
+//	RPC_SERVER_VULKAN   that one, built with -DGGML_VULKAN=ON; Mesa's lavapipe will do as its driver
+//	RPC_SERVER_BLAS     that one, built with -DGGML_BLAS=ON
 //	BACKEND_OPS_V4      test-backend-ops of ggml 0.12.0, built with -DGGML_RPC=ON
 //	                    and shared libraries
 //	BACKEND_OPS_V5      the same of ggml 0.21.0

@@ -47,10 +47,11 @@ func (g Group) Addresses() []string {
 	return addresses
 }
 
-// Returning reports whether a worker is starting again, or has so lately that its client may not have found it.
-func (g Group) Returning() bool {
+// Returning reports whether a worker is starting again, or has so lately that its client may not
+// have found it. The client may first wait out its timeout for the process that ended.
+func (g Group) Returning(timeout time.Duration) bool {
 	const toBeFound = 5 * time.Second
-	return slices.ContainsFunc(g, func(c *child) bool { return time.Since(*c.backAt.Load()) < toBeFound })
+	return slices.ContainsFunc(g, func(c *child) bool { return time.Since(*c.backAt.Load()) < timeout+toBeFound })
 }
 
 // Stop ends the workers, and waits for that.
