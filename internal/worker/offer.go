@@ -27,6 +27,9 @@ type Offering struct {
 	// GGMLServer is the program behind "ggml". If empty, it is looked for on the path.
 	GGMLServer string
 	CacheDir   string // where what a ggml device supports is remembered; may be empty
+	// Brief is for a worker that a command starts: every command on a machine without
+	// NVIDIA's driver would otherwise begin with a warning.
+	Brief bool
 }
 
 // Offer is [Offering.Openers] with the other settings at their defaults.
@@ -55,7 +58,7 @@ var errLeftOut = errors.New("the device is left out")
 func (o Offering) byDefault(log *slog.Logger) []Opener {
 	offered := []Opener{o.openCPU}
 	count, err := cuda.Count()
-	if err != nil && !errors.Is(err, cuda.ErrNotBuilt) {
+	if usual := errors.Is(err, cuda.ErrNotBuilt) || o.Brief && errors.Is(err, cuda.ErrNoDriver); err != nil && !usual {
 		log.Warn("offering the CPU alone", "reason", err)
 	}
 	for index := range count {

@@ -53,7 +53,7 @@ func start() (*worker.Worker, error) {
 	if spec.Notices {
 		notices = logFrom(slog.LevelInfo)
 	}
-	offering := worker.Offering{Devices: spec.Devices, Threads: spec.Threads, GGMLServer: spec.GGMLServer, CacheDir: spec.CacheDir}
+	offering := worker.Offering{Devices: spec.Devices, Threads: spec.Threads, GGMLServer: spec.GGMLServer, CacheDir: spec.CacheDir, Brief: true}
 	offered, err := offering.Openers(context.Background(), notices)
 	if err != nil {
 		return nil, err

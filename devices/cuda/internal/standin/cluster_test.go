@@ -75,6 +75,10 @@ func TestAWorkerWithNoDriverOffersItsCPU(t *testing.T) {
 		t.Skip("this host has a GPU")
 	}
 	offersTheCPUAlone(t, cuda.ErrNoDriver)
+	var log strings.Builder
+	if _, err := (worker.Offering{Brief: true}).Openers(t.Context(), slog.New(slog.NewTextHandler(&log, nil))); err != nil || log.Len() > 0 {
+		t.Errorf("a command's own worker gives %v and logs %q", err, &log)
+	}
 }
 
 func TestAWorkerWithNoGPUOffersItsCPU(t *testing.T) {
