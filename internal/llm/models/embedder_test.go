@@ -10,6 +10,7 @@ import (
 	"github.com/weft/weft/graph"
 	"github.com/weft/weft/internal/format/gguf"
 	"github.com/weft/weft/internal/llm/modelfile"
+	"github.com/weft/weft/internal/llm/nn"
 	"github.com/weft/weft/internal/llm/synth"
 )
 
@@ -99,4 +100,29 @@ func TestAnUnspecifiedPoolingIsNone(t *testing.T) {
 		t.Error("it embeds")
 	}
 	wantRefusal(t, with(5), graph.F32, "pooling_type is 5")
+}
+
+func TestNoFamilyCapsOrScalesAPooledVectorAsItDoesLogits(t *testing.T) {
+	// afterPooling lists the operations from the output back to the pooling, which is an attention.
+	afterPooling := func(name string) (ops []graph.Op) {
+		spec, path := synth.Tiny(name), filepath.Join(t.TempDir(), "m.gguf")
+		spec.Pooling = modelfile.MeanPooling
+		if err := spec.WriteFile(path); err != nil {
+			t.Fatal(err)
+		}
+		network, err := open(t, path, graph.F32).Build(nn.Limits{Context: 64})
+		if err != nil {
+			t.Fatal(err)
+		}
+		for n := network.Graph.Outputs()[0]; n.Op() != graph.OpAttention && len(n.Operands()) > 0; n = n.Operands()[0] {
+			ops = append(ops, n.Op())
+		}
+		return ops
+	}
+	want := afterPooling("llama")
+	for _, name := range []string{"gemma3", "gemma4", "granite"} {
+		if got := afterPooling(name); !reflect.DeepEqual(got, want) {
+			t.Errorf("%s ends with %v, want %v", name, got, want)
+		}
+	}
 }

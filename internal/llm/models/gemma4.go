@@ -263,7 +263,10 @@ func (m *gemma4) forward(s nn.Scope) *graph.Tensor {
 		}
 		x = l.Name("out", x)
 	}
-	return nn.SoftCap(s.Output(s.RMSNorm("output_norm", x)), m.LogitCap)
+	if x = s.Output(s.RMSNorm("output_norm", x)); m.Embeds() {
+		return x
+	}
+	return nn.SoftCap(x, m.LogitCap)
 }
 
 // layerEmbeddings gives each row a vector for every layer, one after the other. Half

@@ -160,7 +160,10 @@ func (m *granite) forward(s nn.Scope) *graph.Tensor {
 		x = l.Residual("attn_out", x, m.mix(l, l.RMSNorm("attn_norm", x)).Scale(residual, 0))
 		x = l.Residual("out", x, m.feedForward(l, l.RMSNorm("ffn_norm", x)).Scale(residual, 0))
 	}
-	return s.Output(s.RMSNorm("output_norm", x)).Scale(1/cmp.Or(m.LogitDivisor, 1), 0)
+	if x = s.Output(s.RMSNorm("output_norm", x)); m.Embeds() {
+		return x
+	}
+	return x.Scale(1/cmp.Or(m.LogitDivisor, 1), 0)
 }
 
 func (m *granite) mix(l nn.Scope, x *graph.Tensor) *graph.Tensor {

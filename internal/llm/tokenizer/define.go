@@ -77,7 +77,7 @@ func (d *definition) defineByteLevel(s ggufSettings) error {
 		return err
 	}
 	if len(d.vocab.Merges) == 0 && d.vocab.Pre == "kimi-k2" {
-		return d.defineTiktoken(kimiPattern)
+		return d.defineTiktoken()
 	}
 	// Converters name the end of a text as the unknown token, which no byte may become.
 	d.unknown = None

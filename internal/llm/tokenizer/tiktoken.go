@@ -36,17 +36,17 @@ func parseTiktoken(text string, cfg *folderConfig) (*definition, error) {
 	if d.vocab.find("<|im_middle|>") == None && !strings.Contains(string(cfg.AutoMap), "tokenization_kimi") {
 		return nil, errors.New("this format is read for Kimi models alone: add the model's tokenizer.json, or use a GGUF file of the model")
 	}
-	return d, d.defineTiktoken(kimiPattern)
+	return d, d.defineTiktoken()
 }
 
 // defineTiktoken sets up BPE with no list of merges: the token with the lowest id is made first.
-func (d *definition) defineTiktoken(source string) error {
+func (d *definition) defineTiktoken() error {
 	d.vocab.Scores, d.unknown = make([]float32, len(d.vocab.Tokens)), None
 	for id := range d.vocab.Scores {
 		d.vocab.Scores[id] = -float32(id)
 	}
 	d.scheme = scheme{algorithm: mergeByScore, byteLevel: true, wholeWords: true}
-	err := d.scheme.splitBy(source)
+	err := d.scheme.splitBy(kimiPattern)
 	d.scheme.spelling = byteCharacters
 	return err
 }
