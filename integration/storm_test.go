@@ -74,8 +74,9 @@ func (s *server) current() *life {
 func TestServersSurviveChaos(t *testing.T) {
 	t.Parallel()
 	counts := newTally(t)
+	var skipped atomic.Bool // as on a driver that lacks what the storm needs
 	t.Cleanup(func() {
-		if !t.Failed() {
+		if !t.Failed() && !skipped.Load() {
 			counts.require(t, "answers that were whole and right", "restores from a mirror", "moves that ended", "copies added")
 		}
 	})
@@ -88,6 +89,7 @@ func TestServersSurviveChaos(t *testing.T) {
 	} {
 		t.Run(way.name, func(t *testing.T) {
 			t.Parallel()
+			t.Cleanup(func() { skipped.CompareAndSwap(false, t.Skipped()) })
 			x := &storm{lab: newLab(t, stormWorkers+2), flags: way.flags, aims: way.aims, tally: counts, random: rand.New(rand.NewPCG(*chaosSeed, uint64(i)))}
 			x.run((*servingFaults + 1) / 2)
 		})
