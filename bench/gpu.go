@@ -21,16 +21,6 @@ func (g gpuNames) checkPeer(listed string) error {
 	return fmt.Errorf("llama-server has no device %s: build it with -DGGML_CUDA=ON, or give --llama-gpu one of its list:\n%s", g.peers, listed)
 }
 
-func gpu8B(ctx context.Context, r rig) ([]comparison, error) {
-	models, err := generateModels(r.modelDir, "llama-3.1-8b", 0, []string{"Q4_K_M"})
-	if err != nil {
-		return nil, err
-	}
-	r.model = models[0]
-	results, err := sameGPU(ctx, r)
-	return on(r.model, results...), err
-}
-
 func gpuExperts(ctx context.Context, r rig) (_ []comparison, err error) {
 	if r.model, err = generateEvenlyRouted(r.modelDir, 8, false); err != nil {
 		return nil, err

@@ -12,17 +12,7 @@ func longRecovery(ctx context.Context, r rig) ([]comparison, error) { return rec
 
 // onRecurrentModel runs a scenario on one period of Qwen3.5's layers, of which three in
 // four are recurrent, in place of the rig's model.
-func onRecurrentModel(run func(context.Context, rig) ([]comparison, error)) func(context.Context, rig) ([]comparison, error) {
-	return func(ctx context.Context, r rig) ([]comparison, error) {
-		models, err := generateModels(r.modelDir, "qwen3.5-35b-a3b", 4, []string{"Q4_K_M"})
-		if err != nil {
-			return nil, err
-		}
-		r.model = models[0]
-		results, err := run(ctx, r)
-		return on(r.model, results...), err
-	}
-}
+func onRecurrentModel(run scenarioRun) scenarioRun { return onPreset("qwen3.5-35b-a3b", 4, run) }
 
 // mirrorCost times a long prompt and its answer with mirrors and without. Each worker has
 // one core, so no idle one can hide the copying in the prefill.

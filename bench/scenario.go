@@ -15,7 +15,22 @@ import (
 // A scenario arranges its own processes, where a benchCase has each engine time itself.
 type scenario struct {
 	name string
-	run  func(context.Context, rig) ([]comparison, error)
+	run  scenarioRun
+}
+
+type scenarioRun func(context.Context, rig) ([]comparison, error)
+
+// onPreset runs a scenario on a preset's shapes in place of the rig's model. With 0 layers it has them all.
+func onPreset(preset string, layers int64, run scenarioRun) scenarioRun {
+	return func(ctx context.Context, r rig) ([]comparison, error) {
+		models, err := generateModels(r.modelDir, preset, layers, []string{"Q4_K_M"})
+		if err != nil {
+			return nil, err
+		}
+		r.model = models[0]
+		results, err := run(ctx, r)
+		return on(r.model, results...), err
+	}
 }
 
 var scenarios = []scenario{
@@ -50,7 +65,7 @@ var scenarios = []scenario{
 	{"second-server", secondServer},
 	{"soak", soak},
 	{"gpu", sameGPU},
-	{"gpu-8b", gpu8B},
+	{"gpu-8b", onPreset("llama-3.1-8b", 0, sameGPU)},
 	{"gpu-experts", gpuExperts},
 }
 
