@@ -56,7 +56,8 @@ func (d *Device) Prepare(g *graph.Graph, placed map[string]devices.Placement) (d
 	if err := p.placeResidents(placed); err != nil {
 		return nil, err
 	}
-	p.placeTensors(place{})
+	arena := g.Arena(d.alignment)
+	tensorBytes := p.placeTensors(arena, place{})
 	if err := p.measure(); err != nil {
 		return nil, err
 	}
@@ -64,12 +65,12 @@ func (d *Device) Prepare(g *graph.Graph, placed map[string]devices.Placement) (d
 	overrun := scratch + p.room.scratch
 	tensors := overrun + d.aligned(p.room.overrunBytes())
 	var err error
-	if p.work, err = d.alloc(tensors + p.placeTensors(place{})); err != nil {
+	if p.work, err = d.alloc(tensors + tensorBytes); err != nil {
 		return nil, err
 	}
 	p.buffers = append(p.buffers, p.work)
 	p.tables, p.scratch, p.overrun = p.work.start, p.work.start.plus(scratch), p.work.start.plus(overrun)
-	p.placeTensors(p.work.start.plus(tensors))
+	p.placeTensors(arena, p.work.start.plus(tensors))
 	return p, nil
 }
 
@@ -105,8 +106,7 @@ func (p *program) placeResidents(placed map[string]devices.Placement) error {
 }
 
 // placeTensors lays out all but weights and state from start, and returns their size.
-func (p *program) placeTensors(start place) int64 {
-	arena := p.graph.Arena(p.device.alignment)
+func (p *program) placeTensors(arena graph.Arena, start place) int64 {
 	size := arena.Size
 	for i, n := range p.graph.Nodes() {
 		switch {
